@@ -1,0 +1,186 @@
+//! The error type of every layer above the pool: what a PostgreSQL client expects to be told.
+
+use std::fmt;
+use std::io;
+use std::ops::{Deref, DerefMut};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A five-character error code, named as in PostgreSQL's manual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SqlState(&'static str);
+
+impl SqlState {
+    pub const SUCCESSFUL_COMPLETION: Self = Self("00000");
+    pub const WARNING: Self = Self("01000");
+    pub const CONNECTION_FAILURE: Self = Self("08006");
+    pub const PROTOCOL_VIOLATION: Self = Self("08P01");
+    pub const FEATURE_NOT_SUPPORTED: Self = Self("0A000");
+    pub const CARDINALITY_VIOLATION: Self = Self("21000");
+    pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self("22001");
+    pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self("22003");
+    pub const NULL_VALUE_NOT_ALLOWED: Self = Self("22004");
+    pub const INVALID_DATETIME_FORMAT: Self = Self("22007");
+    pub const DATETIME_FIELD_OVERFLOW: Self = Self("22008");
+    pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self("2200H");
+    pub const SUBSTRING_ERROR: Self = Self("22011");
+    pub const DIVISION_BY_ZERO: Self = Self("22012");
+    pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");
+    pub const INVALID_ROW_COUNT_IN_LIMIT_CLAUSE: Self = Self("2201W");
+    pub const INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE: Self = Self("2201X");
+    pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self("22021");
+    pub const INVALID_PARAMETER_VALUE: Self = Self("22023");
+    pub const INVALID_ESCAPE_SEQUENCE: Self = Self("22025");
+    pub const INVALID_TEXT_REPRESENTATION: Self = Self("22P02");
+    pub const INVALID_BINARY_REPRESENTATION: Self = Self("22P03");
+    pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");
+    pub const NOT_NULL_VIOLATION: Self = Self("23502");
+    pub const UNIQUE_VIOLATION: Self = Self("23505");
+    pub const ACTIVE_SQL_TRANSACTION: Self = Self("25001");
+    pub const READ_ONLY_SQL_TRANSACTION: Self = Self("25006");
+    pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self("25P01");
+    pub const IN_FAILED_SQL_TRANSACTION: Self = Self("25P02");
+    pub const INVALID_SQL_STATEMENT_NAME: Self = Self("26000");
+    pub const INVALID_AUTHORIZATION_SPECIFICATION: Self = Self("28000");
+    pub const INVALID_PASSWORD: Self = Self("28P01");
+    pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self("2BP01");
+    pub const INVALID_CURSOR_NAME: Self = Self("34000");
+    pub const INVALID_CATALOG_NAME: Self = Self("3D000");
+    pub const INVALID_SCHEMA_NAME: Self = Self("3F000");
+    pub const DEADLOCK_DETECTED: Self = Self("40P01");
+    pub const INSUFFICIENT_PRIVILEGE: Self = Self("42501");
+    pub const SYNTAX_ERROR: Self = Self("42601");
+    pub const DUPLICATE_COLUMN: Self = Self("42701");
+    pub const AMBIGUOUS_COLUMN: Self = Self("42702");
+    pub const UNDEFINED_COLUMN: Self = Self("42703");
+    pub const UNDEFINED_OBJECT: Self = Self("42704");
+    pub const DUPLICATE_OBJECT: Self = Self("42710");
+    pub const DUPLICATE_ALIAS: Self = Self("42712");
+    pub const AMBIGUOUS_FUNCTION: Self = Self("42725");
+    pub const GROUPING_ERROR: Self = Self("42803");
+    pub const DATATYPE_MISMATCH: Self = Self("42804");
+    pub const WRONG_OBJECT_TYPE: Self = Self("42809");
+    pub const CANNOT_COERCE: Self = Self("42846");
+    pub const UNDEFINED_FUNCTION: Self = Self("42883");
+    pub const UNDEFINED_TABLE: Self = Self("42P01");
+    pub const UNDEFINED_PARAMETER: Self = Self("42P02");
+    pub const DUPLICATE_CURSOR: Self = Self("42P03");
+    pub const DUPLICATE_PREPARED_STATEMENT: Self = Self("42P05");
+    pub const DUPLICATE_TABLE: Self = Self("42P07");
+    pub const INVALID_COLUMN_REFERENCE: Self = Self("42P10");
+    pub const INVALID_TABLE_DEFINITION: Self = Self("42P16");
+    pub const INDETERMINATE_DATATYPE: Self = Self("42P18");
+    pub const INSUFFICIENT_RESOURCES: Self = Self("53000");
+    pub const DISK_FULL: Self = Self("53100");
+    pub const OUT_OF_MEMORY: Self = Self("53200");
+    pub const TOO_MANY_CONNECTIONS: Self = Self("53300");
+    pub const PROGRAM_LIMIT_EXCEEDED: Self = Self("54000");
+    pub const STATEMENT_TOO_COMPLEX: Self = Self("54001");
+    pub const TOO_MANY_COLUMNS: Self = Self("54011");
+    pub const OBJECT_NOT_IN_PREREQUISITE_STATE: Self = Self("55000");
+    pub const OBJECT_IN_USE: Self = Self("55006");
+    pub const CANT_CHANGE_RUNTIME_PARAM: Self = Self("55P02");
+    pub const LOCK_NOT_AVAILABLE: Self = Self("55P03");
+    pub const QUERY_CANCELED: Self = Self("57014");
+    pub const ADMIN_SHUTDOWN: Self = Self("57P01");
+    pub const CRASH_SHUTDOWN: Self = Self("57P02");
+    pub const CANNOT_CONNECT_NOW: Self = Self("57P03");
+    pub const SYSTEM_ERROR: Self = Self("58000");
+    pub const IO_ERROR: Self = Self("58030");
+    pub const CONFIG_FILE_ERROR: Self = Self("F0000");
+    pub const LOCK_FILE_EXISTS: Self = Self("F0001");
+    pub const INTERNAL_ERROR: Self = Self("XX000");
+    pub const DATA_CORRUPTED: Self = Self("XX001");
+    pub const INDEX_CORRUPTED: Self = Self("XX002");
+
+    pub fn as_str(self) -> &'static str {
+        self.0
+    }
+}
+
+/// The fields of an error or a notice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub code: SqlState,
+    /// The cause, in one line.
+    pub message: String,
+    pub detail: Option<String>,
+    /// The remedy.
+    pub hint: Option<String>,
+    /// What was going on, such as the line of a COPY.
+    pub context: Option<String>,
+    /// Where in the statement, counted in characters from 1.
+    pub position: Option<u32>,
+}
+
+/// An operating error. Boxed, so that a `Result` on a hot path stays small.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Report>);
+
+impl Error {
+    #[cold]
+    pub fn new(code: SqlState, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Report {
+            code,
+            message,
+            detail: None,
+            hint: None,
+            context: None,
+            position: None,
+        }))
+    }
+
+    /// Refuses a construct by name.
+    pub fn unsupported(construct: impl fmt::Display) -> Self {
+        Self::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{construct} is not supported"))
+    }
+
+    /// A failed system call. `action` completes "could not", and names the file if there is one.
+    pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
+        let code = match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => SqlState::DISK_FULL,
+            io::ErrorKind::OutOfMemory => SqlState::OUT_OF_MEMORY,
+            io::ErrorKind::PermissionDenied => SqlState::INSUFFICIENT_PRIVILEGE,
+            _ => SqlState::IO_ERROR,
+        };
+        Self::new(code, format!("could not {action}: {cause}"))
+    }
+
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    pub fn with_context(mut self, context: impl Into<String>) -> Self {
+        self.context = Some(context.into());
+        self
+    }
+}
+
+impl Deref for Error {
+    type Target = Report;
+
+    fn deref(&self) -> &Report {
+        &self.0
+    }
+}
+
+impl DerefMut for Error {
+    fn deref_mut(&mut self) -> &mut Report {
+        &mut self.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,3 @@
+//! The `elasticbuf` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The postmaster and its children.

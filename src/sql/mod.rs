@@ -1,0 +1,1 @@
+//! Parsing, planning and executing SQL.
