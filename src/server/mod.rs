@@ -1,1 +1,2 @@
 //! The postmaster and its children.
+mod log;

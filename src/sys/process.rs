@@ -1,0 +1,106 @@
+//! Forking, reaping and limits.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::{fmt, io};
+
+use nix::sys::prctl;
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
+
+use super::procfs;
+
+/// The right to fork, which only a process without other threads has: a child would inherit the
+/// locks that they hold. Its holder must not start any.
+pub struct Forker {
+    parent: Pid,
+    not_send: PhantomData<*const ()>,
+}
+
+/// Which side of a fork this is.
+pub enum Side {
+    Parent { child: u32 },
+    Child,
+}
+
+impl Forker {
+    pub fn new() -> io::Result<Self> {
+        match procfs::own_thread_count()? {
+            1 => Ok(Self { parent: getpid(), not_send: PhantomData }),
+            threads => Err(io::Error::other(format!("the process has {threads} threads"))),
+        }
+    }
+
+    /// Forks a child that is killed when this process dies. The child must leave through [`exit`].
+    pub fn fork(&self) -> io::Result<Side> {
+        // SAFETY: the process has one thread, so the child may run arbitrary code.
+        match unsafe { fork() }? {
+            ForkResult::Parent { child } => Ok(Side::Parent { child: child.as_raw() as u32 }),
+            ForkResult::Child => {
+                // A parent that died before the request was made sends no signal, so look again.
+                if prctl::set_pdeathsig(Signal::SIGKILL).is_err() || getppid() != self.parent {
+                    exit(2);
+                }
+                Ok(Side::Child)
+            }
+        }
+    }
+}
+
+/// Ends the process without running the destructors and exit handlers inherited from its parent.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions and is async-signal-safe.
+    unsafe { libc::_exit(status) }
+}
+
+/// How a child ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Exited(status) => write!(f, "exited with status {status}"),
+            Self::Signalled(number) => match Signal::try_from(number) {
+                Ok(signal) => write!(f, "was terminated by signal {number} ({signal})"),
+                Err(_) => write!(f, "was terminated by signal {number}"),
+            },
+        }
+    }
+}
+
+/// Collects one child that has ended, without waiting.
+pub fn reap() -> Option<(u32, Ending)> {
+    let mut status = 0;
+    // nix's wrapper loses a child that was killed by a real-time signal.
+    // SAFETY: `status` is a valid place for the result.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    let ending = if libc::WIFEXITED(status) {
+        Ending::Exited(libc::WEXITSTATUS(status))
+    } else {
+        Ending::Signalled(libc::WTERMSIG(status))
+    };
+    (pid > 0).then_some((pid as u32, ending))
+}
+
+/// Signals one process, never a group. Returns whether the process was there.
+pub fn send(pid: u32, signal: Signal) -> bool {
+    i32::try_from(pid).is_ok_and(|pid| pid > 0 && kill(Pid::from_raw(pid), signal).is_ok())
+}
+
+/// The most address space that this process may map, reservations included.
+pub fn address_space_limit() -> Option<u64> {
+    let (soft, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
+    (soft != RLIM_INFINITY).then_some(soft)
+}
+
+/// Lifts the soft limit on open files to the hard one, if the system agrees.
+pub fn raise_open_file_limit() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+}
