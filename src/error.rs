@@ -22,10 +22,13 @@ impl SqlState {
     pub const NULL_VALUE_NOT_ALLOWED: Self = Self("22004");
     pub const INVALID_DATETIME_FORMAT: Self = Self("22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self("22008");
+    pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self("22009");
     pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self("2200H");
     pub const SUBSTRING_ERROR: Self = Self("22011");
     pub const DIVISION_BY_ZERO: Self = Self("22012");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");
+    pub const INVALID_ARGUMENT_FOR_LOGARITHM: Self = Self("2201E");
+    pub const INVALID_ARGUMENT_FOR_POWER_FUNCTION: Self = Self("2201F");
     pub const INVALID_ROW_COUNT_IN_LIMIT_CLAUSE: Self = Self("2201W");
     pub const INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE: Self = Self("2201X");
     pub const CHARACTER_NOT_IN_REPERTOIRE: Self = Self("22021");
@@ -34,6 +37,7 @@ impl SqlState {
     pub const INVALID_TEXT_REPRESENTATION: Self = Self("22P02");
     pub const INVALID_BINARY_REPRESENTATION: Self = Self("22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");
+    pub const UNTRANSLATABLE_CHARACTER: Self = Self("22P05");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
     pub const UNIQUE_VIOLATION: Self = Self("23505");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self("25001");
@@ -50,6 +54,7 @@ impl SqlState {
     pub const DEADLOCK_DETECTED: Self = Self("40P01");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self("42501");
     pub const SYNTAX_ERROR: Self = Self("42601");
+    pub const INVALID_NAME: Self = Self("42602");
     pub const DUPLICATE_COLUMN: Self = Self("42701");
     pub const AMBIGUOUS_COLUMN: Self = Self("42702");
     pub const UNDEFINED_COLUMN: Self = Self("42703");

@@ -1,1 +1,5 @@
 //! Parsing, planning and executing SQL.
+
+pub mod copy;
+pub mod functions;
+pub mod types;

@@ -1,0 +1,171 @@
+//! Aggregate functions.
+
+use super::arithmetic::float_sum;
+use super::{ANY, overload};
+use crate::error::Result;
+use crate::sql::types::Type::{self, Bool, Float4, Float8, Int2, Int4, Int8, Text};
+use crate::sql::types::{Numeric, Value, check_string_size};
+
+const NUMERIC: Type = Type::NUMERIC;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Count,
+    Sum,
+    Average,
+    Min,
+    Max,
+    Concatenate,
+}
+
+/// An aggregate, resolved for the types of its arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Aggregate {
+    /// The types to which the caller casts the arguments. Each cast is implicit.
+    pub args: Vec<Type>,
+    pub result: Type,
+    kind: Kind,
+}
+
+fn overloads(name: &str) -> Option<(Kind, Vec<Vec<Type>>)> {
+    let unary = |types: &[Type]| types.iter().map(|&ty| vec![ty]).collect();
+    let numbers = [Int2, Int4, Int8, NUMERIC, Float4, Float8];
+    let others = [Text, Type::BPCHAR, Type::Bytea, Type::Oid];
+    let times = [Type::Date, Type::TIMESTAMP, Type::TIMESTAMPTZ];
+    let ordered = || unary(&[&numbers[..], &others, &times].concat());
+    Some(match name {
+        "count" => (Kind::Count, vec![vec![], vec![ANY]]),
+        "sum" => (Kind::Sum, unary(&numbers)),
+        "avg" => (Kind::Average, unary(&numbers)),
+        "min" => (Kind::Min, ordered()),
+        "max" => (Kind::Max, ordered()),
+        "bool_and" | "every" => (Kind::Min, unary(&[Bool])),
+        "bool_or" => (Kind::Max, unary(&[Bool])),
+        "string_agg" => (Kind::Concatenate, vec![vec![Text, Text]]),
+        _ => return None,
+    })
+}
+
+pub fn is_aggregate(name: &str) -> bool {
+    overloads(name).is_some()
+}
+
+/// `count(*)` has no arguments.
+pub fn resolve_aggregate(name: &str, given: &[Type]) -> Result<Aggregate> {
+    let given: Vec<_> = given.iter().map(|ty| ty.base()).collect();
+    let (kind, mut signatures) =
+        overloads(name).ok_or_else(|| overload::undefined_function(name, &given))?;
+    let chosen =
+        overload::choose(&signatures, &given).map_err(|why| why.function_error(name, &given))?;
+    let args = if kind == Kind::Count { given } else { signatures.swap_remove(chosen) };
+    let result = match (kind, args.as_slice()) {
+        (Kind::Count, _) | (Kind::Sum, [Int2 | Int4]) => Int8,
+        (Kind::Sum | Kind::Average, [Int2 | Int4 | Int8]) => NUMERIC,
+        (Kind::Average, [Float4]) => Float8,
+        _ => args[0],
+    };
+    Ok(Aggregate { args, result, kind })
+}
+
+impl Aggregate {
+    pub fn start(&self) -> Accumulator {
+        Accumulator { kind: self.kind, result: self.result, count: 0, state: State::Empty }
+    }
+}
+
+/// The progress of one aggregate over one group.
+#[derive(Clone, Debug)]
+pub struct Accumulator {
+    kind: Kind,
+    result: Type,
+    /// Rows whose argument was not NULL.
+    count: i64,
+    state: State,
+}
+
+#[derive(Clone, Debug)]
+enum State {
+    Empty,
+    /// Wide enough that no number of rows overflows it.
+    IntegerSum(i128),
+    /// Another sum, or the extreme so far.
+    Value(Value),
+    /// Every string with the separator that goes before it; the result omits the first separator.
+    Text {
+        joined: String,
+        first_separator: usize,
+    },
+}
+
+impl Accumulator {
+    /// Takes in one row's arguments, unless the first is NULL.
+    pub fn add(&mut self, args: &[Value]) -> Result<()> {
+        let row = match (self.kind, args) {
+            (_, [Value::Null, ..]) => return Ok(()),
+            (Kind::Count, _) | (_, []) => State::Empty,
+            (Kind::Sum | Kind::Average, [Value::Int(n)]) => State::IntegerSum((*n).into()),
+            (Kind::Concatenate, [text, separator]) => {
+                let [separator, text] = [separator, text].map(|s| s.as_str().unwrap_or_default());
+                State::Text { joined: [separator, text].concat(), first_separator: separator.len() }
+            }
+            (_, [value, ..]) => State::Value(value.clone()),
+        };
+        self.merge(Self { count: 1, state: row, ..*self })
+    }
+
+    /// Takes in the same aggregate's progress over later rows.
+    #[inline]
+    pub fn merge(&mut self, later: Self) -> Result<()> {
+        self.count += later.count;
+        match (&mut self.state, later.state) {
+            (_, State::Empty) => {}
+            (State::IntegerSum(sum), State::IntegerSum(more)) => *sum += more,
+            (State::Text { joined, .. }, State::Text { joined: more, .. }) => {
+                check_string_size(joined.len() + more.len())?;
+                joined.push_str(&more);
+            }
+            (State::Value(value), State::Value(other)) => match (self.kind, &*value, &other) {
+                (Kind::Min, ..) if *value < other => {}
+                (Kind::Max, ..) if *value > other => {}
+                (Kind::Min | Kind::Max, ..) => *value = other,
+                (_, Value::Float(a), Value::Float(b)) => {
+                    *value = float_sum(self.result, *a, *b)?.into();
+                }
+                (_, Value::Numeric(a), Value::Numeric(b)) => *value = a.add(b)?.into(),
+                _ => return Err(other.mismatch(self.result)),
+            },
+            (state, first) => *state = first,
+        }
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Result<Value> {
+        let total = match &self.state {
+            _ if self.kind == Kind::Count => self.count.into(),
+            State::Empty => Value::Null,
+            State::IntegerSum(sum) if self.result == Int8 => {
+                Int8.checked_int((*sum).try_into().ok())?.into()
+            }
+            State::IntegerSum(sum) => Numeric::from(*sum).into(),
+            State::Value(value) => value.clone(),
+            State::Text { joined, first_separator } => joined[*first_separator..].into(),
+        };
+        Ok(match (self.kind, total) {
+            (Kind::Average, Value::Float(sum)) => (sum / self.count as f64).into(),
+            (Kind::Average, Value::Numeric(sum)) => {
+                sum.divide(&i128::from(self.count).into())?.into()
+            }
+            (_, total) => total,
+        })
+    }
+
+    /// Roughly the bytes that this group costs.
+    pub fn memory_size(&self) -> usize {
+        size_of::<Self>()
+            + match &self.state {
+                State::Value(value) => value.memory_size(),
+                State::Text { joined, .. } => joined.capacity(),
+                State::Empty | State::IntegerSum(_) => 0,
+            }
+    }
+}

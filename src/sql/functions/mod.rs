@@ -1,0 +1,211 @@
+//! Built-in operators, scalar functions and aggregates, found by name and argument types.
+
+mod aggregate;
+mod arithmetic;
+mod comparison;
+mod datetime;
+mod math;
+mod overload;
+mod pattern;
+mod string;
+mod system;
+#[cfg(test)]
+mod tests;
+
+pub use aggregate::{Accumulator, Aggregate, is_aggregate, resolve_aggregate};
+pub use overload::{choose_overload, undefined_function};
+
+use super::types::{Context, Numeric, Type, Value};
+use crate::error::{Error, Result, SqlState};
+use overload::Unresolved;
+
+/// In a signature, stands for an argument of any type, which is passed as it is.
+const ANY: Type = Type::Unknown;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Volatility {
+    /// Depends on its arguments alone.
+    Immutable,
+    /// Does not change during a statement.
+    Stable,
+    Volatile,
+}
+
+/// An operator or function, resolved for the types of its arguments.
+#[derive(Clone, Debug)]
+pub struct Function {
+    /// The types to which the caller casts the arguments. Each cast is implicit.
+    pub args: Vec<Type>,
+    pub result: Type,
+    pub volatility: Volatility,
+    builtin: &'static Builtin,
+}
+
+impl Function {
+    pub fn call(&self, args: &[Value], cx: &dyn Context) -> Result<Value> {
+        if self.builtin.strict && args.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        (self.builtin.body)(&Call { args, types: &self.args, result: self.result, cx })
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.builtin.name == other.builtin.name && self.args == other.args
+    }
+}
+
+/// Finds a prefix operator, given one type, or an infix operator, given two.
+pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
+    let name = if name == "!=" { "<>" } else { name };
+    let tables =
+        [arithmetic::OPERATORS, string::OPERATORS, pattern::OPERATORS, datetime::OPERATORS];
+    let assumed: Vec<_> = match *given {
+        // `real` keeps its precision only among its own kind.
+        [Type::Float4, other] | [other, Type::Float4] if other != Type::Float4 && other != ANY => {
+            given.iter().map(|&ty| if ty == Type::Float4 { Type::Float8 } else { ty }).collect()
+        }
+        _ => given.iter().map(|ty| ty.base()).collect(),
+    };
+    let resolved = comparison::resolve(name, &assumed).unwrap_or_else(|| {
+        // An untyped operand is first taken to be of the other operand's type.
+        if let [ANY, known] | [known, ANY] = assumed[..]
+            && let Some(builtin) = named(&tables, name).find(|b| b.args == [known, known])
+        {
+            return Ok(builtin.instantiate(&[known, known]));
+        }
+        resolve(&tables, name, &assumed)
+    });
+    resolved.map_err(|why| why.operator_error(name, given))
+}
+
+pub fn resolve_function(name: &str, given: &[Type]) -> Result<Function> {
+    let tables = [math::FUNCTIONS, string::FUNCTIONS, datetime::FUNCTIONS, system::FUNCTIONS];
+    let base: Vec<_> = given.iter().map(|ty| ty.base()).collect();
+    resolve(&tables, name, &base).map_err(|why| why.function_error(name, given))
+}
+
+fn named(tables: &[&'static [Builtin]], name: &str) -> impl Iterator<Item = &'static Builtin> {
+    tables.iter().copied().flatten().filter(move |builtin| builtin.name == name)
+}
+
+fn resolve(
+    tables: &[&'static [Builtin]],
+    name: &str,
+    given: &[Type],
+) -> Result<Function, Unresolved> {
+    if let Some(exact) = named(tables, name).find(|builtin| builtin.args == given) {
+        return Ok(exact.instantiate(given));
+    }
+    let (builtins, signatures): (Vec<_>, Vec<_>) =
+        named(tables, name).map(|builtin| (builtin, builtin.signature(given.len()))).unzip();
+    Ok(builtins[overload::choose(&signatures, given)?].instantiate(given))
+}
+
+type Body = fn(&Call) -> Result<Value>;
+
+/// One overload of an operator or function.
+#[derive(Debug)]
+struct Builtin {
+    name: &'static str,
+    args: &'static [Type],
+    result: Type,
+    body: Body,
+    volatility: Volatility,
+    /// Whether any NULL argument makes the result NULL.
+    strict: bool,
+    /// Whether the last argument may repeat.
+    variadic: bool,
+}
+
+const fn builtin(name: &'static str, args: &'static [Type], result: Type, body: Body) -> Builtin {
+    let volatility = Volatility::Immutable;
+    Builtin { name, args, result, body, volatility, strict: true, variadic: false }
+}
+
+impl Builtin {
+    const fn stable(self) -> Self {
+        Self { volatility: Volatility::Stable, ..self }
+    }
+
+    const fn volatile(self) -> Self {
+        Self { volatility: Volatility::Volatile, ..self }
+    }
+
+    const fn called_on_null(self) -> Self {
+        Self { strict: false, ..self }
+    }
+
+    const fn variadic(self) -> Self {
+        Self { variadic: true, ..self }
+    }
+
+    fn signature(&self, arity: usize) -> Vec<Type> {
+        let mut args = self.args.to_vec();
+        if let (true, Some(&last)) = (self.variadic, self.args.last()) {
+            args.resize(arity.max(args.len()), last);
+        }
+        args
+    }
+
+    fn instantiate(&'static self, given: &[Type]) -> Function {
+        let mut args = self.signature(given.len());
+        for (arg, &given) in args.iter_mut().zip(given).filter(|(arg, _)| **arg == ANY) {
+            *arg = if given == Type::Unknown { Type::Text } else { given };
+        }
+        Function { args, result: self.result, volatility: self.volatility, builtin: self }
+    }
+}
+
+/// What the body of a function sees.
+struct Call<'a> {
+    args: &'a [Value],
+    types: &'a [Type],
+    result: Type,
+    cx: &'a dyn Context,
+}
+
+impl<'a> Call<'a> {
+    fn arg<T>(&self, i: usize, view: impl Fn(&'a Value) -> Option<T>) -> Result<T> {
+        view(&self.args[i]).ok_or_else(|| self.args[i].mismatch(self.types[i]))
+    }
+
+    fn int(&self, i: usize) -> Result<i64> {
+        self.arg(i, Value::as_int)
+    }
+
+    fn float(&self, i: usize) -> Result<f64> {
+        self.arg(i, Value::as_float)
+    }
+
+    fn numeric(&self, i: usize) -> Result<&'a Numeric> {
+        self.arg(i, Value::as_numeric)
+    }
+
+    fn text(&self, i: usize) -> Result<&'a str> {
+        self.arg(i, Value::as_str)
+    }
+
+    /// An optional last argument.
+    fn text_or(&self, i: usize, default: &'a str) -> Result<&'a str> {
+        if i < self.args.len() { self.text(i) } else { Ok(default) }
+    }
+
+    /// The bytes of a string or a `bytea`.
+    fn bytes(&self, i: usize) -> Result<&'a [u8]> {
+        self.arg(i, |value| match value {
+            Value::Bytes(bytes) => Some(&**bytes),
+            _ => value.as_str().map(str::as_bytes),
+        })
+    }
+
+    /// Returns the outcome of checked integer arithmetic, if the result type holds it.
+    fn checked(&self, n: Option<i64>) -> Result<Value> {
+        self.result.checked_int(n).map(Value::Int)
+    }
+}
+
+fn invalid_parameter(message: impl Into<String>) -> Error {
+    Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+}

@@ -1,0 +1,199 @@
+//! Functions of strings, `bytea` and arrays. Positions count characters, from 1.
+
+use super::{ANY, Builtin, Call, builtin, invalid_parameter, pattern};
+use crate::error::{Error, Result, SqlState};
+use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text, TextArray};
+use crate::sql::types::{Cast, Coercion, Value, check_string_size, hex, quote_identifier};
+
+pub(super) const OPERATORS: &[Builtin] = &[
+    builtin("||", &[Text, Text], Text, |c| join([c.text(0)?, c.text(1)?], "")),
+    builtin("||", &[Text, ANY], Text, concatenate_as_text).stable(),
+    builtin("||", &[ANY, Text], Text, concatenate_as_text).stable(),
+    builtin("||", &[Bytea, Bytea], Bytea, |c| {
+        let parts = [c.bytes(0)?, c.bytes(1)?];
+        check_string_size(parts[0].len() + parts[1].len())?;
+        Ok(parts.concat().into())
+    }),
+];
+
+pub(super) const FUNCTIONS: &[Builtin] = &[
+    builtin("length", &[Text], Int4, length),
+    builtin("char_length", &[Text], Int4, length),
+    builtin("character_length", &[Text], Int4, length),
+    builtin("length", &[Bytea], Int4, octet_length),
+    builtin("octet_length", &[Text], Int4, octet_length),
+    builtin("octet_length", &[Type::BPCHAR], Int4, octet_length),
+    builtin("octet_length", &[Bytea], Int4, octet_length),
+    builtin("lower", &[Text], Text, |c| Ok(c.text(0)?.to_ascii_lowercase().into())),
+    builtin("upper", &[Text], Text, |c| Ok(c.text(0)?.to_ascii_uppercase().into())),
+    builtin("substr", &[Text, Int4], Text, substring),
+    builtin("substr", &[Text, Int4, Int4], Text, substring),
+    builtin("substring", &[Text, Int4], Text, substring),
+    builtin("substring", &[Text, Int4, Int4], Text, substring),
+    builtin("substring", &[Text, Text], Text, pattern::first_match),
+    builtin("left", &[Text, Int4], Text, |c| Ok(split(c.text(0)?, c.int(1)?).0.into())),
+    builtin("right", &[Text, Int4], Text, |c| match c.int(1)? {
+        0 => Ok("".into()),
+        count => Ok(split(c.text(0)?, -count).1.into()),
+    }),
+    builtin("strpos", &[Text, Text], Int4, position),
+    builtin("position", &[Text, Text], Int4, position),
+    builtin("starts_with", &[Text, Text], Bool, |c| Ok(c.text(0)?.starts_with(c.text(1)?).into())),
+    builtin("btrim", &[Text], Text, trim::<true, true>),
+    builtin("btrim", &[Text, Text], Text, trim::<true, true>),
+    builtin("ltrim", &[Text], Text, trim::<true, false>),
+    builtin("ltrim", &[Text, Text], Text, trim::<true, false>),
+    builtin("rtrim", &[Text], Text, trim::<false, true>),
+    builtin("rtrim", &[Text, Text], Text, trim::<false, true>),
+    builtin("lpad", &[Text, Int4], Text, pad::<true>),
+    builtin("lpad", &[Text, Int4, Text], Text, pad::<true>),
+    builtin("rpad", &[Text, Int4], Text, pad::<false>),
+    builtin("rpad", &[Text, Int4, Text], Text, pad::<false>),
+    builtin("repeat", &[Text, Int4], Text, |c| {
+        let (text, count) = (c.text(0)?, c.int(1)?.max(0) as usize);
+        check_string_size(text.len().saturating_mul(count))?;
+        Ok(text.repeat(count).into())
+    }),
+    builtin("replace", &[Text, Text, Text], Text, |c| match c.text(1)? {
+        "" => Ok(c.args[0].clone()),
+        old => join(c.text(0)?.split(old), c.text(2)?),
+    }),
+    builtin("reverse", &[Text], Text, |c| Ok(c.text(0)?.chars().rev().collect::<String>().into())),
+    builtin("split_part", &[Text, Text, Int4], Text, split_part),
+    builtin("concat", &[ANY], Text, |c| concat(c, 0, "")).stable().called_on_null().variadic(),
+    builtin("concat_ws", &[Text, ANY], Text, |c| {
+        c.args[0].as_str().map_or(Ok(Value::Null), |separator| concat(c, 1, separator))
+    })
+    .stable()
+    .called_on_null()
+    .variadic(),
+    builtin("ascii", &[Text], Int4, |c| Ok(c.text(0)?.chars().next().map_or(0, u32::from).into())),
+    builtin("chr", &[Int4], Text, chr),
+    builtin("md5", &[Text], Text, md5),
+    builtin("md5", &[Bytea], Text, md5),
+    builtin("quote_ident", &[Text], Text, |c| Ok((*quote_identifier(c.text(0)?)).into())),
+    builtin("like_escape", &[Text, Text], Text, pattern::like_escape),
+    builtin("array_to_string", &[TextArray, Text], Text, |c| {
+        join(items(c)?.iter().filter_map(Value::as_str), c.text(1)?)
+    }),
+    builtin("array_length", &[TextArray, Int4], Int4, |c| {
+        let (length, dimension) = (items(c)?.len() as i64, c.int(1)?);
+        Ok((length > 0 && dimension == 1).then_some(length).into())
+    }),
+    builtin("cardinality", &[TextArray], Int4, |c| Ok((items(c)?.len() as i64).into())),
+    builtin("array_position", &[TextArray, Text], Int4, |c| {
+        Ok(items(c)?.iter().position(|item| *item == c.args[1]).map(|at| at as i64 + 1).into())
+    }),
+];
+
+fn items<'a>(c: &Call<'a>) -> Result<&'a [Value]> {
+    c.arg(0, |value| if let Value::Array(items) = value { Some(&**items) } else { None })
+}
+
+fn join(parts: impl IntoIterator<Item = impl AsRef<str>>, separator: &str) -> Result<Value> {
+    let mut joined = String::new();
+    for (i, part) in parts.into_iter().enumerate() {
+        let separator = if i == 0 { "" } else { separator };
+        check_string_size(joined.len() + separator.len() + part.as_ref().len())?;
+        joined.extend([separator, part.as_ref()]);
+    }
+    Ok(joined.into())
+}
+
+/// `||` casts its operands, where `concat` prints them: the two differ for booleans and `char(n)`.
+fn concatenate_as_text(c: &Call) -> Result<Value> {
+    let text = |i: usize| {
+        let cast = Cast::find(c.types[i], Text, Coercion::Explicit);
+        cast.ok_or_else(|| c.args[i].mismatch(Text))?.apply(c.args[i].clone(), c.cx)
+    };
+    join([text(0)?, text(1)?].iter().filter_map(Value::as_str), "")
+}
+
+fn concat(c: &Call, first: usize, separator: &str) -> Result<Value> {
+    let present = c.args.iter().zip(c.types).skip(first).filter(|(value, _)| !value.is_null());
+    join(present.map(|(value, ty)| ty.to_text(value, c.cx)), separator)
+}
+
+fn length(c: &Call) -> Result<Value> {
+    Ok((c.text(0)?.chars().count() as i64).into())
+}
+
+fn octet_length(c: &Call) -> Result<Value> {
+    Ok((c.bytes(0)?.len() as i64).into())
+}
+
+/// Splits after `count` characters, or that many before the end if it is negative.
+fn split(text: &str, count: i64) -> (&str, &str) {
+    let mut starts = text.char_indices().map(|(at, _)| at);
+    text.split_at(match count {
+        0.. => starts.nth(count as usize).unwrap_or(text.len()),
+        _ => starts.nth_back((-count - 1) as usize).unwrap_or(0),
+    })
+}
+
+fn substring(c: &Call) -> Result<Value> {
+    let start = c.int(1)? - 1;
+    let rest = split(c.text(0)?, start.max(0)).1;
+    if c.args.len() == 2 {
+        return Ok(rest.into());
+    }
+    match c.int(2)? {
+        ..0 => Err(Error::new(SqlState::SUBSTRING_ERROR, "negative substring length not allowed")),
+        count => Ok(split(rest, (count + start.min(0)).max(0)).0.into()),
+    }
+}
+
+fn position(c: &Call) -> Result<Value> {
+    let text = c.text(0)?;
+    Ok(text.find(c.text(1)?).map_or(0, |at| text[..at].chars().count() as i64 + 1).into())
+}
+
+fn trim<const START: bool, const END: bool>(c: &Call) -> Result<Value> {
+    let (mut text, set) = (c.text(0)?, c.text_or(1, " ")?);
+    if START {
+        text = text.trim_start_matches(|c| set.contains(c));
+    }
+    if END {
+        text = text.trim_end_matches(|c| set.contains(c));
+    }
+    Ok(text.into())
+}
+
+fn pad<const START: bool>(c: &Call) -> Result<Value> {
+    let width = c.int(1)?.max(0);
+    check_string_size(width as usize)?;
+    let text = split(c.text(0)?, width).0;
+    let missing = width as usize - text.chars().count();
+    let fill: String = c.text_or(2, " ")?.chars().cycle().take(missing).collect();
+    join(if START { [&fill, text] } else { [text, &fill] }, "")
+}
+
+fn split_part(c: &Call) -> Result<Value> {
+    let (text, delimiter, field) = (c.text(0)?, c.text(1)?, c.int(2)?);
+    let part = match field {
+        0 => return Err(invalid_parameter("field position must not be zero")),
+        _ if delimiter.is_empty() => (field.abs() == 1).then_some(text),
+        1.. => text.split(delimiter).nth(field as usize - 1),
+        _ => {
+            let index = text.split(delimiter).count().checked_sub(-field as usize);
+            index.and_then(|index| text.split(delimiter).nth(index))
+        }
+    };
+    Ok(part.unwrap_or_default().into())
+}
+
+fn chr(c: &Call) -> Result<Value> {
+    let limit = |message: String| Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message);
+    match c.int(0)? {
+        ..0 => Err(invalid_parameter("character number must be positive")),
+        0 => Err(limit("null character not permitted".into())),
+        code => char::from_u32(code as u32)
+            .map(|c| c.to_string().into())
+            .ok_or_else(|| limit(format!("requested character not valid for encoding: {code}"))),
+    }
+}
+
+fn md5(c: &Call) -> Result<Value> {
+    use md5::{Digest, Md5};
+    Ok(hex(&Md5::digest(c.bytes(0)?)).into())
+}

@@ -1,0 +1,51 @@
+//! What types and functions need to know about the session.
+
+use super::TimeZone;
+use crate::error::Result;
+
+pub trait Context {
+    fn time_zone(&self) -> TimeZone;
+    /// When the transaction began, as a timestamp.
+    fn transaction_start(&self) -> i64;
+    fn statement_start(&self) -> i64;
+    fn user(&self) -> String;
+    /// Looks up a table, index or view by its bare name.
+    fn relation_oid(&self, name: &str) -> Result<Option<u32>>;
+    fn relation_name(&self, oid: u32) -> Option<String>;
+}
+
+/// A session in which it is always the year 2000 and there is one table.
+#[cfg(test)]
+pub struct FixedContext(pub TimeZone);
+
+#[cfg(test)]
+impl FixedContext {
+    pub const UTC: Self = Self(TimeZone::UTC);
+}
+
+#[cfg(test)]
+impl Context for FixedContext {
+    fn time_zone(&self) -> TimeZone {
+        self.0.clone()
+    }
+
+    fn transaction_start(&self) -> i64 {
+        0
+    }
+
+    fn statement_start(&self) -> i64 {
+        0
+    }
+
+    fn user(&self) -> String {
+        "postgres".into()
+    }
+
+    fn relation_oid(&self, name: &str) -> Result<Option<u32>> {
+        Ok((name == "My table").then_some(16384))
+    }
+
+    fn relation_name(&self, oid: u32) -> Option<String> {
+        (oid == 16384).then(|| "My table".into())
+    }
+}

@@ -1,0 +1,86 @@
+//! Values as stored in a row. This is a disk format: see `design/values.md`.
+//!
+//! Cut to its [`KeyForm`], a field sorts bytewise as its value sorts in SQL.
+
+use super::{Context, Numeric, Type, Value, float};
+use crate::error::{Error, Result, SqlState};
+
+impl Type {
+    /// Appends the field for a value that is not NULL. The modifier plays no part, so that an
+    /// index can be searched for a value that the column could not hold.
+    pub fn encode(self, value: &Value, out: &mut Vec<u8>) -> Result<()> {
+        match value {
+            Value::Bool(b) => out.push((*b).into()),
+            Value::Int(n) => self.encode_int(self.checked_int(Some(*n))?, out),
+            Value::Float(x) => {
+                out.extend(float::sort_key(*x).to_be_bytes());
+                out.push((*x == 0.0 && x.is_sign_negative()).into());
+            }
+            Value::Numeric(n) => n.encode(out),
+            Value::Text(text) | Value::Bpchar(text) => out.extend_from_slice(text.as_bytes()),
+            Value::Bytes(bytes) => out.extend_from_slice(bytes),
+            Value::Date(days) => Self::Int4.encode_int((*days).into(), out),
+            Value::Timestamp(micros) => Self::Int8.encode_int(*micros, out),
+            Value::Null | Value::Array(_) => return Err(value.mismatch(self)),
+        }
+        Ok(())
+    }
+
+    /// [`Type::parse`] then [`Type::encode`], without allocating for integers and strings.
+    pub fn encode_text(self, text: &str, cx: &dyn Context, out: &mut Vec<u8>) -> Result<()> {
+        match self {
+            Self::Int2 | Self::Int4 | Self::Int8 => self.encode_int(self.parse_int(text)?, out),
+            Self::Text | Self::Varchar(_) | Self::Bpchar(_) => {
+                let (kept, padding) = self.clip(text, false)?;
+                out.extend_from_slice(kept.as_bytes());
+                out.resize(out.len() + padding, b' ');
+            }
+            _ => self.encode(&self.parse(text, cx)?, out)?,
+        }
+        Ok(())
+    }
+
+    fn encode_int(self, n: i64, out: &mut Vec<u8>) {
+        match self {
+            Self::Int2 => out.extend((n as i16 ^ i16::MIN).to_be_bytes()),
+            Self::Int4 => out.extend((n as i32 ^ i32::MIN).to_be_bytes()),
+            Self::Oid | Self::RegClass => out.extend((n as u32).to_be_bytes()),
+            _ => out.extend((n ^ i64::MIN).to_be_bytes()),
+        }
+    }
+
+    #[inline]
+    pub fn decode(self, field: &[u8]) -> Result<Value> {
+        self.try_decode(field).ok_or_else(|| {
+            let message = format!("stored value of type {self} is corrupt");
+            Error::new(SqlState::DATA_CORRUPTED, message)
+        })
+    }
+
+    #[inline]
+    fn try_decode(self, field: &[u8]) -> Option<Value> {
+        let int4 = || Some(i32::from_be_bytes(field.try_into().ok()?) ^ i32::MIN);
+        let int8 = || Some(i64::from_be_bytes(field.try_into().ok()?) ^ i64::MIN);
+        Some(match self {
+            Self::Bool => Value::Bool(u8::from_be_bytes(field.try_into().ok()?) != 0),
+            Self::Int2 => (i16::from_be_bytes(field.try_into().ok()?) ^ i16::MIN).into(),
+            Self::Int4 => int4()?.into(),
+            Self::Int8 => int8()?.into(),
+            Self::Oid | Self::RegClass => u32::from_be_bytes(field.try_into().ok()?).into(),
+            Self::Float4 | Self::Float8 => match field.split_first_chunk()? {
+                (key, [0]) => float::from_sort_key(u64::from_be_bytes(*key)).into(),
+                (_, [1]) => Value::Float(-0.0),
+                _ => return None,
+            },
+            Self::Numeric(_) => Numeric::decode(field)?.into(),
+            Self::Text | Self::Varchar(_) | Self::Name | Self::Char => {
+                str::from_utf8(field).ok()?.into()
+            }
+            Self::Bpchar(_) => Value::Bpchar(str::from_utf8(field).ok()?.into()),
+            Self::Bytea => Value::Bytes(field.into()),
+            Self::Date => Value::Date(int4()?),
+            Self::Timestamp(_) | Self::TimestampTz(_) => Value::Timestamp(int8()?),
+            Self::TextArray | Self::Void | Self::Unknown => return None,
+        })
+    }
+}
