@@ -1,1 +1,38 @@
-//! Coordination between processes.
+//! Coordination between processes through shared memory. Nothing here knows about the pool.
+//!
+//! `barrier`, `event`, `latch`, `raw_lock` and `raw_mutex` take their atomics and futexes from
+//! `primitives` alone, so that `tests/loom` can compile the same files against loom's.
+
+mod barrier;
+mod event;
+#[cfg(feature = "server")]
+mod latch;
+#[cfg(feature = "server")]
+mod lock;
+#[cfg(feature = "server")]
+mod process_table;
+mod raw_lock;
+#[cfg(feature = "server")]
+mod raw_mutex;
+mod roster;
+
+pub use barrier::{Generation, Notice};
+pub use event::EventCount;
+#[cfg(feature = "server")]
+pub use latch::Latch;
+#[cfg(feature = "server")]
+pub use lock::{Mutex, RwLock};
+#[cfg(feature = "server")]
+pub use process_table::{ProcessSlot, ProcessTable, SlotId};
+pub use raw_lock::{LockMode, RawLock};
+pub use roster::{Member, Roster};
+
+mod primitives {
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+    pub use crate::sys::futex;
+
+    /// How often to look at a held lock before sleeping. Short, because on a busy machine its
+    /// holder is as likely to be waiting for this very processor.
+    pub const SPINS: u32 = 64;
+}

@@ -1,1 +1,160 @@
-//! The buffer pool.
+//! A cache of 8 kB pages in shared memory that grows and shrinks while it is in use.
+//!
+//! Make a [`Pool`], then fork or spawn. Each process or thread [attaches](Pool::attach) with a
+//! [`PageStore`] and reads and writes pages through its own [`Handle`]. Any of them may
+//! [resize](Handle::resize) the pool while the others carry on.
+//!
+//! Comments in this module cite the numbered rules of `design/buffers.md`.
+
+mod audit;
+mod config;
+mod control;
+mod frame;
+mod geometry;
+mod guard;
+mod handle;
+mod layout;
+mod memory;
+mod participant;
+mod replacement;
+mod resize;
+mod table;
+mod writeback;
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+
+pub use self::audit::{AuditError, BufferInfo};
+pub use self::config::{PoolConfig, PoolError};
+pub use self::control::Stats;
+use self::control::Core;
+pub use self::geometry::Frames;
+pub use self::guard::{ReadGuard, WriteGuard};
+pub use self::handle::{Access, Handle};
+pub use self::resize::{Phase, Progress, ResizeError, ResizeReport};
+pub use crate::shmem::{HugePages, MemoryError, PageKind, SegmentStats};
+
+/// The size of a page, in bytes.
+pub const PAGE_SIZE: usize = 8192;
+
+/// The most guards that one [`Handle`] may hold at once.
+pub const MAX_PINS: usize = 8;
+
+/// The bytes of one page, aligned for direct I/O.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
+#[repr(C, align(4096))]
+pub struct Page(pub [u8; PAGE_SIZE]);
+
+impl Default for Page {
+    fn default() -> Self {
+        Self([0; PAGE_SIZE])
+    }
+}
+
+impl Deref for Page {
+    type Target = [u8; PAGE_SIZE];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Page {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+/// Names a page. The pool gives the numbers no meaning, except that it writes consecutive blocks
+/// of a file together. The id whose numbers are both `u32::MAX` is reserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PageId {
+    /// The file that the page belongs to.
+    pub file: u32,
+    /// Its position in that file.
+    pub block: u32,
+}
+
+/// Where pages live when they are not cached. Every handle of a pool has a store of its own, and
+/// all of them must reach the same pages. A store must not call the pool.
+pub trait PageStore {
+    /// Why a read or write failed. A page whose write fails stays cached and dirty.
+    type Error: std::error::Error;
+
+    /// Fills the whole of `page`.
+    fn read(&self, id: PageId, page: &mut Page) -> Result<(), Self::Error>;
+
+    /// Writes consecutive blocks, starting at `first`. The pages are private copies, so this is the
+    /// place to stamp a checksum, and to flush a write-ahead log first.
+    fn write(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error>;
+}
+
+/// The sizes of a pool, which differ only during a resize.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sizes {
+    /// The frames that may be given new pages.
+    pub active: Frames,
+    /// The frames that may hold pages.
+    pub current: Frames,
+}
+
+/// The shared memory of a pool. Clones, and copies inherited through `fork`, are the same pool.
+#[derive(Clone)]
+pub struct Pool(Arc<Core>);
+
+impl Pool {
+    /// Reserves address space for the maximum size and allocates the initial one.
+    pub fn new(config: PoolConfig) -> Result<Self, PoolError> {
+        let signal = config.barrier_signal.map(|number| Signal::try_from(number).or(Err(PoolError::InvalidSignal(number))));
+        Core::new(&config, signal.transpose()?).map(|core| Self(Arc::new(core)))
+    }
+
+    /// Joins the pool. Attach after `fork`: a child must neither use nor drop its parent's handle.
+    pub fn attach<S: PageStore>(&self, store: S) -> Result<Handle<S>, PoolError> {
+        Handle::new(Arc::clone(&self.0), store)
+    }
+
+    /// The size that the pool stands at. During a resize this is the old size or the new one.
+    pub fn size(&self) -> Frames {
+        self.0.layout().live
+    }
+
+    /// The size beyond which the pool cannot grow.
+    pub fn max_size(&self) -> Frames {
+        self.0.max
+    }
+
+    /// How far a resize has got.
+    pub fn sizes(&self) -> Sizes {
+        let layout = self.0.layout();
+        Sizes { active: layout.allocatable, current: layout.live }
+    }
+
+    /// The kind of memory page under the pool.
+    pub fn page_kind(&self) -> PageKind {
+        self.0.memory.page_kind()
+    }
+
+    /// The pool's segments, with the kernel's count of the memory in each.
+    pub fn segments(&self) -> Vec<SegmentStats> {
+        self.0.segments()
+    }
+
+    /// Counts since the pool was made, over all handles.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+}
+
+impl std::fmt::Debug for Pool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pool").field("size", &self.size()).field("max_size", &self.max_size()).finish_non_exhaustive()
+    }
+}

@@ -1,1 +1,13 @@
-//! Sizes and resizable shared-memory segments.
+//! Sizes, and shared memory that is inherited across `fork`. Nothing here knows about pages.
+
+mod arena;
+mod backing;
+mod segment;
+mod size;
+
+pub use arena::{Arena, Shared};
+pub use backing::{Backing, Budget, HugePages, MemoryError, PageKind};
+pub use segment::{Segment, SegmentStats};
+#[cfg(feature = "server")]
+pub use size::{BareNumber, SizeError, parse_size};
+pub use size::{PageSize, approximate_size, format_size};

@@ -1,4 +1,8 @@
-//! System calls behind safe types.
+//! System calls behind safe types. Nothing here knows what the memory is for.
+
+pub mod futex;
+pub mod mapping;
+pub mod memory;
 
 #[cfg(feature = "server")]
 pub mod process;

@@ -1,0 +1,73 @@
+//! Locks that guard data in shared memory: `parking_lot`'s guards over our own futex words.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::AtomicU32;
+
+use parking_lot::lock_api;
+
+use super::raw_lock::{LockMode, RawLock};
+use super::raw_mutex::RawMutex;
+
+pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
+pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
+
+// SAFETY: `acquire` and `try_acquire` succeed only by changing the word from free to held.
+unsafe impl lock_api::RawMutex for RawMutex {
+    const INIT: Self = Self(AtomicU32::new(0));
+    type Guard = ();
+
+    fn lock(&self) {
+        self.acquire();
+    }
+
+    fn try_lock(&self) -> Option<()> {
+        self.try_acquire().then_some(())
+    }
+
+    unsafe fn unlock(&self, (): ()) {
+        self.release();
+    }
+
+    fn is_locked(&self) -> bool {
+        self.is_held()
+    }
+}
+
+// SAFETY: `RawLock` admits either one writer or any number of readers.
+unsafe impl lock_api::RawRwLock for RawLock {
+    const INIT: Self = Self(AtomicU32::new(0));
+    type SharedGuard = ();
+    type ExclusiveGuard = ();
+
+    fn lock_shared(&self) {
+        self.lock(LockMode::Shared);
+    }
+
+    fn try_lock_shared(&self) -> Option<()> {
+        self.try_lock(LockMode::Shared).then_some(())
+    }
+
+    unsafe fn unlock_shared(&self, (): ()) {
+        self.unlock(LockMode::Shared);
+    }
+
+    fn lock_exclusive(&self) {
+        self.lock(LockMode::Exclusive);
+    }
+
+    fn try_lock_exclusive(&self) -> Option<()> {
+        self.try_lock(LockMode::Exclusive).then_some(())
+    }
+
+    unsafe fn unlock_exclusive(&self, (): ()) {
+        self.unlock(LockMode::Exclusive);
+    }
+
+    fn is_locked(&self) -> bool {
+        self.holders() > 0
+    }
+
+    fn is_locked_exclusive(&self) -> bool {
+        self.is_exclusive()
+    }
+}

@@ -1,0 +1,122 @@
+//! A reader-writer lock in one futex word, whose waits can give up.
+
+use std::hint;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use super::primitives::{AtomicU32, SPINS, futex};
+
+const EXCLUSIVE: u32 = 1 << 31;
+/// A writer is waiting, so no new reader may enter. Set and cleared only by writers.
+const CLOSED: u32 = 1 << 30;
+/// Someone may be asleep. Whoever clears it wakes them all.
+const SLEEPERS: u32 = 1 << 29;
+const READERS: u32 = SLEEPERS - 1;
+
+/// How often one wait sleeps and is overtaken before it gives up.
+const ROUNDS: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockMode {
+    Shared,
+    Exclusive,
+}
+
+/// Unlocked when zero. Prefers writers, so a reader must not lock it twice.
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct RawLock(pub(super) AtomicU32);
+
+impl RawLock {
+    #[inline]
+    pub fn try_lock(&self, mode: LockMode) -> bool {
+        // Guessing "free" fetches the cache line once, for writing, where a load would fetch it twice.
+        let mut state = 0;
+        while let Some(locked) = Self::entered(state, mode) {
+            match self.0.compare_exchange(state, locked, Acquire, Relaxed) {
+                Ok(_) => return true,
+                Err(now) => state = now,
+            }
+        }
+        false
+    }
+
+    #[inline]
+    fn entered(state: u32, mode: LockMode) -> Option<u32> {
+        match mode {
+            LockMode::Shared => (state & (EXCLUSIVE | CLOSED) == 0).then(|| state + 1),
+            // Other waiting writers close it again when they wake.
+            LockMode::Exclusive => {
+                (state & (EXCLUSIVE | READERS) == 0).then_some(state & SLEEPERS | EXCLUSIVE)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self, mode: LockMode) {
+        while !self.try_lock(mode) && !self.lock_or_give_up(mode, None) {}
+    }
+
+    /// Waits for the lock, and returns false on a timeout, on a signal, or after being overtaken
+    /// many times. A writer keeps new readers out for only as long as it waits.
+    #[cold]
+    pub fn lock_or_give_up(&self, mode: LockMode, timeout: Option<Duration>) -> bool {
+        for _ in 0..SPINS {
+            if Self::entered(self.0.load(Relaxed), mode).is_some() && self.try_lock(mode) {
+                return true;
+            }
+            hint::spin_loop();
+        }
+        let marks = if mode == LockMode::Exclusive { SLEEPERS | CLOSED } else { SLEEPERS };
+        for _ in 0..ROUNDS {
+            let mark = |state| Self::entered(state, mode).is_none().then_some(state | marks);
+            let woken = match self.0.fetch_update(Relaxed, Relaxed, mark) {
+                Ok(state) => futex::wait(&self.0, state | marks, timeout),
+                Err(_) => true,
+            };
+            if self.try_lock(mode) {
+                return true;
+            }
+            if !woken {
+                break;
+            }
+        }
+        if mode == LockMode::Exclusive {
+            self.clear_and_wake(CLOSED);
+        }
+        false
+    }
+
+    /// The caller must hold the lock in this mode.
+    #[inline]
+    pub fn unlock(&self, mode: LockMode) {
+        let held = if mode == LockMode::Exclusive { EXCLUSIVE } else { 1 };
+        let left = self.0.fetch_sub(held, Release) - held;
+        if left & (SLEEPERS | READERS) == SLEEPERS {
+            self.clear_and_wake(0);
+        }
+    }
+
+    /// Turns the caller's exclusive lock into a shared one.
+    pub fn downgrade(&self) {
+        if self.0.fetch_sub(EXCLUSIVE - 1, Release) & SLEEPERS != 0 {
+            self.clear_and_wake(0);
+        }
+    }
+
+    /// How many hold the lock just now.
+    pub fn holders(&self) -> u32 {
+        (self.0.load(Relaxed) & READERS).max(self.is_exclusive().into())
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.0.load(Relaxed) & EXCLUSIVE != 0
+    }
+
+    #[cold]
+    fn clear_and_wake(&self, bits: u32) {
+        if self.0.fetch_and(!(SLEEPERS | bits), Relaxed) & SLEEPERS != 0 {
+            futex::wake_all(&self.0);
+        }
+    }
+}

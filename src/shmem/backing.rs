@@ -1,0 +1,156 @@
+//! Which kind of page backs a segment, and whether there is room for more of them.
+
+use std::path::Path;
+use std::{fmt, io};
+
+use super::size::{PageSize, approximate_size};
+use crate::sys::mapping::{self, Mapping};
+use crate::sys::memory::{self, Gauge};
+
+/// Whether to use huge pages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum HugePages {
+    /// hugetlb pages, or fail.
+    On,
+    /// hugetlb pages if there are enough for the maximum size, else transparent huge pages, else
+    /// small ones.
+    #[default]
+    Try,
+    /// Small pages.
+    Off,
+}
+
+/// The kind of page in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PageKind {
+    /// Pages that the administrator has set aside with `vm.nr_hugepages`.
+    Hugetlb,
+    /// Transparent huge pages, with small ones wherever the kernel has none to give.
+    Transparent,
+    /// The machine's ordinary pages.
+    Small,
+}
+
+impl fmt::Display for PageKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Hugetlb => "hugetlb",
+            Self::Transparent => "transparent",
+            Self::Small => "small",
+        })
+    }
+}
+
+/// Why shared memory could not be had.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum MemoryError {
+    /// There is less left than is needed.
+    #[error("not enough {resource}: {} needed, {} available", approximate_size(*needed), approximate_size(*available))]
+    Exhausted {
+        /// What ran out, in words.
+        resource: &'static str,
+        /// In bytes.
+        needed: u64,
+        /// In bytes.
+        available: u64,
+    },
+    /// The address space for the maximum size could not be reserved, as under `RLIMIT_AS`.
+    #[error("could not reserve {} of address space: {source}", approximate_size(*bytes))]
+    AddressSpace {
+        /// The size of the reservation.
+        bytes: u64,
+        /// What the kernel said.
+        source: io::Error,
+    },
+    /// The kernel has no hugetlb pages of the size asked for.
+    #[error("this kernel has no hugetlb pages of the size asked for")]
+    NoHugetlb,
+    /// Another system call failed.
+    #[error("could not {action} shared memory: {source}")]
+    System {
+        /// What was being done, as a verb.
+        action: &'static str,
+        /// What the kernel said.
+        source: io::Error,
+    },
+}
+
+impl MemoryError {
+    pub(super) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
+        move |source| Self::System { action, source }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backing {
+    pub kind: PageKind,
+    pub page: PageSize,
+}
+
+impl Backing {
+    pub fn small() -> Self {
+        let page =
+            PageSize::new(memory::small_page_bytes()).expect("a page size is a power of two");
+        Self { kind: PageKind::Small, page }
+    }
+
+    /// Transparent huge pages if this kernel will collapse one for us, or else small pages.
+    pub fn transparent_or_small() -> Self {
+        let page = memory::transparent_page_bytes()
+            .and_then(PageSize::new)
+            .filter(|&page| probe_collapse(page).is_ok());
+        page.map_or_else(Self::small, |page| Self { kind: PageKind::Transparent, page })
+    }
+
+    /// hugetlb pages of the given size, or of the system's default one.
+    pub fn hugetlb(page_bytes: Option<u64>) -> Result<Self, MemoryError> {
+        let page_bytes = page_bytes.or_else(memory::default_hugetlb_page_bytes);
+        let page = page_bytes
+            .filter(|&bytes| memory::hugetlb_available_bytes(bytes).is_some())
+            .and_then(PageSize::new);
+        page.map(|page| Self { kind: PageKind::Hugetlb, page }).ok_or(MemoryError::NoHugetlb)
+    }
+}
+
+fn probe_collapse(page: PageSize) -> io::Result<()> {
+    let file = mapping::memory_file("elasticbuf-probe", None)?;
+    if page.bytes() > memory::file_size_limit() {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    file.set_len(page.bytes())?;
+    mapping::allocate(&file, 0..1)?;
+    Mapping::reserve(&file, 0..page.bytes(), page.bytes())?.collapse(0..page.bytes())
+}
+
+/// Says whether an allocation fits, before it is tried.
+#[derive(Clone, Debug)]
+pub struct Budget(Gauge);
+
+impl Budget {
+    /// The most that is kept back for private memory and the kernel; a sixteenth of a small limit.
+    const MARGIN_BYTES: u64 = 256 << 20;
+
+    pub fn new(cgroup: Option<&Path>) -> Self {
+        Self(Gauge::new(cgroup))
+    }
+
+    pub fn check(&self, backing: Backing, needed: u64) -> Result<(), MemoryError> {
+        let (resource, available) = if backing.kind == PageKind::Hugetlb {
+            ("hugetlb pages", memory::hugetlb_available_bytes(backing.page.bytes()).unwrap_or(0))
+        } else {
+            let reading = self.0.read();
+            (
+                "memory",
+                reading
+                    .available_bytes
+                    .saturating_sub(Self::MARGIN_BYTES.min(reading.limit_bytes / 16)),
+            )
+        };
+        if needed > available {
+            Err(MemoryError::Exhausted { resource, needed, available })
+        } else {
+            Ok(())
+        }
+    }
+}
