@@ -2,7 +2,7 @@
 
 mod ipc;
 pub mod pool;
-pub mod shmem;
+mod shmem;
 mod sys;
 
 #[cfg(feature = "server")]

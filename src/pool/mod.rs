@@ -31,8 +31,8 @@ use nix::sys::signal::Signal;
 
 pub use self::audit::{AuditError, BufferInfo};
 pub use self::config::{PoolConfig, PoolError};
-pub use self::control::Stats;
 use self::control::Core;
+pub use self::control::Stats;
 pub use self::geometry::Frames;
 pub use self::guard::{ReadGuard, WriteGuard};
 pub use self::handle::{Access, Handle};
@@ -46,8 +46,16 @@ pub const PAGE_SIZE: usize = 8192;
 pub const MAX_PINS: usize = 8;
 
 /// The bytes of one page, aligned for direct I/O.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable, zerocopy::KnownLayout)]
+#[derive(
+    Clone,
+    Debug,
+    PartialEq,
+    Eq,
+    zerocopy::FromBytes,
+    zerocopy::IntoBytes,
+    zerocopy::Immutable,
+    zerocopy::KnownLayout,
+)]
 #[repr(C, align(4096))]
 pub struct Page(pub [u8; PAGE_SIZE]);
 
@@ -112,7 +120,9 @@ pub struct Pool(Arc<Core>);
 impl Pool {
     /// Reserves address space for the maximum size and allocates the initial one.
     pub fn new(config: PoolConfig) -> Result<Self, PoolError> {
-        let signal = config.barrier_signal.map(|number| Signal::try_from(number).or(Err(PoolError::InvalidSignal(number))));
+        let signal = config
+            .barrier_signal
+            .map(|number| Signal::try_from(number).or(Err(PoolError::InvalidSignal(number))));
         Core::new(&config, signal.transpose()?).map(|core| Self(Arc::new(core)))
     }
 
@@ -155,6 +165,9 @@ impl Pool {
 
 impl std::fmt::Debug for Pool {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Pool").field("size", &self.size()).field("max_size", &self.max_size()).finish_non_exhaustive()
+        f.debug_struct("Pool")
+            .field("size", &self.size())
+            .field("max_size", &self.max_size())
+            .finish_non_exhaustive()
     }
 }

@@ -1,0 +1,90 @@
+//! What a pool is made with.
+
+use std::path::PathBuf;
+
+use super::geometry::{Frames, Geometry};
+use crate::shmem::{Backing, HugePages, MemoryError};
+
+/// The settings of a new [`Pool`](super::Pool).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PoolConfig {
+    pub(super) initial: Frames,
+    pub(super) max: Frames,
+    pub(super) huge_pages: HugePages,
+    pub(super) huge_page_size: Option<u64>,
+    pub(super) participants: usize,
+    pub(super) barrier_signal: Option<i32>,
+    pub(super) cgroup: Option<PathBuf>,
+}
+
+impl PoolConfig {
+    /// A pool of `initial` frames that can grow to `max`. The maximum costs only address space.
+    pub fn new(initial: Frames, max: Frames) -> Self {
+        Self {
+            initial,
+            max,
+            huge_pages: HugePages::default(),
+            huge_page_size: None,
+            participants: 128,
+            barrier_signal: None,
+            cgroup: None,
+        }
+    }
+
+    /// Whether to use huge pages. The default is [`HugePages::Try`].
+    pub fn huge_pages(self, huge_pages: HugePages) -> Self {
+        Self { huge_pages, ..self }
+    }
+
+    /// The size of a hugetlb page in bytes. Zero, the default, means the system's default size.
+    pub fn huge_page_size(self, bytes: u64) -> Self {
+        Self { huge_page_size: (bytes != 0).then_some(bytes), ..self }
+    }
+
+    /// How many handles may be attached at once. The default is 128.
+    pub fn participants(self, participants: usize) -> Self {
+        Self { participants, ..self }
+    }
+
+    /// A signal that a resize sends to each process that holds a guard, to ask it to call
+    /// [`Handle::safe_point`](super::Handle::safe_point). The handler is the caller's to install.
+    /// By default none is sent, and a handle responds when it next takes a guard or drops its last.
+    pub fn barrier_signal(self, signal: i32) -> Self {
+        Self { barrier_signal: Some(signal), ..self }
+    }
+
+    /// The cgroup directory whose memory limits a grow must respect. The default is the process's own.
+    pub fn cgroup(self, directory: impl Into<PathBuf>) -> Self {
+        Self { cgroup: Some(directory.into()), ..self }
+    }
+
+    /// How many hugetlb pages a pool of the given size takes.
+    pub fn hugetlb_pages(&self, size: Frames) -> Result<u64, MemoryError> {
+        let page = Backing::hugetlb(self.huge_page_size)?.page;
+        Ok(Geometry::of(size).hugetlb_bytes(page) / page.bytes())
+    }
+}
+
+/// Why a pool could not be made or joined.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PoolError {
+    /// The initial size is above the maximum.
+    #[error("the initial size, {initial}, is above the maximum, {max}")]
+    AboveMaximum {
+        /// The size asked for.
+        initial: Frames,
+        /// The maximum asked for.
+        max: Frames,
+    },
+    /// The barrier signal is not one of the standard signals.
+    #[error("{0} is not a signal number")]
+    InvalidSignal(i32),
+    /// As many handles are attached as [`PoolConfig::participants`] allows.
+    #[error("the pool already has its maximum of {0} participants")]
+    TooManyParticipants(usize),
+    /// Memory or address space could not be had.
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
+}

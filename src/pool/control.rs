@@ -1,0 +1,151 @@
+//! The part of a pool whose size never changes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use nix::sys::signal::Signal;
+use zerocopy::FromZeros;
+
+use super::MAX_PINS;
+use super::config::{PoolConfig, PoolError};
+use super::geometry::{FrameId, Frames};
+use super::layout::Layout;
+use super::memory::Memory;
+use super::replacement::Hands;
+use super::table::TableState;
+use crate::ipc::{EventCount, Roster};
+use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
+
+/// Keeps a value that is often written off its neighbours' cache line.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Padded<T>(pub T);
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Control {
+    pub table: TableState,
+    pub hands: Hands,
+    pub tick: Padded<AtomicU32>,
+    /// How many participants hold a permit (rule 6).
+    pub admitted: Padded<AtomicU32>,
+    pub permit_freed: EventCount,
+    pub write_ended: Padded<EventCount>,
+    /// The pid that is resizing, or zero. Taking it gives the right to publish.
+    pub resizer: AtomicU32,
+    /// How many resizes have ended, one way or another.
+    pub resizes: AtomicU64,
+}
+
+/// What one participant shows the others. Only its owner writes it.
+#[derive(FromZeros)]
+#[repr(C, align(64))]
+pub struct Record {
+    /// One more than each pinned frame's number, so that a resize can name who is in its way.
+    pub pins: [AtomicU32; MAX_PINS],
+    /// The counts carry on from one owner to the next.
+    pub hits: Counter,
+    pub reads: Counter,
+    pub writes: Counter,
+    pub evictions: Counter,
+}
+
+impl Record {
+    pub fn pins(&self, frame: FrameId) -> bool {
+        self.pins.iter().any(|pin| pin.load(Relaxed) == frame.0 + 1)
+    }
+}
+
+/// A count with one writer, which therefore needs no atomic addition.
+#[derive(FromZeros)]
+#[repr(transparent)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    /// Returns the new count.
+    #[inline]
+    pub fn add(&self, amount: u64) -> u64 {
+        let count = self.0.load(Relaxed) + amount;
+        self.0.store(count, Relaxed);
+        count
+    }
+}
+
+/// What a pool has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Pages that were found cached.
+    pub hits: u64,
+    /// Pages read from the store.
+    pub reads: u64,
+    /// Pages written to the store.
+    pub writes: u64,
+    /// Pages dropped to make room or to shrink.
+    pub evictions: u64,
+}
+
+pub struct Core {
+    pub memory: Arc<Memory>,
+    pub roster: Arc<Roster>,
+    pub control: Shared<Control>,
+    /// Indexed by seat.
+    pub records: Shared<[Record]>,
+    pub max: Frames,
+    arena: Arena,
+}
+
+impl Core {
+    pub fn new(config: &PoolConfig, signal: Option<Signal>) -> Result<Self, PoolError> {
+        if config.initial > config.max {
+            return Err(PoolError::AboveMaximum { initial: config.initial, max: config.max });
+        }
+        let failed = |source| MemoryError::System { action: "lay out", source };
+        let seats_bytes =
+            config.participants.saturating_mul(size_of::<Record>() + Roster::ENTRY_BYTES);
+        let arena = Arena::with_capacity(
+            "control",
+            seats_bytes.saturating_add(size_of::<Control>() + 4096),
+        )?;
+
+        let memory = Arc::new(Memory::new(config)?);
+        let mappings = Arc::clone(&memory);
+        let remap =
+            move |from, to| mappings.remap(Layout::from(from).mapped, Layout::from(to).mapped);
+        let roster =
+            Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(failed)?;
+        let control = arena.place(Control::default()).map_err(failed)?;
+        let records = arena.zeroed(config.participants).map_err(failed)?;
+
+        control.table.start_with(config.initial.buckets());
+        roster.publish(Layout::steady(config.initial, config.participants).into());
+        Ok(Self { memory, roster: Arc::new(roster), control, records, max: config.max, arena })
+    }
+
+    /// The latest layout published.
+    pub fn layout(&self) -> Layout {
+        self.roster.latest().1.into()
+    }
+
+    pub fn segments(&self) -> Vec<SegmentStats> {
+        self.memory.stats(self.max).map(|(stats, _)| stats).chain([self.arena.stats()]).collect()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let sum = |counter: fn(&Record) -> &Counter| {
+            self.records.iter().map(|record| counter(record).0.load(Relaxed)).sum()
+        };
+        Stats {
+            hits: sum(|record| &record.hits),
+            reads: sum(|record| &record.reads),
+            writes: sum(|record| &record.writes),
+            evictions: sum(|record| &record.evictions),
+        }
+    }
+
+    /// The pid of someone who has the frame pinned.
+    pub fn holder_of(&self, frame: FrameId) -> Option<u32> {
+        self.roster.pid(self.records.iter().position(|record| record.pins(frame))?)
+    }
+}

@@ -1,0 +1,266 @@
+//! Finding, loading and locking pages.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{mem, thread};
+
+use super::config::PoolError;
+use super::control::{Core, Counter};
+use super::frame::Heat;
+use super::guard::{Pin, ReadGuard, WriteGuard};
+use super::participant::{Active, Participant, RECHECK};
+use super::table::{self, Partition};
+use super::{PageId, PageStore, replacement};
+use crate::ipc::LockMode;
+
+/// How many of one participant's hits, or reads, make a tick.
+const ACCESSES_PER_TICK: u64 = 64;
+
+/// How a page is being used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// It may well be wanted again.
+    #[default]
+    Normal,
+    /// As part of a large scan or load. Such pages fill free frames and replace each other, but
+    /// leave the pages that are in real use alone.
+    Bulk,
+}
+
+/// What to put in the frame of a page that is not cached.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fill {
+    FromStore,
+    Nothing,
+}
+
+/// One process's or thread's way into a [`Pool`](super::Pool).
+///
+/// A guard is both a pin and a lock. Locks prefer writers and detect no deadlock, so take them in
+/// an agreed order, never take one page twice, and hold at most [`MAX_PINS`](super::MAX_PINS). A
+/// handle that holds no guard never delays a resize, so do not keep one across a long wait.
+pub struct Handle<S> {
+    pub(super) me: Participant,
+    pub(super) store: S,
+    dirty_evictions: Cell<u64>,
+}
+
+impl<S: PageStore> Handle<S> {
+    pub(super) fn new(core: Arc<Core>, store: S) -> Result<Self, PoolError> {
+        Ok(Self { me: Participant::new(core)?, store, dirty_evictions: Cell::new(0) })
+    }
+
+    /// Locks a page for reading, and loads it if it is not cached. A hit makes no system call and
+    /// no allocation.
+    #[inline]
+    pub fn read(&self, id: PageId) -> Result<ReadGuard<'_>, S::Error> {
+        self.read_with(id, Access::Normal)
+    }
+
+    /// Locks a page for writing, and loads it if it is not cached.
+    #[inline]
+    pub fn write(&self, id: PageId) -> Result<WriteGuard<'_>, S::Error> {
+        self.write_with(id, Access::Normal)
+    }
+
+    /// Locks a page for writing and fills it with zeroes, without reading it from the store.
+    pub fn create(&self, id: PageId) -> Result<WriteGuard<'_>, S::Error> {
+        self.create_with(id, Access::Normal)
+    }
+
+    /// [`read`](Self::read), with a hint.
+    #[inline]
+    pub fn read_with(&self, id: PageId, access: Access) -> Result<ReadGuard<'_>, S::Error> {
+        self.pin(id, LockMode::Shared, access, Fill::FromStore).map(ReadGuard)
+    }
+
+    /// [`write`](Self::write), with a hint.
+    #[inline]
+    pub fn write_with(&self, id: PageId, access: Access) -> Result<WriteGuard<'_>, S::Error> {
+        self.pin(id, LockMode::Exclusive, access, Fill::FromStore).map(WriteGuard)
+    }
+
+    /// [`create`](Self::create), with a hint.
+    pub fn create_with(&self, id: PageId, access: Access) -> Result<WriteGuard<'_>, S::Error> {
+        let mut guard = WriteGuard(self.pin(id, LockMode::Exclusive, access, Fill::Nothing)?);
+        guard.fill(0);
+        Ok(guard)
+    }
+
+    /// Locks a page for writing if it is cached and nobody holds it.
+    pub fn try_write(&self, id: PageId) -> Option<WriteGuard<'_>> {
+        let active = self.enter_for(id);
+        let pin = Pin::try_new(&active, table::find(&active, id)?, LockMode::Exclusive)?;
+        pin.descriptor().holds(id).then(|| WriteGuard(pin))
+    }
+
+    /// The hint for reading `blocks` pages in a row: bulk if they would take over a quarter of the pool.
+    pub fn access_for_scan(&self, blocks: u32) -> Access {
+        if blocks > self.me.core.layout().allocatable.0 / 4 { Access::Bulk } else { Access::Normal }
+    }
+
+    /// Brings this process's mappings in line with a resize, and lets the resize go on. Every other
+    /// call does the same, so this is for one who holds a guard for long. Not for a signal handler.
+    #[inline]
+    pub fn safe_point(&self) {
+        drop(self.me.enter());
+    }
+
+    /// How many guards this handle holds.
+    pub fn pins_held(&self) -> usize {
+        self.me.pins_held()
+    }
+
+    /// How often this handle has had to write a page out to get a frame. When it rises,
+    /// [`clean_ahead`](Self::clean_ahead) has work to do.
+    pub fn dirty_evictions(&self) -> u64 {
+        self.dirty_evictions.get()
+    }
+
+    /// The store that this handle was attached with.
+    pub fn store(&self) -> &S {
+        &self.store
+    }
+
+    #[inline]
+    fn enter_for(&self, id: PageId) -> Active<'_> {
+        assert!(id.bits() != u64::MAX, "this page id is reserved");
+        self.me.enter_admitted()
+    }
+
+    #[inline]
+    fn pin(
+        &self,
+        id: PageId,
+        mode: LockMode,
+        access: Access,
+        fill: Fill,
+    ) -> Result<Pin<'_>, S::Error> {
+        let active = self.enter_for(id);
+        let pin = table::probe(&active, id).and_then(|frame| Pin::try_new(&active, frame, mode));
+        match pin.and_then(|pin| self.confirm_hit(pin, id, access)) {
+            Some(pin) => Ok(pin),
+            None => self.pin_slowly(&active, id, mode, access, fill),
+        }
+    }
+
+    /// The frame may have changed hands between the lookup and the lock (rule 3).
+    #[inline]
+    fn confirm_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Option<Pin<'a>> {
+        let descriptor = pin.descriptor();
+        if !descriptor.holds(id) {
+            return None;
+        }
+        if access == Access::Normal {
+            descriptor.set_heat(descriptor.heat().used(self.me.now()));
+        }
+        self.count(&self.me.record().hits);
+        Some(pin)
+    }
+
+    #[inline]
+    fn count(&self, counter: &Counter) {
+        if counter.add(1).is_multiple_of(ACCESSES_PER_TICK) {
+            self.me.control().tick.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[inline(never)]
+    fn pin_slowly<'a>(
+        &self,
+        active: &Active<'a>,
+        id: PageId,
+        mode: LockMode,
+        access: Access,
+        fill: Fill,
+    ) -> Result<Pin<'a>, S::Error> {
+        loop {
+            let pin = match table::find(active, id) {
+                // The wait is timed because the frame may pass to another page meanwhile, and
+                // waiting for that one could break the caller's lock order.
+                Some(frame) => Pin::wait(active, frame, mode, RECHECK)
+                    .and_then(|pin| self.confirm_hit(pin, id, access)),
+                None => self.load(active, id, access, fill)?.map(|mut pin| {
+                    if mode == LockMode::Shared {
+                        pin.downgrade();
+                    }
+                    pin
+                }),
+            };
+            if let Some(pin) = pin {
+                return Ok(pin);
+            }
+            active.safe_point();
+        }
+    }
+
+    /// Brings a page in, exclusively pinned. `None` means try again.
+    fn load<'a>(
+        &self,
+        active: &Active<'a>,
+        id: PageId,
+        access: Access,
+        fill: Fill,
+    ) -> Result<Option<Pin<'a>>, S::Error> {
+        let returning = access == Access::Normal && replacement::is_ghost(active, id);
+        let Some(mut pin) = self.claim(active, !returning)? else {
+            // Every frame is in use. Rule 6 says that some holder can finish without another.
+            thread::sleep(Duration::from_micros(100));
+            return Ok(None);
+        };
+        if !Partition::of(active, id).insert(id, &pin) {
+            active.0.control().hands.rewind_free(pin.frame());
+            return Ok(None);
+        }
+        let now = self.me.now();
+        pin.descriptor().set_heat(if access == Access::Bulk {
+            Heat::stale(now)
+        } else {
+            Heat::new(now, returning.into())
+        });
+        if fill == Fill::FromStore {
+            let loading = Loading { active, id, pin: &mut pin };
+            self.store.read(id, loading.pin.page_mut())?;
+            mem::forget(loading);
+            self.count(&self.me.record().reads);
+        }
+        Ok(Some(pin))
+    }
+
+    /// Pins a free frame exclusively, evicting a page if need be.
+    fn claim<'a>(
+        &self,
+        active: &Active<'a>,
+        on_probation: bool,
+    ) -> Result<Option<Pin<'a>>, S::Error> {
+        if let Some(pin) = replacement::take_free(active) {
+            return Ok(Some(pin));
+        }
+        let Some(pin) = replacement::take_victim(active, on_probation) else { return Ok(None) };
+        if let Some(victim) = pin.descriptor().page() {
+            if self.write_victim(&pin, victim)? {
+                self.dirty_evictions.set(self.dirty_evictions.get() + 1);
+            }
+            Partition::of(active, victim).remove(victim, &pin);
+            self.me.record().evictions.add(1);
+        }
+        Ok(Some(pin))
+    }
+}
+
+/// Frees a frame whose read failed or panicked, before anyone can lock it and see half a page.
+struct Loading<'a, 'b> {
+    active: &'b Active<'a>,
+    id: PageId,
+    pin: &'b mut Pin<'a>,
+}
+
+impl Drop for Loading<'_, '_> {
+    fn drop(&mut self) {
+        Partition::of(self.active, self.id).remove(self.id, self.pin);
+        self.active.0.control().hands.rewind_free(self.pin.frame());
+    }
+}

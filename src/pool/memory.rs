@@ -1,0 +1,164 @@
+//! The pool's three resizable segments, and the only place where they are turned into references.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ptr::NonNull;
+
+use super::Page;
+use super::config::PoolConfig;
+use super::frame::{Descriptor, Link};
+use super::geometry::{BUCKET_BYTES, FrameId, Frames, Geometry, LARGEST_METADATA_PAGE_BYTES};
+use crate::shmem::{Backing, Budget, HugePages, MemoryError, PageKind, Segment, SegmentStats};
+
+const _: () = assert!(size_of::<Link>() as u64 == BUCKET_BYTES);
+
+pub struct Memory {
+    /// In the order of [`Geometry`].
+    segments: [Segment; 3],
+    budget: Budget,
+}
+
+impl Memory {
+    /// Picks the kind of page, reserves the maximum size and backs the initial one.
+    pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
+        let hugetlb = || Backing::hugetlb(config.huge_page_size);
+        match config.huge_pages {
+            HugePages::On => Self::on(hugetlb()?, config),
+            HugePages::Off => Self::on(Backing::small(), config),
+            HugePages::Try => {
+                // With fewer hugetlb pages than the maximum needs, a later grow would fail.
+                let roomy = hugetlb().and_then(|backing| {
+                    Budget::new(None)
+                        .check(backing, Geometry::of(config.max).hugetlb_bytes(backing.page))?;
+                    Self::on(backing, config)
+                });
+                roomy.or_else(|_| Self::on(Backing::transparent_or_small(), config))
+            }
+        }
+    }
+
+    pub fn on(backing: Backing, config: &PoolConfig) -> Result<Self, MemoryError> {
+        let metadata = if backing.page.bytes() > LARGEST_METADATA_PAGE_BYTES {
+            Backing::small()
+        } else {
+            backing
+        };
+        let Geometry(max) = Geometry::of(config.max);
+        let reserve =
+            |index: usize, backing| Segment::new(Geometry::NAMES[index], max[index], backing);
+        let segments = [reserve(0, backing)?, reserve(1, metadata)?, reserve(2, metadata)?];
+        let memory = Self { segments, budget: Budget::new(config.cgroup.as_deref()) };
+        memory.check_room(Frames(0), config.initial)?;
+        memory.grow(Frames(0), config.initial)?;
+        Ok(memory)
+    }
+
+    pub fn page_kind(&self) -> PageKind {
+        self.segments[0].backing().kind
+    }
+
+    fn changes(&self, from: Frames, to: Frames) -> impl Iterator<Item = (&Segment, u64, u64)> {
+        let (Geometry(from), Geometry(to)) = (Geometry::of(from), Geometry::of(to));
+        self.segments
+            .iter()
+            .enumerate()
+            .map(move |(index, segment)| (segment, from[index], to[index]))
+    }
+
+    /// Whether the limits leave room for a grow.
+    pub fn check_room(&self, from: Frames, to: Frames) -> Result<(), MemoryError> {
+        let backing = self.segments[0].backing();
+        let counted = self.changes(from, to).filter(|(segment, ..)| {
+            backing.kind != PageKind::Hugetlb || segment.backing() == backing
+        });
+        self.budget.check(
+            backing,
+            counted.map(|(segment, from, to)| segment.rounded(to) - segment.rounded(from)).sum(),
+        )
+    }
+
+    /// After a failure the segments may differ in size; `truncate` evens them out.
+    pub fn grow(&self, from: Frames, to: Frames) -> Result<(), MemoryError> {
+        self.changes(from, to).try_for_each(|(segment, from, to)| segment.grow(from, to))
+    }
+
+    /// Nobody may still hold the number of a frame or bucket beyond `to` (rule 7).
+    pub fn truncate(&self, to: Frames) -> Result<(), MemoryError> {
+        self.changes(to, to).try_for_each(|(segment, _, to)| segment.set_len(to))
+    }
+
+    pub fn remap(&self, from: Frames, to: Frames) -> io::Result<()> {
+        self.changes(from, to).try_for_each(|(segment, from, to)| segment.remap(from, to))
+    }
+
+    /// Each segment as it is, and the length that it should have at `size`.
+    pub fn stats(&self, size: Frames) -> impl Iterator<Item = (SegmentStats, u64)> {
+        self.changes(size, size)
+            .map(|(segment, _, bytes)| (segment.stats(), segment.rounded(bytes)))
+    }
+
+    /// The first `mapped` frames, which this process must have opened.
+    pub fn window(&self, mapped: Frames) -> Window {
+        let [pages, descriptors, buckets] = self.segments.each_ref().map(Segment::base);
+        let bucket_count = (Geometry::of(mapped).0[2] / BUCKET_BYTES) as u32;
+        Window {
+            pages: pages.cast(),
+            descriptors: descriptors.cast(),
+            buckets: buckets.cast(),
+            mapped,
+            bucket_count,
+        }
+    }
+}
+
+/// Bounds-checked access to the part of the segments that a participant has mapped.
+///
+/// That the memory stays backed while a reference lives is rule 7: references last only until the
+/// participant's next safe point, or for as long as it has the frame pinned.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pages: NonNull<Page>,
+    descriptors: NonNull<Descriptor>,
+    buckets: NonNull<Link>,
+    mapped: Frames,
+    bucket_count: u32,
+}
+
+// SAFETY: the addresses are the same in every thread, and what they hold is atomic or locked.
+unsafe impl Send for Window {}
+
+impl Window {
+    #[inline]
+    pub fn descriptor<'a>(self, frame: FrameId) -> &'a Descriptor {
+        assert!(self.mapped.contains(frame));
+        // SAFETY: in bounds and backed (rule 7). A descriptor is all atomics, and valid when zero.
+        unsafe { self.descriptors.add(frame.0 as usize).as_ref() }
+    }
+
+    #[inline]
+    pub fn bucket<'a>(self, index: u32) -> &'a Link {
+        assert!(index < self.bucket_count);
+        // SAFETY: as for a descriptor.
+        unsafe { self.buckets.add(index as usize).as_ref() }
+    }
+
+    #[inline]
+    pub fn page(self, frame: FrameId) -> NonNull<Page> {
+        assert!(self.mapped.contains(frame));
+        // SAFETY: in bounds.
+        unsafe { self.pages.add(frame.0 as usize) }
+    }
+
+    /// Starts fetching a page's header, so that the wait overlaps the one for its descriptor.
+    #[inline]
+    pub fn prefetch(self, frame: FrameId) {
+        let page = self.page(frame);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch(page.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0);
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = page;
+    }
+}

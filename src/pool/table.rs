@@ -1,0 +1,270 @@
+//! The lookup table, from page to frame: chains through the descriptors, under linear hashing, so
+//! that it follows the pool's size one bucket at a time.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+use std::{array, iter};
+
+use super::PageId;
+use super::control::Padded;
+use super::frame::Link;
+use super::geometry::{FrameId, PARTITIONS};
+use super::guard::Pin;
+use super::participant::Active;
+use crate::ipc::{LockMode, RawLock};
+
+/// A reader without the lock can be led from chain to chain, so its walk needs a bound.
+const LONGEST_UNLOCKED_WALK: usize = 32;
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct PartitionLock {
+    lock: RawLock,
+    /// The seat of the last holder, so that a resize can name who is in its way.
+    holder: AtomicU32,
+}
+
+#[repr(C)]
+pub struct TableState {
+    /// Changed by one, under the lock of the partition whose bucket is split or merged. Holding a
+    /// partition's lock therefore fixes the bucket of each of its pages.
+    buckets: Padded<AtomicU32>,
+    partitions: [PartitionLock; PARTITIONS as usize],
+}
+
+impl Default for TableState {
+    fn default() -> Self {
+        Self {
+            buckets: Padded::default(),
+            partitions: array::from_fn(|_| PartitionLock::default()),
+        }
+    }
+}
+
+impl TableState {
+    pub fn start_with(&self, buckets: u32) {
+        self.buckets.0.store(buckets, Release);
+    }
+
+    #[inline]
+    pub fn buckets(&self) -> u32 {
+        self.buckets.0.load(Acquire)
+    }
+}
+
+/// The low bits pick the partition and the bucket; the high half is free for other uses.
+#[inline]
+pub fn hash(id: PageId) -> u64 {
+    let product = u128::from(id.bits() ^ 0x2545_f491_4f6c_dd1d) * 0x9e37_79b9_7f4a_7c15;
+    let folded = (product >> 64) as u64 ^ product as u64;
+    folded.wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(32)
+}
+
+#[inline]
+pub fn bucket_of(id: PageId, buckets: u32) -> u32 {
+    let mask = buckets.next_power_of_two() - 1;
+    let bucket = hash(id) as u32 & mask;
+    if bucket < buckets { bucket } else { bucket & (mask >> 1) }
+}
+
+/// The bucket that `bucket` was split from.
+fn parent_of(bucket: u32) -> u32 {
+    bucket - (1 << bucket.ilog2())
+}
+
+/// Looks without a lock. The answer may be wrong either way (rule 3).
+#[inline]
+pub fn probe(active: &Active<'_>, id: PageId) -> Option<FrameId> {
+    let window = active.window();
+    let mut link = window.bucket(bucket_of(id, active.0.control().table.buckets()));
+    for _ in 0..LONGEST_UNLOCKED_WALK {
+        let frame = link.get()?;
+        window.prefetch(frame);
+        let descriptor = window.descriptor(frame);
+        if descriptor.holds(id) {
+            return Some(frame);
+        }
+        link = &descriptor.next;
+    }
+    None
+}
+
+/// Looks under the lock if need be, so that `None` means the page really was not cached.
+#[inline]
+pub fn find(active: &Active<'_>, id: PageId) -> Option<FrameId> {
+    probe(active, id).or_else(|| Partition::of(active, id).find(id))
+}
+
+/// Someone is in the way of an operation that may not wait for long.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocked {
+    pub pid: Option<u32>,
+}
+
+/// A locked partition. It is last in the lock order, and there is no safe point under it.
+pub struct Partition<'a> {
+    active: &'a Active<'a>,
+    lock: &'a PartitionLock,
+}
+
+impl<'a> Partition<'a> {
+    pub fn of(active: &'a Active<'a>, id: PageId) -> Self {
+        Self::of_bucket(active, hash(id) as u32)
+    }
+
+    pub fn of_bucket(active: &'a Active<'a>, bucket: u32) -> Self {
+        Self::lock(active, bucket, None).expect("a wait without a timeout ends with the lock")
+    }
+
+    /// For the resizer, whose every wait is timed.
+    pub fn of_within(
+        active: &'a Active<'a>,
+        id: PageId,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Blocked> {
+        Self::lock(active, hash(id) as u32, timeout)
+    }
+
+    fn lock(
+        active: &'a Active<'a>,
+        bucket: u32,
+        timeout: Option<Duration>,
+    ) -> Result<Self, Blocked> {
+        let lock = &active.0.control().table.partitions[(bucket % PARTITIONS) as usize];
+        if timeout.is_none() {
+            lock.lock.lock(LockMode::Exclusive);
+        } else if !lock.lock.try_lock(LockMode::Exclusive)
+            && !lock.lock.lock_or_give_up(LockMode::Exclusive, timeout)
+        {
+            return Err(Blocked {
+                pid: active.0.core.roster.pid(lock.holder.load(Relaxed) as usize),
+            });
+        }
+        lock.holder.store(active.0.seat() as u32, Relaxed);
+        Ok(Self { active, lock })
+    }
+
+    fn state(&self) -> &TableState {
+        &self.active.0.control().table
+    }
+
+    fn head(&self, id: PageId) -> &Link {
+        self.active.window().bucket(bucket_of(id, self.state().buckets()))
+    }
+
+    /// The frames on a chain, which must be one of this partition's.
+    pub fn chain(&self, head: &Link) -> impl Iterator<Item = FrameId> {
+        iter::successors(head.get(), |&frame| self.active.descriptor(frame).next.get())
+    }
+
+    pub fn find(&self, id: PageId) -> Option<FrameId> {
+        self.chain(self.head(id)).find(|&frame| self.active.descriptor(frame).holds(id))
+    }
+
+    fn link_to(&self, id: PageId, frame: FrameId) -> &Link {
+        let mut link = self.head(id);
+        while link.get() != Some(frame) {
+            link =
+                &self.active.descriptor(link.get().expect("a tagged frame is on its chain")).next;
+        }
+        link
+    }
+
+    /// Gives a free, exclusively pinned frame to a page, unless the page is already cached.
+    pub fn insert(&self, id: PageId, pin: &Pin<'_>) -> bool {
+        if self.find(id).is_some() {
+            return false;
+        }
+        let head = self.head(id);
+        pin.descriptor().set_page(id);
+        pin.descriptor().next.set(head.get());
+        head.set(Some(pin.frame()));
+        true
+    }
+
+    /// Frees an exclusively pinned frame. Its link is left, for any reader that stands on it.
+    pub fn remove(&self, id: PageId, pin: &Pin<'_>) {
+        self.link_to(id, pin.frame()).set(pin.descriptor().next.get());
+        pin.descriptor().clear();
+    }
+
+    /// Points a page at the copy in `to`, and frees `from`. The destination is complete before the
+    /// source is cleared, so a scan from high frames to low sees one or the other (rule 8).
+    pub fn relocate(&self, id: PageId, from: &Pin<'_>, to: &Pin<'_>) {
+        to.descriptor().inherit(from.descriptor());
+        to.descriptor().next.set(from.descriptor().next.get());
+        self.link_to(id, from.frame()).set(Some(to.frame()));
+        from.descriptor().clear();
+    }
+
+    /// Moves the frames of bucket `from` that belong in `to` once the table has `buckets` buckets.
+    fn transfer(&self, from: u32, to: u32, buckets: u32) {
+        let window = self.active.window();
+        let (mut link, destination) = (window.bucket(from), window.bucket(to));
+        while let Some(frame) = link.get() {
+            let descriptor = window.descriptor(frame);
+            if descriptor.page().is_some_and(|id| bucket_of(id, buckets) == to) {
+                link.set(descriptor.next.get());
+                descriptor.next.set(destination.get());
+                destination.set(Some(frame));
+            } else {
+                link = &descriptor.next;
+            }
+        }
+        self.state().buckets.0.store(buckets, Release);
+    }
+}
+
+impl Drop for Partition<'_> {
+    fn drop(&mut self) {
+        self.lock.lock.unlock(LockMode::Exclusive);
+    }
+}
+
+/// Splits or merges one bucket, and returns false if the table already has `target` of them. Only
+/// the resizer calls it.
+pub fn step_towards(active: &Active<'_>, target: u32, timeout: Duration) -> Result<bool, Blocked> {
+    let buckets = active.0.control().table.buckets();
+    if buckets < target {
+        Partition::lock(active, buckets, Some(timeout))?.transfer(
+            parent_of(buckets),
+            buckets,
+            buckets + 1,
+        );
+    } else if buckets > target {
+        let last = buckets - 1;
+        Partition::lock(active, last, Some(timeout))?.transfer(last, parent_of(last), last);
+    }
+    Ok(buckets != target)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn consecutive_and_strided_blocks_spread_evenly() {
+        for stride in [1, 128, 4096] {
+            let mut load = vec![0; 1 << 14];
+            for index in 0..1 << 13 {
+                load[bucket_of(PageId { file: index % 3, block: index * stride }, 1 << 14)
+                    as usize] += 1;
+            }
+            assert!(load.iter().all(|&pages| pages <= 7), "stride {stride}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_split_moves_pages_only_from_the_parent_to_the_new_bucket(file: u32, block: u32, buckets in PARTITIONS..600) {
+            let id = PageId { file, block };
+            let (before, after) = (bucket_of(id, buckets), bucket_of(id, buckets + 1));
+            prop_assert!(before == after || (before, after) == (parent_of(buckets), buckets));
+            prop_assert!(before < buckets);
+            prop_assert_eq!(after % PARTITIONS, hash(id) as u32 % PARTITIONS);
+        }
+    }
+}

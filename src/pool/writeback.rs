@@ -1,0 +1,260 @@
+//! Writing dirty pages out, and dropping pages that nobody wants written.
+
+use std::slice;
+
+use super::frame::Descriptor;
+use super::geometry::FrameId;
+use super::guard::Pin;
+use super::handle::Handle;
+use super::participant::{Active, Participant, RECHECK};
+use super::table::{self, Partition};
+use super::{Page, PageId, PageStore, replacement};
+use crate::ipc::LockMode;
+
+/// The most pages that go to the store in one call.
+const RUN_PAGES: usize = 32;
+
+/// How many descriptors a scan reads between safe points.
+const SCAN_FRAMES: u32 = 1024;
+
+/// What became of a page that was to be written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    /// Its contents are in the run.
+    Taken,
+    /// It is clean, or no longer cached.
+    Stored,
+    /// Someone holds it exclusively, or is writing it out.
+    Busy,
+}
+
+/// Copies of consecutive pages on their way to the store. Their frames are marked as being
+/// written, which keeps them in place but leaves them free to be locked and changed (rule 4).
+struct Run<'a> {
+    /// Held from the first page to the end of the write.
+    active: Option<Active<'a>>,
+    first: PageId,
+    frames: Vec<FrameId>,
+    pages: Vec<Page>,
+}
+
+impl<'a> Run<'a> {
+    fn new() -> Self {
+        Self {
+            active: None,
+            first: PageId { file: 0, block: 0 },
+            frames: Vec::new(),
+            pages: Vec::new(),
+        }
+    }
+
+    fn continues_with(&self, id: PageId) -> bool {
+        let len = self.frames.len();
+        len < RUN_PAGES
+            && id.file == self.first.file
+            && id.block.checked_sub(self.first.block) == Some(len as u32)
+    }
+
+    /// Never waits, because others may be waiting for the pages that are already in the run.
+    fn try_push(&mut self, active: &Active<'a>, id: PageId, frame: FrameId) -> Outcome {
+        match Pin::try_new(active, frame, LockMode::Shared) {
+            Some(pin) => self.push(active, id, &pin),
+            None => Outcome::Busy,
+        }
+    }
+
+    fn push(&mut self, active: &Active<'a>, id: PageId, pin: &Pin<'_>) -> Outcome {
+        // A frame that has lost its page may have lost it to a move, so that means look again.
+        if !pin.descriptor().holds(id) {
+            return Outcome::Busy;
+        }
+        if !pin.descriptor().begin_write(active.0.seat()) {
+            return if pin.descriptor().io().is_stored() { Outcome::Stored } else { Outcome::Busy };
+        }
+        if self.frames.is_empty() {
+            (self.active, self.first) = (Some(active.clone()), id);
+        }
+        self.frames.push(pin.frame());
+        self.pages.extend_from_slice(slice::from_ref(pin.page()));
+        Outcome::Taken
+    }
+
+    fn submit<S: PageStore>(&mut self, store: &S) -> Result<(), S::Error> {
+        if !self.frames.is_empty() {
+            store.write(self.first, &mut self.pages)?;
+            self.finish(true);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, written: bool) {
+        let Some(active) = self.active.take() else { return };
+        if written {
+            active.0.record().writes.add(self.frames.len() as u64);
+        }
+        self.frames.drain(..).for_each(|frame| active.descriptor(frame).end_write(written));
+        self.pages.clear();
+        active.0.control().write_ended.0.notify_all();
+    }
+}
+
+impl Drop for Run<'_> {
+    /// After an error the pages are dirty again (rule 5).
+    fn drop(&mut self) {
+        self.finish(false);
+    }
+}
+
+impl Participant {
+    /// Reads every frame, from high to low. A page that is cached throughout is seen at least once,
+    /// even if a shrink moves it (rule 8). What `read` finds goes to `visit` while parked, so that
+    /// no caller's code runs between a safe point and the use of a frame number.
+    pub(super) fn scan<T>(
+        &self,
+        read: impl Fn(FrameId, &Descriptor) -> Option<T>,
+        mut visit: impl FnMut(T),
+    ) {
+        assert_eq!(self.pins_held(), 0, "a scan of the pool is made without guards");
+        let (mut end, mut found) = (u32::MAX, Vec::new());
+        while end > 0 {
+            let active = self.enter();
+            end = end.min(active.layout().live.0);
+            let start = end.saturating_sub(SCAN_FRAMES);
+            found.extend(
+                (start..end)
+                    .rev()
+                    .map(FrameId)
+                    .filter_map(|frame| read(frame, active.descriptor(frame))),
+            );
+            drop(active);
+            found.drain(..).for_each(&mut visit);
+            end = start;
+        }
+    }
+}
+
+impl<S: PageStore> Handle<S> {
+    /// Writes out every page that is dirty at the call, in sorted runs. Syncing the store is left
+    /// to the caller. The handle must hold no guard.
+    pub fn flush(&self) -> Result<(), S::Error> {
+        self.flush_with(|_| true, |_, _| {})
+    }
+
+    /// [`flush`](Self::flush), for the pages that are `wanted`. Between runs it calls `pace` with
+    /// the pages done and the total; the handle is then parked, so `pace` may sleep.
+    pub fn flush_with(
+        &self,
+        mut wanted: impl FnMut(PageId) -> bool,
+        mut pace: impl FnMut(usize, usize),
+    ) -> Result<(), S::Error> {
+        // Page ids rather than frames, because a page may move before its turn (rule 8).
+        let mut ids = Vec::new();
+        let unstored = |_, descriptor: &Descriptor| {
+            if descriptor.io().is_stored() { None } else { descriptor.page() }
+        };
+        self.me.scan(unstored, |id| ids.extend(wanted(id).then_some(id)));
+        ids.sort_unstable();
+
+        let mut run = Run::new();
+        for (done, &id) in ids.iter().enumerate() {
+            if !run.frames.is_empty() && !run.continues_with(id) {
+                run.submit(&self.store)?;
+                pace(done, ids.len());
+            }
+            let active = self.me.enter();
+            if table::find(&active, id)
+                .is_some_and(|frame| run.try_push(&active, id, frame) == Outcome::Busy)
+            {
+                run.submit(&self.store)?;
+                drop(active);
+                self.when_quiet(id, LockMode::Shared, |active, pin| {
+                    run.push(active, id, pin) != Outcome::Busy
+                });
+            }
+        }
+        run.submit(&self.store)
+    }
+
+    /// Writes out dirty pages that are about to be evicted, looking `max_pages` ahead, so that
+    /// others need not. Returns how many it wrote.
+    pub fn clean_ahead(&self, max_pages: usize) -> Result<usize, S::Error> {
+        let active = self.me.enter();
+        let upcoming = replacement::upcoming(&active, max_pages.try_into().unwrap_or(u32::MAX))
+            .map(|frame| active.descriptor(frame));
+        let mut ids: Vec<_> = upcoming
+            .filter(|descriptor| descriptor.io().is_dirty())
+            .filter_map(Descriptor::page)
+            .collect();
+        drop(active);
+        ids.sort_unstable();
+        self.write_unless_busy(&ids)
+    }
+
+    /// Drops pages without writing them, as when their file is deleted. Nobody may load one of
+    /// them meanwhile, and the handle must hold no guard.
+    pub fn discard(&self, mut unwanted: impl FnMut(PageId) -> bool) {
+        let mut ids = Vec::new();
+        self.me
+            .scan(|_, descriptor| descriptor.page(), |id| ids.extend(unwanted(id).then_some(id)));
+        for id in ids {
+            self.when_quiet(id, LockMode::Exclusive, |active, pin| {
+                Partition::of(active, id).remove(id, pin);
+                active.0.control().hands.rewind_free(pin.frame());
+                true
+            });
+        }
+    }
+
+    /// Waits until the page can be pinned with no write in flight, and calls `act` until that
+    /// returns true or the page is no longer cached.
+    fn when_quiet<'a>(
+        &'a self,
+        id: PageId,
+        mode: LockMode,
+        mut act: impl FnMut(&Active<'a>, &Pin<'a>) -> bool,
+    ) {
+        let write_ended = &self.me.control().write_ended.0;
+        loop {
+            let seen = write_ended.observe();
+            let active = self.me.enter();
+            let Some(frame) = table::find(&active, id) else { return };
+            let Some(pin) =
+                Pin::wait(&active, frame, mode, RECHECK).filter(|pin| pin.descriptor().holds(id))
+            else {
+                continue;
+            };
+            if pin.descriptor().io().writer().is_some() {
+                drop((pin, active));
+                write_ended.wait(seen, None);
+            } else if act(&active, &pin) {
+                return;
+            }
+        }
+    }
+
+    /// Writes those of the sorted pages that can be had without waiting, and returns how many.
+    pub(super) fn write_unless_busy(&self, ids: &[PageId]) -> Result<usize, S::Error> {
+        let (mut run, mut written) = (Run::new(), 0);
+        for &id in ids {
+            if !run.continues_with(id) {
+                run.submit(&self.store)?;
+            }
+            let active = self.me.enter();
+            let outcome = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
+            written += usize::from(outcome == Some(Outcome::Taken));
+        }
+        run.submit(&self.store)?;
+        Ok(written)
+    }
+
+    /// Writes a page that is about to be evicted, and returns whether it was dirty. The caller's
+    /// exclusive pin keeps it marked dirty until it is gone, so a flush will wait for this write.
+    pub(super) fn write_victim(&self, pin: &Pin<'_>, id: PageId) -> Result<bool, S::Error> {
+        let dirty = pin.descriptor().io().is_dirty();
+        if dirty {
+            self.store.write(id, &mut [pin.page().clone()])?;
+            self.me.record().writes.add(1);
+        }
+        Ok(dirty)
+    }
+}
