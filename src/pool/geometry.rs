@@ -35,7 +35,7 @@ impl Frames {
     }
 
     /// The number of frames.
-    pub fn get(self) -> u32 {
+    pub const fn get(self) -> u32 {
         self.0
     }
 

@@ -1,2 +1,3 @@
 //! The postmaster and its children.
 mod log;
+pub mod settings;

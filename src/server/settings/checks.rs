@@ -1,0 +1,66 @@
+//! Checks of text settings. Each gives the value's usual spelling, or the remedy.
+
+use super::value::split_list;
+
+type Checked = Result<String, &'static str>;
+
+pub fn any(text: &str) -> Checked {
+    Ok(text.to_owned())
+}
+
+pub fn list(text: &str) -> Checked {
+    split_list(text).map(|_| text.to_owned()).ok_or("Write a list separated by commas.")
+}
+
+/// Others read this name in views and logs, so it is kept short and printable.
+pub fn application_name(text: &str) -> Checked {
+    let printable = |byte: u8| match byte {
+        b' '..=b'~' => char::from(byte).to_string(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    Ok(text.bytes().take(63).map(printable).collect())
+}
+
+/// SQL_ASCII, which psql asks for in the C locale, means that no conversion is wanted.
+pub fn client_encoding(text: &str) -> Checked {
+    let mut name = text.to_ascii_uppercase();
+    name.retain(|c| c.is_ascii_alphanumeric());
+    match name.as_str() {
+        "UTF8" | "UNICODE" => Ok("UTF8".into()),
+        "SQLASCII" => Ok("SQL_ASCII".into()),
+        _ => Err("The server converts no text: use UTF8."),
+    }
+}
+
+/// Dates are read only with the year first, so each order of fields is honoured alike.
+pub fn date_style(text: &str) -> Checked {
+    const REMEDY: &str = "Dates are shown only in ISO style: use 'ISO, MDY'.";
+    let mut order = "MDY";
+    for word in split_list(&text.to_ascii_uppercase()).ok_or(REMEDY)? {
+        order = match word.as_str() {
+            "ISO" => order,
+            "MDY" | "US" | "NONEURO" | "NONEUROPEAN" => "MDY",
+            "DMY" | "EURO" | "EUROPEAN" => "DMY",
+            "YMD" => "YMD",
+            _ => return Err(REMEDY),
+        };
+    }
+    Ok(format!("ISO, {order}"))
+}
+
+pub fn time_zone(text: &str) -> Checked {
+    match crate::sql::types::parse_time_zone(text) {
+        Some(_) => Ok(text.to_owned()),
+        None => Err("Name a zone of the system's time zone database, such as UTC or Europe/Paris."),
+    }
+}
+
+/// Schemas that do not exist are skipped, as in PostgreSQL, so any path through `public` is the same.
+pub fn search_path(text: &str) -> Checked {
+    let schemas = split_list(text).unwrap_or_default();
+    if schemas.iter().any(|schema| schema.eq_ignore_ascii_case("public")) {
+        Ok(text.to_owned())
+    } else {
+        Err("All tables are in the schema public, so the path must include it.")
+    }
+}

@@ -1,0 +1,351 @@
+//! Settings, with PostgreSQL's syntax and precedence.
+//!
+//! Each process has its own [`Settings`], inherited from the postmaster. From weakest to strongest,
+//! a value comes from the default, `postgresql.conf`, `postgresql.auto.conf`, the command line,
+//! the client's startup packet, SET, and SET LOCAL. The getters are declared in `table.rs`.
+
+mod checks;
+mod file;
+mod names;
+mod persist;
+mod session;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+use self::file::Location;
+pub use self::persist::write_initial_files;
+pub use self::session::Scope;
+use self::table::{Context, DEFINITIONS, Definition, Id};
+pub use self::value::parse_duration;
+use self::value::{Kind, Unit, Value};
+use crate::error::{Error, Result, SqlState};
+use crate::pool::PAGE_SIZE;
+
+pub const MAIN_FILE: &str = "postgresql.conf";
+pub const AUTO_FILE: &str = "postgresql.auto.conf";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Default,
+    File(Location),
+    CommandLine,
+    /// Found out or decided by the server.
+    Server,
+    Client,
+    Session,
+}
+
+#[derive(Clone)]
+struct Sourced {
+    value: Value,
+    source: Source,
+}
+
+#[derive(Clone)]
+struct Slot {
+    /// What RESET goes back to.
+    base: Sourced,
+    session: Option<Value>,
+    local: Option<Value>,
+    /// What the client was last told.
+    reported: Option<Value>,
+    pending_restart: bool,
+}
+
+impl Slot {
+    fn value(&self) -> &Value {
+        self.local.as_ref().or(self.session.as_ref()).unwrap_or(&self.base.value)
+    }
+
+    fn source(&self) -> &Source {
+        if self.local.is_some() || self.session.is_some() {
+            &Source::Session
+        } else {
+            &self.base.source
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    dir: PathBuf,
+    overrides: Vec<(String, String)>,
+    /// In the order of `DEFINITIONS`.
+    slots: Vec<Slot>,
+    /// Each slot that this transaction has set, and the session's value before that.
+    undo: Vec<(usize, Option<Value>)>,
+    /// Whether the client may be owed a ParameterStatus.
+    unreported: bool,
+}
+
+/// What a reload did, for the postmaster to log.
+pub struct Reloaded {
+    /// Names and new values.
+    pub changed: Vec<(&'static str, String)>,
+    pub warnings: Vec<Error>,
+}
+
+/// A row of `pg_settings`.
+pub struct Description {
+    pub name: &'static str,
+    /// A number has no unit here.
+    pub setting: String,
+    /// As SHOW prints it.
+    pub shown: String,
+    pub unit: Option<&'static str>,
+    pub short_desc: &'static str,
+    pub context: &'static str,
+    pub vartype: &'static str,
+    pub source: &'static str,
+    pub min_val: Option<String>,
+    pub max_val: Option<String>,
+    pub enumvals: Option<&'static [&'static str]>,
+    pub boot_val: String,
+    pub reset_val: String,
+    pub sourcefile: Option<String>,
+    pub sourceline: Option<u32>,
+    pub pending_restart: bool,
+}
+
+impl Settings {
+    /// Reads the files in `dir`, which need not exist yet, and then the command line's `overrides`.
+    /// Also returns warnings to log.
+    pub fn load(dir: &Path, overrides: &[(String, String)]) -> Result<(Self, Vec<Error>)> {
+        let mut settings = Self::defaults(dir, overrides);
+        let warnings = settings.read_sources()?;
+        settings.settle()?;
+        Ok((settings, warnings))
+    }
+
+    /// Reads the files again. After an error, every setting is as it was.
+    pub fn reload(&mut self) -> Result<Reloaded> {
+        let mut fresh = Self::defaults(&self.dir, &self.overrides);
+        let mut warnings = fresh.read_sources()?;
+        fresh.settle()?;
+        let mut changed = Vec::new();
+        for ((slot, fresh), definition) in self.slots.iter_mut().zip(fresh.slots).zip(DEFINITIONS) {
+            let differs = slot.base.value != fresh.base.value;
+            if definition.context == Context::Postmaster {
+                // The server works some defaults out, and may come to another answer each time.
+                let derived = |source: &Source| matches!(source, Source::Default | Source::Server);
+                slot.pending_restart =
+                    differs && !(derived(&fresh.base.source) && slot.base.source == Source::Server);
+                warnings.extend(slot.pending_restart.then(|| cannot_change(definition)));
+            } else if !matches!(slot.base.source, Source::Server | Source::Client) {
+                if differs {
+                    changed.push((definition.name, definition.kind.show(&fresh.base.value)));
+                }
+                slot.base = fresh.base;
+            }
+        }
+        self.unreported = true;
+        Ok(Reloaded { changed, warnings })
+    }
+
+    /// Records what the server has found out, such as `huge_pages_status` or `is_superuser`, or has
+    /// had to choose, such as a lower `max_shared_buffers`. It outlasts a reload.
+    pub fn record(&mut self, name: &str, value: &str) -> Result<()> {
+        let index = names::find(name)?;
+        let value = DEFINITIONS[index].parse(value)?;
+        self.slots[index].base = Sourced { value, source: Source::Server };
+        self.unreported = true;
+        Ok(())
+    }
+
+    pub fn source(&self, name: &str) -> Result<&Source> {
+        Ok(self.slots[names::find(name)?].source())
+    }
+
+    /// The setting's own spelling of its name, and its value with a unit.
+    pub fn show(&self, name: &str) -> Result<(&'static str, String)> {
+        let index = names::find(name)?;
+        Ok((DEFINITIONS[index].name, self.shown(index)))
+    }
+
+    /// Every setting, sorted by name.
+    pub fn describe(&self) -> Vec<Description> {
+        let mut rows: Vec<_> =
+            (0..DEFINITIONS.len()).map(|index| self.describe_one(index)).collect();
+        rows.sort_by_cached_key(|row| row.name.to_ascii_lowercase());
+        rows
+    }
+
+    fn shown(&self, index: usize) -> String {
+        DEFINITIONS[index].kind.show(self.slots[index].value())
+    }
+
+    fn describe_one(&self, index: usize) -> Description {
+        let (definition, slot) = (&DEFINITIONS[index], &self.slots[index]);
+        let (vartype, bounds, enumvals) = match definition.kind {
+            Kind::Bool => ("bool", None, None),
+            Kind::Integer { min, max, .. } => ("integer", Some((min, max)), None),
+            Kind::Choice(choices) => ("enum", None, Some(choices)),
+            Kind::Text(_) => ("string", None, None),
+        };
+        let (source, location) = match slot.source() {
+            Source::Default => ("default", None),
+            Source::File(location) => ("configuration file", Some(location)),
+            Source::CommandLine => ("command line", None),
+            Source::Server => ("override", None),
+            Source::Client => ("client", None),
+            Source::Session => ("session", None),
+        };
+        Description {
+            name: definition.name,
+            setting: slot.value().plain(),
+            shown: self.shown(index),
+            unit: definition.kind.unit().map(Unit::name),
+            short_desc: definition.description,
+            context: match definition.context {
+                Context::Internal => "internal",
+                Context::Postmaster => "postmaster",
+                Context::Sighup => "sighup",
+                Context::User => "user",
+            },
+            vartype,
+            source,
+            min_val: bounds.map(|(min, _)| min.to_string()),
+            max_val: bounds.map(|(_, max)| max.to_string()),
+            enumvals,
+            boot_val: default_value(index).plain(),
+            reset_val: slot.base.value.plain(),
+            sourcefile: location.map(|location| location.file.display().to_string()),
+            sourceline: location.map(|location| location.line),
+            pending_restart: slot.pending_restart,
+        }
+    }
+
+    fn defaults(dir: &Path, overrides: &[(String, String)]) -> Self {
+        let slot = |index| Slot {
+            base: Sourced { value: default_value(index), source: Source::Default },
+            session: None,
+            local: None,
+            reported: None,
+            pending_restart: false,
+        };
+        let tidy = |(name, value): &(String, String)| {
+            (name.trim().to_ascii_lowercase().replace('-', "_"), value.clone())
+        };
+        Self {
+            dir: dir.to_owned(),
+            overrides: overrides.iter().map(tidy).collect(),
+            slots: (0..DEFINITIONS.len()).map(slot).collect(),
+            undo: Vec::new(),
+            unreported: true,
+        }
+    }
+
+    fn read_sources(&mut self) -> Result<Vec<Error>> {
+        let mut assignments = Vec::new();
+        for name in [MAIN_FILE, AUTO_FILE] {
+            let lines = file::read(&self.dir.join(name))?.into_iter();
+            assignments
+                .extend(lines.map(|line| (line.name, line.value, Source::File(line.location))));
+        }
+        let overrides = self.overrides.iter().cloned();
+        assignments.extend(overrides.map(|(name, value)| (name, value, Source::CommandLine)));
+        self.assign_all(assignments)
+    }
+
+    fn assign_all(&mut self, assignments: Vec<(String, String, Source)>) -> Result<Vec<Error>> {
+        let mut warnings = Vec::new();
+        for (name, text, source) in assignments {
+            match assignable(&name, &text) {
+                Ok((index, value)) => self.slots[index].base = Sourced { value, source },
+                Err(error) if error.code == SqlState::FEATURE_NOT_SUPPORTED => {
+                    let message = format!("PostgreSQL's parameter \"{name}\" has no effect here");
+                    warnings.push(source.blame(Error::new(SqlState::WARNING, message)));
+                }
+                Err(error) => return Err(source.blame(error)),
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// Checks the settings that limit each other.
+    fn settle(&mut self) -> Result<()> {
+        let [size, max, connections, reserved] = [
+            Id::shared_buffers,
+            Id::max_shared_buffers,
+            Id::max_connections,
+            Id::superuser_reserved_connections,
+        ]
+        .map(|id| id as usize);
+        // A default gives way to a value that someone has chosen.
+        for (index, ceiling) in
+            [(size, self.max_shared_buffers().get()), (reserved, self.max_connections() - 1)]
+        {
+            let base = &mut self.slots[index].base;
+            if let (Source::Default, Value::Integer(value)) = (&base.source, &mut base.value) {
+                *value = i64::min(*value, ceiling.into());
+            }
+        }
+        let conflict = |index: usize, relation: &str, limit: usize| {
+            let [name, other] = [index, limit].map(|index| DEFINITIONS[index].name);
+            let [value, bound] = [index, limit].map(|index| self.shown(index));
+            let message = format!("{name} ({value}) must be {relation} {other} ({bound})");
+            let error = Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                .with_hint(format!("Lower {name}, or raise {other}, which takes a restart."));
+            Err(self.slots[index].base.source.blame(error))
+        };
+        if self.shared_buffers().get() > self.max_shared_buffers().get() {
+            return conflict(size, "at most", max);
+        }
+        if self.superuser_reserved_connections() >= self.max_connections() {
+            return conflict(reserved, "less than", connections);
+        }
+        Ok(())
+    }
+}
+
+impl Source {
+    fn blame(&self, error: Error) -> Error {
+        match self {
+            Self::File(location) => location.blame(error),
+            _ => error,
+        }
+    }
+}
+
+fn default_value(index: usize) -> Value {
+    let definition = &DEFINITIONS[index];
+    if index == Id::max_shared_buffers as usize
+        && let Ok(system) = nix::sys::sysinfo::sysinfo()
+    {
+        let whole_megabytes = system.ram_total() >> 20 << 20;
+        if let Ok(value) = definition.parse(&(whole_megabytes / PAGE_SIZE as u64).to_string()) {
+            return value;
+        }
+    }
+    definition.parse(definition.default).expect("defaults are valid")
+}
+
+/// Checks an assignment from a file, the command line or ALTER SYSTEM.
+fn assignable(name: &str, text: &str) -> Result<(usize, Value)> {
+    let index = names::find(name)?;
+    let definition = &DEFINITIONS[index];
+    if definition.context == Context::Internal {
+        return Err(cannot_change(definition));
+    }
+    Ok((index, definition.parse(text)?))
+}
+
+fn cannot_change(definition: &Definition) -> Error {
+    let name = definition.name;
+    let error = |when: &str| {
+        let message = format!("parameter \"{name}\" cannot be changed{when}");
+        Error::new(SqlState::CANT_CHANGE_RUNTIME_PARAM, message)
+    };
+    match definition.context {
+        Context::Internal => error(""),
+        Context::Postmaster => error(" without restarting the server"),
+        _ if name == "shared_buffers" => {
+            error(" now").with_hint("Resize the pool with SELECT pg_resize_shared_buffers('1GB').")
+        }
+        _ => error(" now").with_hint("Use ALTER SYSTEM, then SELECT pg_reload_conf()."),
+    }
+}

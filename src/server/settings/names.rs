@@ -1,0 +1,34 @@
+//! From a name as someone typed it to a setting.
+
+use super::table::DEFINITIONS;
+use crate::error::{Error, Result, SqlState};
+
+/// The settings of PostgreSQL 15 and 18.
+const POSTGRESQL_NAMES: &str = include_str!("postgresql_names.txt");
+
+/// A real PostgreSQL setting that this server lacks fails with `FEATURE_NOT_SUPPORTED`.
+pub fn find(name: &str) -> Result<usize> {
+    if let Some(index) = DEFINITIONS.iter().position(|own| own.name.eq_ignore_ascii_case(name)) {
+        return Ok(index);
+    }
+    let name = name.to_ascii_lowercase();
+    // A dot marks the setting of an extension.
+    if name.contains('.') || POSTGRESQL_NAMES.split_whitespace().any(|known| known == name) {
+        return Err(Error::unsupported(format!("PostgreSQL's parameter \"{name}\""))
+            .with_hint("SHOW ALL lists the parameters that this server has."));
+    }
+    let hint = match nearest(&name) {
+        Some(nearest) => format!("Perhaps you meant \"{nearest}\"."),
+        None => "SHOW ALL lists the parameters that this server has.".to_owned(),
+    };
+    let message = format!("unrecognized configuration parameter \"{name}\"");
+    Err(Error::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint))
+}
+
+fn nearest(name: &str) -> Option<&'static str> {
+    // The comparison takes quadratic time, and no name is nearly this long.
+    let name = name.get(..name.floor_char_boundary(64))?;
+    let likeness = |own: &str| strsim::jaro_winkler(name, &own.to_ascii_lowercase());
+    let scored = DEFINITIONS.iter().map(|own| (likeness(own.name), own.name));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 > 0.75).map(|best| best.1)
+}

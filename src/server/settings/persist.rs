@@ -1,0 +1,127 @@
+//! Writing settings files: the first `postgresql.conf`, and ALTER SYSTEM.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use super::table::{Context, DEFINITIONS, Id};
+use super::{AUTO_FILE, MAIN_FILE, Settings, Source, assignable, file, names};
+use crate::error::{Error, Result, SqlState};
+
+const AUTO_HEADER: &str =
+    "# ALTER SYSTEM and resizes rewrite this file. It overrides postgresql.conf.\n";
+
+/// Writes whichever of the two files `dir` lacks. Every setting is there, commented out.
+pub fn write_initial_files(dir: &Path) -> Result<()> {
+    let mut main = String::from(
+        "# Settings of elasticbuf, with their defaults. SIGHUP or pg_reload_conf() reads this file again.\n",
+    );
+    for (index, definition) in DEFINITIONS.iter().enumerate() {
+        let note = match definition.context {
+            Context::Internal => continue,
+            Context::Postmaster => " Needs a restart.",
+            Context::Sighup | Context::User => "",
+        };
+        let (note, value) = match index == Id::max_shared_buffers as usize {
+            true => (" Needs a restart.\n# The default is the machine's memory.", "64GB"),
+            false => (note, definition.default),
+        };
+        let line = file::format_line(definition.name, value);
+        main += &format!("\n# {}{note}\n#{line}", definition.description);
+    }
+    for (name, text) in [(MAIN_FILE, main.as_str()), (AUTO_FILE, AUTO_HEADER)] {
+        if !dir.join(name).exists() {
+            replace(dir, name, text)?;
+        }
+    }
+    Ok(())
+}
+
+impl Settings {
+    /// ALTER SYSTEM SET, or RESET if `value` is `None`. It takes effect at the next reload.
+    pub fn alter_system(&self, name: &str, value: Option<&str>) -> Result<()> {
+        let Some(value) = value else {
+            // A name that is no setting can be reset if it is there, for that mends the file.
+            return self.rewrite(|lines| {
+                let count = lines.len();
+                lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
+                if lines.len() == count { names::find(name).map(drop) } else { Ok(()) }
+            });
+        };
+        let (index, parsed) = assignable(name, value)?;
+        let definition = &DEFINITIONS[index];
+        if !file::can_hold(value) {
+            let message = "a settings file cannot hold the characters U+0000 and U+FFFD";
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
+        }
+        self.rewrite(|lines| {
+            lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
+            lines.push((definition.name.to_owned(), definition.kind.show(&parsed)));
+            Ok(())
+        })
+    }
+
+    /// ALTER SYSTEM RESET ALL.
+    pub fn alter_system_reset_all(&self) -> Result<()> {
+        let _lock = self.lock_auto_file()?;
+        replace(&self.dir, AUTO_FILE, AUTO_HEADER)
+    }
+
+    fn rewrite(&self, edit: impl FnOnce(&mut Vec<(String, String)>) -> Result<()>) -> Result<()> {
+        let _lock = self.lock_auto_file()?;
+        let old = file::read(&self.dir.join(AUTO_FILE))?;
+        let mut lines: Vec<_> = old.into_iter().map(|line| (line.name, line.value)).collect();
+        let could_start = self.check_next_start(&lines).is_ok();
+        edit(&mut lines)?;
+        // Settings that were at odds already may take more than one step to mend.
+        if could_start {
+            self.check_next_start(&lines)?;
+        }
+        let text: String =
+            lines.iter().map(|(name, value)| file::format_line(name, value)).collect();
+        replace(&self.dir, AUTO_FILE, &(AUTO_HEADER.to_owned() + &text))
+    }
+
+    /// Refuses values that are each valid but would together keep the server from starting.
+    fn check_next_start(&self, auto_lines: &[(String, String)]) -> Result<()> {
+        let main = file::read(&self.dir.join(MAIN_FILE))?;
+        let main = main.into_iter().map(|line| (line.name, line.value));
+        // The size is checked even if the command line hides it: the user expects to get it.
+        let overrides = self.overrides.iter().filter(|(name, _)| name != "shared_buffers");
+        let all = main.chain(auto_lines.iter().chain(overrides).cloned());
+        let mut next = Self::defaults(&self.dir, &[]);
+        next.assign_all(all.map(|(name, value)| (name, value, Source::CommandLine)).collect())?;
+        next.settle()
+    }
+
+    /// Queues the writers of `postgresql.auto.conf`. The kernel drops the lock with its holder.
+    fn lock_auto_file(&self) -> Result<File> {
+        let path = self.dir.join(format!("{AUTO_FILE}.lock"));
+        let failed = |cause| Error::io(format!("lock \"{}\"", path.display()), &cause);
+        let lock = create(&path).map_err(failed)?;
+        loop {
+            match lock.lock() {
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome.map(|()| lock).map_err(failed),
+            }
+        }
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
+
+/// A reader, or the server after a crash, finds the old text or the new.
+fn replace(dir: &Path, name: &str, text: &str) -> Result<()> {
+    let (path, draft) = (dir.join(name), dir.join(format!("{name}.tmp")));
+    let write = || {
+        let mut file = create(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        File::open(dir)?.sync_all()
+    };
+    write().map_err(|cause| Error::io(format!("write \"{}\"", path.display()), &cause))
+}

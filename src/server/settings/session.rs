@@ -1,0 +1,92 @@
+//! What a session does to its own settings.
+
+use std::mem;
+
+use super::table::{Context, DEFINITIONS};
+use super::{Settings, Source, Sourced, cannot_change, names};
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Until the session ends, unless the transaction aborts.
+    Session,
+    /// Until the transaction ends.
+    Local,
+}
+
+impl Settings {
+    /// Applies a setting from the startup packet. RESET comes back to it.
+    pub fn set_from_client(&mut self, name: &str, text: &str) -> Result<()> {
+        let index = settable(name)?;
+        let value = DEFINITIONS[index].parse(text)?;
+        self.slots[index].base = Sourced { value, source: Source::Client };
+        self.unreported = true;
+        Ok(())
+    }
+
+    /// SET, or RESET if `text` is `None`.
+    pub fn set(&mut self, name: &str, text: Option<&str>, scope: Scope) -> Result<()> {
+        let index = settable(name)?;
+        let value = text.map(|text| DEFINITIONS[index].parse(text)).transpose()?;
+        self.remember(index);
+        let slot = &mut self.slots[index];
+        match scope {
+            Scope::Session => (slot.session, slot.local) = (value, None),
+            Scope::Local => slot.local = value.or_else(|| Some(slot.base.value.clone())),
+        }
+        Ok(())
+    }
+
+    /// RESET ALL.
+    pub fn reset_all(&mut self) {
+        for index in 0..self.slots.len() {
+            if *self.slots[index].source() == Source::Session {
+                self.remember(index);
+                (self.slots[index].session, self.slots[index].local) = (None, None);
+            }
+        }
+    }
+
+    /// Ends SET LOCAL, and takes SET back unless the transaction committed. Returns whether the
+    /// transaction had set anything.
+    pub fn end_transaction(&mut self, committed: bool) -> bool {
+        let touched = !self.undo.is_empty();
+        for (index, before) in self.undo.drain(..) {
+            self.slots[index].local = None;
+            if !committed {
+                self.slots[index].session = before;
+            }
+        }
+        self.unreported |= touched;
+        touched
+    }
+
+    /// Gives `send` each name and value for which the client is owed a ParameterStatus: all of them
+    /// at first, then those that have changed. Cheap enough for every ReadyForQuery.
+    pub fn report_changes(&mut self, mut send: impl FnMut(&str, &str)) {
+        if !mem::take(&mut self.unreported) {
+            return;
+        }
+        for (slot, definition) in self.slots.iter_mut().zip(DEFINITIONS) {
+            if definition.reported && slot.reported.as_ref() != Some(slot.value()) {
+                send(definition.name, &definition.kind.show(slot.value()));
+                slot.reported = Some(slot.value().clone());
+            }
+        }
+    }
+
+    fn remember(&mut self, index: usize) {
+        if self.undo.iter().all(|(known, _)| *known != index) {
+            self.undo.push((index, self.slots[index].session.clone()));
+        }
+        self.unreported = true;
+    }
+}
+
+fn settable(name: &str) -> Result<usize> {
+    let index = names::find(name)?;
+    match &DEFINITIONS[index] {
+        definition if definition.context == Context::User => Ok(index),
+        definition => Err(cannot_change(definition)),
+    }
+}

@@ -1,0 +1,186 @@
+//! Every setting. An entry gives the setting its getter, its checks and its row in `pg_settings`.
+
+use std::time::Duration;
+
+use super::Settings;
+use super::checks;
+use super::value::Kind::{self, Bool, Choice, Text};
+use super::value::Unit::{Blocks, Kilobytes, Megabytes, Milliseconds, Seconds};
+use super::value::{FromValue, Unit};
+use crate::pool::{Frames, HugePages};
+use crate::wire::Severity;
+
+/// When, and by whom, a setting can be changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// Never: it reports a fact.
+    Internal,
+    /// At start.
+    Postmaster,
+    /// At a reload.
+    Sighup,
+    /// Also by any session, for itself.
+    User,
+}
+
+pub struct Definition {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub context: Context,
+    pub kind: Kind,
+    pub default: &'static str,
+    /// Clients are told of its value without asking.
+    pub reported: bool,
+}
+
+/// An entry reads `getter [as "Name"]: type = default, context, kind [, reported];`.
+macro_rules! settings {
+    ($(
+        #[doc = $description:literal]
+        $id:ident $(as $name:literal)? $(: $type:ty)? = $default:expr, $context:ident, $kind:expr
+        $(, $reported:ident)?;
+    )*) => {
+        #[expect(non_camel_case_types, reason = "each variant is named after its getter")]
+        pub(super) enum Id { $($id),* }
+
+        pub(super) static DEFINITIONS: &[Definition] = &[$(Definition {
+            name: [$($name,)? stringify!($id)][0],
+            description: $description.trim_ascii(),
+            context: Context::$context,
+            kind: $kind,
+            default: $default,
+            reported: !stringify!($($reported)?).is_empty(),
+        }),*];
+
+        impl Settings {
+            $($(
+                #[doc = $description]
+                pub fn $id(&self) -> $type {
+                    let index = Id::$id as usize;
+                    FromValue::from_value(self.slots[index].value(), &DEFINITIONS[index].kind)
+                }
+            )?)*
+        }
+    };
+}
+
+const fn number(min: i64, max: i64) -> Kind {
+    Kind::Integer { min, max, unit: None }
+}
+
+const fn amount(unit: Unit, min: i64, max: i64) -> Kind {
+    Kind::Integer { min, max, unit: Some(unit) }
+}
+
+const INT_MAX: i64 = i32::MAX as i64;
+const POOL_SIZE: Kind = amount(Blocks, Frames::MIN.get() as i64, Frames::MAX.get() as i64);
+const ON: Kind = Choice(&["on"]);
+const OFF: Kind = Choice(&["off"]);
+const ANY_TEXT: Kind = Text(checks::any);
+const READ_COMMITTED: Kind = Choice(&["read committed"]);
+const LOG_LEVELS: Kind = Choice(&[
+    "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "warning", "error", "log",
+    "fatal", "panic",
+]);
+const CLIENT_LEVELS: Kind = Choice(&[
+    "debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error",
+]);
+
+settings! {
+    /// Size of the buffer pool.
+    shared_buffers: Frames = "128MB", Sighup, POOL_SIZE;
+    /// Largest size to which the buffer pool can grow without a restart.
+    max_shared_buffers: Frames = "128MB", Postmaster, POOL_SIZE;
+    /// How long a resize waits without progress before it gives up.
+    resize_timeout: Duration = "60s", User, amount(Milliseconds, 1, INT_MAX);
+    /// Whether the buffer pool uses huge pages.
+    huge_pages: HugePages = "try", Postmaster, Choice(&["off", "on", "try"]);
+    /// Size of the hugetlb pages to use; 0 is the system's default.
+    huge_page_size: Option<u64> = "0", Postmaster, amount(Kilobytes, 0, INT_MAX);
+    /// Kind of page that backs the buffer pool.
+    huge_pages_status = "unknown", Internal, ANY_TEXT;
+    /// Most memory that one statement may use to sort, group and join.
+    work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
+
+    /// TCP port, which also names the Unix socket.
+    port: u16 = "5544", Postmaster, number(1, 65535);
+    /// Host names or addresses to listen on, separated by commas; * is all.
+    listen_addresses: Vec<String> = "localhost", Postmaster, Text(checks::list);
+    /// Directories in which to make a Unix socket, separated by commas.
+    unix_socket_directories: Vec<String> = "/tmp", Postmaster, Text(checks::list);
+    /// Most sessions at one time.
+    max_connections: u32 = "100", Postmaster, number(1, 65535);
+    /// How many of max_connections are kept for superusers.
+    superuser_reserved_connections: u32 = "3", Postmaster, number(0, 65535);
+    /// How clients prove who they are; trust asks for no password.
+    auth_method: &str = "scram-sha-256", Postmaster, Choice(&["scram-sha-256", "trust"]);
+    /// Time that a client has to authenticate.
+    authentication_timeout: Duration = "1min", Sighup, amount(Seconds, 1, 600);
+    /// How passwords are stored.
+    password_encryption = "scram-sha-256", User, Choice(&["scram-sha-256"]);
+    /// Whether TCP clients may use TLS.
+    ssl: bool = "off", Sighup, Bool;
+    /// The server's certificate chain, in PEM.
+    ssl_cert_file: &str = "server.crt", Sighup, ANY_TEXT;
+    /// The server's private key, in PEM.
+    ssl_key_file: &str = "server.key", Sighup, ANY_TEXT;
+
+    /// Whether writes are forced to disk.
+    fsync: bool = "on", Sighup, Bool;
+    /// Whether a commit waits for its WAL to reach the disk.
+    synchronous_commit: bool = "on", User,
+        Choice(&["local", "remote_write", "remote_apply", "on", "off"]);
+    /// Amount of WAL that starts a checkpoint.
+    max_wal_size: u64 = "1GB", Sighup, amount(Megabytes, 2, INT_MAX);
+    /// Longest time between checkpoints.
+    checkpoint_timeout: Duration = "5min", Sighup, amount(Seconds, 1, 86400);
+    /// Whether table files bypass the kernel's cache, leaving the pool as the only one.
+    direct_io: bool = "off", Postmaster, Bool;
+
+    /// Least severe message that is logged.
+    log_min_messages: &str = "warning", Sighup, LOG_LEVELS;
+    /// Least severe message that is sent to the client.
+    client_min_messages: Severity = "notice", User, CLIENT_LEVELS;
+    /// Longest time that a statement may run; 0 is no limit.
+    statement_timeout: Option<Duration> = "0", User, amount(Milliseconds, 0, INT_MAX);
+    /// Name of the client, for pg_stat_activity.
+    application_name: &str = "", User, Text(checks::application_name), reported;
+    /// Character set of the client.
+    client_encoding = "UTF8", User, Text(checks::client_encoding), reported;
+    /// Format of dates and times.
+    date_style as "DateStyle" = "ISO, MDY", User, Text(checks::date_style), reported;
+    /// Format of intervals.
+    interval_style as "IntervalStyle" = "postgres", User, Choice(&["postgres"]), reported;
+    /// Time zone in which timestamps are read and shown.
+    time_zone as "TimeZone": &str = "UTC", User, Text(checks::time_zone), reported;
+    /// Any positive value prints floating-point numbers in the shortest exact form.
+    extra_float_digits = "1", User, number(1, 3);
+    /// Schemas in which names are looked up.
+    search_path = "\"$user\", public", User, Text(checks::search_path), reported;
+    /// Whether a backslash is an ordinary character in a string literal.
+    standard_conforming_strings = "on", User, ON, reported;
+    /// Isolation level of the current transaction.
+    transaction_isolation = "read committed", User, READ_COMMITTED;
+    /// Isolation level of new transactions.
+    default_transaction_isolation = "read committed", User, READ_COMMITTED;
+    /// Whether new transactions are read-only.
+    default_transaction_read_only = "off", User, OFF, reported;
+
+    /// Version of PostgreSQL whose behaviour the server follows.
+    server_version = concat!("18.0 (elasticbuf ", env!("CARGO_PKG_VERSION"), ")"), Internal,
+        ANY_TEXT, reported;
+    /// The same version as a number.
+    server_version_num = "180000", Internal, number(180_000, 180_000);
+    /// Character set of the database.
+    server_encoding = "UTF8", Internal, ANY_TEXT, reported;
+    /// Size of a page in bytes.
+    block_size = "8192", Internal, number(8192, 8192);
+    /// Whether timestamps are integers in the binary format.
+    integer_datetimes = "on", Internal, Bool, reported;
+    /// Whether the server is a standby.
+    in_hot_standby = "off", Internal, Bool, reported;
+    /// Whether the session's role is a superuser.
+    is_superuser = "off", Internal, Bool, reported;
+    /// The session's role.
+    session_authorization = "", Internal, ANY_TEXT, reported;
+}
