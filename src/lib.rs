@@ -1,9 +1,23 @@
-//! A buffer pool in shared memory that grows and shrinks while it is in use.
+//! Shared memory that grows and shrinks while it is in use, and a buffer pool built on it.
+//!
+//! - [`pool`] caches 8 kB pages from a store of your own, for forked processes or for threads.
+//! - [`segment`] is the mechanism underneath, as a plain array.
+//!
+//! With `default-features = false` this is all that the crate contains. The default `server`
+//! feature adds the `elasticbuf` program, a PostgreSQL-style server that uses the same pool.
+//!
+//! The crate runs on Linux only. It starts no thread and installs no signal handler.
 
 mod ipc;
 pub mod pool;
 mod shmem;
 mod sys;
+
+/// A resizable segment of shared memory.
+pub mod segment {
+    pub use crate::ipc::{ArrayError, ArrayHandle, SharedArray, View};
+    pub use crate::shmem::{HugePages, MemoryError, SegmentStats};
+}
 
 #[cfg(feature = "server")]
 mod cli;

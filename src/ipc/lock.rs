@@ -1,15 +1,25 @@
 //! Locks that guard data in shared memory: `parking_lot`'s guards over our own futex words.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::sync::atomic::AtomicU32;
 
 use parking_lot::lock_api;
+use zerocopy::FromZeros;
 
 use super::raw_lock::{LockMode, RawLock};
 use super::raw_mutex::RawMutex;
+use crate::shmem::{Arena, Shared};
 
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
+#[cfg(feature = "server")]
 pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
+
+/// A mutex over a large value that takes no memory until it is touched.
+pub fn zeroed_mutex<T: FromZeros + Send>(arena: &Arena) -> io::Result<Shared<Mutex<T>>> {
+    // SAFETY: a mutex is its lock word, which is free when zero, and its value.
+    unsafe { arena.assume_zeroed() }
+}
 
 // SAFETY: `acquire` and `try_acquire` succeed only by changing the word from free to held.
 unsafe impl lock_api::RawMutex for RawMutex {

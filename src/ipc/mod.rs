@@ -3,25 +3,26 @@
 //! `barrier`, `event`, `latch`, `raw_lock` and `raw_mutex` take their atomics and futexes from
 //! `primitives` alone, so that `tests/loom` can compile the same files against loom's.
 
+mod array;
 mod barrier;
 mod event;
 #[cfg(feature = "server")]
 mod latch;
-#[cfg(feature = "server")]
 mod lock;
 #[cfg(feature = "server")]
 mod process_table;
 mod raw_lock;
-#[cfg(feature = "server")]
 mod raw_mutex;
 mod roster;
 
+pub use array::{ArrayError, ArrayHandle, SharedArray, View};
 pub use barrier::{Generation, Notice};
 pub use event::EventCount;
 #[cfg(feature = "server")]
 pub use latch::Latch;
 #[cfg(feature = "server")]
-pub use lock::{Mutex, RwLock};
+pub use lock::RwLock;
+pub use lock::{Mutex, zeroed_mutex};
 #[cfg(feature = "server")]
 pub use process_table::{ProcessSlot, ProcessTable, SlotId};
 pub use raw_lock::{LockMode, RawLock};

@@ -8,14 +8,17 @@ use nix::sys::signal::Signal;
 use zerocopy::FromZeros;
 
 use super::MAX_PINS;
+use super::advice::{Histogram, Stack};
 use super::config::{PoolConfig, PoolError};
+use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
 use super::layout::Layout;
 use super::memory::Memory;
 use super::replacement::Hands;
 use super::table::TableState;
-use crate::ipc::{EventCount, Roster};
+use crate::ipc::{self, EventCount, Mutex, Roster};
 use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
+use crate::sys::memory::memory_limit;
 
 /// Keeps a value that is often written off its neighbours' cache line.
 #[derive(Default)]
@@ -46,6 +49,8 @@ pub struct Record {
     pub pins: [AtomicU32; MAX_PINS],
     /// The counts carry on from one owner to the next.
     pub hits: Counter,
+    /// Hits and reads that were not in bulk.
+    pub references: Counter,
     pub reads: Counter,
     pub writes: Counter,
     pub evictions: Counter,
@@ -92,6 +97,8 @@ pub struct Core {
     pub control: Shared<Control>,
     /// Indexed by seat.
     pub records: Shared<[Record]>,
+    pub histogram: Shared<Histogram>,
+    pub stack: Shared<Mutex<Stack>>,
     pub max: Frames,
     arena: Arena,
 }
@@ -101,26 +108,44 @@ impl Core {
         if config.initial > config.max {
             return Err(PoolError::AboveMaximum { initial: config.initial, max: config.max });
         }
-        let failed = |source| MemoryError::System { action: "lay out", source };
+        let failed = MemoryError::system("lay out");
         let seats_bytes =
             config.participants.saturating_mul(size_of::<Record>() + Roster::ENTRY_BYTES);
-        let arena = Arena::with_capacity(
-            "control",
-            seats_bytes.saturating_add(size_of::<Control>() + 4096),
-        )?;
+        let fixed_bytes =
+            size_of::<Control>() + size_of::<Histogram>() + size_of::<Mutex<Stack>>() + 4096;
+        let arena = Arena::with_capacity("control", seats_bytes.saturating_add(fixed_bytes))?;
 
         let memory = Arc::new(Memory::new(config)?);
         let mappings = Arc::clone(&memory);
         let remap =
             move |from, to| mappings.remap(Layout::from(from).mapped, Layout::from(to).mapped);
         let roster =
-            Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(failed)?;
-        let control = arena.place(Control::default()).map_err(failed)?;
-        let records = arena.zeroed(config.participants).map_err(failed)?;
+            Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(&failed)?;
+        let control = arena.place(Control::default()).map_err(&failed)?;
+        let records = arena.zeroed(config.participants).map_err(&failed)?;
+
+        let horizon =
+            Frames::from_bytes(memory_limit()).map_or(config.max, |limit| limit.min(config.max));
+        let histogram = arena.place(Histogram::new(horizon)).map_err(&failed)?;
+        let stack = ipc::zeroed_mutex(&arena).map_err(&failed)?;
 
         control.table.start_with(config.initial.buckets());
         roster.publish(Layout::steady(config.initial, config.participants).into());
-        Ok(Self { memory, roster: Arc::new(roster), control, records, max: config.max, arena })
+        Ok(Self {
+            memory,
+            roster: Arc::new(roster),
+            control,
+            records,
+            histogram,
+            stack,
+            max: config.max,
+            arena,
+        })
+    }
+
+    #[inline]
+    pub fn now(&self) -> Tick {
+        Tick(self.control.tick.0.load(Relaxed))
     }
 
     /// The latest layout published.

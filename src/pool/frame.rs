@@ -134,6 +134,11 @@ impl Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tick(pub u32);
 
+impl Tick {
+    /// Each participant advances the clock once for so many of its accesses.
+    pub const ACCESSES: u64 = 64;
+}
+
 /// When a page was last used, and how often lately: a tick above two bits of usage count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heat(u32);
@@ -157,8 +162,13 @@ impl Heat {
     /// Uses within one tick count once: an update that reads a page and then writes it is no
     /// evidence that the page will be wanted again.
     #[inline]
+    pub fn is_from(self, now: Tick) -> bool {
+        self.age(now) == 0
+    }
+
+    #[inline]
     pub fn used(self, now: Tick) -> Self {
-        Self::new(now, (self.usage() + u32::from(self.age(now) != 0)).min(Self::MAX_USAGE))
+        Self::new(now, (self.usage() + 1).min(Self::MAX_USAGE))
     }
 
     pub fn cooled(self) -> Self {
@@ -204,12 +214,5 @@ mod tests {
                 "at {now}"
             );
         }
-    }
-
-    #[test]
-    fn uses_within_a_tick_count_once() {
-        let heat = Heat::new(Tick(7), 0);
-        assert_eq!(heat.used(Tick(7)).usage(), 0);
-        assert_eq!(heat.used(Tick(8)).used(Tick(8)).usage(), 1);
     }
 }

@@ -7,16 +7,13 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use super::config::PoolError;
-use super::control::{Core, Counter};
-use super::frame::Heat;
+use super::control::Core;
+use super::frame::{Heat, Tick};
 use super::guard::{Pin, ReadGuard, WriteGuard};
 use super::participant::{Active, Participant, RECHECK};
 use super::table::{self, Partition};
 use super::{PageId, PageStore, replacement};
 use crate::ipc::LockMode;
-
-/// How many of one participant's hits, or reads, make a tick.
-const ACCESSES_PER_TICK: u64 = 64;
 
 /// How a page is being used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,17 +151,33 @@ impl<S: PageStore> Handle<S> {
         if !descriptor.holds(id) {
             return None;
         }
+        self.me.record().hits.add(1);
         if access == Access::Normal {
-            descriptor.set_heat(descriptor.heat().used(self.me.now()));
+            let (heat, now) = (descriptor.heat(), self.count_reference());
+            // A second use within one tick is a hit at any size, and leaving those out keeps a
+            // very hot page from making sampling dear.
+            if !heat.is_from(now) {
+                descriptor.set_heat(heat.used(now));
+                self.sample(id, true, now);
+            }
         }
-        self.count(&self.me.record().hits);
         Some(pin)
     }
 
+    /// Returns the time.
     #[inline]
-    fn count(&self, counter: &Counter) {
-        if counter.add(1).is_multiple_of(ACCESSES_PER_TICK) {
+    fn count_reference(&self) -> Tick {
+        if self.me.record().references.add(1).is_multiple_of(Tick::ACCESSES) {
             self.me.control().tick.0.fetch_add(1, Relaxed);
+        }
+        self.me.now()
+    }
+
+    #[inline]
+    fn sample(&self, id: PageId, counted: bool, now: Tick) {
+        let core = &self.me.core;
+        if core.histogram.follows(id) {
+            core.histogram.record(&core.stack, id, counted, now);
         }
     }
 
@@ -215,17 +228,18 @@ impl<S: PageStore> Handle<S> {
             active.0.control().hands.rewind_free(pin.frame());
             return Ok(None);
         }
-        let now = self.me.now();
-        pin.descriptor().set_heat(if access == Access::Bulk {
-            Heat::stale(now)
+        if access == Access::Normal {
+            let now = self.count_reference();
+            pin.descriptor().set_heat(Heat::new(now, returning.into()));
+            self.sample(id, fill == Fill::FromStore, now);
         } else {
-            Heat::new(now, returning.into())
-        });
+            pin.descriptor().set_heat(Heat::stale(self.me.now()));
+        }
         if fill == Fill::FromStore {
             let loading = Loading { active, id, pin: &mut pin };
             self.store.read(id, loading.pin.page_mut())?;
             mem::forget(loading);
-            self.count(&self.me.record().reads);
+            self.me.record().reads.add(1);
         }
         Ok(Some(pin))
     }

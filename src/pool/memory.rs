@@ -8,7 +8,7 @@ use super::Page;
 use super::config::PoolConfig;
 use super::frame::{Descriptor, Link};
 use super::geometry::{BUCKET_BYTES, FrameId, Frames, Geometry, LARGEST_METADATA_PAGE_BYTES};
-use crate::shmem::{Backing, Budget, HugePages, MemoryError, PageKind, Segment, SegmentStats};
+use crate::shmem::{Backing, Budget, MemoryError, PageKind, Segment, SegmentStats};
 
 const _: () = assert!(size_of::<Link>() as u64 == BUCKET_BYTES);
 
@@ -21,23 +21,13 @@ pub struct Memory {
 impl Memory {
     /// Picks the kind of page, reserves the maximum size and backs the initial one.
     pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
-        let hugetlb = || Backing::hugetlb(config.huge_page_size);
-        match config.huge_pages {
-            HugePages::On => Self::on(hugetlb()?, config),
-            HugePages::Off => Self::on(Backing::small(), config),
-            HugePages::Try => {
-                // With fewer hugetlb pages than the maximum needs, a later grow would fail.
-                let roomy = hugetlb().and_then(|backing| {
-                    Budget::new(None)
-                        .check(backing, Geometry::of(config.max).hugetlb_bytes(backing.page))?;
-                    Self::on(backing, config)
-                });
-                roomy.or_else(|_| Self::on(Backing::transparent_or_small(), config))
-            }
-        }
+        let hugetlb_bytes = |page| Geometry::of(config.max).hugetlb_bytes(page);
+        Backing::choose(config.huge_pages, config.huge_page_size, hugetlb_bytes, |backing| {
+            Self::on(backing, config)
+        })
     }
 
-    pub fn on(backing: Backing, config: &PoolConfig) -> Result<Self, MemoryError> {
+    fn on(backing: Backing, config: &PoolConfig) -> Result<Self, MemoryError> {
         let metadata = if backing.page.bytes() > LARGEST_METADATA_PAGE_BYTES {
             Backing::small()
         } else {

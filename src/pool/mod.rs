@@ -6,6 +6,7 @@
 //!
 //! Comments in this module cite the numbered rules of `design/buffers.md`.
 
+mod advice;
 mod audit;
 mod config;
 mod control;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::Signal;
 
+pub use self::advice::MissCurve;
 pub use self::audit::{AuditError, BufferInfo};
 pub use self::config::{PoolConfig, PoolError};
 use self::control::Core;
@@ -155,6 +157,11 @@ impl Pool {
     /// The pool's segments, with the kernel's count of the memory in each.
     pub fn segments(&self) -> Vec<SegmentStats> {
         self.0.segments()
+    }
+
+    /// What the miss ratio would be at other sizes.
+    pub fn miss_curve(&self) -> MissCurve {
+        self.0.histogram.curve(self.0.now())
     }
 
     /// Counts since the pool was made, over all handles.

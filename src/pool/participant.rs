@@ -69,7 +69,7 @@ impl Participant {
 
     #[inline]
     pub fn now(&self) -> Tick {
-        Tick(self.control().tick.0.load(Relaxed))
+        self.core.now()
     }
 
     /// Becomes active, for work that never waits for a frame while it holds one.

@@ -262,6 +262,18 @@ fn a_new_working_set_takes_over_a_full_pool() {
 }
 
 #[test]
+fn the_miss_curve_predicts_sizes_above_and_below_the_present_one() {
+    let (pool, handle, _) = pool(4096);
+    let mut seed = 1;
+    touch(&handle, (0..200_000).map(|_| xorshift(&mut seed) % 8192));
+    let curve = pool.miss_curve();
+    for (frames, expected) in [(1024, 0.875), (4096, 0.5), (6144, 0.25), (16384, 0.0)] {
+        let predicted = curve.miss_ratio(Frames(frames));
+        assert!((predicted - expected).abs() < 0.1, "{predicted} at {frames}");
+    }
+}
+
+#[test]
 fn a_held_guard_times_a_resize_out_and_a_retry_works() {
     // Whether the holder ignores the barrier, or absorbs it and merely sits on a frame of the tail.
     for absorbs in [false, true] {

@@ -64,6 +64,14 @@ impl Arena {
         Ok(self.share(NonNull::slice_from_raw_parts(self.allocate::<T>(len)?, len)))
     }
 
+    /// Like [`zeroed`](Self::zeroed), for one value of a type that cannot derive `FromZeros`.
+    ///
+    /// # Safety
+    /// All zeroes must be a valid `T`.
+    pub unsafe fn assume_zeroed<T: Sync>(&self) -> io::Result<Shared<T>> {
+        Ok(self.share(self.allocate::<T>(1)?))
+    }
+
     pub fn stats(&self) -> SegmentStats {
         self.segment.stats()
     }

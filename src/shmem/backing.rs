@@ -77,7 +77,7 @@ pub enum MemoryError {
 }
 
 impl MemoryError {
-    pub(super) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
+    pub(crate) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
         move |source| Self::System { action, source }
     }
 }
@@ -89,6 +89,26 @@ pub struct Backing {
 }
 
 impl Backing {
+    /// Calls `make` with the best backing that `wish` allows. `hugetlb_bytes` says how much the
+    /// maximum size would take: with fewer hugetlb pages than that, a later grow would fail.
+    pub fn choose<T>(
+        wish: HugePages,
+        hugetlb_page_bytes: Option<u64>,
+        hugetlb_bytes: impl Fn(PageSize) -> u64,
+        make: impl Fn(Self) -> Result<T, MemoryError>,
+    ) -> Result<T, MemoryError> {
+        let hugetlb_if_roomy = || {
+            let backing = Self::hugetlb(hugetlb_page_bytes)?;
+            Budget::new(None).check(backing, hugetlb_bytes(backing.page))?;
+            make(backing)
+        };
+        match wish {
+            HugePages::On => make(Self::hugetlb(hugetlb_page_bytes)?),
+            HugePages::Try => hugetlb_if_roomy().or_else(|_| make(Self::transparent_or_small())),
+            HugePages::Off => make(Self::small()),
+        }
+    }
+
     pub fn small() -> Self {
         let page =
             PageSize::new(memory::small_page_bytes()).expect("a page size is a power of two");
@@ -96,7 +116,7 @@ impl Backing {
     }
 
     /// Transparent huge pages if this kernel will collapse one for us, or else small pages.
-    pub fn transparent_or_small() -> Self {
+    fn transparent_or_small() -> Self {
         let page = memory::transparent_page_bytes()
             .and_then(PageSize::new)
             .filter(|&page| probe_collapse(page).is_ok());

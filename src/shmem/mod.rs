@@ -9,5 +9,5 @@ pub use arena::{Arena, Shared};
 pub use backing::{Backing, Budget, HugePages, MemoryError, PageKind};
 pub use segment::{Segment, SegmentStats};
 #[cfg(feature = "server")]
-pub use size::{BareNumber, SizeError, parse_size};
-pub use size::{PageSize, approximate_size, format_size};
+pub use size::{BareNumber, SizeError, approximate_size, parse_size};
+pub use size::{PageSize, format_size};

@@ -39,7 +39,6 @@ pub fn file_size_limit() -> u64 {
 }
 
 /// The least of the machine's memory and this process's cgroup limits.
-#[cfg(feature = "server")]
 pub fn memory_limit() -> u64 {
     Gauge::new(None).read().limit_bytes
 }

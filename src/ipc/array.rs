@@ -1,0 +1,273 @@
+//! A resizable segment on its own, as an array: the barrier at its simplest.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, slice, thread};
+
+use zerocopy::FromZeros;
+
+use super::barrier::Notice;
+use super::lock::Mutex;
+use super::roster::{Member, Roster};
+use crate::shmem::{Arena, Backing, Budget, HugePages, MemoryError, Segment, SegmentStats, Shared};
+
+/// One `ftruncate` of much more stalls every other process's `fork` and `exit`.
+const SLICE_BYTES: usize = 8 << 20;
+
+/// How many handles may be attached at once.
+const PARTICIPANTS: usize = 1024;
+
+/// In bytes. `visible <= mapped`.
+#[derive(Clone, Copy)]
+struct Extent {
+    visible: usize,
+    mapped: usize,
+}
+
+impl From<Extent> for Notice {
+    fn from(extent: Extent) -> Self {
+        let (visible, mapped) = (extent.visible as u64, extent.mapped as u64);
+        [visible as u32, (visible >> 32) as u32, mapped as u32, (mapped >> 32) as u32]
+    }
+}
+
+impl From<Notice> for Extent {
+    fn from(notice: Notice) -> Self {
+        let join = |low: u32, high: u32| (u64::from(high) << 32 | u64::from(low)) as usize;
+        Self { visible: join(notice[0], notice[1]), mapped: join(notice[2], notice[3]) }
+    }
+}
+
+/// Why an array could not be made, joined or resized. Its length is unchanged.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ArrayError {
+    /// The length asked for is above the maximum.
+    #[error("the length is above the array's maximum")]
+    AboveMaximum,
+    /// Too many handles are attached.
+    #[error("the array already has its maximum of {PARTICIPANTS} handles")]
+    TooManyHandles,
+    /// Another resize is under way.
+    #[error("the array is already being resized")]
+    Busy,
+    /// Someone kept a view of the longer array for the length of the timeout.
+    #[error("timed out waiting for process {pid} to drop its view")]
+    TimedOut {
+        /// The process that holds the view.
+        pid: u32,
+    },
+    /// Memory or address space could not be had.
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
+}
+
+/// An array in shared memory whose length can change while processes and threads are using it.
+///
+/// Its elements start as zeroes and are shared, so they are atomics or made of them. Clones, and
+/// copies inherited through `fork`, are the same array.
+pub struct SharedArray<T> {
+    segment: Arc<Segment>,
+    roster: Arc<Roster>,
+    resizing: Shared<Mutex<()>>,
+    max_len: usize,
+    elements: PhantomData<fn() -> T>,
+}
+
+impl<T: FromZeros + Sync> SharedArray<T> {
+    /// An empty array with address space, but no memory, for `max_len` elements.
+    pub fn new(max_len: usize, huge_pages: HugePages) -> Result<Self, ArrayError> {
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 4096 && !std::mem::needs_drop::<T>()) };
+        let max_bytes = max_len.saturating_mul(size_of::<T>()) as u64;
+        let needed = |page: crate::shmem::PageSize| page.round_up(max_bytes).unwrap_or(u64::MAX);
+        let segment = Arc::new(Backing::choose(huge_pages, None, needed, |backing| {
+            Segment::new("array", max_bytes, backing)
+        })?);
+
+        let mapping = Arc::clone(&segment);
+        let remap = move |from, to| {
+            mapping.remap(Extent::from(from).mapped as u64, Extent::from(to).mapped as u64)
+        };
+        let failed = MemoryError::system("lay out");
+        let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::ENTRY_BYTES + 4096)?;
+        let roster =
+            Arc::new(Roster::new(&arena, PARTICIPANTS, None, Box::new(remap)).map_err(&failed)?);
+        Ok(Self {
+            segment,
+            roster,
+            resizing: arena.place(Mutex::new(())).map_err(&failed)?,
+            max_len,
+            elements: PhantomData,
+        })
+    }
+
+    /// Joins the array. Attach after `fork`: a child must neither use nor drop its parent's handle.
+    pub fn attach(&self) -> Result<ArrayHandle<T>, ArrayError> {
+        let member = self.roster.join().ok_or(ArrayError::TooManyHandles)?;
+        Ok(ArrayHandle { array: self.clone(), member, views: Cell::new(0), len: Cell::new(0) })
+    }
+
+    /// The segment's sizes, with the kernel's count of its memory.
+    pub fn segment(&self) -> SegmentStats {
+        self.segment.stats()
+    }
+}
+
+impl<T> Clone for SharedArray<T> {
+    fn clone(&self) -> Self {
+        Self {
+            segment: Arc::clone(&self.segment),
+            roster: Arc::clone(&self.roster),
+            resizing: self.resizing.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<T> fmt::Debug for SharedArray<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedArray").field("max_len", &self.max_len).finish_non_exhaustive()
+    }
+}
+
+/// One process's or thread's way into a [`SharedArray`].
+pub struct ArrayHandle<T> {
+    array: SharedArray<T>,
+    member: Member,
+    /// The member is active while this is above zero.
+    views: Cell<usize>,
+    len: Cell<usize>,
+}
+
+impl<T: FromZeros + Sync> ArrayHandle<T> {
+    /// The elements. A shrink waits for the view to be dropped, and while it lives this handle
+    /// sees no change of length.
+    pub fn view(&self) -> View<'_, T> {
+        if self.views.replace(self.views.get() + 1) == 0
+            && self.member.unpark()
+            && let Some(notice) = self.member.absorb(|_| true)
+        {
+            self.len.set(Extent::from(notice).visible / size_of::<T>());
+        }
+        View(self)
+    }
+
+    /// Sets the length. New elements are zeroes. A shrink waits up to `timeout` for other handles'
+    /// views, and has given the memory back by the time it returns.
+    pub fn resize(&mut self, len: usize, timeout: Duration) -> Result<(), ArrayError> {
+        let array = &self.array;
+        if len > array.max_len {
+            return Err(ArrayError::AboveMaximum);
+        }
+        let _turn = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
+        let (from, to) = (Extent::from(array.roster.latest().1).visible, len * size_of::<T>());
+        if to > from {
+            self.allocate(from, to).or_else(|error| self.release(to, from).and(Err(error)))?;
+        } else if let Err(error) = self.withdraw(from, to, timeout) {
+            array.roster.publish(Extent { visible: from, mapped: from }.into());
+            return Err(error);
+        }
+        array.roster.publish(Extent { visible: to, mapped: to }.into());
+        Ok(self.release(from, to)?)
+    }
+
+    fn allocate(&self, from: usize, to: usize) -> Result<(), MemoryError> {
+        let (segment, budget) = (&self.array.segment, Budget::new(None));
+        (from..to).step_by(SLICE_BYTES).try_for_each(|start| {
+            budget.check(
+                segment.backing(),
+                segment.rounded(to as u64) - segment.rounded(start as u64),
+            )?;
+            segment.grow(start as u64, to.min(start + SLICE_BYTES) as u64)
+        })
+    }
+
+    fn release(&self, from: usize, to: usize) -> Result<(), MemoryError> {
+        let held = from.min(self.array.segment.stats().size as usize);
+        (to..held)
+            .step_by(SLICE_BYTES)
+            .rev()
+            .try_for_each(|bytes| self.array.segment.set_len(bytes as u64))
+    }
+
+    /// Waits until nobody can see beyond `to`, and zeroes what will stay of the last page.
+    fn withdraw(&self, from: usize, to: usize, timeout: Duration) -> Result<(), ArrayError> {
+        let SharedArray { roster, segment, .. } = &self.array;
+        let (generation, started) =
+            (roster.publish(Extent { visible: to, mapped: from }.into()), Instant::now());
+        for seat in 0..roster.seats() {
+            while let Some(pid) = roster.laggard(seat, generation) {
+                if started.elapsed() >= timeout {
+                    return Err(ArrayError::TimedOut { pid });
+                }
+                thread::sleep(Duration::from_micros(200));
+            }
+        }
+        let _mapped = self.view();
+        let kept = from.min(segment.rounded(to as u64) as usize);
+        // SAFETY: the range is backed, open in this process, and beyond the end of every view.
+        unsafe { segment.base().add(to).write_bytes(0, kept - to) };
+        Ok(())
+    }
+}
+
+/// The elements of a [`SharedArray`], which stay backed for as long as this lives.
+pub struct View<'a, T>(&'a ArrayHandle<T>);
+
+impl<T> Deref for View<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the handle has opened this many elements, and is active under a generation that
+        // shows them, so no shrink gets past its barrier. They began as zeroes, which are valid.
+        unsafe {
+            slice::from_raw_parts(self.0.array.segment.base().cast().as_ptr(), self.0.len.get())
+        }
+    }
+}
+
+impl<T> Drop for View<'_, T> {
+    fn drop(&mut self) {
+        if self.0.views.replace(self.0.views.get() - 1) == 1 {
+            self.0.member.park();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn elements_that_come_back_are_zeroes() {
+        let array = SharedArray::<AtomicU64>::new(1 << 30, HugePages::Off).unwrap();
+        let mut handle = array.attach().unwrap();
+        handle.resize(3_000_000, Duration::ZERO).unwrap();
+        handle.view()[..5000].iter().for_each(|element| element.store(1, Relaxed));
+        handle.resize(100, Duration::ZERO).unwrap();
+        assert_eq!(array.segment().resident_size, array.segment().page_size);
+        handle.resize(5000, Duration::ZERO).unwrap();
+        assert_eq!(handle.view().iter().map(|element| element.load(Relaxed)).sum::<u64>(), 100);
+    }
+
+    #[test]
+    fn a_view_holds_off_a_shrink_but_not_a_grow() {
+        let array = SharedArray::<AtomicU64>::new(1 << 20, HugePages::Off).unwrap();
+        let (mut resizer, reader) = (array.attach().unwrap(), array.attach().unwrap());
+        resizer.resize(10_000, Duration::ZERO).unwrap();
+        let view = reader.view();
+        resizer.resize(20_000, Duration::ZERO).unwrap();
+        assert!(matches!(resizer.resize(10, Duration::ZERO), Err(ArrayError::TimedOut { .. })));
+        assert_eq!((view[9999].load(Relaxed), resizer.view().len()), (0, 20_000));
+        drop(view);
+        resizer.resize(10, Duration::ZERO).unwrap();
+        assert_eq!(reader.view().len(), 10);
+    }
+}

@@ -1,0 +1,219 @@
+//! Every interleaving of the real lock, latch and barrier code, under loom's memory model.
+//!
+//! loom reports two unordered accesses to a cell as a failure, so "memory" here is a cell, and
+//! truncating it is a write.
+
+#[path = "../../src/ipc/barrier.rs"]
+mod barrier;
+#[path = "../../src/ipc/event.rs"]
+mod event;
+#[path = "../../src/ipc/latch.rs"]
+mod latch;
+mod primitives;
+#[path = "../../src/ipc/raw_lock.rs"]
+mod raw_lock;
+#[path = "../../src/ipc/raw_mutex.rs"]
+mod raw_mutex;
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use loom::cell::Cell;
+use loom::thread;
+
+use barrier::{Barrier, Generation, Seat};
+use event::EventCount;
+use latch::Latch;
+use primitives::AtomicU32;
+use raw_lock::LockMode::{Exclusive, Shared};
+use raw_lock::RawLock;
+use raw_mutex::RawMutex;
+
+/// Runs the threads together over fresh state, and then `check`.
+fn model<T: 'static>(state: fn() -> T, threads: &[fn(&T)], check: fn(&T)) {
+    let threads = threads.to_vec();
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(if threads.len() > 2 { 2 } else { 4 });
+    builder.check(move || {
+        let state = Rc::new(state());
+        let spawn = |&body: &fn(&T)| {
+            let state = Rc::clone(&state);
+            thread::spawn(move || body(&state))
+        };
+        let others: Vec<_> = threads[1..].iter().map(spawn).collect();
+        threads[0](&state);
+        others.into_iter().for_each(|other| other.join().unwrap());
+        check(&state);
+    });
+}
+
+type Frame = (RawLock, Cell<u32>);
+
+fn read((lock, page): &Frame) {
+    lock.lock(Shared);
+    page.get();
+    lock.unlock(Shared);
+}
+
+fn write((lock, page): &Frame) {
+    lock.lock(Exclusive);
+    page.set(page.get() + 1);
+    lock.unlock(Exclusive);
+}
+
+fn is_free((lock, _): &Frame) {
+    assert_eq!(lock.holders(), 0);
+    assert!(lock.try_lock(Shared), "the frame was left closed");
+}
+
+#[test]
+fn a_pin_excludes_writers_and_no_sleeper_is_forgotten() {
+    model(Frame::default, &[read, write, write], |frame| assert_eq!(frame.1.get(), 2));
+    model(Frame::default, &[read, read, write], is_free);
+}
+
+#[test]
+fn a_mover_that_gives_up_reopens_the_frame() {
+    let try_to_move: fn(&Frame) = |(lock, page)| {
+        if lock.lock_or_give_up(Exclusive, Some(Duration::ZERO)) {
+            page.set(7);
+            lock.unlock(Exclusive);
+        }
+    };
+    model(Frame::default, &[read, try_to_move, read], is_free);
+    model(Frame::default, &[read, try_to_move, write], is_free);
+}
+
+#[test]
+fn readers_see_a_loaded_page_once_its_lock_is_downgraded() {
+    let load: fn(&Frame) = |(lock, page)| {
+        lock.lock(Exclusive);
+        page.set(1);
+        lock.downgrade();
+        page.get();
+        lock.unlock(Shared);
+    };
+    model(Frame::default, &[load, read, write], is_free);
+}
+
+#[test]
+fn a_mutex_excludes_and_wakes_every_waiter_in_turn() {
+    let add: fn(&(RawMutex, Cell<u32>)) = |(mutex, count)| {
+        mutex.acquire();
+        count.set(count.get() + 1);
+        mutex.release();
+    };
+    model(Default::default, &[add, add, add], |(mutex, count)| {
+        assert_eq!((mutex.is_held(), count.get()), (false, 3))
+    });
+}
+
+#[test]
+fn a_latch_loses_no_wake_up() {
+    let post: fn(&(Latch, AtomicU32)) = |(latch, work)| {
+        work.fetch_add(1, Relaxed);
+        latch.set();
+    };
+    let serve: fn(&(Latch, AtomicU32)) = |(latch, work)| {
+        while work.load(Relaxed) < 2 {
+            latch.wait(None);
+        }
+    };
+    model(Default::default, &[serve, post, post], |_| {});
+}
+
+#[test]
+fn an_event_count_loses_no_wake_up() {
+    type State = (EventCount, AtomicU32);
+    let wait: fn(&State) = |(event, done)| {
+        loop {
+            let seen = event.observe();
+            if done.load(Relaxed) == 1 {
+                return;
+            }
+            event.wait(seen, None);
+        }
+    };
+    let tell_one: fn(&State) = |(event, done)| {
+        done.store(1, Relaxed);
+        event.notify_one();
+    };
+    let tell_all: fn(&State) = |(event, done)| {
+        done.store(1, Relaxed);
+        event.notify_all();
+    };
+    model(State::default, &[wait, tell_one], |_| {});
+    model(State::default, &[wait, wait, tell_all], |_| {});
+}
+
+/// A pool with a tail that the notice says is live, or not.
+struct Shrinking {
+    barrier: Barrier,
+    seat: Seat,
+    first: Generation,
+    tail: Cell<u32>,
+}
+
+impl Shrinking {
+    fn new() -> Self {
+        let barrier = Barrier::default();
+        let first = barrier.publish([1; 4]);
+        Self { barrier, seat: Seat::default(), first, tail: Cell::new(0) }
+    }
+
+    fn shrink(&self) {
+        let generation = self.barrier.publish([0; 4]);
+        // One look stands for the resizer's last: any earlier ones only made it wait.
+        if !self.seat.lags(generation) {
+            self.tail.set(1);
+        }
+    }
+
+    fn absorb(&self) -> (Generation, bool) {
+        let (generation, notice) = self.barrier.latest();
+        self.seat.acknowledge(generation);
+        (generation, notice[0] == 1)
+    }
+
+    /// Unparks, uses the tail if it may, passes a safe point, uses it again, and parks.
+    fn work(&self, mut known: (Generation, bool)) -> (Generation, bool) {
+        if self.seat.unpark(&self.barrier, known.0) != known.0 {
+            known = self.absorb();
+        }
+        assert!(!known.1 || self.tail.get() == 0);
+        if self.barrier.generation() != known.0 {
+            known = self.absorb();
+        }
+        assert!(!known.1 || self.tail.get() == 0);
+        self.seat.park();
+        known
+    }
+}
+
+#[test]
+fn a_participant_that_unparks_during_a_barrier_never_touches_truncated_memory() {
+    let work_twice: fn(&Shrinking) = |pool| {
+        pool.work(pool.work((pool.first, true)));
+    };
+    model(Shrinking::new, &[Shrinking::shrink, work_twice], |_| {});
+}
+
+#[test]
+fn nor_does_one_that_joins_in_the_seat_of_one_that_leaves() {
+    let leave_then_join: fn(&Shrinking) = |pool| {
+        pool.work((pool.first, true));
+        pool.work((Generation::default(), false));
+    };
+    model(Shrinking::new, &[Shrinking::shrink, leave_then_join], |_| {});
+}
+
+#[test]
+fn a_notice_is_never_read_torn() {
+    let publish: fn(&Barrier) = |barrier| (1..=2).for_each(|n| _ = barrier.publish([n; 4]));
+    let read: fn(&Barrier) = |barrier| {
+        let (_, notice) = barrier.latest();
+        assert_eq!(notice, [notice[0]; 4]);
+    };
+    model(Barrier::default, &[publish, read], |_| {});
+}
