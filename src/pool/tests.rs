@@ -424,7 +424,7 @@ fn no_update_is_lost_while_threads_flush_and_resize() {
         });
         let mut seed = 99;
         for _ in 0..100 {
-            resize(&handle, 16 + (xorshift(&mut seed) % 2000 >> (xorshift(&mut seed) % 12)));
+            resize(&handle, 16 + ((xorshift(&mut seed) % 2000) >> (xorshift(&mut seed) % 12)));
             assert_eq!(handle.audit(), Ok(()));
         }
     });

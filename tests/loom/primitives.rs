@@ -2,7 +2,7 @@
 
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-pub const SPINS: u32 = 0;
+pub const SPINS: u32 = 1;
 
 /// A futex as the kernel implements it: the word is compared under the lock that a waker takes.
 pub mod futex {
