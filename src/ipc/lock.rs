@@ -13,6 +13,8 @@ use crate::shmem::{Arena, Shared};
 
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 #[cfg(feature = "server")]
+pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
+#[cfg(feature = "server")]
 pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
 
 /// A mutex over a large value that takes no memory until it is touched.

@@ -1,0 +1,117 @@
+//! The control file: the format version, and all that recovery needs of the last checkpoint.
+
+use super::bytes::Reader;
+use super::disk::{Dir, Open};
+use super::txn::Xid;
+use super::wal::{Lsn, Position};
+use crate::error::{Error, Result, SqlState};
+
+pub const FILE_NAME: &str = "control";
+const TEMPORARY_NAME: &str = "control.new";
+const MAGIC: &[u8; 8] = b"ELASTBUF";
+const FORMAT_VERSION: u32 = 1;
+/// Far above what the limits on files and connections allow.
+const MAX_SIZE: u64 = 64 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Control {
+    /// Where replay starts.
+    pub redo: Position,
+    pub next_xid: Xid,
+    pub newest_aborted: Xid,
+    pub next_file: u32,
+    /// Transactions that had not committed at the redo point.
+    pub unfinished: Vec<Xid>,
+    pub files: Vec<FileRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileRecord {
+    pub id: u32,
+    /// The file is at least this long.
+    pub blocks: u32,
+    pub garbage: u64,
+    pub strays: u64,
+}
+
+impl Control {
+    fn encode(&self) -> Vec<u8> {
+        let mut out = MAGIC.to_vec();
+        out.extend(FORMAT_VERSION.to_le_bytes());
+        out.extend(self.redo.lsn.0.to_le_bytes());
+        out.extend(self.redo.previous_crc.to_le_bytes());
+        out.extend(self.next_xid.0.to_le_bytes());
+        out.extend(self.newest_aborted.0.to_le_bytes());
+        out.extend(self.next_file.to_le_bytes());
+        out.extend((self.unfinished.len() as u32).to_le_bytes());
+        out.extend(self.unfinished.iter().flat_map(|xid| xid.0.to_le_bytes()));
+        out.extend((self.files.len() as u32).to_le_bytes());
+        for file in &self.files {
+            out.extend(file.id.to_le_bytes());
+            out.extend(file.blocks.to_le_bytes());
+            out.extend(file.garbage.to_le_bytes());
+            out.extend(file.strays.to_le_bytes());
+        }
+        out.extend(crc32c::crc32c(&out).to_le_bytes());
+        out
+    }
+
+    /// The format version, and what follows it. Every version begins and ends in this way.
+    fn open_envelope(bytes: &[u8]) -> Option<(u32, Reader<'_>)> {
+        let (body, crc) = bytes.split_last_chunk()?;
+        let mut reader = Reader(body.strip_prefix(MAGIC)?);
+        (crc32c::crc32c(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
+    }
+
+    fn decode(mut reader: Reader<'_>) -> Option<Self> {
+        let r = &mut reader;
+        let file = |r: &mut Reader<'_>| {
+            Some(FileRecord { id: r.u32()?, blocks: r.u32()?, garbage: r.u64()?, strays: r.u64()? })
+        };
+        let control = Self {
+            redo: Position { lsn: Lsn(r.u64()?), previous_crc: r.u32()? },
+            next_xid: Xid(r.u64()?),
+            newest_aborted: Xid(r.u64()?),
+            next_file: r.u32()?,
+            unfinished: (0..r.u32()?).map(|_| r.u64().map(Xid)).collect::<Option<_>>()?,
+            files: (0..r.u32()?).map(|_| file(r)).collect::<Option<_>>()?,
+        };
+        reader.is_empty().then_some(control)
+    }
+
+    pub fn read(dir: &Dir) -> Result<Self> {
+        let file = dir.open(FILE_NAME, Open::Existing)?;
+        let mut bytes = vec![0; file.size()?.min(MAX_SIZE) as usize];
+        file.read_exact(&mut bytes, 0)?;
+        let path = file.path().display();
+        let damaged = || {
+            Error::new(SqlState::DATA_CORRUPTED, format!("control file \"{path}\" is damaged"))
+                .with_hint("Restore the data directory from a backup.")
+        };
+        match Self::open_envelope(&bytes).ok_or_else(damaged)? {
+            (FORMAT_VERSION, body) => Self::decode(body).ok_or_else(damaged),
+            (version, _) => Err(Error::new(
+                SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!(
+                    "control file \"{path}\" has format version {version}, \
+                     but this program reads version {FORMAT_VERSION}"
+                ),
+            )
+            .with_hint("Use the release of elasticbuf that wrote the data directory.")),
+        }
+    }
+
+    /// A crash leaves either the old file or the new.
+    pub fn write(&self, dir: &Dir, durably: bool) -> Result<()> {
+        let file = dir.open(TEMPORARY_NAME, Open::Empty)?;
+        file.write(&[&self.encode()], 0)?;
+        if durably {
+            file.sync();
+        }
+        dir.rename(TEMPORARY_NAME, FILE_NAME)?;
+        if durably {
+            dir.sync();
+        }
+        Ok(())
+    }
+}

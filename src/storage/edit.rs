@@ -1,0 +1,190 @@
+//! Changes to pages, and their form in the WAL.
+//!
+//! A running server and recovery both change a page through [`Op::apply`], so they cannot disagree.
+
+use super::Session;
+use super::bytes::{Reader, push_counted};
+use super::page::{Kind, Slotted};
+use super::wal::{self, Lsn, RecordKind};
+use crate::pool::{PAGE_SIZE, Page, PageId, WriteGuard};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op<'a> {
+    /// The whole page, as [`compress`] writes it.
+    Image(&'a [u8]),
+    Format {
+        kind: Kind,
+        level: u8,
+    },
+    Patch {
+        offset: u16,
+        bytes: &'a [u8],
+    },
+    Put {
+        slot: u16,
+        item: &'a [u8],
+    },
+    Insert {
+        slot: u16,
+        item: &'a [u8],
+    },
+    Remove {
+        slot: u16,
+    },
+    Prune {
+        pairs: &'a [u8],
+    },
+}
+
+impl<'a> Op<'a> {
+    pub fn patch(offset: usize, bytes: &'a [u8]) -> Self {
+        Self::Patch { offset: offset as u16, bytes }
+    }
+
+    /// Whether the result is the same whatever the page held, even if it was torn.
+    pub fn replaces_page(&self) -> bool {
+        matches!(self, Self::Image(_) | Self::Format { .. })
+    }
+
+    /// `None` if the operation does not fit the page.
+    pub fn apply(&self, page: &mut Page) -> Option<()> {
+        match *self {
+            Self::Image(image) => expand(image, page)?,
+            Self::Format { kind, level } => page.format(kind, level),
+            Self::Patch { offset, bytes } => {
+                page.0.get_mut(offset.into()..)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
+            }
+            Self::Put { slot, item } => page.put_item(slot, item)?,
+            Self::Insert { slot, item } => page.insert_item(slot, item)?,
+            Self::Remove { slot } => page.remove_item(slot)?,
+            Self::Prune { pairs } => page.prune(pairs)?,
+        }
+        Some(())
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        let (tag, argument, bytes): (u8, u16, &[u8]) = match *self {
+            Self::Image(image) => (1, 0, image),
+            Self::Format { kind, level } => (2, u16::from_le_bytes([kind as u8, level]), &[]),
+            Self::Patch { offset, bytes } => (3, offset, bytes),
+            Self::Put { slot, item } => (4, slot, item),
+            Self::Insert { slot, item } => (5, slot, item),
+            Self::Remove { slot } => (6, slot, &[]),
+            Self::Prune { pairs } => (7, 0, pairs),
+        };
+        out.push(tag);
+        out.extend_from_slice(&argument.to_le_bytes());
+        push_counted(out, bytes);
+    }
+
+    fn decode(reader: &mut Reader<'a>) -> Option<Self> {
+        let (tag, argument, bytes) = (reader.u8()?, reader.u16()?, reader.counted()?);
+        let [low, high] = argument.to_le_bytes();
+        Some(match tag {
+            1 => Self::Image(bytes),
+            2 => Self::Format { kind: Kind::from_byte(low)?, level: high },
+            3 => Self::Patch { offset: argument, bytes },
+            4 => Self::Put { slot: argument, item: bytes },
+            5 => Self::Insert { slot: argument, item: bytes },
+            6 => Self::Remove { slot: argument },
+            7 => Self::Prune { pairs: bytes },
+            _ => return None,
+        })
+    }
+}
+
+const WORD: usize = 8;
+const BITMAP_SIZE: usize = PAGE_SIZE / WORD / 8;
+
+/// A bitmap of the 8-byte words that differ from the word before, then those words. That drops
+/// free space and padding for little more than the price of a copy.
+pub fn compress(page: &Page) -> Vec<u8> {
+    let mut image = vec![0; BITMAP_SIZE + PAGE_SIZE];
+    let (bitmap, literals) = image.split_at_mut(BITMAP_SIZE);
+    let literals = literals.as_chunks_mut::<WORD>().0;
+    let (mut previous, mut count) = ([0; WORD], 0);
+    for (bits, words) in bitmap.iter_mut().zip(page.0.as_chunks::<WORD>().0.chunks_exact(8)) {
+        for (bit, &word) in words.iter().enumerate() {
+            let differs = word != previous;
+            literals[count] = word;
+            count += usize::from(differs);
+            *bits |= u8::from(differs) << bit;
+            previous = word;
+        }
+    }
+    image.truncate(BITMAP_SIZE + count * WORD);
+    image
+}
+
+fn expand(image: &[u8], page: &mut Page) -> Option<()> {
+    let (bitmap, literals) = image.split_at_checked(BITMAP_SIZE)?;
+    let mut literals = literals.as_chunks::<WORD>().0.iter();
+    let mut current = [0; WORD];
+    for (index, word) in page.0.as_chunks_mut::<WORD>().0.iter_mut().enumerate() {
+        if bitmap[index / 8] >> (index % 8) & 1 == 1 {
+            current = *literals.next()?;
+        }
+        *word = current;
+    }
+    Some(())
+}
+
+/// Operations on one locked page.
+pub struct Edit<'a, 'pool> {
+    pub page: &'a mut WriteGuard<'pool>,
+    pub ops: &'a [Op<'a>],
+}
+
+impl Edit<'_, '_> {
+    /// The first change after a checkpoint's redo point logs the whole page, because a crash may
+    /// tear the copy on disk.
+    fn encode(&self, redo: Lsn, out: &mut Vec<u8>) {
+        let id = self.page.id();
+        out.extend_from_slice(&id.file.to_le_bytes());
+        out.extend_from_slice(&id.block.to_le_bytes());
+        if self.page.lsn() <= redo && !self.ops[0].replaces_page() {
+            out.push(1);
+            Op::Image(&compress(self.page)).encode(out);
+        } else {
+            out.push(self.ops.len() as u8);
+            self.ops.iter().for_each(|op| op.encode(out));
+        }
+    }
+}
+
+/// Reads what [`Edit::encode`] wrote. There is at least one operation.
+pub fn decode<'a>(reader: &mut Reader<'a>) -> Option<(PageId, Vec<Op<'a>>)> {
+    let id = PageId { file: reader.u32()?, block: reader.u32()? };
+    let count = reader.u8().filter(|&count| count > 0)?;
+    Some((id, (0..count).map(|_| Op::decode(reader)).collect::<Option<_>>()?))
+}
+
+impl Session {
+    pub(super) fn edit(&self, page: &mut WriteGuard<'_>, ops: &[Op<'_>]) {
+        self.edit_together(&mut [Edit { page, ops }]);
+    }
+
+    /// Changes pages and logs that in one record, so that recovery redoes all of it or none.
+    pub(super) fn edit_together(&self, edits: &mut [Edit<'_, '_>]) {
+        // The pages become dirty before the record exists, so a checkpoint whose redo point lies
+        // after the record is sure to write them.
+        for edit in edits.iter_mut() {
+            for op in edit.ops {
+                op.apply(edit.page).expect("the caller has checked that the change fits");
+            }
+        }
+        let record = &mut *self.record.borrow_mut();
+        let end = loop {
+            let redo = self.engine.wal.redo();
+            wal::begin_record(record, RecordKind::Edits, self.txn.xid());
+            edits.iter().for_each(|edit| edit.encode(redo, record));
+            // This fails if a checkpoint has begun meanwhile, which calls for more images.
+            if let Some(end) = self.append_record(record, |now| now == redo) {
+                break end;
+            }
+        };
+        for edit in edits {
+            edit.page.set_lsn(end);
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! What all processes know about each table file, and how such files come and go.
+
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+
+use zerocopy::FromZeros;
+
+use super::Session;
+use super::disk::Open;
+use crate::error::{Error, Result, SqlState};
+use crate::pool::{Access, PAGE_SIZE, PageId};
+use crate::shmem::{Arena, Shared};
+
+pub const CATALOG_FILE: u32 = 1;
+pub const CATALOG_SIDE_FILE: u32 = 2;
+pub const ABORTS_FILE: u32 = 3;
+pub const SYSTEM_FILES: [u32; 3] = [CATALOG_FILE, CATALOG_SIDE_FILE, ABORTS_FILE];
+/// Ids double as object ids, which clients take for built-in below this.
+pub const FIRST_USER_FILE: u32 = 16384;
+
+const MAX_FILES: usize = 16384;
+const MAX_BLOCKS: u32 = 1 << 31;
+/// The most disk space that is set aside ahead of need, in blocks.
+const MAX_RESERVATION: u32 = 1024;
+
+pub fn name_of(file: u32) -> String {
+    file.to_string()
+}
+
+pub fn offset_of(block: u32) -> u64 {
+    u64::from(block) * PAGE_SIZE as u64
+}
+
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct FileState {
+    /// Zero while the entry is unused.
+    id: AtomicU32,
+    /// The logical size. The file is shorter while its last pages are only in the pool.
+    pub blocks: AtomicU32,
+    /// Blocks that have disk space.
+    reserved: AtomicU32,
+    /// Set after each write, and cleared before the fsync that covers it.
+    pub unsynced: AtomicBool,
+    /// A file's id above its length at its last fsync. A checkpoint may store this after the entry
+    /// has changed hands.
+    synced: AtomicU64,
+    // The rest are hints for heap files.
+    /// Where inserts go.
+    pub target: AtomicU32,
+    /// The space map shows no room below this block.
+    pub search_from: AtomicU32,
+    /// Deleted versions, on pages that the space map points out.
+    pub garbage: AtomicU64,
+    /// Versions inserted by aborted transactions, which only a full scan finds.
+    pub strays: AtomicU64,
+    /// The horizon of the last vacuum. Until it moves, another would find nothing.
+    pub vacuumed_to: AtomicU64,
+}
+
+impl FileState {
+    pub fn note_synced(&self, file: u32, blocks: u32) {
+        self.synced.store(u64::from(file) << 32 | u64::from(blocks), SeqCst);
+    }
+
+    pub fn synced_blocks(&self, file: u32) -> u32 {
+        let synced = self.synced.load(SeqCst);
+        if synced >> 32 == u64::from(file) { synced as u32 } else { 0 }
+    }
+}
+
+#[derive(Default)]
+struct Counters {
+    next_id: AtomicU32,
+    /// No entry from here on has been used.
+    high_water: AtomicUsize,
+}
+
+/// A file's entry is the one at its id modulo the capacity; ids whose entry is taken are skipped.
+pub struct FileTable {
+    entries: Shared<[FileState]>,
+    counters: Shared<Counters>,
+}
+
+impl FileTable {
+    pub fn new(arena: &Arena) -> io::Result<Self> {
+        Ok(Self { entries: arena.zeroed(MAX_FILES)?, counters: arena.place(Counters::default())? })
+    }
+
+    /// For a file that a table lock keeps in being.
+    pub fn state(&self, file: u32) -> &FileState {
+        &self.entries[file as usize % MAX_FILES]
+    }
+
+    pub fn find(&self, file: u32) -> Option<&FileState> {
+        Some(self.state(file)).filter(|state| file != 0 && state.id.load(Acquire) == file)
+    }
+
+    pub fn blocks(&self, file: u32) -> u32 {
+        self.state(file).blocks.load(Acquire)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &FileState)> {
+        let used = &self.entries[..self.counters.high_water.load(SeqCst)];
+        used.iter().map(|state| (state.id.load(Acquire), state)).filter(|&(id, _)| id != 0)
+    }
+
+    pub fn next_id(&self) -> u32 {
+        self.counters.next_id.load(SeqCst)
+    }
+
+    /// No id below `next` will be given out.
+    pub fn skip_ids_below(&self, next: u32) {
+        self.counters.next_id.fetch_max(next, SeqCst);
+    }
+
+    /// `None` if another file has the entry.
+    pub fn register(&self, file: u32, blocks: u32) -> Option<&FileState> {
+        let state = self.state(file);
+        state.id.compare_exchange(0, file, SeqCst, Relaxed).ok()?;
+        self.counters.high_water.fetch_max(file as usize % MAX_FILES + 1, SeqCst);
+        state.blocks.store(blocks, Release);
+        state.reserved.store(blocks, Relaxed);
+        Some(state)
+    }
+
+    fn unregister(&self, file: u32) {
+        let state = self.state(file);
+        for hint in [&state.target, &state.search_from] {
+            hint.store(0, Relaxed);
+        }
+        for hint in [&state.garbage, &state.strays, &state.vacuumed_to] {
+            hint.store(0, Relaxed);
+        }
+        state.id.store(0, Release);
+    }
+
+    /// An id is never used twice, so no WAL record or open descriptor can mean an older file.
+    fn allocate(&self) -> Result<u32> {
+        for _ in 0..MAX_FILES {
+            let next_id = &self.counters.next_id;
+            let Ok(file) = next_id.try_update(SeqCst, SeqCst, |id| id.checked_add(1)) else {
+                return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "out of file numbers")
+                    .with_hint("Copy the data into a new data directory."));
+            };
+            if self.register(file, 0).is_some() {
+                return Ok(file);
+            }
+        }
+        Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "too many tables and indexes")
+            .with_detail(format!("The limit is {MAX_FILES} files: two a table, one an index."))
+            .with_hint("Drop some tables."))
+    }
+}
+
+impl Session {
+    /// Creates an empty file that goes again unless the transaction commits.
+    pub(super) fn create_file(&self) -> Result<u32> {
+        let file = self.engine.files.allocate()?;
+        self.txn.created.borrow_mut().push(file);
+        self.engine.dirs.tables.open(&name_of(file), Open::Empty)?;
+        Ok(file)
+    }
+
+    /// Removes files that no transaction can reach. What cannot be removed now goes at the next
+    /// start.
+    pub(super) fn remove_files(&self, files: &[u32]) {
+        if files.is_empty() {
+            return;
+        }
+        self.pool.discard(|id| files.contains(&id.file));
+        let dir = &self.engine.dirs.tables;
+        let remove = |file: u32| -> Result<()> {
+            self.store().close(file);
+            let Some(open) = dir.open_if_present(&name_of(file))? else { return Ok(()) };
+            // Idle processes may keep the file open, and with it its disk space.
+            open.resize(0)?;
+            dir.remove(&name_of(file))
+        };
+        let mut removed = files.to_vec();
+        removed.retain(|&file| remove(file).inspect_err(|e| tracing::warn!("{e}")).is_ok());
+        // A crash must not bring back a file whose entry another has taken.
+        if self.engine.fsync() {
+            dir.sync();
+        }
+        removed.into_iter().for_each(|file| self.engine.files.unregister(file));
+    }
+
+    /// Adds `block` to a file that has that many, unless another process was quicker.
+    ///
+    /// The new page reads as zeroes. Its disk space is taken now, so that a full disk fails the
+    /// statement that grows the table rather than whoever evicts the page.
+    pub(super) fn extend_file(&self, file: u32, block: u32) -> Result<()> {
+        self.check_file_limit(file, block + 1)?;
+        let state = self.engine.files.state(file);
+        if block >= state.reserved.load(Relaxed) {
+            let count = (block / 8).clamp(1, MAX_RESERVATION);
+            self.store().open(file)?.reserve(offset_of(block), offset_of(count))?;
+            state.reserved.fetch_max(block + count, Relaxed);
+        }
+        state.blocks.fetch_max(block + 1, SeqCst);
+        Ok(())
+    }
+
+    pub(super) fn check_file_limit(&self, file: u32, blocks: u32) -> Result<()> {
+        if blocks > MAX_BLOCKS {
+            let path = self.store().path_of(file);
+            return Err(Error::new(
+                SqlState::PROGRAM_LIMIT_EXCEEDED,
+                format!("cannot extend file \"{}\" beyond {MAX_BLOCKS} blocks", path.display()),
+            ));
+        }
+        Ok(())
+    }
+
+    /// In bytes. Zero if the file is gone.
+    pub fn file_size(&self, file: u32) -> u64 {
+        self.engine.files.find(file).map_or(0, |state| offset_of(state.blocks.load(Acquire)))
+    }
+
+    /// Reads a file of a locked table into the pool, and counts its pages.
+    pub fn prewarm(&self, file: u32) -> Result<u64> {
+        let blocks = self.engine.files.blocks(file);
+        for block in 0..blocks {
+            self.check_interrupts()?;
+            self.pool.read_with(PageId { file, block }, Access::Normal)?;
+        }
+        Ok(blocks.into())
+    }
+}

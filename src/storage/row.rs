@@ -1,0 +1,109 @@
+//! Rows: lists of nullable byte fields.
+//!
+//! Each field starts with its length plus one, or zero for NULL: one byte below 128, otherwise two,
+//! big-endian, with the top bit set. Trailing NULLs are left out.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+/// Where one version of a row is stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId {
+    pub(super) block: u32,
+    pub(super) slot: u16,
+}
+
+impl RowId {
+    pub(super) const SIZE: usize = 6;
+
+    pub(super) fn to_bits(self) -> u64 {
+        u64::from(self.block) << 16 | u64::from(self.slot)
+    }
+
+    /// Big-endian, so that index entries with equal keys sort in the order of the heap.
+    pub(super) fn to_bytes(self) -> [u8; Self::SIZE] {
+        let [_, _, bytes @ ..] = self.to_bits().to_be_bytes();
+        bytes
+    }
+
+    pub(super) fn from_bytes([a, b, c, d, e, f]: [u8; Self::SIZE]) -> Self {
+        Self { block: u32::from_be_bytes([a, b, c, d]), slot: u16::from_be_bytes([e, f]) }
+    }
+}
+
+/// A private copy of one version of a row. Rows from one page of a scan share their memory.
+#[derive(Clone, Debug)]
+pub struct Row {
+    id: RowId,
+    bytes: Rc<[u8]>,
+    range: Range<usize>,
+}
+
+impl Row {
+    pub(super) fn copied(id: RowId, data: &[u8]) -> Self {
+        Self { id, bytes: data.into(), range: 0..data.len() }
+    }
+
+    pub(super) fn within(id: RowId, bytes: Rc<[u8]>, range: Range<usize>) -> Self {
+        Self { id, bytes, range }
+    }
+
+    pub fn id(&self) -> RowId {
+        self.id
+    }
+
+    /// Steps over the fields before it.
+    #[inline]
+    pub fn field(&self, index: usize) -> Option<&[u8]> {
+        self.fields().nth(index).flatten()
+    }
+
+    /// May end early, and then the rest are NULL.
+    #[inline]
+    pub fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        Fields(&self.bytes[self.range.clone()])
+    }
+}
+
+/// Stops at a field that does not fit, leaving it unread.
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Option<&'a [u8]>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (count, rest) = match *self.0 {
+            [short @ ..0x80, ref rest @ ..] => (short.into(), rest),
+            [high, low, ref rest @ ..] => (u16::from_be_bytes([high & 0x7f, low]), rest),
+            _ => return None,
+        };
+        let (field, rest) = rest.split_at_checked(usize::from(count).saturating_sub(1))?;
+        self.0 = rest;
+        Some((count != 0).then_some(field))
+    }
+}
+
+#[inline]
+pub fn field(data: &[u8], index: u16) -> Option<&[u8]> {
+    Fields(data).nth(index.into()).flatten()
+}
+
+/// Appends a row. A field too long for its length bytes is also far too long for a page, so the
+/// caller's check of the total size refuses it.
+pub fn encode<'a>(fields: impl IntoIterator<Item = Option<&'a [u8]>>, out: &mut Vec<u8>) {
+    let mut end = out.len();
+    for field in fields {
+        let Some(field) = field else {
+            out.push(0);
+            continue;
+        };
+        match field.len() + 1 {
+            count @ ..0x80 => out.push(count as u8),
+            count => out.extend_from_slice(&(count as u16 | 0x8000).to_be_bytes()),
+        }
+        out.extend_from_slice(field);
+        end = out.len();
+    }
+    out.truncate(end);
+}

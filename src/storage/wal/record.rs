@@ -1,0 +1,97 @@
+//! The frame around each WAL record.
+//!
+//! A record's checksum covers its position, so what a recycled segment still holds is invalid. It
+//! also names the checksum of the record before, so one that outlived a lost predecessor in a crash
+//! cannot come back to life behind a later one.
+
+use super::{Lsn, Position};
+use crate::storage::bytes::{put, u32_at, u64_at};
+use crate::storage::txn::Xid;
+
+const CRC: usize = 0;
+const PREVIOUS_CRC: usize = 4;
+/// How far behind the record the durable WAL ended when it was inserted.
+const FLUSH_LAG: usize = 8;
+const LENGTH: usize = 12;
+const XID: usize = 16;
+const KIND: usize = 24;
+pub const HEADER_SIZE: usize = 25;
+
+pub const ALIGNMENT: usize = 8;
+/// Room for an image of every page that a process can hold.
+pub const MAX_SIZE: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RecordKind {
+    Edits = 1,
+    Commit = 2,
+}
+
+/// Leaves `buffer` ready for the body.
+pub fn begin_record(buffer: &mut Vec<u8>, kind: RecordKind, xid: Xid) {
+    buffer.clear();
+    buffer.extend_from_slice(&[0; XID]);
+    buffer.extend_from_slice(&xid.0.to_le_bytes());
+    buffer.push(kind as u8);
+}
+
+/// Pads the record, and returns the part of its checksum that needs no lock.
+pub fn finish(record: &mut Vec<u8>) -> u32 {
+    let length = record.len();
+    assert!(length <= MAX_SIZE);
+    put(record, LENGTH, (length as u32).to_le_bytes());
+    let crc = crc32c::crc32c(&record[LENGTH..]);
+    record.resize(length.next_multiple_of(ALIGNMENT), 0);
+    crc
+}
+
+fn complete_crc(record: &[u8], partial_crc: u32, lsn: Lsn) -> u32 {
+    let place = u128::from(lsn.0) << 64 | u128::from(u64_at(record, PREVIOUS_CRC));
+    crc32c::crc32c_append(partial_crc, &place.to_le_bytes())
+}
+
+/// Ties a finished record to its place, and returns the place after it.
+pub fn stamp(record: &mut [u8], partial_crc: u32, at: Position, flushed: Lsn) -> Position {
+    put(record, PREVIOUS_CRC, at.previous_crc.to_le_bytes());
+    put(record, FLUSH_LAG, ((at.lsn.0 - flushed.0) as u32).to_le_bytes());
+    let crc = complete_crc(record, partial_crc, at.lsn);
+    put(record, CRC, crc.to_le_bytes());
+    Position { lsn: Lsn(at.lsn.0 + record.len() as u64), previous_crc: crc }
+}
+
+pub struct Record<'a> {
+    /// `None` if this program does not know it.
+    pub kind: Option<RecordKind>,
+    pub xid: Xid,
+    pub body: &'a [u8],
+    pub previous_crc: u32,
+    /// The WAL was durable up to here before this record was inserted.
+    pub flushed: Lsn,
+    pub end: Position,
+}
+
+impl<'a> Record<'a> {
+    /// The record at the start of `bytes`, if there is an intact one that was written at `lsn`.
+    pub fn parse(bytes: &'a [u8], lsn: Lsn) -> Option<Self> {
+        let header = bytes.get(..HEADER_SIZE)?;
+        let length = u32_at(header, LENGTH) as usize;
+        let lag = u64::from(u32_at(header, FLUSH_LAG));
+        if !(HEADER_SIZE..=MAX_SIZE).contains(&length) || lag > super::BUFFER_SIZE {
+            return None;
+        }
+        let crc = complete_crc(header, crc32c::crc32c(bytes.get(LENGTH..length)?), lsn);
+        let kinds = [RecordKind::Edits, RecordKind::Commit];
+        (crc == u32_at(header, CRC)).then(|| Self {
+            kind: kinds.into_iter().find(|&kind| kind as u8 == header[KIND]),
+            xid: Xid(u64_at(header, XID)),
+            body: &bytes[HEADER_SIZE..length],
+            previous_crc: u32_at(header, PREVIOUS_CRC),
+            flushed: Lsn(lsn.0.saturating_sub(lag)),
+            end: Position {
+                lsn: Lsn(lsn.0 + length.next_multiple_of(ALIGNMENT) as u64),
+                previous_crc: crc,
+            },
+        })
+    }
+}
