@@ -22,6 +22,11 @@ use overload::Unresolved;
 /// In a signature, stands for an argument of any type, which is passed as it is.
 const ANY: Type = Type::Unknown;
 
+const OPERATORS: &[&[Builtin]] =
+    &[arithmetic::OPERATORS, string::OPERATORS, pattern::OPERATORS, datetime::OPERATORS];
+const FUNCTIONS: &[&[Builtin]] =
+    &[math::FUNCTIONS, string::FUNCTIONS, datetime::FUNCTIONS, system::FUNCTIONS];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Volatility {
     /// Depends on its arguments alone.
@@ -59,8 +64,6 @@ impl PartialEq for Function {
 /// Finds a prefix operator, given one type, or an infix operator, given two.
 pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
     let name = if name == "!=" { "<>" } else { name };
-    let tables =
-        [arithmetic::OPERATORS, string::OPERATORS, pattern::OPERATORS, datetime::OPERATORS];
     let assumed: Vec<_> = match *given {
         // `real` keeps its precision only among its own kind.
         [Type::Float4, other] | [other, Type::Float4] if other != Type::Float4 && other != ANY => {
@@ -71,19 +74,18 @@ pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
     let resolved = comparison::resolve(name, &assumed).unwrap_or_else(|| {
         // An untyped operand is first taken to be of the other operand's type.
         if let [ANY, known] | [known, ANY] = assumed[..]
-            && let Some(builtin) = named(&tables, name).find(|b| b.args == [known, known])
+            && let Some(builtin) = named(OPERATORS, name).find(|b| b.args == [known, known])
         {
             return Ok(builtin.instantiate(&[known, known]));
         }
-        resolve(&tables, name, &assumed)
+        resolve(OPERATORS, name, &assumed)
     });
     resolved.map_err(|why| why.operator_error(name, given))
 }
 
 pub fn resolve_function(name: &str, given: &[Type]) -> Result<Function> {
-    let tables = [math::FUNCTIONS, string::FUNCTIONS, datetime::FUNCTIONS, system::FUNCTIONS];
     let base: Vec<_> = given.iter().map(|ty| ty.base()).collect();
-    resolve(&tables, name, &base).map_err(|why| why.function_error(name, given))
+    resolve(FUNCTIONS, name, &base).map_err(|why| why.function_error(name, given))
 }
 
 fn named(tables: &[&'static [Builtin]], name: &str) -> impl Iterator<Item = &'static Builtin> {

@@ -4,8 +4,20 @@
 
 use super::{Context, Numeric, Type, Value, float};
 use crate::error::{Error, Result, SqlState};
+use crate::storage::KeyForm;
 
 impl Type {
+    /// Which part of a field decides its order and equality.
+    pub fn key_form(self) -> KeyForm {
+        match self {
+            Self::Bpchar(_) => KeyForm::TrimSpaces,
+            // The sign of a zero, and the digits to show after the point.
+            Self::Float4 | Self::Float8 => KeyForm::DropSuffix(1),
+            Self::Numeric(_) => KeyForm::DropSuffix(2),
+            _ => KeyForm::Whole,
+        }
+    }
+
     /// Appends the field for a value that is not NULL. The modifier plays no part, so that an
     /// index can be searched for a value that the column could not hold.
     pub fn encode(self, value: &Value, out: &mut Vec<u8>) -> Result<()> {
