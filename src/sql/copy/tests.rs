@@ -115,7 +115,11 @@ fn errors_name_the_line() {
         ("", b"1\t2\n3\n", "22P04 missing data for column \"b\" @ COPY t, line 2: \"3\""),
         ("", b"1\t2\n3\t4\r\n", "22P04 literal carriage return found in data @ COPY t, line 2"),
         ("", b"1\t\\.\n", "22P04 end-of-copy marker is not alone on its line @ COPY t, line 1"),
-        ("", b"1\t\xff", "22021 invalid byte sequence for encoding \"UTF8\": 0xff @ COPY t, line 1"),
+        (
+            "",
+            b"1\t\xff",
+            "22021 invalid byte sequence for encoding \"UTF8\": 0xff @ COPY t, line 1",
+        ),
         (
             "format=csv",
             b"1,2\n3,\"\n\"\n,,\n",

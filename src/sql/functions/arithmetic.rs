@@ -25,10 +25,6 @@ pub(super) const OPERATORS: &[Builtin] = for_each_type! {
     "|" 2 [Int4, Int8, Int2] |c| Ok((c.int(0)? | c.int(1)?).into());
     "#" 2 [Int4, Int8, Int2] |c| Ok((c.int(0)? ^ c.int(1)?).into());
     "~" 1 [Int4, Int8, Int2] |c| Ok((!c.int(0)?).into());
-    "<<" 2 [Int4] |c| Ok((c.int(0)? as i32).wrapping_shl(c.int(1)? as u32).into());
-    ">>" 2 [Int4] |c| Ok((c.int(0)? as i32).wrapping_shr(c.int(1)? as u32).into());
-    "<<" 2 [Int8] |c| Ok(c.int(0)?.wrapping_shl(c.int(1)? as u32).into());
-    ">>" 2 [Int8] |c| Ok(c.int(0)?.wrapping_shr(c.int(1)? as u32).into());
     "+" 1 [Int4, Int8, Int2, Float8, Float4, NUMERIC] |c| Ok(c.args[0].clone());
 
     "+" 2 [Float8, Float4] |c| Ok(float_sum(c.result, c.float(0)?, c.float(1)?)?.into());
@@ -45,6 +41,20 @@ pub(super) const OPERATORS: &[Builtin] = for_each_type! {
     "/" 2 [NUMERIC] |c| Ok(c.numeric(0)?.divide(c.numeric(1)?)?.into());
     "%" 2 [NUMERIC] numeric_remainder;
 };
+
+/// Shifts wrap, and take their count modulo the width, as the processor does.
+pub(super) const SHIFTS: &[Builtin] = &[
+    builtin("<<", &[Int4, Int4], Int4, |c| Ok((c.int(0)? as i32).wrapping_shl(count(c)?).into())),
+    builtin(">>", &[Int4, Int4], Int4, |c| Ok((c.int(0)? as i32).wrapping_shr(count(c)?).into())),
+    builtin("<<", &[Int8, Int4], Int8, |c| Ok(c.int(0)?.wrapping_shl(count(c)?).into())),
+    builtin(">>", &[Int8, Int4], Int8, |c| Ok(c.int(0)?.wrapping_shr(count(c)?).into())),
+    builtin("<<", &[Int2, Int4], Int2, |c| Ok(((c.int(0)? << (count(c)? % 32)) as i16).into())),
+    builtin(">>", &[Int2, Int4], Int2, |c| Ok((c.int(0)? >> (count(c)? % 32)).into())),
+];
+
+fn count(c: &Call) -> Result<u32> {
+    Ok(c.int(1)? as u32)
+}
 
 fn divisor(c: &Call) -> Result<i64> {
     Some(c.int(1)?).filter(|&n| n != 0).ok_or_else(division_by_zero)

@@ -6,7 +6,7 @@ use super::{Builtin, Call, builtin, invalid_parameter};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Date, Float8, Int4, Text};
 use crate::sql::types::datetime::{
-    Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, checked_date, checked_timestamp, date_of,
+    Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, checked_date, checked_timestamp,
     is_infinite, midnight, offset_at, overflow, to_local, to_utc,
 };
 use crate::sql::types::{Numeric, TimeZone, Value, parse_time_zone};
@@ -28,15 +28,12 @@ pub(super) const OPERATORS: &[Builtin] = &[
 
 pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("now", &[], TIMESTAMPTZ, now).stable(),
-    builtin("current_timestamp", &[], TIMESTAMPTZ, now).stable(),
     builtin("transaction_timestamp", &[], TIMESTAMPTZ, now).stable(),
     builtin("statement_timestamp", &[], TIMESTAMPTZ, |c| {
         Ok(Value::Timestamp(c.cx.statement_start()))
     })
     .stable(),
     builtin("clock_timestamp", &[], TIMESTAMPTZ, |_| Ok(SystemTime::now().into())).volatile(),
-    builtin("localtimestamp", &[], TIMESTAMP, |c| local_now(c).map(Value::Timestamp)).stable(),
-    builtin("current_date", &[], Date, |c| Ok(Value::Date(date_of(local_now(c)?)))).stable(),
     builtin("to_timestamp", &[Float8], TIMESTAMPTZ, to_timestamp),
     builtin("timezone", &[Text, TIMESTAMPTZ], TIMESTAMP, |c| {
         to_local(timestamp(c, 1)?, &named_zone(c)?).map(Value::Timestamp)
@@ -73,12 +70,8 @@ fn now(c: &Call) -> Result<Value> {
     Ok(Value::Timestamp(c.cx.transaction_start()))
 }
 
-fn local_now(c: &Call) -> Result<i64> {
-    to_local(c.cx.transaction_start(), &c.cx.time_zone())
-}
-
 fn named_zone(c: &Call) -> Result<TimeZone> {
-    let name = c.text(0)?;
+    let name = c.text(0)?.trim_ascii();
     // A bare number counts hours westward here, unlike in the TimeZone setting.
     let zone = match name.parse::<f64>() {
         Ok(hours) => parse_time_zone(&(-hours).to_string()),
@@ -134,31 +127,32 @@ fn first_of(year: i64, month: i64) -> Result<i64> {
 fn truncate(c: &Call) -> Result<Value> {
     let (unit, moment) = (unit(c)?, timestamp(c, 1)?);
     if is_infinite(moment) {
-        return Ok(Value::Timestamp(moment));
+        // Only to check the unit.
+        return start_of(c, &unit, 0).and(Ok(Value::Timestamp(moment)));
     }
+    start_of(c, &unit, moment).map(Value::Timestamp)
+}
+
+fn start_of(c: &Call, unit: &str, moment: i64) -> Result<i64> {
     let local = moment + offset(c, moment);
     let within_day = |step| checked_timestamp((moment - local.rem_euclid(step)).into());
     let days = local.div_euclid(DAY);
     let Civil { year, month, .. } = Civil::from_days(days);
-    let first_day = match unit.as_str() {
-        "microsecond" => return Ok(Value::Timestamp(moment)),
-        "millisecond" => return within_day(1000).map(Value::Timestamp),
-        "second" => return within_day(SECOND).map(Value::Timestamp),
-        "minute" => return within_day(MINUTE).map(Value::Timestamp),
-        "hour" => return within_day(HOUR).map(Value::Timestamp),
+    let first_day = match unit {
+        "microsecond" => return Ok(moment),
+        "millisecond" => return within_day(1000),
+        "second" => return within_day(SECOND),
+        "minute" => return within_day(MINUTE),
+        "hour" => return within_day(HOUR),
         "day" => days,
         "week" => days - weekday(days),
         "month" => first_of(year, month)?,
         "quarter" => first_of(year, month - (month - 1) % 3)?,
         "year" => first_of(year, 1)?,
-        _ => return Err(bad_unit(c, &unit)),
+        _ => return Err(bad_unit(c, unit)),
     };
     let local = checked_timestamp((first_day * DAY).into())?;
-    Ok(Value::Timestamp(if c.result == TIMESTAMP {
-        local
-    } else {
-        to_utc(local, &c.cx.time_zone())?
-    }))
+    if c.result == TIMESTAMP { Ok(local) } else { to_utc(local, &c.cx.time_zone()) }
 }
 
 fn extract(c: &Call) -> Result<Value> {

@@ -15,15 +15,20 @@ mod tests;
 pub use aggregate::{Accumulator, Aggregate, is_aggregate, resolve_aggregate};
 pub use overload::{choose_overload, undefined_function};
 
-use super::types::{Context, Numeric, Type, Value};
+use super::types::{Category, Context, Numeric, Type, Value};
 use crate::error::{Error, Result, SqlState};
 use overload::Unresolved;
 
 /// In a signature, stands for an argument of any type, which is passed as it is.
 const ANY: Type = Type::Unknown;
 
-const OPERATORS: &[&[Builtin]] =
-    &[arithmetic::OPERATORS, string::OPERATORS, pattern::OPERATORS, datetime::OPERATORS];
+const OPERATORS: &[&[Builtin]] = &[
+    arithmetic::OPERATORS,
+    arithmetic::SHIFTS,
+    string::OPERATORS,
+    pattern::OPERATORS,
+    datetime::OPERATORS,
+];
 const FUNCTIONS: &[&[Builtin]] =
     &[math::FUNCTIONS, string::FUNCTIONS, datetime::FUNCTIONS, system::FUNCTIONS];
 
@@ -66,7 +71,9 @@ pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
     let name = if name == "!=" { "<>" } else { name };
     let assumed: Vec<_> = match *given {
         // `real` keeps its precision only among its own kind.
-        [Type::Float4, other] | [other, Type::Float4] if other != Type::Float4 && other != ANY => {
+        [Type::Float4, other] | [other, Type::Float4]
+            if other != Type::Float4 && other.category() == Category::Number =>
+        {
             given.iter().map(|&ty| if ty == Type::Float4 { Type::Float8 } else { ty }).collect()
         }
         _ => given.iter().map(|ty| ty.base()).collect(),

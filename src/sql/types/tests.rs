@@ -49,9 +49,10 @@ fn values(ty: Type) -> BoxedStrategy<Value> {
         }
         Type::Bytea => any::<Vec<u8>>().prop_map_into().boxed(),
         Type::Date => (-2_451_545..2_145_031_949).prop_map(Value::Date).boxed(),
-        Type::Timestamp(_) | Type::TimestampTz(_) => {
-            (-211_813_488_000_000_000i64..9_223_371_331_200_000_000).prop_map(Value::Timestamp).boxed()
-        }
+        Type::Timestamp(_) | Type::TimestampTz(_) => (-211_813_488_000_000_000i64
+            ..9_223_371_331_200_000_000)
+            .prop_map(Value::Timestamp)
+            .boxed(),
         Type::Char => parsed("[ -~]?"),
         _ => parsed("[ \tab]{0,3}|[^\0]{0,12}"),
     }
@@ -202,7 +203,10 @@ fn regclass_reads_and_prints_quoted_names() {
     let table = Type::RegClass.parse(" PUBLIC . \"My table\" ", CX).unwrap();
     assert_eq!(Type::RegClass.to_text(&table, CX), "\"My table\"");
     let code = |text| Type::RegClass.parse(text, CX).unwrap_err().code.as_str();
-    assert_eq!(["absent", "My table", "\"open", "a.b"].map(code), ["42P01", "42602", "42602", "3F000"]);
+    assert_eq!(
+        ["absent", "My table", "\"open", "a.b"].map(code),
+        ["42P01", "42602", "42602", "3F000"]
+    );
 }
 
 #[test]
