@@ -67,6 +67,7 @@ impl SqlState {
     pub const WRONG_OBJECT_TYPE: Self = Self("42809");
     pub const CANNOT_COERCE: Self = Self("42846");
     pub const UNDEFINED_FUNCTION: Self = Self("42883");
+    pub const RESERVED_NAME: Self = Self("42939");
     pub const UNDEFINED_TABLE: Self = Self("42P01");
     pub const UNDEFINED_PARAMETER: Self = Self("42P02");
     pub const DUPLICATE_CURSOR: Self = Self("42P03");

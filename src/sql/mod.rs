@@ -1,5 +1,31 @@
 //! Parsing, planning and executing SQL.
+//!
+//! Text goes through `syntax`, `bind` and `plan` to `exec`; statements without a plan go to
+//! `command`. `design/sql.md` has the reasons, and `docs/sql.md` the language.
 
+mod bind;
+mod command;
 pub mod copy;
+mod exec;
 pub mod functions;
+mod host;
+mod pg_catalog;
+mod plan;
+mod portal;
+mod prepared;
+mod relation;
+mod roles;
+mod session;
+mod syntax;
+#[cfg(test)]
+mod tests;
 pub mod types;
+
+pub use host::{Client, ColumnDefs, FunctionDef, Host, Returns, RowSink, Severity, Shown, ViewDef};
+pub use plan::Column;
+pub use portal::{Outcome, Portal};
+pub use prepared::Prepared;
+pub use relation::check_access;
+pub use roles::{Role, bootstrap, find_role, set_verifier};
+pub use session::{Session, Status};
+pub use syntax::Statement;

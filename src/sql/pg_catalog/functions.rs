@@ -70,11 +70,11 @@ fn files(session: &Session, oid: u32) -> Result<Option<Files>> {
     }
     Ok(session.storage().tables()?.iter().find_map(|table| {
         if table.id == oid {
-            let of_indexes = table.indexes.iter().map(|index| index.file).collect();
-            return Some(Files { own: Some(table.file), of_indexes });
+            let of_indexes = table.indexes.iter().map(|index| index.file()).collect();
+            return Some(Files { own: Some(table.file()), of_indexes });
         }
         let index = table.indexes.iter().find(|index| index.id == oid)?;
-        Some(Files { own: Some(index.file), ..Files::default() })
+        Some(Files { own: Some(index.file()), ..Files::default() })
     }))
 }
 

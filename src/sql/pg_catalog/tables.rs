@@ -135,10 +135,10 @@ fn classes(session: &Session) -> Result<Vec<Vec<Value>>> {
         let (table, owner) = (&relation.table, relation.owner);
         let schema = if relation.system { CATALOG_SCHEMA } else { PUBLIC_SCHEMA };
         let (name, indexed) = (table.name.as_str(), !table.indexes.is_empty());
-        rows.push(row![table.id, name, schema, owner, HEAP, table.file, indexed, "p", "r"]);
+        rows.push(row![table.id, name, schema, owner, HEAP, table.file(), indexed, "p", "r"]);
         for index in &table.indexes {
             let name = index.name.as_str();
-            rows.push(row![index.id, name, schema, owner, BTREE, index.file, false, "p", "i"]);
+            rows.push(row![index.id, name, schema, owner, BTREE, index.file(), false, "p", "i"]);
         }
     }
     Ok(rows)

@@ -4,24 +4,13 @@ use std::borrow::Cow;
 
 use super::{Context, trim_space};
 use crate::error::{Error, Result, SqlState};
-
-const MAX_NAME_BYTES: usize = 63;
-
-/// Words that cannot name a table unless quoted.
-const RESERVED: &str = "all analyse analyze and any array as asc asymmetric both case cast check \
-    collate column constraint create cross current_catalog current_date current_role \
-    current_schema current_time current_timestamp current_user default deferrable desc distinct \
-    do else end except false fetch for foreign from full grant group having ilike in initially \
-    inner intersect into is join lateral leading left like limit localtime localtimestamp natural \
-    not null offset on only or order outer placing primary references returning right select \
-    session_user some symmetric table then to trailing true union unique user using variadic when \
-    where window with";
+use crate::sql::syntax::{MAX_NAME_BYTES, is_reserved};
 
 /// Quotes a name unless it would read back unchanged without.
 pub fn quote_identifier(name: &str) -> Cow<'_, str> {
     let plain = name.starts_with(|c: char| !c.is_ascii_digit())
         && name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        && !RESERVED.split(' ').any(|word| word == name);
+        && !is_reserved(name);
     if plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
 }
 

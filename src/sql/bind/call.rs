@@ -1,0 +1,172 @@
+//! Binds calls: of built-in functions, the host's functions, aggregates and `generate_series`.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::Binder;
+use super::coerce::types_of;
+use super::scope::Clause;
+use crate::error::{Error, Result, SqlState};
+use crate::sql::functions::{
+    Function, choose_overload, is_aggregate, resolve_aggregate, resolve_function,
+    undefined_function,
+};
+use crate::sql::host::Returns;
+use crate::sql::pg_catalog;
+use crate::sql::plan::{AggregateCall, Expr, Fetch, Op};
+use crate::sql::syntax::ast::{self, Operator};
+use crate::sql::types::{Type, Value};
+
+impl Binder<'_> {
+    pub fn call(&mut self, call: &ast::Call) -> Result<Expr> {
+        let name = call.name.as_str();
+        if is_aggregate(name) {
+            return self.aggregate(call);
+        }
+        if call.star || call.distinct {
+            let what = if call.star { format!("{name}(*)") } else { "DISTINCT".to_owned() };
+            let message = format!("{what} specified, but {name} is not an aggregate function");
+            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
+        }
+        let args = self.expressions(&call.args)?;
+        match name {
+            "generate_series" => self.series_in_select_list(args),
+            _ => self.function(name, args),
+        }
+    }
+
+    /// A call that yields one value.
+    pub fn function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+        let op = match (name, args.len()) {
+            ("coalesce", 1..) => Op::Coalesce,
+            ("greatest", 1..) => Op::Extreme(Ordering::Greater),
+            ("least", 1..) => Op::Extreme(Ordering::Less),
+            ("nullif", 2) => {
+                self.make_comparable("=", &mut args)?;
+                let ty = args[0].ty;
+                return Ok(Expr::new(Op::NullIf, args, ty));
+            }
+            _ => return self.named_function(name, args),
+        };
+        let ty = self.unify(&name.to_ascii_uppercase(), &mut args)?;
+        Ok(Expr::new(op, args, ty))
+    }
+
+    pub fn named_function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+        let of_host = self.session.host().functions().iter().filter(|f| f.name == name).map(|f| {
+            // There is no record type, so a row is given in its text form.
+            let ty = if let Returns::Value(ty) = f.result { ty } else { Type::Text };
+            (f.args, (Op::Host(f), ty))
+        });
+        let of_catalog = pg_catalog::functions().iter().filter(|f| f.name == name);
+        let of_catalog = of_catalog.map(|f| (f.args, (Op::Catalog(f), f.result)));
+        let (signatures, mut overloads): (Vec<_>, Vec<_>) = of_host.chain(of_catalog).unzip();
+        if overloads.is_empty() {
+            let function = resolve_function(name, &types_of(&args))?;
+            return self.apply(name.to_owned().into(), function, args);
+        }
+        let (op, ty) =
+            overloads.swap_remove(self.choose_signature(name, &signatures, &mut args)?);
+        Ok(Expr::new(op, args, ty))
+    }
+
+    fn choose_signature(
+        &mut self,
+        name: &str,
+        among: &[&[Type]],
+        args: &mut [Expr],
+    ) -> Result<usize> {
+        let given = types_of(args);
+        let chosen =
+            choose_overload(among, &given).ok_or_else(|| undefined_function(name, &given))?;
+        self.coerce_arguments(args, among[chosen])?;
+        Ok(chosen)
+    }
+
+    pub fn apply(
+        &mut self,
+        name: Operator,
+        function: Function,
+        mut args: Vec<Expr>,
+    ) -> Result<Expr> {
+        self.coerce_arguments(&mut args, &function.args)?;
+        let ty = function.result;
+        Ok(Expr::new(Op::Function(Rc::new((name, function))), args, ty))
+    }
+
+    /// Makes the arguments of `generate_series` a start, a stop and a step, and returns their type.
+    pub fn series_arguments(&mut self, args: &mut Vec<Expr>) -> Result<Type> {
+        let is_integer = |ty| matches!(ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Unknown);
+        if let Some(other) = args.iter().find(|arg| !is_integer(arg.ty)) {
+            return Err(Error::unsupported(format_args!(
+                "generate_series over {}",
+                other.ty.base()
+            )));
+        }
+        if args.len() == 2 {
+            args.push(Expr::constant(Value::Int(1), Type::Int4));
+        }
+        self.choose_signature("generate_series", &[&[Type::Int4; 3], &[Type::Int8; 3]], args)?;
+        Ok(args[0].ty)
+    }
+
+    /// The series becomes the query's last step, and the call reads that step's column.
+    fn series_in_select_list(&mut self, mut args: Vec<Expr>) -> Result<Expr> {
+        if self.scope.clause != Clause::SelectList {
+            return Err(Error::unsupported("generate_series outside FROM and the select list"));
+        }
+        if self.scope.series.is_some() {
+            return Err(Error::unsupported("a second generate_series in a select list"));
+        }
+        let (ty, slot) = (self.series_arguments(&mut args)?, self.new_slot());
+        self.scope.series = Some((args, Fetch { column: 0, slot, ty }));
+        Ok(Expr::slot(slot, ty))
+    }
+
+    fn aggregate(&mut self, call: &ast::Call) -> Result<Expr> {
+        let refusal = match self.scope.clause {
+            Clause::SelectList | Clause::AfterGrouping => None,
+            Clause::AggregateArgument => {
+                Some("aggregate function calls cannot be nested".to_owned())
+            }
+            Clause::Default => {
+                Some("aggregate functions are not allowed in DEFAULT expressions".to_owned())
+            }
+            Clause::Plain(clause) => {
+                Some(format!("aggregate functions are not allowed in {clause}"))
+            }
+        };
+        if let Some(message) = refusal {
+            return Err(Error::new(SqlState::GROUPING_ERROR, message));
+        }
+        let mut args = self.within(Clause::AggregateArgument, |b| b.expressions(&call.args))?;
+        let aggregate = resolve_aggregate(&call.name, &types_of(&args))?;
+        if args.is_empty() && !call.star {
+            let message =
+                format!("{}(*) must be used to call a parameterless aggregate function", call.name);
+            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
+        }
+        // By the standard such an aggregate would belong to the outer query.
+        if args.iter().any(|arg| arg.reads(|_| true))
+            && !args.iter().any(|arg| arg.reads(|slot| self.scope.fills(slot)))
+        {
+            return Err(Error::unsupported("an aggregate over only an outer query's columns"));
+        }
+        self.coerce_arguments(&mut args, &aggregate.args)?;
+
+        let (ty, name, distinct) = (aggregate.result, call.name.clone(), call.distinct);
+        let same = |known: &&AggregateCall| {
+            known.name == name
+                && known.distinct == distinct
+                && known.aggregate.args == aggregate.args
+                && Expr::all_same(&known.args, &args)
+        };
+        if let Some(known) = self.scope.aggregates.iter().find(same) {
+            return Ok(Expr::slot(known.slot, ty));
+        }
+        super::select::check_list_length(self.scope.aggregates.len() + 1)?;
+        let slot = self.new_slot();
+        self.scope.aggregates.push(AggregateCall { name, aggregate, args, distinct, slot });
+        Ok(Expr::slot(slot, ty))
+    }
+}

@@ -1,0 +1,201 @@
+//! Binds expressions.
+
+use std::rc::Rc;
+
+use super::Binder;
+use super::coerce::{null, types_of};
+use super::scope::Clause;
+use crate::error::{Error, Result, SqlState};
+use crate::sql::functions::resolve_operator;
+use crate::sql::plan::{Comparison, Expr, Op, Subquery, SubqueryUse};
+use crate::sql::relation::resolve_type;
+use crate::sql::syntax::ast::{self, ExprKind, Operator, SubqueryKind};
+use crate::sql::types::{Coercion, Type, Value};
+
+fn boolean(op: Op, args: Vec<Expr>) -> Expr {
+    Expr::new(op, args, Type::Bool)
+}
+
+impl Binder<'_> {
+    pub fn expression(&mut self, source: &ast::Expr) -> Result<Expr> {
+        // Each arm is a call, to keep this frame small: it is on the stack once per level.
+        let bound = match &source.kind {
+            ExprKind::Column { table, name } => self.column(table.as_deref(), name, source.at),
+            ExprKind::Parameter(index) => self.parameter(*index),
+            ExprKind::Prefix(symbol, operand) => {
+                self.operator(symbol, std::slice::from_ref(operand))
+            }
+            ExprKind::Infix(symbol, operands) => match Comparison::from_symbol(symbol) {
+                Some(how) => self.comparison(Op::Compare(how), how.symbol(), &operands[..]),
+                None => self.operator(symbol, &operands[..]),
+            },
+            ExprKind::And(terms) => self.logical(Op::And, "AND", terms),
+            ExprKind::Or(terms) => self.logical(Op::Or, "OR", terms),
+            ExprKind::Not(term) => self.logical(Op::Not, "NOT", std::slice::from_ref(term)),
+            ExprKind::Is(term, truth) => {
+                self.logical(truth.map_or(Op::IsNull, Op::Is), "IS", std::slice::from_ref(term))
+            }
+            ExprKind::IsNull(operand) => self.null_test(operand),
+            ExprKind::IsDistinct(operands) => self.comparison(Op::IsDistinct, "=", &operands[..]),
+            ExprKind::Between(operands) => self.comparison(Op::Between, ">=", &operands[..]),
+            ExprKind::InList(operand, list) => self.in_list(operand, list),
+            ExprKind::InSelect(operand, select) => self.in_select(operand, select),
+            ExprKind::Subquery(kind, select) => self.value_subquery(*kind, select),
+            ExprKind::Case(case) => self.case(case),
+            ExprKind::Cast(operand, ty) => self.cast(operand, ty),
+            ExprKind::Call(call) => self.call(call),
+            ExprKind::Keyword(keyword) => self.named_function(keyword, Vec::new()),
+            literal => bind_literal(literal),
+        };
+        bound.map_err(|error| source.at.mark(error))
+    }
+
+    fn parameter(&mut self, index: usize) -> Result<Expr> {
+        if self.scope.clause == Clause::Default {
+            let message = format!("there is no parameter ${}", index + 1);
+            return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
+        }
+        if index >= self.parameters.len() {
+            self.parameters.resize(index + 1, Type::Unknown);
+        }
+        Ok(Expr::new(Op::Parameter(index), Vec::new(), self.parameters[index]))
+    }
+
+    fn operator(&mut self, symbol: &Operator, operands: &[ast::Expr]) -> Result<Expr> {
+        let args = self.expressions(operands)?;
+        let function = resolve_operator(symbol, &types_of(&args))?;
+        self.apply(symbol.clone(), function, args)
+    }
+
+    fn comparison(&mut self, op: Op, symbol: &str, operands: &[ast::Expr]) -> Result<Expr> {
+        let mut args = self.expressions(operands)?;
+        self.make_comparable(symbol, &mut args)?;
+        Ok(boolean(op, args))
+    }
+
+    fn in_list(&mut self, operand: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {
+        let mut args = self.expressions(std::iter::once(operand).chain(list))?;
+        self.make_comparable("=", &mut args)?;
+        let sorted = args[1..].iter().all(|item| item.as_constant().is_some());
+        if sorted {
+            args[1..].sort_by(|a, b| a.as_constant().cmp(&b.as_constant()));
+        }
+        Ok(boolean(Op::In { sorted }, args))
+    }
+
+    fn logical(&mut self, op: Op, construct: &str, terms: &[ast::Expr]) -> Result<Expr> {
+        let terms = terms.iter().map(|term| self.argument_of(construct, Type::Bool, term));
+        Ok(boolean(op, terms.collect::<Result<_>>()?))
+    }
+
+    fn null_test(&mut self, operand: &ast::Expr) -> Result<Expr> {
+        Ok(boolean(Op::IsNull, vec![self.expression(operand)?]))
+    }
+
+    fn cast(&mut self, operand: &ast::Expr, ty: &ast::TypeName) -> Result<Expr> {
+        let mut expr = self.expression(operand)?;
+        let is_literal = expr.ty == Type::Unknown;
+        let cast = self.coerce(&mut expr, resolve_type(ty)?, Coercion::Explicit);
+        cast.map_err(|error| if is_literal { operand.at.mark(error) } else { error })?;
+        Ok(expr)
+    }
+
+    fn case(&mut self, case: &ast::Case) -> Result<Expr> {
+        let mut tests = self.expressions(&case.operand)?;
+        let mut results = Vec::new();
+        for (test, result) in &case.branches {
+            tests.push(match case.operand {
+                Some(_) => self.expression(test)?,
+                None => self.argument_of("CASE/WHEN", Type::Bool, test)?,
+            });
+            results.push(self.expression(result)?);
+        }
+        // The default goes first, because PostgreSQL gives it the first say in the type.
+        let default = case.otherwise.as_ref().map_or(Ok(null()), |e| self.expression(e))?;
+        results.insert(0, default);
+        let ty = self.unify("CASE", &mut results)?;
+        let default = results.remove(0);
+
+        let (mut op, mut args) = (Op::Case, Vec::new());
+        if case.operand.is_some() {
+            self.unknown_to_text(&mut tests[0])?;
+            self.make_comparable("=", &mut tests)?;
+            (op, args) = (Op::Switch, vec![tests.remove(0)]);
+        }
+        args.extend(tests.into_iter().zip(results).flat_map(<[Expr; 2]>::from));
+        args.push(default);
+        Ok(Expr::new(op, args, ty))
+    }
+
+    /// Returns the subquery and the outer slots that it reads.
+    fn subquery(
+        &mut self,
+        kind: SubqueryUse,
+        source: &ast::Select,
+    ) -> Result<(Subquery, Vec<Expr>)> {
+        if self.scope.clause == Clause::Default {
+            let message = "cannot use subquery in DEFAULT expression";
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+        }
+        if source.for_update {
+            return Err(Error::unsupported("FOR UPDATE in a subquery"));
+        }
+        let selected = self.select(source, &[])?;
+        if kind != SubqueryUse::Exists && selected.select.width != 1 {
+            return Err(Error::new(SqlState::SYNTAX_ERROR, "subquery must return only one column"));
+        }
+        let memo = selected.outer_slots.is_empty().then(|| self.new_memo());
+        Ok((Subquery { kind, select: selected.select, memo }, selected.outer_slots))
+    }
+
+    fn value_subquery(&mut self, kind: SubqueryKind, source: &ast::Select) -> Result<Expr> {
+        let kind = match kind {
+            SubqueryKind::Scalar => SubqueryUse::Scalar,
+            SubqueryKind::Exists => SubqueryUse::Exists,
+            SubqueryKind::Array => SubqueryUse::Array,
+        };
+        let (subquery, outer_slots) = self.subquery(kind, source)?;
+        let ty = match (kind, subquery.select.outputs.first().map(|output| output.ty)) {
+            (SubqueryUse::Scalar, Some(ty)) => ty,
+            (SubqueryUse::Array, Some(Type::Text | Type::Name | Type::Varchar(_))) => {
+                Type::TextArray
+            }
+            (SubqueryUse::Array, _) => {
+                return Err(Error::unsupported("an array of anything but text"));
+            }
+            _ => Type::Bool,
+        };
+        Ok(Expr::new(Op::Subquery(Rc::new(subquery)), outer_slots, ty))
+    }
+
+    fn in_select(&mut self, operand: &ast::Expr, source: &ast::Select) -> Result<Expr> {
+        let operand = self.expression(operand)?;
+        let (mut subquery, mut args) = self.subquery(SubqueryUse::In, source)?;
+        let mut compared = [operand, subquery.select.outputs[0].clone()];
+        self.make_comparable("=", &mut compared)?;
+        let [operand, output] = compared;
+        subquery.select.outputs[0] = output;
+        args.insert(0, operand);
+        Ok(boolean(Op::Subquery(Rc::new(subquery)), args))
+    }
+}
+
+fn bind_literal(literal: &ExprKind) -> Result<Expr> {
+    let (value, ty) = match literal {
+        ExprKind::Null => return Ok(null()),
+        ExprKind::Bool(value) => (Value::Bool(*value), Type::Bool),
+        ExprKind::Integer(value) if i32::try_from(*value).is_ok() => {
+            (Value::Int(*value), Type::Int4)
+        }
+        ExprKind::Integer(value) => (Value::Int(*value), Type::Int8),
+        ExprKind::Decimal(text) => Value::number_literal(text)?,
+        ExprKind::String(text) => (text.as_str().into(), Type::Unknown),
+        _ => {
+            return Err(Error::new(
+                SqlState::SYNTAX_ERROR,
+                "DEFAULT is not allowed in this context",
+            ));
+        }
+    };
+    Ok(Expr::constant(value, ty))
+}

@@ -1,0 +1,134 @@
+//! Binds FROM, making a step of each item.
+
+use std::rc::Rc;
+
+use super::Binder;
+use super::scope::Clause;
+use crate::error::{Error, Result, SqlState};
+use crate::sql::host::{ColumnDefs, FunctionDef, Returns};
+use crate::sql::pg_catalog;
+use crate::sql::plan::{Expr, Op, Source};
+use crate::sql::relation::{ColumnDef, Use};
+use crate::sql::syntax::ast::{self, Join};
+use crate::sql::types::Type;
+
+const MAX_FROM_ITEMS: usize = 64;
+
+type Opened = (Source, Rc<[ColumnDef]>);
+
+fn described(columns: ColumnDefs) -> Rc<[ColumnDef]> {
+    columns.iter().map(|&(name, ty)| ColumnDef::plain(name, ty)).collect()
+}
+
+impl Binder<'_> {
+    /// Adds the steps. The conditions of inner joins go to `terms`, to be treated as WHERE is.
+    pub fn add_steps(
+        &mut self,
+        items: &[ast::FromItem],
+        purpose: Use,
+        terms: &mut Vec<Expr>,
+    ) -> Result<()> {
+        if items.len() > MAX_FROM_ITEMS {
+            let message = format!("FROM can have at most {MAX_FROM_ITEMS} items");
+            return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
+        }
+        let mut join_start = 0;
+        for (position, item) in items.iter().enumerate() {
+            self.add_step(item, purpose).map_err(|error| item.name.at.mark(error))?;
+            let (condition, terms) = match &item.join {
+                Join::List => {
+                    join_start = position;
+                    continue;
+                }
+                Join::Cross => continue,
+                Join::Inner(condition) => (condition, Some(&mut *terms)),
+                Join::Left(condition) => (condition, None),
+            };
+            self.scope.first_visible = join_start;
+            let condition = self.within(Clause::Plain("JOIN conditions"), |binder| {
+                binder.argument_of("JOIN/ON", Type::Bool, condition)
+            })?;
+            self.scope.first_visible = 0;
+            let step = &mut self.scope.steps[position];
+            step.outer = terms.is_none().then(Vec::new);
+            condition.split_conjuncts(terms.unwrap_or(&mut step.conditions));
+        }
+        Ok(())
+    }
+
+    fn add_step(&mut self, item: &ast::FromItem, purpose: Use) -> Result<()> {
+        let name = item.alias.as_ref().unwrap_or(&item.name.name);
+        if self.scope.names.contains(name) {
+            let message = format!("table name \"{name}\" specified more than once");
+            return Err(Error::new(SqlState::DUPLICATE_ALIAS, message));
+        }
+        let (source, mut columns) = match &item.args {
+            Some(args) => self.function_source(&item.name, args, name)?,
+            None => self.table_source(&item.name, purpose)?,
+        };
+        let (available, specified) = (columns.len(), item.column_aliases.len());
+        if specified > available {
+            let message = format!(
+                "table \"{name}\" has {available} columns available but {specified} columns specified"
+            );
+            return Err(Error::new(SqlState::INVALID_COLUMN_REFERENCE, message));
+        }
+        for (position, alias) in item.column_aliases.iter().enumerate() {
+            Rc::make_mut(&mut columns)[position].name.clone_from(&alias.text);
+        }
+        self.scope.add(name, source, columns).alias.clone_from(&item.alias);
+        Ok(())
+    }
+
+    fn table_source(&mut self, name: &ast::Name, purpose: Use) -> Result<Opened> {
+        if let Some(system) = self.system_source(name) {
+            return Ok(system);
+        }
+        let relation = self.open(name, purpose)?;
+        let columns = relation.columns.clone();
+        Ok((Source::Table(relation, None), columns))
+    }
+
+    /// A catalog table or system view. These hide a user's table, as in PostgreSQL.
+    fn system_source(&mut self, name: &ast::Name) -> Option<Opened> {
+        if !name.name.starts_with("pg_") || !name.may_be_in("pg_catalog") {
+            return None;
+        }
+        if let Some(table) = pg_catalog::find(&name.name) {
+            return Some((
+                Source::Catalog { table, memo: self.new_memo() },
+                described(table.columns),
+            ));
+        }
+        let view = self.session.host().views().iter().find(|view| view.name == name.name)?;
+        Some((Source::View { view, memo: self.new_memo() }, described(view.columns)))
+    }
+
+    fn function_source(
+        &mut self,
+        name: &ast::Name,
+        args: &[ast::Expr],
+        alias: &str,
+    ) -> Result<Opened> {
+        if !name.may_be_in("pg_catalog") {
+            let message = format!("function {name} does not exist");
+            return Err(Error::new(SqlState::UNDEFINED_FUNCTION, message));
+        }
+        let mut args = self.within(Clause::Plain("functions in FROM"), |b| b.expressions(args))?;
+        let one_column = |ty| Rc::from([ColumnDef::plain(alias, ty)]);
+        if name.name == "generate_series" {
+            let ty = self.series_arguments(&mut args)?;
+            return Ok((Source::Series(args), one_column(ty)));
+        }
+        let call = self.function(&name.name, args)?;
+        Ok(match call.op {
+            Op::Host(function @ FunctionDef { result: Returns::Row(columns), .. }) => {
+                (Source::Function(function, call.args), described(columns))
+            }
+            _ => {
+                let columns = one_column(call.ty);
+                (Source::Value(Box::new(call)), columns)
+            }
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! The statements that have no plan.
+
+mod copy;
+mod role;
+mod table;
+
+use super::Session;
+use super::host::{Client, Shown};
+use super::portal::Tag;
+use super::relation::Use;
+use super::syntax::Statement;
+use super::syntax::ast::{self, Setting};
+use super::types::Value;
+use crate::error::{Error, Result, SqlState};
+
+/// The one setting that is the session's state and not the host's.
+const READ_ONLY: &str = "transaction_read_only";
+
+impl Session {
+    /// What SHOW returns goes to `rows`.
+    pub(super) fn run_command(
+        &self,
+        statement: &Statement,
+        client: &mut dyn Client,
+        rows: &mut Vec<Vec<Value>>,
+    ) -> Result<Tag> {
+        let in_batch = statement.in_batch;
+        let tag = match &statement.body {
+            ast::Statement::Copy(copy) => {
+                return Ok(Tag::counted("COPY", self.copy(copy, client)?));
+            }
+            ast::Statement::Transaction(command) => self.control(*command, in_batch)?,
+            ast::Statement::Ddl(ddl) => self.define(ddl)?,
+            ast::Statement::Role(change) => self.change_role(change)?,
+            ast::Statement::Setting(setting) => self.change_setting(setting, in_batch)?,
+            ast::Statement::Show(Some(name)) => {
+                rows.push(vec![self.show(name)?.value.into()]);
+                "SHOW"
+            }
+            ast::Statement::Show(None) => {
+                let row =
+                    |shown: Shown| [shown.name, shown.value, shown.description].map(Value::from);
+                rows.extend(self.host().show_all().into_iter().map(|shown| row(shown).to_vec()));
+                "SHOW"
+            }
+            ast::Statement::Vacuum { tables, reclaim: true } => {
+                self.require_own_transaction("VACUUM", in_batch)?;
+                self.vacuum(tables).map(|()| "VACUUM")?
+            }
+            // The planner uses no statistics, so there are none to gather.
+            ast::Statement::Vacuum { tables, reclaim: false } => {
+                tables.iter().try_for_each(|name| self.open_relation(name, Use::Read).map(drop))?;
+                "ANALYZE"
+            }
+            ast::Statement::Checkpoint => {
+                self.require_superuser("execute CHECKPOINT command")?;
+                self.storage().request_checkpoint().map(|()| "CHECKPOINT")?
+            }
+            ast::Statement::Deallocate(name) => {
+                client.deallocate(name.as_deref())?;
+                if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
+            }
+            ast::Statement::Query(_) | ast::Statement::Explain(_) => {
+                unreachable!("these are planned")
+            }
+        };
+        Ok(Tag::plain(tag))
+    }
+
+    pub(super) fn show(&self, name: &str) -> Result<Shown> {
+        if name != READ_ONLY {
+            return self.host().show(name);
+        }
+        let value = if self.is_read_only() { "on" } else { "off" }.to_owned();
+        Ok(Shown { name: name.to_owned(), value, description: String::new() })
+    }
+
+    fn change_setting(&self, setting: &Setting, in_batch: bool) -> Result<&'static str> {
+        let host = self.host();
+        match setting {
+            Setting::Set { name, .. } if name == READ_ONLY => {
+                Err(Error::unsupported("SET transaction_read_only")
+                    .with_hint("Use SET TRANSACTION."))
+            }
+            Setting::Set { name, value, local } => {
+                if *local {
+                    self.warn_outside_block("SET LOCAL", in_batch);
+                }
+                host.set(name, value.as_deref(), *local, &*self.caller()?).map(|()| "SET")
+            }
+            Setting::Reset(Some(name)) => {
+                host.set(name, None, false, &*self.caller()?).map(|()| "RESET")
+            }
+            Setting::Reset(None) => {
+                host.reset_all();
+                Ok("RESET")
+            }
+            Setting::AlterSystem { name, value } => {
+                self.require_own_transaction("ALTER SYSTEM", in_batch)?;
+                self.require_superuser("execute ALTER SYSTEM")?;
+                host.alter_system(name.as_deref(), value.as_deref())?;
+                self.commit().map(|()| "ALTER SYSTEM")
+            }
+        }
+    }
+
+    /// Each table gets a transaction of its own, so that only one is locked at a time.
+    fn vacuum(&self, names: &[ast::Name]) -> Result<()> {
+        let storage = self.storage();
+        let mut ids = Vec::new();
+        for name in names {
+            match self.open_relation(name, Use::Read) {
+                Ok(relation) => ids.push(relation.table.id),
+                Err(error) if error.code == SqlState::INSUFFICIENT_PRIVILEGE => {
+                    let message =
+                        format!("permission denied to vacuum \"{}\", skipping it", name.name);
+                    self.warn(SqlState::WARNING, message);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if names.is_empty() {
+            let relations = self.relations()?;
+            let allowed = relations.iter().filter(|r| self.check_access(r, Use::Vacuum).is_ok());
+            ids.extend(allowed.map(|relation| relation.table.id));
+        }
+        for id in ids {
+            storage.commit(false)?;
+            if let Some(table) = storage.open_table_by_id(id, Use::Vacuum.lock_mode())? {
+                storage.vacuum(&table)?;
+            }
+        }
+        self.commit()
+    }
+}

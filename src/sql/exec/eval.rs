@@ -1,0 +1,303 @@
+//! Evaluates expressions.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+
+use super::{Executor, Memo, Rows, row_size};
+use crate::error::{Error, Result, SqlState};
+use crate::sql::functions::Function;
+use crate::sql::host::{FunctionDef, Returns};
+use crate::sql::pg_catalog::CatalogFunction;
+use crate::sql::plan::{Comparison, Expr, Op, Select, Subquery, SubqueryUse};
+use crate::sql::types::{Context, Type, Value};
+
+/// Bounds a result row, and the arguments of a call.
+const MAX_ROW_BYTES: usize = 256 << 20;
+
+/// `None` if either is NULL.
+fn compare(left: &Value, right: &Value) -> Option<Ordering> {
+    (!left.is_null() && !right.is_null()).then(|| left.cmp(right))
+}
+
+impl Executor<'_> {
+    pub fn eval(&mut self, expr: &Expr) -> Result<Value> {
+        match &expr.op {
+            Op::Const(value) => Ok(value.clone()),
+            Op::Slot(slot) => Ok(self.frame.slots[slot.0].clone()),
+            Op::Parameter(index) => Ok(self.frame.parameters[*index].clone()),
+            _ => self.eval_node(expr),
+        }
+    }
+
+    fn eval_node(&mut self, expr: &Expr) -> Result<Value> {
+        let args = &expr.args[..];
+        match &expr.op {
+            Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),
+            Op::Cast(cast) => cast.apply(self.eval(&args[0])?, self.session),
+            Op::Compare(how) => self.comparison(*how, args),
+            Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
+            Op::Between => self.between(args),
+            Op::In { sorted } => self.in_list(&args[0], &args[1..], *sorted),
+            Op::NullIf => self.pair(args).map(|[a, b]| if a == b { Value::Null } else { a }),
+            Op::Extreme(side) => self.extreme(*side, args),
+            Op::Switch => self.eval(&args[0]).and_then(|operand| self.case(&operand, &args[1..])),
+            Op::Case => self.case(&Value::Bool(true), args),
+            Op::Coalesce => self.coalesce(args),
+            Op::And => self.logical(false, args),
+            Op::Or => self.logical(true, args),
+            Op::Not => self.eval(&args[0]).map(|value| value.as_bool().map(|truth| !truth).into()),
+            Op::IsNull => self.eval(&args[0]).map(|value| value.is_null().into()),
+            Op::Is(truth) => {
+                self.eval(&args[0]).map(|value| (value.as_bool() == Some(*truth)).into())
+            }
+            Op::Function(call) => self.function(&call.1, args),
+            Op::Catalog(function) => self.catalog_call(function, args),
+            Op::Host(function) => self.host_value(function, args),
+            Op::NextValue(relation, column) => {
+                self.session.storage().next_value(&relation.table, *column).map(Value::Int)
+            }
+            Op::Subquery(subquery) => self.subquery(subquery, args),
+        }
+    }
+
+    pub(super) fn eval_all<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<Vec<Value>> {
+        let mut row = Vec::new();
+        self.eval_into(exprs, &mut row).map(|()| row)
+    }
+
+    /// Replaces the contents of `row`, keeping its allocation.
+    pub(super) fn eval_into<'e>(
+        &mut self,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+        row: &mut Vec<Value>,
+    ) -> Result<()> {
+        row.clear();
+        let mut bytes = 0;
+        for expr in exprs {
+            bytes += row.push_mut(self.eval(expr)?).memory_size();
+            if bytes > MAX_ROW_BYTES {
+                let message = format!("a computed row is larger than {} MB", MAX_ROW_BYTES >> 20);
+                return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn all_hold<'e>(
+        &mut self,
+        terms: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<bool> {
+        for term in terms {
+            if self.eval(term)?.as_bool() != Some(true) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn pair(&mut self, args: &[Expr]) -> Result<[Value; 2]> {
+        Ok([self.eval(&args[0])?, self.eval(&args[1])?])
+    }
+
+    fn comparison(&mut self, how: Comparison, args: &[Expr]) -> Result<Value> {
+        let [left, right] = self.pair(args)?;
+        Ok(compare(&left, &right).map(|ordering| how.holds(ordering)).into())
+    }
+
+    fn between(&mut self, args: &[Expr]) -> Result<Value> {
+        let (operand, [low, high]) = (self.eval(&args[0])?, self.pair(&args[1..])?);
+        Ok(match (compare(&operand, &low), compare(&operand, &high)) {
+            (Some(Ordering::Less), _) | (_, Some(Ordering::Greater)) => false.into(),
+            (Some(_), Some(_)) => true.into(),
+            _ => Value::Null,
+        })
+    }
+
+    fn in_list(&mut self, operand: &Expr, mut list: &[Expr], sorted: bool) -> Result<Value> {
+        let operand = self.eval(operand)?;
+        if sorted {
+            // With no match, the last item decides: it is NULL if any is.
+            let found = list.binary_search_by(|item| item.as_constant().cmp(&Some(&operand)));
+            list = &list[found.unwrap_or(list.len() - 1)..][..1];
+        }
+        let mut result = Value::Bool(false);
+        for item in list {
+            match compare(&operand, &self.eval(item)?) {
+                Some(Ordering::Equal) => return Ok(true.into()),
+                Some(_) => {}
+                None => result = Value::Null,
+            }
+        }
+        Ok(result)
+    }
+
+    fn extreme(&mut self, side: Ordering, args: &[Expr]) -> Result<Value> {
+        let values = self.eval_all(args)?.into_iter().filter(|value| !value.is_null());
+        Ok(if side.is_gt() { values.max() } else { values.min() }.unwrap_or(Value::Null))
+    }
+
+    fn case(&mut self, operand: &Value, mut branches: &[Expr]) -> Result<Value> {
+        while let [test, result, rest @ ..] = branches {
+            if compare(operand, &self.eval(test)?) == Some(Ordering::Equal) {
+                return self.eval(result);
+            }
+            branches = rest;
+        }
+        self.eval(&branches[0])
+    }
+
+    fn coalesce(&mut self, args: &[Expr]) -> Result<Value> {
+        let mut values = args.iter().map(|arg| self.eval(arg));
+        values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
+    }
+
+    /// AND or OR: the first term that is `decisive` settles it.
+    fn logical(&mut self, decisive: bool, terms: &[Expr]) -> Result<Value> {
+        let mut result = Value::Bool(!decisive);
+        for term in terms {
+            match self.eval(term)?.as_bool() {
+                Some(truth) if truth == decisive => return Ok(decisive.into()),
+                Some(_) => {}
+                None => result = Value::Null,
+            }
+        }
+        Ok(result)
+    }
+
+    fn function(&mut self, function: &Function, args: &[Expr]) -> Result<Value> {
+        match args {
+            [only] => function.call(&[self.eval(only)?], self.session),
+            [_, _] => function.call(&self.pair(args)?, self.session),
+            _ => function.call(&self.eval_all(args)?, self.session),
+        }
+    }
+
+    fn catalog_call(&mut self, function: &CatalogFunction, args: &[Expr]) -> Result<Value> {
+        let args = self.eval_all(args)?;
+        if args.iter().any(Value::is_null) {
+            Ok(Value::Null)
+        } else {
+            (function.call)(self.session, &args)
+        }
+    }
+
+    /// `None` if an argument is NULL.
+    pub(super) fn host_call(
+        &mut self,
+        function: &FunctionDef,
+        args: &[Expr],
+    ) -> Result<Option<Vec<Value>>> {
+        let caller = self.session.caller()?;
+        if function.superuser_only && !caller.superuser {
+            let message = format!("permission denied for function {}", function.name);
+            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+                .with_hint("Connect as a superuser."));
+        }
+        let args = self.eval_all(args)?;
+        if args.iter().any(Value::is_null) {
+            return Ok(None);
+        }
+        self.session.host().call(function, &args, &caller).map(Some)
+    }
+
+    fn host_value(&mut self, function: &FunctionDef, args: &[Expr]) -> Result<Value> {
+        let Some(mut values) = self.host_call(function, args)? else { return Ok(Value::Null) };
+        Ok(match function.result {
+            Returns::Value(_) => values.pop().unwrap_or(Value::Null),
+            Returns::Row(columns) => {
+                let types = columns.iter().map(|column| column.1);
+                record_text(types.zip(&values), self.session).into()
+            }
+        })
+    }
+
+    fn subquery(&mut self, subquery: &Subquery, args: &[Expr]) -> Result<Value> {
+        let operand =
+            if subquery.kind == SubqueryUse::In { self.eval(&args[0])? } else { Value::Null };
+        let fresh;
+        let memo = match subquery.memo {
+            Some(memo) => {
+                let kept = match self.frame.memos[memo].take() {
+                    Some(kept) => kept,
+                    None => self.run_subquery(subquery)?,
+                };
+                &*self.frame.memos[memo].insert(kept)
+            }
+            None => {
+                let memory = self.frame.memory;
+                fresh = self.run_subquery(subquery)?;
+                self.frame.memory = memory;
+                &fresh
+            }
+        };
+        Ok(match memo {
+            Memo::Value(value) => value.clone(),
+            Memo::Set(set) if set.is_empty() => false.into(),
+            Memo::Set(set) if !operand.is_null() && set.contains(&operand) => true.into(),
+            Memo::Set(set) if !operand.is_null() && !set.contains(&Value::Null) => false.into(),
+            _ => Value::Null,
+        })
+    }
+
+    fn run_subquery(&mut self, Subquery { kind, select, .. }: &Subquery) -> Result<Memo> {
+        let mut rows = Box::new(Rows::open(self, select)?);
+        let mut next = |executor: &mut Self| first_column(executor, &mut rows, select);
+        Ok(match kind {
+            SubqueryUse::Exists => Memo::Value(next(self)?.is_some().into()),
+            SubqueryUse::Scalar => match next(self)? {
+                Some(_) if next(self)?.is_some() => {
+                    let message = "more than one row returned by a subquery used as an expression";
+                    return Err(Error::new(SqlState::CARDINALITY_VIOLATION, message));
+                }
+                value => Memo::Value(value.unwrap_or(Value::Null)),
+            },
+            SubqueryUse::Array => {
+                let mut elements = Vec::new();
+                while let Some(element) = next(self)? {
+                    self.charge(element.memory_size(), "an array")?;
+                    elements.push(element);
+                }
+                Memo::Value(Value::Array(elements.into()))
+            }
+            SubqueryUse::In => {
+                let mut set = HashSet::new();
+                while let Some(value) = next(self)? {
+                    let size = row_size(std::slice::from_ref(&value));
+                    if set.insert(value) {
+                        self.charge(size, "the subquery of an IN")?;
+                    }
+                }
+                Memo::Set(set)
+            }
+        })
+    }
+}
+
+fn first_column(
+    executor: &mut Executor,
+    rows: &mut Rows,
+    select: &Select,
+) -> Result<Option<Value>> {
+    Ok(rows.next(executor, select)?.map(|row| row.first().cloned().unwrap_or(Value::Null)))
+}
+
+/// A row as PostgreSQL prints a record.
+fn record_text<'v>(
+    fields: impl Iterator<Item = (Type, &'v Value)>,
+    context: &dyn Context,
+) -> String {
+    let field = |(ty, value): (Type, &Value)| {
+        if value.is_null() {
+            return String::new();
+        }
+        let text = ty.to_text(value, context);
+        if text.is_empty() || text.contains(|c: char| c.is_whitespace() || "\"\\(),".contains(c)) {
+            return format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\""));
+        }
+        text
+    };
+    format!("({})", fields.map(field).collect::<Vec<_>>().join(","))
+}

@@ -1,0 +1,116 @@
+//! What the SQL layer needs from the process that it runs in.
+
+use super::roles::Role;
+use super::types::{TimeZone, Type, Value};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Notice,
+    Warning,
+}
+
+/// The name and type of each column of a system view or function.
+pub type ColumnDefs = &'static [(&'static str, Type)];
+
+/// A system view whose rows the host supplies.
+#[derive(Debug)]
+pub struct ViewDef {
+    pub name: &'static str,
+    pub columns: ColumnDefs,
+}
+
+/// A function that the host implements. Overloads are separate entries with one name.
+///
+/// It is called once per evaluation, never ahead of time, and a NULL argument gives NULL without
+/// a call.
+#[derive(Debug)]
+pub struct FunctionDef {
+    pub name: &'static str,
+    pub args: &'static [Type],
+    pub result: Returns,
+    pub superuser_only: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Returns {
+    Value(Type),
+    /// One row. Such a function belongs in FROM.
+    Row(ColumnDefs),
+}
+
+/// A setting as SHOW prints it.
+#[derive(Debug)]
+pub struct Shown {
+    /// In its usual letter case, such as `TimeZone`.
+    pub name: String,
+    pub value: String,
+    pub description: String,
+}
+
+/// Takes the rows of a view one at a time. An error ends the scan.
+pub type RowSink<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;
+
+/// The server, as a session sees it.
+pub trait Host {
+    /// Fails if the statement was cancelled or the process must exit. Called about once per row,
+    /// with no page pinned.
+    fn check_interrupts(&self) -> Result<()>;
+
+    fn notice(&self, severity: Severity, report: Error);
+
+    fn show(&self, name: &str) -> Result<Shown>;
+
+    fn show_all(&self) -> Vec<Shown>;
+
+    /// SET, or RESET if `value` is `None`. A `local` change lasts until the transaction ends.
+    fn set(&self, name: &str, value: Option<&str>, local: bool, caller: &Role) -> Result<()>;
+
+    fn reset_all(&self);
+
+    /// Keeps or undoes the transaction's SETs.
+    fn end_transaction(&self, committed: bool);
+
+    /// ALTER SYSTEM SET, RESET (no value) or RESET ALL (no name), by a superuser.
+    fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()>;
+
+    fn synchronous_commit(&self) -> bool;
+
+    fn time_zone(&self) -> TimeZone;
+
+    /// The bytes that one statement may hold for sorting, grouping and buffering rows.
+    fn work_memory(&self) -> usize;
+
+    /// The verifier to store for a password, which may already be one.
+    fn hash_password(&self, password: &str) -> Result<String>;
+
+    fn views(&self) -> &'static [ViewDef];
+
+    fn view_rows(&self, view: &ViewDef, caller: &Role, sink: RowSink) -> Result<()>;
+
+    fn functions(&self) -> &'static [FunctionDef];
+
+    /// Returns one value, or one per column for [`Returns::Row`].
+    fn call(&self, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>>;
+}
+
+/// The other end of a statement. No page is pinned during any of these calls.
+pub trait Client {
+    /// A result row, with the types of [`Prepared::columns`](super::Prepared::columns).
+    fn row(&mut self, values: &[Value]) -> Result<()>;
+
+    fn begin_copy_in(&mut self, columns: usize) -> Result<()>;
+
+    /// The next piece of COPY data, cut anywhere, or `None` after the last.
+    fn copy_in(&mut self) -> Result<Option<&[u8]>>;
+
+    fn begin_copy_out(&mut self, columns: usize) -> Result<()>;
+
+    /// One line of COPY data.
+    fn copy_out(&mut self, line: &[u8]) -> Result<()>;
+
+    fn end_copy_out(&mut self) -> Result<()>;
+
+    /// Forgets a named prepared statement, or all of them.
+    fn deallocate(&mut self, name: Option<&str>) -> Result<()>;
+}

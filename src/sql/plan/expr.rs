@@ -1,0 +1,203 @@
+//! Typed expressions over slots.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use super::Select;
+use crate::sql::functions::{Function, Volatility};
+use crate::sql::host::FunctionDef;
+use crate::sql::pg_catalog::CatalogFunction;
+use crate::sql::relation::Relation;
+use crate::sql::syntax::ast::Operator;
+use crate::sql::types::{Cast, Type, Value};
+
+/// One of a running statement's variables: a column that it reads, a group key or an aggregate.
+/// A statement and all its subqueries share one array of them, so an outer reference is an
+/// ordinary read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slot(pub usize);
+
+/// Every node keeps its operands in `args`, so one walk serves all kinds.
+#[derive(Clone)]
+pub struct Expr {
+    pub op: Op,
+    pub args: Vec<Expr>,
+    pub ty: Type,
+}
+
+#[derive(Clone)]
+pub enum Op {
+    Const(Value),
+    Slot(Slot),
+    Parameter(usize),
+    Cast(Cast),
+    /// The operands of this and the next six have one type, and are compared as [`Value`]s.
+    Compare(Comparison),
+    IsDistinct,
+    /// The operand, then the low and the high end.
+    Between,
+    /// The operand, then the list. A `sorted` list holds only constants.
+    In {
+        sorted: bool,
+    },
+    NullIf,
+    /// GREATEST or LEAST.
+    Extreme(Ordering),
+    /// The operand, then pairs of a value and a result, then the default.
+    Switch,
+    /// Pairs of a condition and a result, then the default.
+    Case,
+    Coalesce,
+    And,
+    Or,
+    Not,
+    IsNull,
+    /// IS TRUE or IS FALSE.
+    Is(bool),
+    /// A built-in function or operator.
+    Function(Rc<(Operator, Function)>),
+    Catalog(&'static CatalogFunction),
+    Host(&'static FunctionDef),
+    /// The default of a SERIAL column.
+    NextValue(Rc<Relation>, u16),
+    /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.
+    Subquery(Rc<Subquery>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+impl Comparison {
+    const SYMBOLS: [(Self, &str); 6] = [
+        (Self::Equal, "="),
+        (Self::NotEqual, "<>"),
+        (Self::Less, "<"),
+        (Self::LessOrEqual, "<="),
+        (Self::Greater, ">"),
+        (Self::GreaterOrEqual, ">="),
+    ];
+
+    pub fn from_symbol(symbol: &str) -> Option<Self> {
+        Self::SYMBOLS.iter().find(|entry| entry.1 == symbol).map(|entry| entry.0)
+    }
+
+    pub fn symbol(self) -> &'static str {
+        Self::SYMBOLS[self as usize].1
+    }
+
+    pub fn holds(self, ordering: Ordering) -> bool {
+        match self {
+            Self::Equal => ordering.is_eq(),
+            Self::NotEqual => ordering.is_ne(),
+            Self::Less => ordering.is_lt(),
+            Self::LessOrEqual => ordering.is_le(),
+            Self::Greater => ordering.is_gt(),
+            Self::GreaterOrEqual => ordering.is_ge(),
+        }
+    }
+
+    /// The comparison that says the same with its operands swapped.
+    pub fn mirrored(self) -> Self {
+        match self {
+            Self::Less => Self::Greater,
+            Self::LessOrEqual => Self::GreaterOrEqual,
+            Self::Greater => Self::Less,
+            Self::GreaterOrEqual => Self::LessOrEqual,
+            Self::Equal | Self::NotEqual => self,
+        }
+    }
+}
+
+pub struct Subquery {
+    pub kind: SubqueryUse,
+    pub select: Select,
+    /// Where the result is kept for the rest of the statement, if it reads no outer slot.
+    pub memo: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubqueryUse {
+    Scalar,
+    Exists,
+    Array,
+    In,
+}
+
+impl Expr {
+    pub fn new(op: Op, args: Vec<Expr>, ty: Type) -> Self {
+        Self { op, args, ty }
+    }
+
+    pub fn constant(value: Value, ty: Type) -> Self {
+        Self::new(Op::Const(value), Vec::new(), ty)
+    }
+
+    pub fn slot(slot: Slot, ty: Type) -> Self {
+        Self::new(Op::Slot(slot), Vec::new(), ty)
+    }
+
+    pub fn as_slot(&self) -> Option<Slot> {
+        if let Op::Slot(slot) = self.op { Some(slot) } else { None }
+    }
+
+    pub fn as_constant(&self) -> Option<&Value> {
+        if let Op::Const(value) = &self.op { Some(value) } else { None }
+    }
+
+    pub fn any(&self, test: &impl Fn(&Expr) -> bool) -> bool {
+        test(self) || self.args.iter().any(|arg| arg.any(test))
+    }
+
+    pub fn reads(&self, test: impl Fn(Slot) -> bool) -> bool {
+        self.any(&|node| node.as_slot().is_some_and(&test))
+    }
+
+    /// Whether two evaluations over the same slots may differ, or have an effect.
+    pub fn is_volatile(&self) -> bool {
+        self.any(&|node| match &node.op {
+            Op::Function(call) => call.1.volatility == Volatility::Volatile,
+            Op::Host(_) | Op::NextValue(..) => true,
+            // Its insides are not searched: one that is not kept is taken to be volatile.
+            Op::Subquery(subquery) => subquery.memo.is_none(),
+            _ => false,
+        })
+    }
+
+    /// Whether the two are written alike, as GROUP BY and DISTINCT demand.
+    pub fn same_as(&self, other: &Self) -> bool {
+        let same_op = match (&self.op, &other.op) {
+            (Op::Const(a), Op::Const(b)) => self.ty == other.ty && a == b,
+            (Op::Slot(a), Op::Slot(b)) => a == b,
+            (Op::Parameter(a), Op::Parameter(b)) => a == b,
+            (Op::Cast(_), Op::Cast(_)) => self.ty == other.ty,
+            (Op::Compare(a), Op::Compare(b)) => a == b,
+            (Op::Extreme(a), Op::Extreme(b)) => a == b,
+            (Op::Is(a), Op::Is(b)) => a == b,
+            (Op::Function(a), Op::Function(b)) => a.0 == b.0 && a.1.args == b.1.args,
+            (Op::Catalog(a), Op::Catalog(b)) => a.name == b.name,
+            (Op::Host(a), Op::Host(b)) => a.name == b.name,
+            (Op::Subquery(a), Op::Subquery(b)) => Rc::ptr_eq(a, b),
+            (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
+        };
+        same_op && Self::all_same(&self.args, &other.args)
+    }
+
+    pub fn all_same(these: &[Self], those: &[Self]) -> bool {
+        these.len() == those.len() && these.iter().zip(those).all(|(a, b)| a.same_as(b))
+    }
+
+    /// Appends the terms that this expression joins with AND.
+    pub fn split_conjuncts(self, terms: &mut Vec<Expr>) {
+        match self.op {
+            Op::And => self.args.into_iter().for_each(|term| term.split_conjuncts(terms)),
+            _ => terms.push(self),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Portals: statements with their parameters, run at once or a few rows at a time.
+
+use std::fmt;
+use std::rc::Rc;
+
+use super::exec::{Executor, Frame, Rows};
+use super::host::Client;
+use super::plan::explain::explain;
+use super::plan::{Plan, Root};
+use super::relation::Relation;
+use super::syntax::{ast, locate};
+use super::types::Value;
+use super::{Prepared, Session};
+use crate::error::{Error, Result, SqlState};
+
+pub struct Portal {
+    prepared: Rc<Prepared>,
+    transaction_number: u64,
+    state: State,
+}
+
+enum State {
+    Ready(Vec<Value>),
+    /// A SELECT that has stopped part way.
+    Suspended(Box<(Rc<Reading>, Frame, Rows)>),
+    /// The statement has run, and these rows are still to be sent.
+    Buffered(std::vec::IntoIter<Vec<Value>>, Tag),
+    Done,
+}
+
+/// Lives as long as a SELECT is suspended, to keep its session from dropping its tables.
+pub struct Reading(Rc<Plan>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Complete(Tag),
+    Suspended,
+}
+
+/// What CommandComplete says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    command: &'static str,
+    rows: Option<u64>,
+}
+
+impl Tag {
+    pub(super) fn plain(command: &'static str) -> Self {
+        Self { command, rows: None }
+    }
+
+    pub(super) fn counted(command: &'static str, rows: u64) -> Self {
+        Self { command, rows: Some(rows) }
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.command)?;
+        match self.rows {
+            Some(rows) if self.command == "INSERT" => write!(f, " 0 {rows}"),
+            Some(rows) => write!(f, " {rows}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Portal {
+    pub fn prepared(&self) -> &Rc<Prepared> {
+        &self.prepared
+    }
+}
+
+impl Session {
+    pub fn bind(&self, prepared: &Rc<Prepared>, parameters: Vec<Value>) -> Result<Portal> {
+        self.enter(&prepared.statement)?;
+        if parameters.len() < prepared.parameter_types().len() {
+            let message = format!("there is no parameter ${}", prepared.parameter_types().len());
+            return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
+        }
+        let transaction_number = self.transaction_number();
+        Ok(Portal {
+            prepared: prepared.clone(),
+            transaction_number,
+            state: State::Ready(parameters),
+        })
+    }
+
+    /// Runs a portal until it ends or has sent `max_rows` rows. Zero means no limit.
+    pub fn execute(
+        &self,
+        portal: &mut Portal,
+        max_rows: u64,
+        client: &mut dyn Client,
+    ) -> Result<Outcome> {
+        self.enter(&portal.prepared.statement)?;
+        if portal.transaction_number != self.transaction_number() {
+            return Err(Error::new(SqlState::INVALID_CURSOR_NAME, "portal does not exist")
+                .with_detail("It ended with the transaction in which it was bound."));
+        }
+        self.start_statement();
+        let max_rows = if max_rows == 0 { u64::MAX } else { max_rows };
+        let (outcome, state) = match std::mem::replace(&mut portal.state, State::Done) {
+            State::Ready(parameters) => {
+                self.start(&portal.prepared, parameters, max_rows, client)?
+            }
+            State::Suspended(suspended) => {
+                let (reading, frame, rows) = *suspended;
+                self.stream(&reading.0, Executor { session: self, frame }, rows, max_rows, client)?
+            }
+            State::Buffered(rows, tag) => send_buffered(rows, tag, max_rows, client)?,
+            State::Done => {
+                let message = "portal cannot be run";
+                return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                    .with_detail("It has run already."));
+            }
+        };
+        portal.state = state;
+        Ok(outcome)
+    }
+
+    fn start(
+        &self,
+        prepared: &Prepared,
+        parameters: Vec<Value>,
+        max_rows: u64,
+        client: &mut dyn Client,
+    ) -> Result<(Outcome, State)> {
+        let mut rows = Vec::new();
+        let tag = match &prepared.statement.body {
+            ast::Statement::Query(query) => {
+                let plan = self.current_plan(prepared, query)?;
+                let mut executor = self.executor(&plan, parameters)?;
+                if let Root::Select(select) = &plan.root {
+                    let rows = Rows::open(&mut executor, select)?;
+                    return self.stream(&plan, executor, rows, max_rows, client);
+                }
+                Tag::counted(plan.root.command(), executor.modify(&plan.root, &mut rows)?)
+            }
+            ast::Statement::Explain(query) => {
+                let lines = explain(&*self.current_plan(prepared, query)?, self);
+                rows.extend(lines.into_iter().map(|line| vec![line.into()]));
+                Tag::plain("EXPLAIN")
+            }
+            _ => self
+                .run_command(&prepared.statement, client, &mut rows)
+                .map_err(|error| locate(error, &prepared.statement.text))?,
+        };
+        match prepared.columns() {
+            Some(_) => send_buffered(rows.into_iter(), tag, max_rows, client),
+            None => Ok((Outcome::Complete(tag), State::Done)),
+        }
+    }
+
+    pub(super) fn executor(&self, plan: &Plan, parameters: Vec<Value>) -> Result<Executor<'_>> {
+        if !matches!(&plan.root, Root::Select(select) if !select.for_update) {
+            self.require_writable(plan.root.command())?;
+        }
+        Ok(Executor { session: self, frame: Frame::new(self, plan, parameters) })
+    }
+
+    fn stream(
+        &self,
+        plan: &Rc<Plan>,
+        mut executor: Executor,
+        mut rows: Rows,
+        max_rows: u64,
+        client: &mut dyn Client,
+    ) -> Result<(Outcome, State)> {
+        let Root::Select(select) = &plan.root else { unreachable!("only a SELECT streams") };
+        for sent in 0..max_rows {
+            let Some(row) = rows.next(&mut executor, select)? else {
+                let tag = Tag::counted("SELECT", sent);
+                return Ok((Outcome::Complete(tag), State::Buffered(Default::default(), tag)));
+            };
+            client.row(row)?;
+        }
+        let reading = Rc::new(Reading(plan.clone()));
+        let mut suspended = self.suspended.borrow_mut();
+        suspended.retain(|reading| reading.strong_count() > 0);
+        suspended.push(Rc::downgrade(&reading));
+        Ok((Outcome::Suspended, State::Suspended(Box::new((reading, executor.frame, rows)))))
+    }
+
+    /// A session's own locks do not stop it, so this must.
+    pub(super) fn require_unread(&self, relation: &Relation, command: &str) -> Result<()> {
+        let reads = |reading: Rc<Reading>| {
+            reading.0.tables.iter().any(|(r, _)| r.table.id == relation.table.id)
+        };
+        if !self.suspended.borrow().iter().filter_map(|reading| reading.upgrade()).any(reads) {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot {command} \"{}\" because it is being used by active queries in this session",
+            relation.name()
+        );
+        Err(Error::new(SqlState::OBJECT_IN_USE, message))
+    }
+}
+
+fn send_buffered(
+    mut rows: std::vec::IntoIter<Vec<Value>>,
+    tag: Tag,
+    max_rows: u64,
+    client: &mut dyn Client,
+) -> Result<(Outcome, State)> {
+    for sent in 0..max_rows {
+        let Some(row) = rows.next() else {
+            let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
+            return Ok((outcome, State::Buffered(rows, tag)));
+        };
+        client.row(&row)?;
+    }
+    Ok((Outcome::Suspended, State::Buffered(rows, tag)))
+}

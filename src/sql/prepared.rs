@@ -1,0 +1,112 @@
+//! Prepared statements, and keeping their plans fresh.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::plan::{Column, Plan};
+use super::syntax::{Statement, ast, locate};
+use super::types::Type;
+use super::{Session, bind};
+use crate::error::{Error, Result, SqlState};
+
+pub struct Prepared {
+    pub(super) statement: Statement,
+    parameters: Vec<Type>,
+    columns: Option<Vec<Column>>,
+    /// For a query, or the one under an EXPLAIN.
+    cached: RefCell<Option<Cached>>,
+}
+
+struct Cached {
+    plan: Rc<Plan>,
+    /// Read before planning, so that a change during it is noticed next time.
+    catalog_version: u64,
+    /// The transaction that last locked the plan's tables.
+    locked_in: u64,
+}
+
+impl Prepared {
+    pub fn parameter_types(&self) -> &[Type] {
+        &self.parameters
+    }
+
+    /// `None` if the statement returns no rows.
+    pub fn columns(&self) -> Option<&[Column]> {
+        self.columns.as_deref()
+    }
+}
+
+fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
+    Some(names.iter().map(|&name| Column { name: name.to_owned(), ty: Type::Text }).collect())
+}
+
+impl Session {
+    /// Checks a statement and plans it. The types of parameters that are not declared are inferred.
+    pub fn prepare(&self, statement: Statement, declared: &[Option<Type>]) -> Result<Rc<Prepared>> {
+        self.enter(&statement)?;
+        let declared = declared.iter().map(|ty| ty.unwrap_or(Type::Unknown)).collect();
+        let (mut parameters, mut columns, mut cached) = (declared, None, None);
+        if let ast::Statement::Query(query) | ast::Statement::Explain(query) = &statement.body {
+            let (bound, fresh) = self.plan(&statement, query, parameters)?;
+            (parameters, columns, cached) = (bound.0, bound.1, Some(fresh));
+        }
+        match &statement.body {
+            ast::Statement::Explain(_) => columns = text_columns(&["QUERY PLAN"]),
+            ast::Statement::Show(Some(name)) => columns = text_columns(&[&self.show(name)?.name]),
+            ast::Statement::Show(None) => {
+                columns = text_columns(&["name", "setting", "description"])
+            }
+            _ => {}
+        }
+        Ok(Rc::new(Prepared { statement, parameters, columns, cached: RefCell::new(cached) }))
+    }
+
+    fn plan(
+        &self,
+        statement: &Statement,
+        query: &ast::Query,
+        parameters: Vec<Type>,
+    ) -> Result<(Signature, Cached)> {
+        let catalog_version = self.storage().catalog_version();
+        let bound = bind::query(self, query, parameters).map_err(|e| locate(e, &statement.text))?;
+        let (plan, locked_in) = (Rc::new(bound.plan), self.transaction_number());
+        Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
+    }
+
+    /// A plan for `query` that matches the catalog, with its tables locked.
+    pub(super) fn current_plan(&self, prepared: &Prepared, query: &ast::Query) -> Result<Rc<Plan>> {
+        if let Some(cached) = &mut *prepared.cached.borrow_mut()
+            && self.revalidate(cached)?
+        {
+            return Ok(cached.plan.clone());
+        }
+        let ((_, columns), fresh) =
+            self.plan(&prepared.statement, query, prepared.parameters.clone())?;
+        // The client has been told what the rows look like.
+        if matches!(prepared.statement.body, ast::Statement::Query(_))
+            && columns != prepared.columns
+        {
+            let message = "cached plan must not change result type";
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+        }
+        Ok(prepared.cached.borrow_mut().insert(fresh).plan.clone())
+    }
+
+    fn revalidate(&self, cached: &mut Cached) -> Result<bool> {
+        let storage = self.storage();
+        if cached.locked_in != self.transaction_number() {
+            for (relation, purpose) in &cached.plan.tables {
+                if storage.open_table_by_id(relation.table.id, purpose.lock_mode())?.is_none() {
+                    return Ok(false);
+                }
+                self.check_access(relation, *purpose)?;
+            }
+            cached.locked_in = self.transaction_number();
+        }
+        // Only now: whoever held up those locks may have changed the tables.
+        Ok(cached.catalog_version == storage.catalog_version())
+    }
+}
+
+/// The types of a statement's parameters, and its result's columns.
+type Signature = (Vec<Type>, Option<Vec<Column>>);

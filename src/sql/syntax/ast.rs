@@ -1,0 +1,320 @@
+//! The syntax tree. Names are already folded to lower case unless they were quoted.
+
+use super::Offset;
+
+#[derive(Debug)]
+pub enum Statement {
+    Query(Query),
+    Explain(Query),
+    Copy(Box<Copy>),
+    Transaction(Transaction),
+    Ddl(Ddl),
+    Role(RoleChange),
+    Setting(Setting),
+    /// One setting, or all.
+    Show(Option<String>),
+    Vacuum {
+        tables: Vec<Name>,
+        reclaim: bool,
+    },
+    Checkpoint,
+    /// One prepared statement, or all.
+    Deallocate(Option<String>),
+}
+
+/// A statement that is planned.
+#[derive(Debug)]
+pub enum Query {
+    Select(Box<Select>),
+    Insert(Box<Insert>),
+    /// UPDATE or DELETE.
+    Change(Box<Change>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Ident {
+    pub text: String,
+    pub at: Offset,
+}
+
+/// The name of a table, index or function.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub schema: Option<String>,
+    pub name: String,
+    pub at: Offset,
+}
+
+impl Name {
+    /// Whether the name may refer to something in `schema`.
+    pub fn may_be_in(&self, schema: &str) -> bool {
+        self.schema.as_deref().is_none_or(|given| given == schema)
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Select {
+    pub distinct: bool,
+    pub items: Vec<SelectItem>,
+    /// In join order.
+    pub from: Vec<FromItem>,
+    pub filter: Option<Expr>,
+    pub group_by: Vec<Expr>,
+    pub having: Option<Expr>,
+    pub order_by: Vec<OrderItem>,
+    pub limit: Option<Expr>,
+    pub offset: Option<Expr>,
+    pub for_update: bool,
+}
+
+#[derive(Debug)]
+pub enum SelectItem {
+    Star { table: Option<String>, at: Offset },
+    Expr { expr: Expr, alias: Option<String> },
+}
+
+#[derive(Debug)]
+pub struct FromItem {
+    pub name: Name,
+    /// Present if this is a call and not a table.
+    pub args: Option<Vec<Expr>>,
+    pub alias: Option<String>,
+    pub column_aliases: Vec<Ident>,
+    pub join: Join,
+}
+
+/// How an item of FROM is attached to those before it.
+#[derive(Debug)]
+pub enum Join {
+    /// It is the first, or follows a comma.
+    List,
+    Cross,
+    Inner(Expr),
+    Left(Expr),
+}
+
+#[derive(Debug)]
+pub struct OrderItem {
+    pub expr: Expr,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+#[derive(Debug)]
+pub struct Insert {
+    pub table: Name,
+    pub alias: Option<String>,
+    pub columns: Vec<Ident>,
+    pub source: InsertSource,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Debug)]
+pub enum InsertSource {
+    /// DEFAULT VALUES is one empty row.
+    Values(Vec<Vec<Expr>>),
+    Select(Box<Select>),
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub table: Name,
+    pub alias: Option<String>,
+    /// `None` for DELETE.
+    pub assignments: Option<Vec<(Ident, Expr)>>,
+    pub filter: Option<Expr>,
+    pub returning: Vec<SelectItem>,
+}
+
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub at: Offset,
+}
+
+#[derive(Debug)]
+pub enum ExprKind {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    /// Any other number, as written.
+    Decimal(String),
+    String(String),
+    /// `$1` is 0.
+    Parameter(usize),
+    Default,
+    Column {
+        table: Option<String>,
+        name: String,
+    },
+    Prefix(Operator, Box<Expr>),
+    Infix(Operator, Box<[Expr; 2]>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Not(Box<Expr>),
+    IsNull(Box<Expr>),
+    /// IS TRUE, IS FALSE or IS UNKNOWN.
+    Is(Box<Expr>, Option<bool>),
+    IsDistinct(Box<[Expr; 2]>),
+    /// The operand, the low end and the high end.
+    Between(Box<[Expr; 3]>),
+    InList(Box<Expr>, Vec<Expr>),
+    InSelect(Box<Expr>, Box<Select>),
+    Subquery(SubqueryKind, Box<Select>),
+    Case(Box<Case>),
+    Cast(Box<Expr>, Box<TypeName>),
+    Call(Box<Call>),
+    /// A function that is written as a bare keyword, such as CURRENT_DATE.
+    Keyword(&'static str),
+}
+
+pub type Operator = std::borrow::Cow<'static, str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubqueryKind {
+    Scalar,
+    Exists,
+    Array,
+}
+
+#[derive(Debug)]
+pub struct Case {
+    pub operand: Option<Expr>,
+    pub branches: Vec<(Expr, Expr)>,
+    pub otherwise: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub name: String,
+    pub args: Vec<Expr>,
+    /// `count(*)`.
+    pub star: bool,
+    pub distinct: bool,
+}
+
+#[derive(Debug)]
+pub struct TypeName {
+    /// As in `pg_type`: `int4`, not `integer`.
+    pub name: String,
+    pub modifiers: Vec<i32>,
+    pub at: Offset,
+}
+
+#[derive(Debug)]
+pub struct Copy {
+    pub direction: CopyDirection,
+    pub options: Vec<(Ident, OptionValue)>,
+}
+
+#[derive(Debug)]
+pub enum CopyDirection {
+    In {
+        table: Name,
+        columns: Vec<Ident>,
+    },
+    /// `COPY table TO` is held as the SELECT that it stands for.
+    Out(Query),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OptionValue {
+    Absent,
+    Text(String),
+    Columns(Vec<String>),
+    Star,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transaction {
+    Begin {
+        tag: &'static str,
+        read_only: Option<bool>,
+    },
+    Commit,
+    Rollback,
+    /// SET TRANSACTION.
+    Set {
+        read_only: Option<bool>,
+    },
+}
+
+#[derive(Debug)]
+pub enum Ddl {
+    CreateTable { name: Name, if_not_exists: bool, columns: Vec<ColumnSpec>, keys: Vec<Key> },
+    CreateIndex { table: Name, if_not_exists: bool, key: Key },
+    AddKey { table: Name, key: Key },
+    DropTables { names: Vec<Name>, if_exists: bool },
+    DropIndexes { names: Vec<Name>, if_exists: bool },
+    Truncate(Vec<Name>),
+}
+
+#[derive(Debug)]
+pub struct ColumnSpec {
+    pub name: Ident,
+    pub ty: TypeName,
+    /// `Some(false)` for an explicit NULL.
+    pub not_null: Option<bool>,
+    /// The expression and its text.
+    pub default: Option<(Expr, String)>,
+}
+
+/// An index, or the constraint that it enforces.
+#[derive(Debug)]
+pub struct Key {
+    pub name: Option<String>,
+    pub kind: KeyKind,
+    pub columns: Vec<Ident>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    PrimaryKey,
+    UniqueConstraint,
+    UniqueIndex,
+    Index,
+}
+
+#[derive(Debug)]
+pub enum RoleChange {
+    Create(String, RoleOptions),
+    /// No name means CURRENT_USER.
+    Alter(Option<String>, RoleOptions),
+    Drop {
+        names: Vec<String>,
+        if_exists: bool,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct RoleOptions {
+    pub superuser: Option<bool>,
+    pub login: Option<bool>,
+    /// `Some(None)` for PASSWORD NULL.
+    pub password: Option<Option<String>>,
+}
+
+#[derive(Debug)]
+pub enum Setting {
+    /// No value means DEFAULT.
+    Set {
+        name: String,
+        value: Option<String>,
+        local: bool,
+    },
+    /// One setting, or all.
+    Reset(Option<String>),
+    AlterSystem {
+        name: Option<String>,
+        value: Option<String>,
+    },
+}

@@ -1,0 +1,458 @@
+//! Expressions, by precedence climbing, and the names of types.
+
+use super::Offset;
+use super::ast::{Call, Case, Expr, ExprKind, Operator, SubqueryKind, TypeName};
+use super::keywords::is_function_only;
+use super::lexer::Kind;
+use super::parser::Parser;
+use crate::error::{Result, SqlState};
+
+/// The protocol counts parameters in 16 bits.
+const MAX_PARAMETERS: usize = u16::MAX as usize;
+
+const KEYWORD_FUNCTIONS: &[&str] = &[
+    "current_catalog",
+    "current_date",
+    "current_role",
+    "current_schema",
+    "current_timestamp",
+    "current_user",
+    "localtimestamp",
+    "session_user",
+    "user",
+];
+
+/// How tightly an operator binds, loosest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    Lowest,
+    Or,
+    And,
+    Not,
+    Is,
+    Comparison,
+    /// BETWEEN, IN and LIKE.
+    Pattern,
+    Other,
+    Additive,
+    Multiplicative,
+    Power,
+    Collate,
+    Sign,
+    Cast,
+}
+
+fn operator(symbol: &str) -> Operator {
+    let common = ["=", "+", "-", "*", "/", "<", ">", "<=", ">=", "<>"];
+    let symbol = if symbol == "!=" { "<>" } else { symbol };
+    let known = common.into_iter().find(|&known| known == symbol);
+    known.map_or_else(|| symbol.to_owned().into(), Operator::from)
+}
+
+fn call(name: &str, args: Vec<Expr>) -> ExprKind {
+    ExprKind::Call(Box::new(Call { name: name.to_owned(), args, star: false, distinct: false }))
+}
+
+fn negate_if(negated: bool, kind: ExprKind, at: Offset) -> ExprKind {
+    if negated { ExprKind::Not(Box::new(Expr { kind, at })) } else { kind }
+}
+
+fn number(text: &str) -> ExprKind {
+    text.parse().map(ExprKind::Integer).unwrap_or_else(|_| {
+        let digits = text.replace('_', "");
+        digits.parse().map_or(ExprKind::Decimal(digits), ExprKind::Integer)
+    })
+}
+
+impl Parser<'_> {
+    pub fn expression(&mut self) -> Result<Expr> {
+        self.expression_above(Precedence::Lowest)
+    }
+
+    /// The expression of a column's DEFAULT, which must not swallow a NOT NULL after it.
+    pub fn default_expression(&mut self) -> Result<Expr> {
+        self.expression_above(Precedence::Is)
+    }
+
+    fn expression_above(&mut self, floor: Precedence) -> Result<Expr> {
+        self.nested(|p| {
+            let mut left = p.prefixed()?;
+            while let Some(precedence) = p.next_precedence().filter(|&next| next > floor) {
+                p.deepen()?;
+                left = p.infix(left, precedence)?;
+                // `a < b < c` means nothing.
+                if precedence == Precedence::Comparison && p.next_precedence() == Some(precedence) {
+                    return Err(p.unexpected());
+                }
+            }
+            Ok(left)
+        })
+    }
+
+    fn next_precedence(&self) -> Option<Precedence> {
+        let is_pattern = |word| matches!(word, "between" | "in" | "like" | "ilike" | "similar");
+        Some(match self.peek() {
+            "=" | "<" | ">" | "<=" | ">=" | "<>" | "!=" => Precedence::Comparison,
+            "+" | "-" => Precedence::Additive,
+            "*" | "/" | "%" => Precedence::Multiplicative,
+            "^" => Precedence::Power,
+            "or" => Precedence::Or,
+            "and" => Precedence::And,
+            "is" | "isnull" | "notnull" => Precedence::Is,
+            "::" | "[" => Precedence::Cast,
+            "collate" => Precedence::Collate,
+            "at" if matches!(self.peek_at(1), "time" | "local") => Precedence::Collate,
+            "operator" if self.peek_at(1) == "(" => Precedence::Other,
+            "not" if is_pattern(self.peek_at(1)) => Precedence::Pattern,
+            word if is_pattern(word) => Precedence::Pattern,
+            _ if self.kind() == Kind::Operator => Precedence::Other,
+            _ => return None,
+        })
+    }
+
+    fn infix(&mut self, left: Expr, precedence: Precedence) -> Result<Expr> {
+        let at = self.offset();
+        let kind = match precedence {
+            Precedence::Or => ExprKind::Or(self.chain(left, "or", precedence)?),
+            Precedence::And => ExprKind::And(self.chain(left, "and", precedence)?),
+            Precedence::Is => self.is_test(left)?,
+            Precedence::Pattern => self.pattern_test(left)?,
+            Precedence::Collate => return self.collation().map(|()| left),
+            Precedence::Cast => {
+                self.refuse("[", "an array subscript")?;
+                self.advance();
+                ExprKind::Cast(Box::new(left), Box::new(self.type_name()?))
+            }
+            _ => {
+                let symbol = self.operator_name()?;
+                self.refuse_words("comparison with", &["any", "some", "all"])?;
+                ExprKind::Infix(symbol, Box::new([left, self.expression_above(precedence)?]))
+            }
+        };
+        Ok(Expr { kind, at })
+    }
+
+    /// A run of ANDs or ORs is one flat node, however long.
+    fn chain(&mut self, first: Expr, word: &str, precedence: Precedence) -> Result<Vec<Expr>> {
+        let mut terms = vec![first];
+        while self.eat(word) {
+            terms.push(self.expression_above(precedence)?);
+        }
+        Ok(terms)
+    }
+
+    fn operator_name(&mut self) -> Result<Operator> {
+        self.refuse("=>", "a named argument")?;
+        if !self.eat("operator") {
+            return Ok(operator(self.advance()));
+        }
+        self.parenthesised(|p| {
+            p.eat_all(&["pg_catalog", "."]);
+            if p.kind() == Kind::Operator { Ok(operator(p.advance())) } else { Err(p.unexpected()) }
+        })
+    }
+
+    /// Text is always ordered by its bytes, so only the collations that do so can be honoured.
+    pub fn collation(&mut self) -> Result<()> {
+        self.refuse("at", "AT TIME ZONE")?;
+        self.expect("collate")?;
+        let name = self.label_name()?;
+        if name.may_be_in("pg_catalog") && matches!(&*name.name, "default" | "C" | "POSIX") {
+            return Ok(());
+        }
+        Err(name.at.unsupported(format_args!("collation \"{name}\"")))
+    }
+
+    fn is_test(&mut self, operand: Expr) -> Result<ExprKind> {
+        let at = self.offset();
+        let word = self.advance();
+        let negated = word == "notnull" || word == "is" && self.eat("not");
+        let test = if word != "is" || self.eat("null") {
+            ExprKind::IsNull(Box::new(operand))
+        } else if self.eat_all(&["distinct", "from"]) {
+            ExprKind::IsDistinct(Box::new([operand, self.expression_above(Precedence::Is)?]))
+        } else if matches!(self.peek(), "true" | "false" | "unknown") {
+            ExprKind::Is(Box::new(operand), self.advance().parse().ok())
+        } else {
+            self.refuse_words("IS", &["document", "json", "normalized"])?;
+            return Err(self.unexpected());
+        };
+        Ok(negate_if(negated, test, at))
+    }
+
+    fn pattern_test(&mut self, operand: Expr) -> Result<ExprKind> {
+        let at = self.offset();
+        let negated = self.eat("not");
+        self.refuse("similar", "SIMILAR TO")?;
+        let test = match self.advance() {
+            "between" => {
+                self.refuse("symmetric", "BETWEEN SYMMETRIC")?;
+                let low = self.expression_above(Precedence::Pattern)?;
+                self.expect("and")?;
+                let high = self.expression_above(Precedence::Pattern)?;
+                ExprKind::Between(Box::new([operand, low, high]))
+            }
+            "in" if self.at_subquery() => ExprKind::InSelect(Box::new(operand), self.subquery()?),
+            "in" => {
+                let list = self.parenthesised(|p| p.list(Self::expression))?;
+                ExprKind::InList(Box::new(operand), list)
+            }
+            like => {
+                self.refuse_words("LIKE", &["any", "some", "all"])?;
+                let mut pattern = self.expression_above(Precedence::Pattern)?;
+                if self.eat("escape") {
+                    let args = vec![pattern, self.expression_above(Precedence::Pattern)?];
+                    pattern = Expr { kind: call("like_escape", args), at };
+                }
+                let symbol = if like == "like" { "!~~" } else { "!~~*" };
+                let symbol = &symbol[usize::from(!negated)..];
+                return Ok(ExprKind::Infix(symbol.into(), Box::new([operand, pattern])));
+            }
+        };
+        Ok(negate_if(negated, test, at))
+    }
+
+    fn prefixed(&mut self) -> Result<Expr> {
+        let at = self.offset();
+        let kind = match (self.kind(), self.peek()) {
+            (Kind::Number, _) => number(self.advance()),
+            (Kind::Parameter, _) => self.parameter()?,
+            (Kind::String | Kind::EscapeString | Kind::DollarString, _) => {
+                ExprKind::String(self.string()?)
+            }
+            (Kind::Operator, _) => self.prefix_operator()?,
+            (_, "(") if self.at_subquery() => {
+                ExprKind::Subquery(SubqueryKind::Scalar, self.subquery()?)
+            }
+            (_, "(") => {
+                return self.parenthesised(|p| {
+                    let inner = p.expression()?;
+                    p.refuse(",", "a row constructor").map(|()| inner)
+                });
+            }
+            (_, "not") => {
+                self.advance();
+                ExprKind::Not(Box::new(self.expression_above(Precedence::Not)?))
+            }
+            (_, "case") => self.case()?,
+            _ => self.word()?,
+        };
+        Ok(Expr { kind, at })
+    }
+
+    fn parameter(&mut self) -> Result<ExprKind> {
+        let at = self.offset();
+        let text = self.advance();
+        match text[1..].parse() {
+            Ok(number @ 1..=MAX_PARAMETERS) => Ok(ExprKind::Parameter(number - 1)),
+            _ => {
+                Err(at
+                    .error(SqlState::UNDEFINED_PARAMETER, format!("there is no parameter {text}")))
+            }
+        }
+    }
+
+    fn prefix_operator(&mut self) -> Result<ExprKind> {
+        let precedence = match self.next_precedence() {
+            Some(Precedence::Additive) => Precedence::Sign,
+            Some(Precedence::Other) => Precedence::Other,
+            _ => return Err(self.unexpected()),
+        };
+        let symbol = self.advance();
+        let operand = self.expression_above(precedence)?;
+        // The sign is part of a literal, or -2147483648 would not be an integer.
+        Ok(match (symbol, &operand.kind) {
+            ("-", &ExprKind::Integer(value)) if value != i64::MIN => ExprKind::Integer(-value),
+            ("-", ExprKind::Decimal(text)) if !text.starts_with('-') => number(&format!("-{text}")),
+            _ => ExprKind::Prefix(operator(symbol), Box::new(operand)),
+        })
+    }
+
+    fn case(&mut self) -> Result<ExprKind> {
+        self.advance();
+        let operand = if self.peek() == "when" { None } else { Some(self.expression()?) };
+        let mut branches = Vec::new();
+        while branches.is_empty() || self.peek() == "when" {
+            self.expect("when")?;
+            let condition = self.expression()?;
+            self.expect("then")?;
+            branches.push((condition, self.expression()?));
+        }
+        let otherwise = self.after("else", Self::expression)?;
+        self.expect("end")?;
+        Ok(ExprKind::Case(Box::new(Case { operand, branches, otherwise })))
+    }
+
+    /// Whatever begins with a keyword or a name.
+    fn word(&mut self) -> Result<ExprKind> {
+        let (word, called) = (self.peek(), self.peek_at(1) == "(");
+        let kind = match word {
+            "null" => ExprKind::Null,
+            "true" | "false" => ExprKind::Bool(word == "true"),
+            "default" => ExprKind::Default,
+            "array" | "exists" | "cast" | "extract" | "trim" | "position" | "substring"
+                if called =>
+            {
+                return self.special_call();
+            }
+            "array" => return Err(self.offset().unsupported("an array constructor")),
+            "row" if called => return Err(self.offset().unsupported("a row constructor")),
+            "current_time" | "localtime" => return Err(self.unsupported_word("")),
+            "current_schema" if called => return self.call(),
+            _ => match KEYWORD_FUNCTIONS.iter().find(|&&keyword| keyword == word) {
+                Some(_) if called => return Err(self.unsupported_word("a precision for")),
+                Some(keyword) => ExprKind::Keyword(keyword),
+                None if called && is_function_only(word) => return self.call(),
+                None => return self.named(),
+            },
+        };
+        self.advance();
+        Ok(kind)
+    }
+
+    /// A column, a call, or a literal such as `date '2000-01-01'`.
+    fn named(&mut self) -> Result<ExprKind> {
+        if !self.at_identifier() {
+            return Err(self.unexpected());
+        }
+        let long_type = matches!(
+            (self.peek(), self.peek_at(1)),
+            ("timestamp" | "time", "with" | "without")
+                | ("double", "precision")
+                | ("character", "varying")
+        );
+        if long_type || self.at_string(1) {
+            let ty = Box::new(self.type_name()?);
+            let literal = Expr { at: self.offset(), kind: ExprKind::String(self.string()?) };
+            return Ok(ExprKind::Cast(Box::new(literal), ty));
+        }
+        if self.peek_at(1) == "(" || self.peek_at(1) == "." && self.peek_at(3) == "(" {
+            return self.call();
+        }
+        if self.peek_at(3) == "." {
+            self.eat_all(&["public", "."]);
+        }
+        let first = self.label()?;
+        if !self.eat(".") {
+            return Ok(ExprKind::Column { table: None, name: first });
+        }
+        self.refuse("*", "a whole-row reference")?;
+        Ok(ExprKind::Column { table: Some(first), name: self.label()? })
+    }
+
+    fn call(&mut self) -> Result<ExprKind> {
+        let name = self.label_name()?;
+        if !name.may_be_in("pg_catalog") {
+            let message = format!("function {name} does not exist");
+            return Err(name.at.error(SqlState::UNDEFINED_FUNCTION, message));
+        }
+        self.expect("(")?;
+        let star = self.eat("*");
+        let distinct = !star && !self.eat("all") && self.eat("distinct");
+        self.refuse("variadic", "VARIADIC")?;
+        let none = star || !distinct && self.peek() == ")";
+        let args = if none { Vec::new() } else { self.list(Self::expression)? };
+        self.refuse("order", "ORDER BY in an aggregate")?;
+        self.refuse("placing", "OVERLAY")?;
+        self.expect(")")?;
+        self.refuse("over", "a window function")?;
+        self.refuse("filter", "FILTER")?;
+        self.refuse("within", "WITHIN GROUP")?;
+        Ok(ExprKind::Call(Box::new(Call { name: name.name, args, star, distinct })))
+    }
+
+    /// The calls whose arguments are not a plain list.
+    fn special_call(&mut self) -> Result<ExprKind> {
+        match self.advance() {
+            "array" => Ok(ExprKind::Subquery(SubqueryKind::Array, self.subquery()?)),
+            "exists" => Ok(ExprKind::Subquery(SubqueryKind::Exists, self.subquery()?)),
+            "cast" => self.parenthesised(|p| {
+                let operand = Box::new(p.expression()?);
+                p.expect("as")?;
+                Ok(ExprKind::Cast(operand, Box::new(p.type_name()?)))
+            }),
+            "extract" => self.parenthesised(|p| {
+                let field = Expr { at: p.offset(), kind: ExprKind::String(p.plain_value()?) };
+                p.expect("from")?;
+                Ok(call("extract", vec![field, p.expression()?]))
+            }),
+            "position" => self.parenthesised(|p| {
+                let needle = p.expression_above(Precedence::Pattern)?;
+                p.expect("in")?;
+                Ok(call("position", vec![p.expression()?, needle]))
+            }),
+            "substring" => self.parenthesised(Self::substring_arguments),
+            _ => self.parenthesised(Self::trim_arguments),
+        }
+    }
+
+    fn substring_arguments(&mut self) -> Result<ExprKind> {
+        let mut args = self.list(Self::expression)?;
+        if args.len() == 1 {
+            let first = Expr { kind: ExprKind::Integer(1), at: self.offset() };
+            let start = self.after("from", Self::expression)?;
+            let length = self.after("for", Self::expression)?;
+            args.extend(start.or(length.is_some().then_some(first)));
+            args.extend(length);
+        }
+        Ok(call("substring", args))
+    }
+
+    fn trim_arguments(&mut self) -> Result<ExprKind> {
+        let sides = [("leading", "ltrim"), ("trailing", "rtrim"), ("both", "btrim")];
+        let name =
+            sides.into_iter().find(|(side, _)| self.eat(side)).map_or("btrim", |side| side.1);
+        let mut args =
+            if self.peek() == "from" { Vec::new() } else { self.list(Self::expression)? };
+        if let Some(text) = self.after("from", Self::expression)? {
+            args.insert(0, text);
+        }
+        Ok(call(name, args))
+    }
+
+    pub fn type_name(&mut self) -> Result<TypeName> {
+        let at = self.offset();
+        let mut name = match self.standard_type_name() {
+            Some(name) => name.to_owned(),
+            None => {
+                self.eat_all(&["pg_catalog", "."]);
+                self.identifier()?
+            }
+        };
+        let spelled_char = name == "bpchar" && !self.text_since(at).contains(['p', 'P']);
+        let modifiers = match self.peek() {
+            "(" => self.parenthesised(|p| p.list(Self::small_integer))?,
+            _ if spelled_char => vec![1],
+            _ => Vec::new(),
+        };
+        if matches!(&*name, "timestamp" | "time")
+            && !self.eat_all(&["without", "time", "zone"])
+            && self.eat_all(&["with", "time", "zone"])
+        {
+            name.push_str("tz");
+        }
+        self.refuse("[", "an array type")?;
+        self.refuse("array", "an array type")?;
+        Ok(TypeName { name, modifiers, at })
+    }
+
+    /// Takes a name that the SQL standard gives to a type, and returns PostgreSQL's own.
+    fn standard_type_name(&mut self) -> Option<&'static str> {
+        const NAMES: &[(&[&str], &str)] = &[
+            (&["int"], "int4"),
+            (&["integer"], "int4"),
+            (&["smallint"], "int2"),
+            (&["bigint"], "int8"),
+            (&["boolean"], "bool"),
+            (&["real"], "float4"),
+            (&["double", "precision"], "float8"),
+            (&["decimal"], "numeric"),
+            (&["dec"], "numeric"),
+            (&["character", "varying"], "varchar"),
+            (&["char", "varying"], "varchar"),
+            (&["character"], "bpchar"),
+            (&["char"], "bpchar"),
+        ];
+        NAMES.iter().find(|(words, _)| self.eat_all(words)).map(|&(_, name)| name)
+    }
+}

@@ -1,0 +1,94 @@
+//! From SQL text to a syntax tree. Knows nothing of tables or types.
+//!
+//! The grammar is exactly what the server runs. Where PostgreSQL's goes on and ours does not, the
+//! parser names the construct in a 0A000 error, so the tree holds nothing that could be ignored.
+
+pub mod ast;
+mod ddl;
+mod expression;
+mod keywords;
+mod lexer;
+mod parser;
+mod query;
+#[cfg(test)]
+mod tests;
+mod utility;
+
+use std::rc::Rc;
+
+pub use keywords::is_reserved;
+pub use lexer::MAX_NAME_BYTES;
+use parser::Parser;
+
+use crate::error::{Error, Result, SqlState};
+
+/// The longest SQL text, in bytes.
+const MAX_TEXT_BYTES: usize = 64 << 20;
+
+/// One parsed statement.
+#[derive(Debug)]
+pub struct Statement {
+    pub(super) body: ast::Statement,
+    /// The whole text that it came from, to which its offsets refer.
+    pub(super) text: Rc<str>,
+    /// Whether the text held other statements too.
+    pub(super) in_batch: bool,
+}
+
+impl Statement {
+    pub(super) fn ends_transaction(&self) -> bool {
+        use ast::Transaction::{Commit, Rollback};
+        matches!(self.body, ast::Statement::Transaction(Commit | Rollback))
+    }
+}
+
+/// A byte offset into SQL text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Offset(u32);
+
+impl Offset {
+    /// Points `error` here, unless it already points somewhere. It stays in bytes until [`locate`].
+    pub fn mark(self, mut error: Error) -> Error {
+        error.position.get_or_insert(self.0);
+        error
+    }
+
+    pub fn error(self, code: SqlState, message: impl Into<String>) -> Error {
+        self.mark(Error::new(code, message))
+    }
+
+    pub fn unsupported(self, construct: impl std::fmt::Display) -> Error {
+        self.mark(Error::unsupported(construct))
+    }
+}
+
+/// Turns the offset left by [`Offset::mark`] into the character position that clients expect.
+pub fn locate(mut error: Error, text: &str) -> Error {
+    let before = error.position.and_then(|offset| text.get(..offset as usize));
+    error.position = before.map(|before| before.chars().count() as u32 + 1);
+    error
+}
+
+/// Parses statements separated by semicolons.
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    let bodies = with_parser(text, |parser| parser.statements())?;
+    let (text, in_batch) = (Rc::<str>::from(text), bodies.len() > 1);
+    Ok(bodies.into_iter().map(|body| Statement { body, text: text.clone(), in_batch }).collect())
+}
+
+/// Parses a lone expression, such as a column's stored default.
+pub fn parse_expression(text: &str) -> Result<ast::Expr> {
+    with_parser(text, |parser| parser.whole(Parser::expression))
+}
+
+fn with_parser<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+    if text.len() > MAX_TEXT_BYTES {
+        let message = format!("SQL text is longer than {} MB", MAX_TEXT_BYTES >> 20);
+        return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+            .with_hint("Split it into several statements, or load the data with COPY."));
+    }
+    let folded = text.to_ascii_lowercase();
+    lexer::tokenize(text, &folded)
+        .and_then(|tokens| rule(&mut Parser::new(text, tokens)))
+        .map_err(|error| locate(error, text))
+}

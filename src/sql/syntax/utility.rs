@@ -1,0 +1,257 @@
+//! Transaction control, settings, COPY, VACUUM, EXPLAIN and DEALLOCATE.
+
+use super::ast::{
+    Copy, CopyDirection, Expr, ExprKind, FromItem, Ident, Join, Name, OptionValue, Query, Select,
+    SelectItem, Setting, Statement, Transaction,
+};
+use super::lexer::Kind;
+use super::parser::Parser;
+use crate::error::Result;
+
+impl Parser<'_> {
+    pub fn transaction(&mut self) -> Result<Transaction> {
+        let word = self.advance();
+        if word == "start" {
+            self.expect("transaction")?;
+        } else {
+            let _ = self.eat("work") || self.eat("transaction");
+        }
+        if matches!(word, "begin" | "start") {
+            let tag = if word == "begin" { "BEGIN" } else { "START TRANSACTION" };
+            return Ok(Transaction::Begin { tag, read_only: self.transaction_modes()? });
+        }
+        self.eat_all(&["and", "no", "chain"]);
+        self.refuse("and", "AND CHAIN")?;
+        self.refuse("to", "ROLLBACK TO SAVEPOINT")?;
+        self.refuse("prepared", "two-phase commit")?;
+        Ok(if matches!(word, "commit" | "end") {
+            Transaction::Commit
+        } else {
+            Transaction::Rollback
+        })
+    }
+
+    /// Returns whether the modes ask for READ ONLY, if they say.
+    fn transaction_modes(&mut self) -> Result<Option<bool>> {
+        let mut read_only = None;
+        while !self.at_statement_end() {
+            if self.eat_all(&["isolation", "level"]) {
+                self.refuse("serializable", "isolation level SERIALIZABLE")?;
+                self.refuse("repeatable", "isolation level REPEATABLE READ")?;
+                self.expect("read")?;
+                // PostgreSQL too runs READ UNCOMMITTED as READ COMMITTED.
+                if !self.eat("uncommitted") {
+                    self.expect("committed")?;
+                }
+            } else if self.eat_all(&["read", "only"]) {
+                read_only = Some(true);
+            } else if self.eat_all(&["read", "write"]) {
+                read_only = Some(false);
+            } else if !self.eat_all(&["not", "deferrable"]) {
+                self.refuse_words("a transaction with", &["deferrable", "snapshot"])?;
+                return Err(self.unexpected());
+            }
+            self.eat(",");
+        }
+        Ok(read_only)
+    }
+
+    pub fn set(&mut self) -> Result<Statement> {
+        self.advance();
+        if self.eat_all(&["session", "characteristics", "as", "transaction"]) {
+            let at = self.offset();
+            if self.transaction_modes()? == Some(true) {
+                return Err(at.unsupported("READ ONLY for a whole session"));
+            }
+            let name = "default_transaction_isolation".to_owned();
+            let value = Some("read committed".to_owned());
+            return Ok(Statement::Setting(Setting::Set { name, value, local: false }));
+        }
+        let local = !self.eat("session") && self.eat("local");
+        if self.eat("transaction") {
+            let read_only = self.transaction_modes()?;
+            return Ok(Statement::Transaction(Transaction::Set { read_only }));
+        }
+        self.refuse_words("SET", &["role", "authorization", "constraints", "schema"])?;
+        let (name, value) = if self.eat_all(&["time", "zone"]) {
+            self.refuse("interval", "an interval as time zone")?;
+            ("timezone".to_owned(), if self.eat("local") { None } else { self.setting_value()? })
+        } else if self.eat("names") {
+            ("client_encoding".to_owned(), self.setting_value()?)
+        } else {
+            self.setting_assignment()?
+        };
+        Ok(Statement::Setting(Setting::Set { name, value, local }))
+    }
+
+    fn setting_assignment(&mut self) -> Result<(String, Option<String>)> {
+        let name = self.name()?.to_string();
+        if !self.eat("to") {
+            self.expect("=")?;
+        }
+        Ok((name, self.setting_value()?))
+    }
+
+    fn setting_value(&mut self) -> Result<Option<String>> {
+        if self.eat("default") {
+            return Ok(None);
+        }
+        Ok(Some(self.list(Self::plain_value)?.join(", ")))
+    }
+
+    /// The setting that SHOW or RESET names, or `None` for ALL.
+    fn setting_or_all(&mut self) -> Result<Option<String>> {
+        Ok(if self.eat("all") {
+            None
+        } else if self.eat_all(&["time", "zone"]) {
+            Some("timezone".to_owned())
+        } else if self.eat_all(&["transaction", "isolation", "level"]) {
+            Some("transaction_isolation".to_owned())
+        } else {
+            self.refuse("session", "SESSION AUTHORIZATION")?;
+            Some(self.name()?.to_string())
+        })
+    }
+
+    pub fn reset(&mut self) -> Result<Statement> {
+        self.advance();
+        Ok(Statement::Setting(Setting::Reset(self.setting_or_all()?)))
+    }
+
+    pub fn show(&mut self) -> Result<Statement> {
+        self.advance();
+        self.setting_or_all().map(Statement::Show)
+    }
+
+    pub fn alter_system(&mut self) -> Result<Statement> {
+        let (name, value) = if self.eat("reset") {
+            (self.setting_or_all()?, None)
+        } else {
+            self.expect("set")?;
+            self.setting_assignment().map(|(name, value)| (Some(name), value))?
+        };
+        Ok(Statement::Setting(Setting::AlterSystem { name, value }))
+    }
+
+    pub fn vacuum(&mut self) -> Result<Statement> {
+        let reclaim = self.advance() == "vacuum";
+        let command = if reclaim { "VACUUM" } else { "ANALYZE" };
+        let analyze = |p: &mut Self| reclaim && (p.eat("analyze") || p.eat("analyse"));
+        if self.eat("(") {
+            self.list(|p| if analyze(p) { Ok(()) } else { Err(p.unsupported_word(command)) })?;
+            self.expect(")")?;
+        } else {
+            self.refuse_words(command, &["full", "freeze", "verbose"])?;
+            analyze(self);
+        }
+        let tables = if self.at_statement_end() { Vec::new() } else { self.list(Self::name)? };
+        self.refuse("(", "ANALYZE of single columns")?;
+        Ok(Statement::Vacuum { tables, reclaim })
+    }
+
+    pub fn explain(&mut self) -> Result<Statement> {
+        self.advance();
+        // No costs are printed in any case.
+        let _ = ["off", "false"].iter().any(|off| self.eat_all(&["(", "costs", off, ")"]));
+        if !self.at_subquery() && self.eat("(") {
+            return Err(self.unsupported_word("EXPLAIN with"));
+        }
+        self.refuse_words("EXPLAIN", &["analyze", "analyse", "verbose", "execute", "create"])?;
+        self.query().map(Statement::Explain)
+    }
+
+    pub fn deallocate(&mut self) -> Result<Statement> {
+        self.advance();
+        self.eat("prepare");
+        Ok(Statement::Deallocate(if self.eat("all") { None } else { Some(self.identifier()?) }))
+    }
+
+    pub fn copy(&mut self) -> Result<Statement> {
+        self.advance();
+        self.refuse("binary", "binary COPY")?;
+        let direction = if self.peek() == "(" {
+            let query = self.parenthesised(Self::query)?;
+            self.expect("to")?;
+            CopyDirection::Out(query)
+        } else {
+            let (table, columns) = (self.name()?, self.optional_columns()?);
+            if self.eat("from") {
+                CopyDirection::In { table, columns }
+            } else {
+                self.expect("to")?;
+                CopyDirection::Out(select_columns(table, columns))
+            }
+        };
+        if self.at_string(0) || self.peek() == "program" {
+            let error = self.offset().unsupported("COPY with a file or program on the server");
+            return Err(error.with_hint("Use STDIN or STDOUT, as psql's \\copy does."));
+        }
+        if !self.eat("stdin") {
+            self.expect("stdout")?;
+        }
+        self.eat("with");
+        let mut options = Vec::new();
+        if self.peek() == "(" {
+            options = self.parenthesised(|p| p.list(Self::copy_option))?;
+        } else {
+            while self.kind() == Kind::Word && self.peek() != "where" {
+                options.push(self.unparenthesised_copy_option()?);
+            }
+        }
+        self.refuse("where", "COPY with WHERE")?;
+        Ok(Statement::Copy(Box::new(Copy { direction, options })))
+    }
+
+    fn copy_option(&mut self) -> Result<(Ident, OptionValue)> {
+        let name = Ident { at: self.offset(), text: self.label()? };
+        let value = match self.peek() {
+            "," | ")" => OptionValue::Absent,
+            "(" | "*" => self.star_or(|p| p.parenthesised(|p| p.list(Self::plain_value)))?,
+            _ => OptionValue::Text(self.plain_value()?),
+        };
+        Ok((name, value))
+    }
+
+    /// The older spelling, such as `CSV HEADER`.
+    fn unparenthesised_copy_option(&mut self) -> Result<(Ident, OptionValue)> {
+        let at = self.offset();
+        let forced = [
+            (&["force", "quote"][..], "force_quote"),
+            (&["force", "not", "null"], "force_not_null"),
+            (&["force", "null"], "force_null"),
+        ];
+        let (name, value) = match self.peek() {
+            "csv" | "binary" => ("format", OptionValue::Text(self.advance().to_owned())),
+            "header" | "freeze" => (self.advance(), OptionValue::Absent),
+            "delimiter" | "null" | "quote" | "escape" | "encoding" => {
+                let name = self.advance();
+                self.eat("as");
+                (name, OptionValue::Text(self.string()?))
+            }
+            _ => match forced.into_iter().find(|(words, _)| self.eat_all(words)) {
+                Some((_, name)) => (name, self.star_or(|p| p.list(Self::identifier))?),
+                None => return Err(self.unexpected()),
+            },
+        };
+        Ok((Ident { text: name.to_owned(), at }, value))
+    }
+
+    fn star_or(&mut self, columns: fn(&mut Self) -> Result<Vec<String>>) -> Result<OptionValue> {
+        if self.eat("*") { Ok(OptionValue::Star) } else { columns(self).map(OptionValue::Columns) }
+    }
+}
+
+/// `SELECT columns FROM table`, or `*` if there are none.
+fn select_columns(table: Name, columns: Vec<Ident>) -> Query {
+    let item = |Ident { text, at }| {
+        let kind = ExprKind::Column { table: None, name: text };
+        SelectItem::Expr { expr: Expr { kind, at }, alias: None }
+    };
+    let mut items: Vec<_> = columns.into_iter().map(item).collect();
+    if items.is_empty() {
+        items.push(SelectItem::Star { table: None, at: table.at });
+    }
+    let from =
+        FromItem { name: table, args: None, alias: None, column_aliases: vec![], join: Join::List };
+    Query::Select(Box::new(Select { items, from: vec![from], ..Select::default() }))
+}

@@ -1,0 +1,237 @@
+//! Sessions over real storage, with a stand-in for the server. What can be compared with
+//! PostgreSQL is in the sqllogictest files; these cover what a text interface cannot see.
+
+mod planning;
+mod portals;
+mod privileges;
+mod transactions;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use tempfile::TempDir;
+
+use super::types::{TimeZone, Type, Value};
+use super::*;
+use crate::error::{Error, Result};
+use crate::ipc::{ProcessTable, SlotId};
+use crate::pool::{Frames, Pool, PoolConfig};
+use crate::shmem::Arena;
+use crate::storage::{self, Config, Storage, Tunables};
+
+const SESSIONS: usize = 4;
+
+/// Runs `work` with the stack that a process usually gets, which is more than a test thread's.
+pub fn on_backend_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(8 << 20);
+        thread.spawn_scoped(scope, work).unwrap().join().unwrap()
+    })
+}
+
+struct Database {
+    storage: Storage,
+    next_slot: Cell<u32>,
+    _dir: TempDir,
+}
+
+impl Database {
+    fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        storage::initialise(dir.path()).unwrap();
+        let arena = Arena::new().unwrap();
+        let frames = Frames::from_bytes(4 << 20).unwrap();
+        let pool = Pool::new(PoolConfig::new(frames, frames)).unwrap();
+        let processes = ProcessTable::new(&arena, SESSIONS).unwrap();
+        let config = Config { dir: dir.path().to_owned(), direct_io: false };
+        let storage = Storage::new(config, &arena, pool, processes).unwrap();
+        storage.tune(Tunables { fsync: false, ..Tunables::default() });
+        let database = Self { storage, next_slot: Cell::new(0), _dir: dir };
+        let first = database.attach();
+        first.recover().unwrap();
+        bootstrap(&first).unwrap();
+        database
+    }
+
+    fn attach(&self) -> storage::Session {
+        let slot = SlotId(self.next_slot.replace(self.next_slot.get() + 1));
+        self.storage.connect(slot, Rc::new(|| Ok(()))).unwrap()
+    }
+
+    fn connect(&self, user: &str) -> Connection {
+        let (storage, host) = (self.attach(), Rc::new(TestHost::default()));
+        let role = find_role(&storage, user).unwrap().unwrap();
+        Connection { session: Session::new(Rc::new(storage), host.clone(), role), host }
+    }
+}
+
+struct Connection {
+    session: Session,
+    host: Rc<TestHost>,
+}
+
+impl Connection {
+    /// A simple query: its rows, then the last tag, or else its SQLSTATE.
+    fn run(&self, text: &str) -> Vec<String> {
+        let mut output = Output::default();
+        let attempt = |output: &mut Output| {
+            let mut last = None;
+            for statement in self.session.parse(text)? {
+                let mut portal =
+                    self.session.bind(&self.session.prepare(statement, &[])?, vec![])?;
+                last = Some(self.session.execute(&mut portal, 0, output)?);
+            }
+            self.session.sync().map(|()| last.unwrap())
+        };
+        let outcome = attempt(&mut output);
+        self.report(output, outcome)
+    }
+
+    fn report(&self, Output(mut lines): Output, outcome: Result<Outcome>) -> Vec<String> {
+        lines.push(match outcome {
+            Ok(Outcome::Complete(tag)) => tag.to_string(),
+            Ok(Outcome::Suspended) => "suspended".to_owned(),
+            Err(error) => {
+                self.session.fail();
+                error.code.as_str().to_owned()
+            }
+        });
+        lines
+    }
+
+    #[track_caller]
+    fn expect(&self, text: &str, lines: &[&str]) {
+        assert_eq!(self.run(text), lines, "{text}");
+    }
+
+    #[track_caller]
+    fn ok(&self, text: &str) {
+        let last = self.run(text).pop().unwrap();
+        assert!(last.starts_with(char::is_alphabetic) && last != "XX000", "{text}: {last}");
+    }
+
+    fn prepare(&self, text: &str) -> Result<Rc<Prepared>> {
+        self.session.prepare(self.session.parse(text)?.remove(0), &[])
+    }
+
+    fn fetch(&self, portal: &mut Portal, max_rows: u64) -> Vec<String> {
+        let mut output = Output::default();
+        let outcome = self.session.execute(portal, max_rows, &mut output);
+        self.report(output, outcome)
+    }
+}
+
+#[derive(Default)]
+struct TestHost {
+    work_memory: Cell<Option<usize>>,
+    notices: RefCell<Vec<&'static str>>,
+    /// Whether each transaction committed.
+    endings: RefCell<Vec<bool>>,
+    calls: Cell<i64>,
+}
+
+impl Host for TestHost {
+    fn check_interrupts(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn notice(&self, _: Severity, report: Error) {
+        self.notices.borrow_mut().push(report.code.as_str());
+    }
+
+    fn show(&self, name: &str) -> Result<Shown> {
+        Err(Error::unsupported(name))
+    }
+
+    fn show_all(&self) -> Vec<Shown> {
+        Vec::new()
+    }
+
+    fn set(&self, _: &str, _: Option<&str>, _: bool, _: &Role) -> Result<()> {
+        Ok(())
+    }
+
+    fn reset_all(&self) {}
+
+    fn end_transaction(&self, committed: bool) {
+        self.endings.borrow_mut().push(committed);
+    }
+
+    fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
+    fn synchronous_commit(&self) -> bool {
+        true
+    }
+
+    fn time_zone(&self) -> TimeZone {
+        TimeZone::UTC
+    }
+
+    fn work_memory(&self) -> usize {
+        self.work_memory.get().unwrap_or(usize::MAX)
+    }
+
+    fn hash_password(&self, password: &str) -> Result<String> {
+        Ok(format!("hash of {password}"))
+    }
+
+    fn views(&self) -> &'static [ViewDef] {
+        &[]
+    }
+
+    fn view_rows(&self, view: &ViewDef, _: &Role, _: RowSink) -> Result<()> {
+        Err(Error::unsupported(view.name))
+    }
+
+    fn functions(&self) -> &'static [FunctionDef] {
+        const RESULT: Returns = Returns::Value(Type::Int8);
+        &[FunctionDef { name: "tick", args: &[], result: RESULT, superuser_only: true }]
+    }
+
+    fn call(&self, _: &FunctionDef, _: &[Value], _: &Role) -> Result<Vec<Value>> {
+        self.calls.set(self.calls.get() + 1);
+        Ok(vec![self.calls.get().into()])
+    }
+}
+
+/// Rows as `psql -A` prints them.
+#[derive(Default)]
+struct Output(Vec<String>);
+
+impl Client for Output {
+    fn row(&mut self, values: &[Value]) -> Result<()> {
+        let text = |value: &Value| match value {
+            Value::Null => String::new(),
+            Value::Int(number) => number.to_string(),
+            _ => value.as_str().map_or_else(|| format!("{value:?}"), str::to_owned),
+        };
+        self.0.push(values.iter().map(text).collect::<Vec<_>>().join("|"));
+        Ok(())
+    }
+
+    fn begin_copy_in(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn copy_in(&mut self) -> Result<Option<&[u8]>> {
+        Ok(None)
+    }
+
+    fn begin_copy_out(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn copy_out(&mut self, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn end_copy_out(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn deallocate(&mut self, _: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+}

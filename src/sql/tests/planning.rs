@@ -1,0 +1,155 @@
+//! Which plan is chosen, that the choice never changes a result, and the limits on a statement.
+
+use super::{Database, on_backend_stack};
+
+const FILL: &str = "select nullif(g % 7, 3), nullif(g % 5, 1), g from generate_series(1, 300) g";
+
+#[test]
+fn indexes_are_used_where_they_help() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (a int, b int, id int primary key, c char(4)); create index on t (a, b)");
+    db.ok("create index on t (c)");
+    for (query, node) in [
+        ("select a from t where id = 1", "Index Scan using t_pkey on t"),
+        ("select a from t where 5000000000 > id", "Index Cond: (id < 5000000000)"),
+        ("select a from t where a = 1 and b = 2 and id = 3", "using t_pkey"),
+        ("select a from t where a = 1 and b between 2 and 3", "(a = 1) AND (b >= 2) AND (b <= 3)"),
+        ("select a from t where id in (1, 2)", "Index Cond: (id IN (1, 2))"),
+        ("select a from t where c = 'x'", "using t_c_idx"),
+        ("select a from t where a = 1 order by b desc", "Index Scan Backward using t_a_b_idx"),
+        ("select a from t order by a nulls first", "Sort Key: a NULLS FIRST"),
+        ("select a from t where b = 1", "Seq Scan on t"),
+        ("select a from t where id = tick()", "Seq Scan on t"),
+        ("select a from t where id = a", "Seq Scan on t"),
+        ("update t set a = 1 where id = 2", "Index Cond: (id = 2)"),
+        ("select 1 from t x join t y on y.id = x.b", "Index Cond: (id = x.b)"),
+        ("select 1 from t x left join t y on y.b = x.b", "Hash Left Join"),
+        ("select (select a from t where id = x.b) from t x", "Index Cond: (id = x.b)"),
+    ] {
+        let plan = db.run(&format!("explain {query}")).join("\n");
+        assert!(plan.contains(node), "{query}\n{plan}");
+    }
+}
+
+#[test]
+fn an_index_finds_the_rows_that_a_scan_finds() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table plain (a smallint, b int, id int); create table keyed (a smallint, b int, id int)");
+    db.ok(&format!(
+        "create index on keyed (a, b, id); insert into plain {FILL}; insert into keyed {FILL}"
+    ));
+    let values = ["null", "-40000", "0", "2", "6", "40000", "2.5", "5000000000"];
+    let mut filters = vec!["true".to_owned()];
+    for (column, prefix) in [("a", ""), ("b", "a = 2 and ")] {
+        for x in values {
+            for how in ["=", "<", "<=", ">", ">="] {
+                filters.push(format!("{prefix}{column} {how} {x}"));
+                filters.push(format!("{prefix}{x} {how} {column}"));
+            }
+            filters.push(format!("{prefix}{column} between {x} and 4"));
+            filters.push(format!("{prefix}{column} in (4, {x}, 2, 4)"));
+        }
+    }
+    for filter in &filters {
+        for order in ["a, b, id", "a desc, b desc, id desc", "b, id"] {
+            let query =
+                |table| db.run(&format!("select * from {table} where {filter} order by {order}"));
+            let expected = query("plain");
+            assert!(expected.last().unwrap().starts_with("SELECT"), "{filter}: {expected:?}");
+            assert_eq!(query("keyed"), expected, "{filter} order by {order}");
+        }
+    }
+}
+
+#[test]
+fn the_three_kinds_of_join_agree() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok(&format!("create table t (a int, b int, id int); create index on t (a); insert into t {FILL} limit 40"));
+    for join in ["join", "left join"] {
+        let query = |on: &str| {
+            let filter = "x.id > 3 and y.id is distinct from 9";
+            db.run(&format!("select x.id, y.id from t x {join} t y on {on} and y.b < 4 where {filter} order by 1, 2"))
+        };
+        let by_loop = query("not y.a <> x.b");
+        assert!(by_loop.len() > 40);
+        assert_eq!(query("y.a = x.b"), by_loop, "by index");
+        assert_eq!(query("y.a + 0 = x.b"), by_loop, "by hash");
+    }
+}
+
+#[test]
+fn a_volatile_function_runs_once_per_row_and_never_for_a_plan() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("explain select tick()");
+    db.expect(
+        "select tick() between 1 and 1, tick() in (0, 2)",
+        &["Bool(true)|Bool(true)", "SELECT 1"],
+    );
+    db.expect(
+        "select tick() from generate_series(1, 2) group by 1 order by 1",
+        &["3", "4", "SELECT 2"],
+    );
+    db.expect("select (select tick()) from generate_series(1, 2)", &["5", "5", "SELECT 2"]);
+}
+
+#[test]
+fn a_statement_stays_within_work_mem() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (g int); insert into t select generate_series(1, 20000)");
+    db.host.work_memory.set(Some(256 << 10));
+    for query in [
+        "select g from t order by -g",
+        "select count(distinct g) from t",
+        "select g from t group by g",
+        "select distinct g from t offset 20000",
+        "select 1 from t x join t y on x.g = y.g",
+        "select 1 in (select g from t)",
+        "delete from t returning g",
+    ] {
+        db.expect(query, &["53200"]);
+    }
+    db.expect("select g from t order by -g limit 2 offset 1", &["19999", "19998", "SELECT 2"]);
+    db.expect("select count(*) from t group by g % 2", &["10000", "10000", "SELECT 2"]);
+    let per_row =
+        "select max((select g + h from generate_series(1, 2) h order by -h limit 1)) from t";
+    db.expect(per_row, &["20002", "SELECT 1"]);
+}
+
+#[test]
+fn a_short_statement_cannot_make_a_huge_plan_or_row() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    for padded in [", ''::char(10000000)", ", repeat('x', 10000000)"] {
+        db.expect(&format!("select 1{}", padded.repeat(1000)), &["54000"]);
+    }
+}
+
+#[test]
+fn the_deepest_statements_fit_the_stack() {
+    on_backend_stack(|| {
+        let database = Database::new();
+        let db = database.connect("postgres");
+        for (before, after) in [
+            ("", " + 0"),
+            ("abs(", ")"),
+            ("case when true then ", " end"),
+            ("(select ", ")"),
+            ("(select max(g) from generate_series(1, ", ") g order by 1)"),
+            ("(select 1 from generate_series(1, 1) g where g in (select ", "))"),
+        ] {
+            let query = |depth| format!("select {}1{}", before.repeat(depth), after.repeat(depth));
+            let depths: Vec<_> = (0..1000).collect();
+            let deepest =
+                depths.partition_point(|&depth| db.session.parse(&query(depth)).is_ok()) - 1;
+            assert!(deepest >= 50, "{before}: {deepest}");
+            db.expect(&query(deepest), &["1", "SELECT 1"]);
+            db.ok(&format!("explain {}", query(deepest)));
+            db.expect(&query(deepest + 1), &["54001"]);
+        }
+    });
+}

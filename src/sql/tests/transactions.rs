@@ -1,0 +1,89 @@
+//! The states of a transaction block.
+
+use super::Database;
+use crate::sql::Status;
+
+#[test]
+fn a_failed_block_accepts_only_its_end() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (a int)");
+    db.ok("begin; insert into t values (1)");
+    assert_eq!(db.session.status(), Status::InTransaction);
+    db.expect("select 1 / 0", &["22012"]);
+    for text in ["select 1", "begin", "select * from missing"] {
+        db.expect(text, &["25P02"]);
+        assert_eq!(db.session.status(), Status::Failed);
+    }
+    // Its locks are gone before it ends.
+    database.connect("postgres").ok("truncate t");
+    db.expect("commit", &["ROLLBACK"]);
+    assert_eq!(db.session.status(), Status::Idle);
+}
+
+#[test]
+fn the_statements_of_one_message_are_one_transaction_unless_they_say_otherwise() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (a int)");
+    db.host.endings.take();
+    db.expect("insert into t values (1); select 1 / 0", &["22012"]);
+    db.expect(
+        "insert into t values (2); commit; insert into t values (3); select 1 / 0",
+        &["22012"],
+    );
+    db.expect("insert into t values (4); begin; begin", &["BEGIN"]);
+    db.expect("rollback", &["ROLLBACK"]);
+    assert_eq!(db.host.endings.take(), [false, true, false, false]);
+    assert_eq!(db.host.notices.take(), ["25P01", "25001"]);
+    db.expect("select * from t", &["2", "SELECT 1"]);
+}
+
+#[test]
+fn what_cannot_be_undone_needs_a_transaction_of_its_own() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    for command in ["vacuum", "alter system reset all"] {
+        db.ok(command);
+        db.expect(&format!("{command}; select 1"), &["25001"]);
+        db.ok("begin");
+        db.expect(command, &["25001"]);
+        db.ok("rollback");
+        // In a pipeline.
+        db.fetch(&mut db.session.bind(&db.prepare("select 1").unwrap(), vec![]).unwrap(), 0);
+        db.expect(command, &["25001"]);
+    }
+}
+
+#[test]
+fn read_only_is_enforced_until_the_transaction_ends() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (a int)");
+    for text in [
+        "insert into t values (1)",
+        "select * from t for update",
+        "copy t from stdin",
+        "copy (delete from t returning a) to stdout",
+        "create role r",
+        "drop table t",
+    ] {
+        db.ok("begin read only; select * from t");
+        db.expect(text, &["25006"]);
+        db.ok("rollback");
+        db.ok(text);
+    }
+}
+
+#[test]
+fn a_statement_does_not_see_its_own_changes() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (a int); create index on t (a); insert into t select generate_series(1, 2000)");
+    db.expect("insert into t select a from t", &["INSERT 0 2000"]);
+    db.expect("update t set a = a + 1000 where a > 0", &["UPDATE 4000"]);
+    db.expect(
+        "insert into t values (0), ((select count(*) from t)) returning a",
+        &["0", "4000", "INSERT 0 2"],
+    );
+}
