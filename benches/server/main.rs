@@ -1,0 +1,111 @@
+//! The server under pgbench and sysbench, beside PostgreSQL, MariaDB and MySQL.
+//! `docs/performance.md` gives the method of each measure.
+//!
+//! `cargo bench --bench server -- --postgres DIR [--mariadb DIR] [--mysql DIR] [MEASURE]...`
+
+mod bare;
+mod figures;
+mod innodb;
+mod instance;
+mod pgbench;
+mod processes;
+mod resize;
+mod speed;
+mod start;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+struct Options {
+    /// What to measure; by default, everything.
+    measures: Vec<Measure>,
+    /// PostgreSQL's bin directory. Its pgbench drives every server, so this one is required.
+    #[arg(long, env = "ELASTICBUF_BENCH_POSTGRES")]
+    postgres: PathBuf,
+    /// The prefix under which MariaDB is installed.
+    #[arg(long, default_value = "/usr")]
+    mariadb: PathBuf,
+    /// The prefix under which MySQL is installed.
+    #[arg(long, default_value = "/usr/local/mysql")]
+    mysql: PathBuf,
+    /// Where to put data directories; by default, the temporary directory.
+    #[arg(long)]
+    scratch: Option<PathBuf>,
+    /// elasticbuf's huge_pages. `on` needs enough of them reserved.
+    #[arg(long, default_value = "try")]
+    huge_pages: String,
+    #[arg(long, default_value_t = 5)]
+    rounds: usize,
+    /// The length of a throughput round.
+    #[arg(long, default_value_t = 10)]
+    seconds: u32,
+    /// The length of the soak.
+    #[arg(long, default_value_t = 10)]
+    minutes: u32,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    fn program(&self, name: &str) -> PathBuf {
+        self.postgres.join(name)
+    }
+
+    fn scratch(&self) -> Result<tempfile::TempDir> {
+        let parent = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        Ok(tempfile::Builder::new().prefix("elasticbuf-bench").tempdir_in(parent)?)
+    }
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Measure {
+    Shrink,
+    Kept,
+    IdleSessions,
+    LargeShrink,
+    Innodb,
+    Restart,
+    Start,
+    Reservation,
+    Speed,
+    Uncached,
+    Connections,
+    ConnectionCost,
+    Idle,
+    Soak,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let measures =
+        if options.measures.is_empty() { Measure::value_variants() } else { &options.measures };
+    for measure in measures {
+        println!("\n{measure:?}: medians, with the range");
+        let run = match measure {
+            Measure::Shrink => resize::full_shrink,
+            Measure::Kept => resize::throughput_kept,
+            Measure::IdleSessions => resize::idle_sessions,
+            Measure::LargeShrink => resize::large_shrink,
+            Measure::Innodb => innodb::compare,
+            Measure::Restart => start::restart,
+            Measure::Start => start::start,
+            Measure::Reservation => start::reservation,
+            Measure::Speed => speed::cached,
+            Measure::Uncached => speed::uncached,
+            Measure::Connections => speed::connections,
+            Measure::ConnectionCost => processes::connection_cost,
+            Measure::Idle => processes::idle,
+            Measure::Soak => processes::soak,
+        };
+        run(&options)?;
+    }
+    Ok(())
+}
