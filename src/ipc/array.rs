@@ -13,7 +13,10 @@ use zerocopy::FromZeros;
 use super::barrier::Notice;
 use super::lock::Mutex;
 use super::roster::{Member, Roster};
-use crate::shmem::{Arena, Backing, Budget, HugePages, MemoryError, Segment, SegmentStats, Shared};
+use crate::shmem::{
+    Arena, Backing, Budget, FileKind, HugePages, MemoryError, PageSize, Segment, SegmentStats,
+    Shared,
+};
 
 /// One `ftruncate` of much more stalls every other process's `fork` and `exit`.
 const SLICE_BYTES: usize = 8 << 20;
@@ -83,9 +86,9 @@ impl<T: FromZeros + Sync> SharedArray<T> {
     pub fn new(max_len: usize, huge_pages: HugePages) -> Result<Self, ArrayError> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 4096 && !std::mem::needs_drop::<T>()) };
         let max_bytes = max_len.saturating_mul(size_of::<T>()) as u64;
-        let needed = |page: crate::shmem::PageSize| page.round_up(max_bytes).unwrap_or(u64::MAX);
+        let needed = |page: PageSize| page.round_up(max_bytes).unwrap_or(u64::MAX);
         let segment = Arc::new(Backing::choose(huge_pages, None, needed, |backing| {
-            Segment::new("array", max_bytes, backing)
+            Segment::new("array", max_bytes, backing, &FileKind::Memfd)
         })?);
 
         let mapping = Arc::clone(&segment);

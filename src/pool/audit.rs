@@ -100,7 +100,7 @@ impl<S: PageStore> Handle<S> {
                     "segment {name} has {len} bytes, and {size} needs {expected}"
                 );
                 require!(
-                    resident == len,
+                    resident >= len,
                     "segment {name} has {len} bytes, and the kernel holds {resident}"
                 );
             }

@@ -34,8 +34,9 @@ impl Memory {
             backing
         };
         let Geometry(max) = Geometry::of(config.max);
-        let reserve =
-            |index: usize, backing| Segment::new(Geometry::NAMES[index], max[index], backing);
+        let reserve = |index: usize, backing| {
+            Segment::new(Geometry::NAMES[index], max[index], backing, &config.file_kind)
+        };
         let segments = [reserve(0, backing)?, reserve(1, metadata)?, reserve(2, metadata)?];
         let memory = Self { segments, budget: Budget::new(config.cgroup.as_deref()) };
         memory.check_room(Frames(0), config.initial)?;

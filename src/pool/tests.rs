@@ -235,6 +235,24 @@ fn the_kernel_holds_what_the_size_needs() {
 }
 
 #[test]
+#[cfg(feature = "server")]
+fn every_kind_of_file_resizes_and_leaves_no_name_behind() {
+    use crate::shmem::FileKind;
+    let directory = tempfile::tempdir().unwrap();
+    for kind in [FileKind::Posix, FileKind::Disk(directory.path().into())] {
+        let pool = Pool::new(config(16).huge_pages(HugePages::Try).file_kind(kind)).unwrap();
+        let handle = pool.attach(Store::default()).unwrap();
+        for frames in [1000, 100] {
+            resize(&handle, frames);
+            fill(&handle, 0..frames);
+            assert_eq!(handle.audit(), Ok(()));
+        }
+        assert!(pool.segments()[0].resident_size <= 2 << 20);
+    }
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn a_grown_pool_uses_every_new_frame_before_it_evicts() {
     let (pool, handle, _) = pool(64);
     touch(&handle, 0..64);

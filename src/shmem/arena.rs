@@ -10,7 +10,7 @@ use std::{io, mem, process};
 use parking_lot::Mutex;
 use zerocopy::FromZeros;
 
-use super::backing::{Backing, MemoryError};
+use super::backing::{Backing, FileKind, MemoryError};
 use super::segment::{Segment, SegmentStats};
 
 /// No two values share a cache line, nor the pair of lines that the processor fetches together.
@@ -34,7 +34,12 @@ impl Arena {
     }
 
     pub fn with_capacity(name: &'static str, capacity_bytes: usize) -> Result<Self, MemoryError> {
-        let segment = Arc::new(Segment::new(name, capacity_bytes as u64, Backing::small())?);
+        let segment = Arc::new(Segment::new(
+            name,
+            capacity_bytes as u64,
+            Backing::small(),
+            &FileKind::Memfd,
+        )?);
         Ok(Self { segment, capacity_bytes, used_bytes: Mutex::new(0), creator: process::id() })
     }
 

@@ -1,5 +1,6 @@
 //! Which kind of page backs a segment, and whether there is room for more of them.
 
+use std::fs::File;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -18,6 +19,38 @@ pub enum HugePages {
     Try,
     /// Small pages.
     Off,
+}
+
+/// The kind of file behind a segment. None of them keeps a name, so none outlives its processes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum FileKind {
+    #[default]
+    Memfd,
+    #[cfg(feature = "server")]
+    Posix,
+    /// An ordinary file in this directory.
+    #[cfg(feature = "server")]
+    Disk(std::path::PathBuf),
+}
+
+impl FileKind {
+    pub(super) fn create(&self, name: &str, backing: Backing) -> io::Result<File> {
+        let hugetlb = (backing.kind == PageKind::Hugetlb).then_some(backing.page.bytes());
+        match self {
+            Self::Memfd => mapping::memory_file(name, hugetlb),
+            #[cfg(feature = "server")]
+            Self::Posix if hugetlb.is_none() => mapping::nameless_posix_file(name),
+            #[cfg(feature = "server")]
+            Self::Disk(directory) if backing.kind == PageKind::Small => {
+                tempfile::tempfile_in(directory)
+            }
+            #[cfg(feature = "server")]
+            _ => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "this kind of file cannot have such huge pages",
+            )),
+        }
+    }
 }
 
 /// The kind of page in use.
@@ -104,7 +137,16 @@ impl Backing {
         };
         match wish {
             HugePages::On => make(Self::hugetlb(hugetlb_page_bytes)?),
-            HugePages::Try => hugetlb_if_roomy().or_else(|_| make(Self::transparent_or_small())),
+            HugePages::Try => {
+                hugetlb_if_roomy().or_else(|_| match make(Self::transparent_or_small()) {
+                    Err(MemoryError::System { source, .. })
+                        if source.kind() == io::ErrorKind::Unsupported =>
+                    {
+                        make(Self::small())
+                    }
+                    result => result,
+                })
+            }
             HugePages::Off => make(Self::small()),
         }
     }

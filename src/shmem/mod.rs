@@ -6,7 +6,7 @@ mod segment;
 mod size;
 
 pub use arena::{Arena, Shared};
-pub use backing::{Backing, Budget, HugePages, MemoryError, PageKind};
+pub use backing::{Backing, Budget, FileKind, HugePages, MemoryError, PageKind};
 pub use segment::{Segment, SegmentStats};
 #[cfg(feature = "server")]
 pub use size::{BareNumber, SizeError, approximate_size, parse_size};

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
-use super::backing::{Backing, MemoryError, PageKind};
+use super::backing::{Backing, FileKind, MemoryError, PageKind};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
 
@@ -40,13 +40,18 @@ pub struct Segment {
 
 impl Segment {
     /// Reserves room for `max_bytes`. The segment starts empty and shut.
-    pub fn new(name: &'static str, max_bytes: u64, backing: Backing) -> Result<Self, MemoryError> {
+    pub fn new(
+        name: &'static str,
+        max_bytes: u64,
+        backing: Backing,
+        kind: &FileKind,
+    ) -> Result<Self, MemoryError> {
         let no_room = |source| MemoryError::AddressSpace { bytes: max_bytes, source };
         let reserved_bytes = backing.page.round_up(max_bytes.max(1));
         let reserved_bytes =
             reserved_bytes.ok_or_else(|| no_room(io::ErrorKind::OutOfMemory.into()))?;
-        let hugetlb = (backing.kind == PageKind::Hugetlb).then_some(backing.page.bytes());
-        let file = mapping::memory_file(&format!("elasticbuf-{name}"), hugetlb)
+        let file = kind
+            .create(&format!("elasticbuf-{name}"), backing)
             .map_err(MemoryError::system("create"))?;
         let mapping =
             Mapping::reserve(&file, 0..reserved_bytes, backing.page.bytes()).map_err(no_room)?;
