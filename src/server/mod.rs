@@ -1,3 +1,19 @@
-//! The postmaster and its children.
+//! The postmaster and its children. `design/processes.md` describes how they work together.
+
+mod activity;
+mod backend;
+mod background;
+mod child;
+mod directory;
+mod instance;
+mod interrupts;
+mod listeners;
 mod log;
+mod postmaster;
+mod resize;
 pub mod settings;
+mod site;
+mod views;
+
+pub use directory::lock_directory;
+pub use postmaster::{ServeOptions, serve};

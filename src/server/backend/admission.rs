@@ -1,0 +1,102 @@
+//! Who may have a session.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::host::Backend;
+use crate::error::{Error, Result, SqlState};
+use crate::server::site::POSTGRES;
+use crate::sql::{self, Role};
+use crate::sys::socket::Peer;
+use crate::wire::Startup;
+
+/// Establishes the client's role. `None` if the client leaves, as psql does to ask for a password.
+pub fn authenticate(backend: &Backend, startup: &Startup, peer: Peer) -> Result<Option<Role>> {
+    let site = &backend.child.site;
+    let user = &startup.user;
+    let role = sql::find_role(&backend.storage, user)?;
+    // The server's own user can read and write its files, so a password would protect nothing.
+    let is_owner = matches!(peer, Peer::Local { uid } if uid == site.uid);
+    if !is_owner && site.settings.borrow().auth_method() != "trust" {
+        let verifier = role.as_ref().and_then(|role| role.verifier.as_deref());
+        let checked = backend.connection.borrow_mut().check_password(user, verifier, &site.decoy);
+        if !checked.map_err(with_password_hint)? {
+            return Ok(None);
+        }
+    }
+    let refuse = |reason| {
+        let message = format!("role \"{user}\" {reason}");
+        Err(Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message))
+    };
+    match role {
+        Some(role) if role.can_login => Ok(Some(role)),
+        Some(_) => refuse("is not permitted to log in"),
+        None => refuse("does not exist").map_err(|error: Error| {
+            error.with_hint(format!("The first superuser is named \"{POSTGRES}\"."))
+        }),
+    }
+}
+
+/// The hint is the same for every role, so that it tells a stranger nothing.
+fn with_password_hint(error: Error) -> Error {
+    if error.code != SqlState::INVALID_PASSWORD {
+        return error;
+    }
+    error.with_hint(
+        "The server's own user can connect through the Unix socket without a password, and set one \
+         with ALTER ROLE.",
+    )
+}
+
+/// One of `max_connections`, given back when dropped.
+pub struct Seat<'a>(&'a AtomicU32);
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Opens the session of an authenticated client, and queues its greeting.
+pub fn admit<'a>(backend: &'a Backend, startup: &Startup, role: &Role, peer: Peer) -> Result<Seat<'a>> {
+    if startup.database != POSTGRES {
+        let message = format!("database \"{}\" does not exist", startup.database);
+        return Err(Error::new(SqlState::INVALID_CATALOG_NAME, message)
+            .with_hint(format!("The only database is named \"{POSTGRES}\".")));
+    }
+    let seat = take_seat(backend, role)?;
+    let mut settings = backend.child.site.settings.borrow_mut();
+    for (name, value) in &startup.settings {
+        settings.set_from_client(name, value)?;
+    }
+    settings.record("is_superuser", if role.superuser { "on" } else { "off" })?;
+    settings.record("session_authorization", &role.name)?;
+
+    let key = getrandom::u32().map_err(|cause| {
+        Error::new(SqlState::SYSTEM_ERROR, format!("could not make a cancel key: {cause}"))
+    })?;
+    let address = match peer {
+        Peer::Network(address) => Some(address),
+        Peer::Local { .. } => None,
+    };
+    backend.activity().appear_as_client(backend.child.pid, role, address, key);
+    drop(settings);
+    backend.connection.borrow_mut().send().authentication_ok();
+    backend.report_parameters();
+    backend.connection.borrow_mut().send().backend_key_data(backend.child.pid, key);
+    Ok(seat)
+}
+
+fn take_seat<'a>(backend: &'a Backend, role: &Role) -> Result<Seat<'a>> {
+    let settings = backend.child.site.settings.borrow();
+    let max = settings.max_connections();
+    let limit = if role.superuser { max } else { max - settings.superuser_reserved_connections() };
+    let sessions = &backend.child.instance.counters.sessions;
+    let message = match sessions.try_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)) {
+        Ok(_) => return Ok(Seat(sessions)),
+        Err(count) if count < max => "remaining connection slots are reserved for superusers",
+        Err(_) => "sorry, too many clients already",
+    };
+    Err(Error::new(SqlState::TOO_MANY_CONNECTIONS, message)
+        .with_hint(format!("Close a session, or raise max_connections (now {max}) and restart.")))
+}

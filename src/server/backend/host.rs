@@ -1,0 +1,151 @@
+//! A backend as the SQL layer sees it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::functions;
+use super::link::Link;
+use crate::error::{Error, Result};
+use crate::server::activity::Activity;
+use crate::server::child::Child;
+use crate::server::interrupts::Interrupts;
+use crate::server::settings::{Description, Scope};
+use crate::server::{resize, views};
+use crate::sql::types::Value;
+use crate::sql::{FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
+use crate::storage;
+use crate::sys::signal::{self, Signal};
+use crate::wire::{self, Connection};
+
+const SHARED_BUFFERS: &str = "shared_buffers";
+
+pub struct Backend {
+    pub child: Child,
+    pub storage: Rc<storage::Session>,
+    pub interrupts: Rc<Interrupts>,
+    pub(super) connection: RefCell<Connection<Link>>,
+}
+
+impl Backend {
+    pub(super) fn activity(&self) -> &Activity {
+        self.child.activity()
+    }
+
+    pub(super) fn begin_statement(&self) -> Result<()> {
+        self.child.catch_up(&self.storage);
+        self.interrupts.begin_statement(self.child.site.settings.borrow().statement_timeout());
+        self.interrupts.check()
+    }
+
+    /// Queues a ParameterStatus for each reported setting that has changed.
+    pub(super) fn report_parameters(&self) {
+        self.child.site.settings.borrow_mut().report_changes(|name, value| {
+            self.connection.borrow_mut().send().parameter_status(name, value);
+            if name == "application_name" {
+                self.activity().set_application(value);
+            }
+        });
+    }
+
+    /// Every setting. `shared_buffers` is the pool's size, whatever this process last read.
+    pub fn describe_settings(&self) -> Vec<Description> {
+        let mut rows = self.child.site.settings.borrow().describe();
+        if let Some(row) = rows.iter_mut().find(|row| row.name == SHARED_BUFFERS) {
+            let sizes = self.child.instance.mailbox.sizes();
+            row.setting = sizes.settled.get().to_string();
+            row.reset_val.clone_from(&row.setting);
+            row.shown = sizes.to_string();
+        }
+        rows
+    }
+}
+
+impl Host for Backend {
+    #[inline]
+    fn check_interrupts(&self) -> Result<()> {
+        if signal::take(Signal::SIGUSR1) {
+            self.storage.pool().safe_point();
+        }
+        self.interrupts.check()
+    }
+
+    fn notice(&self, severity: Severity, report: Error) {
+        let severity = match severity {
+            Severity::Notice => wire::Severity::Notice,
+            Severity::Warning => wire::Severity::Warning,
+        };
+        if severity >= self.child.site.settings.borrow().client_min_messages() {
+            self.connection.borrow_mut().send().report(severity, &report);
+        }
+    }
+
+    fn show(&self, name: &str) -> Result<Shown> {
+        let (name, mut value) = self.child.site.settings.borrow().show(name)?;
+        if name == SHARED_BUFFERS {
+            value = self.child.instance.mailbox.sizes().to_string();
+        }
+        // Only SHOW ALL prints descriptions.
+        Ok(Shown { name: name.to_owned(), value, description: String::new() })
+    }
+
+    fn show_all(&self) -> Vec<Shown> {
+        let shown = |row: Description| Shown {
+            name: row.name.to_owned(),
+            value: row.shown,
+            description: row.short_desc.to_owned(),
+        };
+        self.describe_settings().into_iter().map(shown).collect()
+    }
+
+    fn set(&self, name: &str, value: Option<&str>, local: bool, _caller: &Role) -> Result<()> {
+        let scope = if local { Scope::Local } else { Scope::Session };
+        self.child.site.settings.borrow_mut().set(name, value, scope)
+    }
+
+    fn reset_all(&self) {
+        self.child.site.settings.borrow_mut().reset_all();
+    }
+
+    fn end_transaction(&self, committed: bool) {
+        self.activity().count_transaction(committed);
+        self.child.site.settings.borrow_mut().end_transaction(committed);
+    }
+
+    fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {
+        let settings = self.child.site.settings.borrow();
+        let Some(name) = name else { return settings.alter_system_reset_all() };
+        settings.alter_system(name, value)?;
+        if name.eq_ignore_ascii_case(SHARED_BUFFERS) {
+            resize::warn_if_overridden(self, "This value has no effect");
+        }
+        Ok(())
+    }
+
+    fn synchronous_commit(&self) -> bool {
+        self.child.site.settings.borrow().synchronous_commit()
+    }
+
+    fn work_memory(&self) -> usize {
+        self.child.site.settings.borrow().work_mem() as usize
+    }
+
+    fn hash_password(&self, password: &str) -> Result<String> {
+        wire::hash_password(password)
+    }
+
+    fn views(&self) -> &'static [ViewDef] {
+        views::DEFINITIONS
+    }
+
+    fn view_rows(&self, view: &ViewDef, caller: &Role, sink: RowSink) -> Result<()> {
+        views::rows(self, view, caller, sink)
+    }
+
+    fn functions(&self) -> &'static [FunctionDef] {
+        functions::DEFINITIONS
+    }
+
+    fn call(&self, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>> {
+        functions::call(self, function, args, caller)
+    }
+}

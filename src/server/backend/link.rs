@@ -1,0 +1,90 @@
+//! The client's socket as a byte stream whose waits end when they should.
+
+use std::io::{self, Read, Write};
+use std::rc::Rc;
+use std::time::Instant;
+
+use crate::error::{Error, Result, SqlState};
+use crate::server::interrupts::{self, Interrupts, STATEMENT_SIGNALS};
+use crate::sys::signal::{Signal, Signals};
+use crate::sys::socket::{Readiness, Socket};
+
+/// What the session is doing, which decides what may break off a wait. Termination always may.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Authenticating { deadline: Instant },
+    BetweenStatements,
+    InStatement,
+}
+
+pub struct Link {
+    socket: Socket,
+    interrupts: Rc<Interrupts>,
+    pub phase: Phase,
+}
+
+impl Link {
+    pub fn new(socket: Socket, interrupts: Rc<Interrupts>, phase: Phase) -> Self {
+        socket.end_reads_on_terminate();
+        Self { socket, interrupts, phase }
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.phase {
+            Phase::Authenticating { deadline } if deadline <= Instant::now() => Err(Error::new(
+                SqlState::QUERY_CANCELED,
+                "canceling authentication due to timeout",
+            )),
+            Phase::InStatement => self.interrupts.check(),
+            _ => interrupts::check_termination(),
+        }
+    }
+
+    fn wait(&self, until: Readiness) {
+        const TERMINATION: Signals = Signals::of(&[Signal::SIGTERM]);
+        match self.phase {
+            Phase::Authenticating { deadline } => self.socket.wait(until, TERMINATION, Some(deadline)),
+            Phase::BetweenStatements => self.socket.wait(until, TERMINATION, None),
+            Phase::InStatement => self.socket.wait(until, STATEMENT_SIGNALS, None),
+        }
+    }
+}
+
+impl Read for Link {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = loop {
+            self.check().map_err(io::Error::other)?;
+            if let Phase::BetweenStatements = self.phase {
+                // The one system call that a request costs on its way in. Only SIGTERM needs an
+                // answer from an idle backend, and its handler shuts the socket, so a signal that
+                // comes between the check and the read is not slept through.
+                let count = self.socket.read(buffer)?;
+                interrupts::forget_cancel();
+                break count;
+            }
+            match self.socket.try_read(buffer)? {
+                Some(count) => break count,
+                None => self.wait(Readiness::Read),
+            }
+        };
+        interrupts::check_termination().map_err(io::Error::other)?;
+        Ok(count)
+    }
+}
+
+impl Write for Link {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            // Tried before the check, so that the error that ends a session reaches its client.
+            if let Some(count) = self.socket.try_write(bytes)? {
+                return Ok(count);
+            }
+            self.check().map_err(io::Error::other)?;
+            self.wait(Readiness::Write);
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

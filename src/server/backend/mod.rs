@@ -1,0 +1,75 @@
+//! The process that serves one client.
+
+mod admission;
+mod functions;
+mod host;
+mod link;
+mod names;
+mod protocol;
+mod results;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+pub use self::host::Backend;
+use self::link::{Link, Phase};
+use self::protocol::Conversation;
+use super::child::Child;
+use super::interrupts::Interrupts;
+use crate::error::{Error, Result, SqlState};
+use crate::sql;
+use crate::sys::signal::Signal;
+use crate::sys::socket::{Peer, Socket};
+use crate::sys::process;
+use crate::wire::{Connection, Opening, Severity};
+
+/// Serves a connection from its first byte to its last.
+pub fn serve(child: &Child, socket: Socket, shutting_down: bool) -> Result<()> {
+    // A peer that has no address has gone already.
+    let Ok(peer) = socket.peer() else { return Ok(()) };
+    let interrupts = Rc::new(Interrupts::default());
+    let deadline = Instant::now() + child.site.settings.borrow().authentication_timeout();
+    let link = Link::new(socket, Rc::clone(&interrupts), Phase::Authenticating { deadline });
+    let check = Rc::clone(&interrupts);
+    let storage = child.instance.storage.connect(child.slot, Rc::new(move || check.check()))?;
+    let backend = Rc::new(Backend {
+        child: child.clone(),
+        storage: Rc::new(storage),
+        interrupts,
+        connection: RefCell::new(Connection::new(link)),
+    });
+    converse(&backend, peer, shutting_down).inspect_err(|error| {
+        let mut connection = backend.connection.borrow_mut();
+        connection.send().report(Severity::Fatal, error);
+        // The client may be gone, or may have stopped reading: one try, and no wait.
+        connection.socket().phase = Phase::Authenticating { deadline: Instant::now() };
+        let _ = connection.flush();
+    })
+}
+
+fn converse(backend: &Rc<Backend>, peer: Peer, shutting_down: bool) -> Result<()> {
+    let tls = backend.child.site.tls.borrow();
+    let tls = tls.as_ref().filter(|_| matches!(peer, Peer::Network(_)));
+    let opening = backend.connection.borrow_mut().open(tls)?;
+    let startup = match opening {
+        None => return Ok(()),
+        Some(Opening::Cancel { pid, key }) => {
+            if backend.child.instance.activity.is_cancel_key(pid, key) {
+                process::send(pid, Signal::SIGINT);
+            }
+            return Ok(());
+        }
+        Some(Opening::Session(_)) if shutting_down => {
+            let message = "the database system is shutting down";
+            return Err(Error::new(SqlState::CANNOT_CONNECT_NOW, message));
+        }
+        Some(Opening::Session(startup)) => startup,
+    };
+    let Some(role) = admission::authenticate(backend, &startup, peer)? else { return Ok(()) };
+    let _seat = admission::admit(backend, &startup, &role, peer)?;
+    let session = sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
+    let result = Conversation::new(backend, &session).run();
+    session.close();
+    result
+}

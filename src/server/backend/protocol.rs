@@ -1,0 +1,294 @@
+//! The message loop of an authenticated session: simple and extended query.
+
+use std::cell::RefMut;
+use std::rc::Rc;
+
+use super::host::Backend;
+use super::link::Phase;
+use super::names::{Names, Portal, Statement};
+use super::results::{self, Results};
+use crate::error::{Error, Result, SqlState};
+use crate::server::activity::State;
+use crate::server::{interrupts, log};
+use crate::sql::types::{Type, Value, utf8};
+use crate::sql::{self, Outcome, Status};
+use crate::wire::{Bind, Format, Frame, Frontend, Output, Severity, Target, TransactionStatus};
+
+pub struct Conversation<'a> {
+    backend: &'a Backend,
+    session: &'a sql::Session,
+    statements: Names<Rc<Statement>>,
+    portals: Names<Portal>,
+    /// The transaction that the portals belong to.
+    transaction: u64,
+    /// After an error in the extended protocol, everything up to Sync is dropped.
+    skipping: bool,
+}
+
+impl<'a> Conversation<'a> {
+    pub fn new(backend: &'a Backend, session: &'a sql::Session) -> Self {
+        let (statements, portals) = (Names::new(), Names::new());
+        let transaction = session.transaction_number();
+        Self { backend, session, statements, portals, transaction, skipping: false }
+    }
+
+    /// Serves the client until it leaves. An error is one that ends the session.
+    pub fn run(mut self) -> Result<()> {
+        let mut frame = Frame::default();
+        self.ready_for_query();
+        while self.receive(&mut frame)? {
+            let handled = match frame.decode() {
+                Ok(Frontend::Terminate) => break,
+                Ok(Frontend::Sync) => self.sync(),
+                _ if self.skipping => Ok(()),
+                message => message.and_then(|message| self.handle(message)),
+            };
+            if let Err(error) = handled {
+                self.report(error)?;
+                self.skipping = frame.is_extended_query();
+                if !self.skipping {
+                    self.ready_for_query();
+                }
+            }
+            self.drop_stale_portals();
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, frame: &mut Frame) -> Result<bool> {
+        self.backend.interrupts.end_statement();
+        let mut connection = self.backend.connection.borrow_mut();
+        connection.socket().phase = Phase::BetweenStatements;
+        // A client may send a long pipeline before it asks for anything back.
+        connection.flush_if_full()?;
+        let received = connection.receive(frame)?;
+        connection.socket().phase = Phase::InStatement;
+        interrupts::check_termination()?;
+        Ok(received)
+    }
+
+    fn handle(&mut self, message: Frontend) -> Result<()> {
+        match message {
+            Frontend::Query(text) => self.query(text),
+            Frontend::Parse { name, query, parameter_types } => {
+                self.parse(name, query, parameter_types)
+            }
+            Frontend::Bind(bind) => self.bind(&bind),
+            Frontend::Describe(target, name) => self.describe(target, name),
+            Frontend::Execute { portal, max_rows } => self.execute(portal, max_rows),
+            Frontend::Close(target, name) => {
+                match target {
+                    Target::Statement => self.statements.remove(name),
+                    Target::Portal => self.portals.remove(name),
+                }
+                self.send().close_complete();
+                Ok(())
+            }
+            Frontend::Flush => self.backend.connection.borrow_mut().flush(),
+            // What is left of a COPY that has failed.
+            Frontend::CopyData(_) | Frontend::CopyDone | Frontend::CopyFail(_) => Ok(()),
+            Frontend::Sync | Frontend::Terminate => unreachable!("the loop takes these"),
+        }
+    }
+
+    fn query(&mut self, text: &str) -> Result<()> {
+        self.backend.activity().begin_query(text);
+        self.statements.remove("");
+        self.portals.remove("");
+        let statements = self.session.parse(text)?;
+        if statements.is_empty() {
+            self.session.sync()?;
+            self.send().empty_query_response();
+        }
+        let count = statements.len();
+        for (index, statement) in statements.into_iter().enumerate() {
+            self.backend.begin_statement()?;
+            let prepared = self.session.prepare(statement, &[])?;
+            let mut portal = self.session.bind(&prepared, Vec::new())?;
+            if let Some(columns) = prepared.columns() {
+                results::describe(&mut self.send(), columns, &[]);
+            }
+            let outcome = run(self.backend, self.session, &mut self.statements, &mut portal, &[], 0)?;
+            drop(portal);
+            // A client takes the last completion as word that the work is committed.
+            if index + 1 == count {
+                self.session.sync()?;
+            }
+            self.conclude(outcome);
+        }
+        self.ready_for_query();
+        Ok(())
+    }
+
+    fn parse(&mut self, name: &str, text: &str, type_oids: &[[u8; 4]]) -> Result<()> {
+        self.backend.activity().begin_query(text);
+        self.backend.begin_statement()?;
+        if name.is_empty() {
+            self.statements.remove(name);
+        }
+        let types: Vec<_> = type_oids.iter().map(parameter_type).collect::<Result<_>>()?;
+        let mut statements = self.session.parse(text)?;
+        if statements.len() > 1 {
+            let message = "cannot insert multiple commands into a prepared statement";
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message));
+        }
+        let prepared = statements.pop().map(|statement| self.session.prepare(statement, &types));
+        let statement = Statement { text: text.into(), prepared: prepared.transpose()? };
+        self.statements.insert(name, Rc::new(statement))?;
+        self.send().parse_complete();
+        Ok(())
+    }
+
+    fn bind(&mut self, bind: &Bind) -> Result<()> {
+        let statement = Rc::clone(self.statements.get(bind.statement)?);
+        self.backend.activity().begin_query(&statement.text);
+        self.backend.begin_statement()?;
+        let prepared = statement.prepared.as_ref();
+        let types = prepared.map_or(&[][..], |prepared| prepared.parameter_types());
+        if bind.parameters().len() != types.len() {
+            let message = format!(
+                "bind message supplies {} parameters, but prepared statement \"{}\" requires {}",
+                bind.parameters().len(),
+                bind.statement,
+                types.len()
+            );
+            return Err(Error::new(SqlState::PROTOCOL_VIOLATION, message));
+        }
+        let context = self.session.context();
+        let values = bind.parameters().zip(types).map(|(parameter, ty)| match parameter {
+            (_, None) => Ok(Value::Null),
+            (Format::Text, Some(bytes)) => ty.parse(utf8(bytes)?, context),
+            (Format::Binary, Some(bytes)) => ty.parse_binary(bytes, context),
+        });
+        let values = values.collect::<Result<_>>()?;
+        let columns = statement.columns().map_or(0, <[_]>::len);
+        let mut formats = Vec::new();
+        if bind.result_formats.for_columns(columns)?.any(|format| format == Format::Binary) {
+            formats.extend(bind.result_formats.for_columns(columns)?);
+        }
+        let state = prepared.map(|prepared| self.session.bind(prepared, values)).transpose()?;
+        self.portals.insert(bind.portal, Portal { statement, state, formats })?;
+        self.send().bind_complete();
+        Ok(())
+    }
+
+    fn describe(&mut self, target: Target, name: &str) -> Result<()> {
+        let mut output = self.send();
+        let (statement, formats) = match target {
+            Target::Statement => {
+                let statement = &*self.statements.get(name)?;
+                let prepared = statement.prepared.as_ref();
+                let types = prepared.map_or(&[][..], |prepared| prepared.parameter_types());
+                output.parameter_description(types.iter().map(|ty| ty.oid()));
+                (statement, &[][..])
+            }
+            Target::Portal => {
+                let portal = self.portals.get(name)?;
+                (&portal.statement, &portal.formats[..])
+            }
+        };
+        match statement.columns() {
+            Some(columns) => results::describe(&mut output, columns, formats),
+            None => output.no_data(),
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, name: &str, max_rows: Option<u32>) -> Result<()> {
+        let Portal { statement, state, formats } = self.portals.get(name)?;
+        self.backend.activity().begin_query(&statement.text);
+        self.backend.begin_statement()?;
+        let Some(portal) = state else {
+            self.send().empty_query_response();
+            return Ok(());
+        };
+        let max_rows = max_rows.map_or(0, u64::from);
+        let outcome = run(self.backend, self.session, &mut self.statements, portal, formats, max_rows)?;
+        self.conclude(outcome);
+        Ok(())
+    }
+
+    fn conclude(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Complete(tag) => self.send().command_complete(tag),
+            Outcome::Suspended => self.send().portal_suspended(),
+        }
+    }
+
+    fn sync(&mut self) -> Result<()> {
+        self.skipping = false;
+        self.session.sync()?;
+        self.ready_for_query();
+        Ok(())
+    }
+
+    fn ready_for_query(&mut self) {
+        let (state, status) = match self.session.status() {
+            Status::Idle => (State::Idle, TransactionStatus::Idle),
+            Status::InTransaction => (State::IdleInTransaction, TransactionStatus::InTransaction),
+            Status::Failed => (State::IdleInFailedTransaction, TransactionStatus::Failed),
+        };
+        if state == State::Idle {
+            self.portals.clear();
+        }
+        self.backend.report_parameters();
+        self.backend.activity().go_idle(state);
+        self.send().ready_for_query(status);
+    }
+
+    fn drop_stale_portals(&mut self) {
+        if self.transaction != self.session.transaction_number() {
+            self.transaction = self.session.transaction_number();
+            self.portals.clear();
+        }
+    }
+
+    /// Fails the transaction and tells the client, or passes on an error that ends the session.
+    fn report(&mut self, error: Error) -> Result<()> {
+        if matches!(error.code, SqlState::ADMIN_SHUTDOWN | SqlState::CONNECTION_FAILURE) {
+            return Err(error);
+        }
+        self.session.fail();
+        if error.code == SqlState::SYNTAX_ERROR {
+            // The message quotes the statement, perhaps at a password.
+            tracing::error!(position = error.position, "syntax error");
+        } else {
+            log::error(&error);
+        }
+        self.send().report(Severity::Error, &error);
+        Ok(())
+    }
+
+    fn send(&self) -> RefMut<'a, Output> {
+        RefMut::map(self.backend.connection.borrow_mut(), |connection| connection.send())
+    }
+}
+
+fn run(
+    backend: &Backend,
+    session: &sql::Session,
+    statements: &mut Names<Rc<Statement>>,
+    portal: &mut sql::Portal,
+    formats: &[Format],
+    max_rows: u64,
+) -> Result<Outcome> {
+    let prepared = Rc::clone(portal.prepared());
+    let mut results = Results {
+        connection: &backend.connection,
+        context: session.context(),
+        statements,
+        columns: prepared.columns().unwrap_or_default(),
+        formats,
+        frame: Frame::default(),
+    };
+    session.execute(portal, max_rows, &mut results)
+}
+
+/// `None` if the client leaves the type to be inferred.
+fn parameter_type(oid: &[u8; 4]) -> Result<Option<Type>> {
+    let oid = u32::from_be_bytes(*oid);
+    match Type::from_oid(oid) {
+        None if oid != 0 => Err(Error::unsupported(format_args!("a parameter of type oid {oid}"))),
+        ty => Ok(ty.filter(|&ty| ty != Type::Unknown)),
+    }
+}

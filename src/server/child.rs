@@ -1,0 +1,66 @@
+//! What every child of the postmaster does first and last.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Release;
+
+use super::activity::Activity;
+use super::instance::Instance;
+use super::log;
+use super::site::Site;
+use crate::error::Result;
+use crate::ipc::{Latch, SlotId};
+use crate::storage;
+use crate::sys::process;
+use crate::sys::signal::{self, Signal};
+
+/// The exit status of a child that has reported an error and left shared memory in order.
+pub const FAILED: i32 = 1;
+
+#[derive(Clone)]
+pub struct Child {
+    pub site: Rc<Site>,
+    pub instance: Rc<Instance>,
+    pub slot: SlotId,
+    pub pid: u32,
+}
+
+impl Child {
+    /// Runs `main` in a freshly forked process, and exits.
+    pub fn run(
+        site: Rc<Site>,
+        instance: Rc<Instance>,
+        slot: SlotId,
+        main: impl FnOnce(&Child) -> Result<()>,
+    ) -> ! {
+        let child = Self { site, instance, slot, pid: std::process::id() };
+        let processes = child.instance.processes.clone();
+        processes.slot(slot).pid.store(child.pid, Release);
+        // SAFETY: setting a latch is async-signal-safe.
+        #[allow(unsafe_code)]
+        unsafe {
+            signal::deliver(move || processes.slot(slot).latch.set());
+        }
+        let result = main(&child);
+        child.activity().disappear();
+        process::exit(result.inspect_err(log::fatal).map_or(FAILED, |()| 0))
+    }
+
+    pub fn latch(&self) -> &Latch {
+        &self.instance.processes.slot(self.slot).latch
+    }
+
+    pub fn activity(&self) -> &Activity {
+        self.instance.activity.slot(self.slot)
+    }
+
+    /// Answers the signals that ask for no more than housekeeping. No page may be pinned.
+    #[inline]
+    pub fn catch_up(&self, storage: &storage::Session) {
+        signal::take(Signal::SIGUSR1);
+        storage.pool().safe_point();
+        if signal::take(Signal::SIGHUP) {
+            // The postmaster has read the same files, and has logged what is wrong with them.
+            let _ = self.site.reload_settings();
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! All of the server's shared memory. A crash discards it, and the postmaster makes another.
+
+use std::error::Error as StdError;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::activity::{ActivityTable, Kind};
+use super::resize::{Mailbox, Sizes};
+use super::settings::{Settings, Source};
+use crate::error::{Error, Result, SqlState};
+use crate::ipc::{ProcessTable, SlotId};
+use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig};
+use crate::shmem::{Arena, Shared, approximate_size, format_size};
+use crate::storage::{self, Storage, Tunables};
+use crate::sys::signal::Signal;
+use crate::sys::{memory, process, procfs};
+
+/// How much of the pool is allocated before clients are served. The resizer adds the rest.
+const FIRST_BYTES: u64 = 128 << 20;
+/// Slots beyond `max_connections`, for backends that are authenticating, cancelling or exiting.
+const SPARE_SLOTS: u32 = 32;
+/// The slots below this one each belong to one [`Kind`] of background process.
+pub const FIRST_CLIENT_SLOT: u32 = Kind::ALL.len() as u32 - 1;
+
+pub fn background_slot(kind: Kind) -> SlotId {
+    SlotId((kind as u32).checked_sub(1).expect("a client has no fixed slot"))
+}
+
+#[derive(Default)]
+pub struct Counters {
+    /// Authenticated sessions.
+    pub sessions: AtomicU32,
+    /// A session that asks for a reload raises the first, and waits for the second to catch up.
+    pub reloads_asked: AtomicU64,
+    pub reloads_done: AtomicU64,
+}
+
+pub struct Instance {
+    pub arena: Arena,
+    pub pool: Pool,
+    pub processes: ProcessTable,
+    pub storage: Storage,
+    pub activity: ActivityTable,
+    pub mailbox: Mailbox,
+    pub counters: Shared<Counters>,
+}
+
+impl Instance {
+    pub fn new(dir: &Path, settings: &mut Settings, sizes: Sizes) -> Result<Self> {
+        let slots = FIRST_CLIENT_SLOT + settings.max_connections() + SPARE_SLOTS;
+        let failed = |cause: io::Error| Error::io("create shared memory", &cause);
+        let arena = Arena::new().map_err(failed)?;
+        let pool = create_pool(settings, sizes.settled, slots)?;
+        settings.record("huge_pages_status", huge_pages_status(pool.page_kind()))?;
+        let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;
+        let config = storage::Config { dir: dir.to_owned(), direct_io: settings.direct_io() };
+        let instance = Self {
+            storage: Storage::new(config, &arena, pool.clone(), processes.clone())?,
+            activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
+            mailbox: Mailbox::new(&arena, processes.clone(), pool.size(), sizes).map_err(failed)?,
+            counters: arena.place(Counters::default()).map_err(failed)?,
+            arena,
+            pool,
+            processes,
+        };
+        instance.tune(settings);
+        Ok(instance)
+    }
+
+    pub fn tune(&self, settings: &Settings) {
+        self.storage.tune(Tunables {
+            fsync: settings.fsync(),
+            max_wal_size: settings.max_wal_size(),
+            checkpoint_timeout: settings.checkpoint_timeout(),
+        });
+    }
+}
+
+fn huge_pages_status(kind: PageKind) -> &'static str {
+    match kind {
+        PageKind::Hugetlb => "on",
+        PageKind::Transparent => "transparent",
+        PageKind::Small => "off",
+    }
+}
+
+fn create_pool(settings: &Settings, size: Frames, participants: u32) -> Result<Pool> {
+    let create = |initial| {
+        let config = PoolConfig::new(initial, settings.max_shared_buffers())
+            .huge_pages(settings.huge_pages())
+            .participants(participants as usize)
+            .huge_page_size(settings.huge_page_size().unwrap_or(0))
+            .barrier_signal(Signal::SIGUSR1 as i32);
+        Pool::new(config).map_err(|cause| no_pool(settings, size, &cause))
+    };
+    let first = Frames::from_bytes(FIRST_BYTES).map_or(size, |first| first.min(size));
+    let pool = create(first)?;
+    if pool.page_kind() == PageKind::Hugetlb && first < size {
+        // Others may take the system's pages at any time, and these are quick to allocate.
+        drop(pool);
+        return create(size);
+    }
+    Ok(pool)
+}
+
+fn no_pool(settings: &Settings, size: Frames, cause: &dyn StdError) -> Error {
+    let message = format!("could not create a buffer pool of {}: {cause}", format_size(size.bytes()));
+    Error::new(SqlState::OUT_OF_MEMORY, message).with_hint(match settings.huge_pages() {
+        HugePages::On => "Raise vm.nr_hugepages, lower shared_buffers, or set huge_pages = try.",
+        _ => "Lower shared_buffers or max_shared_buffers, or raise the limit that is in the way.",
+    })
+}
+
+/// Refuses a pool that could never be allocated, and lowers a default maximum that cannot be
+/// reserved.
+pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
+    let size = settings.shared_buffers().bytes();
+    let limit = memory::memory_limit().min(memory::file_size_limit());
+    // hugetlb pages are outside the cgroup's limit, and are all taken before the server listens.
+    if size > limit && settings.huge_pages() != HugePages::On {
+        let (size, limit) = (format_size(size), approximate_size(limit));
+        let message = format!("shared_buffers ({size}) is more than this process may have ({limit})");
+        return Err(Error::new(SqlState::OUT_OF_MEMORY, message).with_hint(
+            "Lower shared_buffers, or raise the limit on memory or on file size (ulimit -f).",
+        ));
+    }
+    if let Some(limit) = process::address_space_limit()
+        && *settings.source("max_shared_buffers")? == Source::Default
+    {
+        let room = reservable(limit.saturating_sub(procfs::own_address_space().unwrap_or(0)));
+        if room < settings.max_shared_buffers().bytes() {
+            let lowered = format_size(room.max(size));
+            settings.record("max_shared_buffers", &lowered)?;
+            tracing::info!("max_shared_buffers is lowered to {lowered} to fit RLIMIT_AS");
+        }
+    }
+    Ok(())
+}
+
+/// The largest maximum that leaves room in `free_bytes` of address space for the other segments
+/// and for a backend's private memory, in whole megabytes.
+fn reservable(free_bytes: u64) -> u64 {
+    const ARENAS_BYTES: u64 = 320 << 20;
+    let free = free_bytes.saturating_sub(ARENAS_BYTES);
+    let private = (free / 2).min(1 << 30);
+    ((free - private) / 16 * 15) >> 20 << 20
+}

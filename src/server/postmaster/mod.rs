@@ -1,0 +1,138 @@
+//! The first process: it owns the directory and the sockets, and makes shared memory for the rest.
+//!
+//! It has one thread, touches no page of the pool and takes no shared lock, so nothing that a
+//! child does or leaves undone can hang it.
+
+mod children;
+mod supervisor;
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::geteuid;
+
+use self::supervisor::{Supervisor, Verdict};
+use super::directory::{DataDirectory, PidFile};
+use super::instance::{self, Instance};
+use super::listeners::Listeners;
+use super::log;
+use super::resize::Sizes;
+use super::settings::Settings;
+use super::site::Site;
+use crate::error::{Error, Result, SqlState};
+use crate::shmem::format_size;
+use crate::sys::process::{self, Forker};
+use crate::sys::signal::SignalQueue;
+use crate::wire::DecoySecret;
+
+/// How many crashes in a row, each before recovery has ended, make the server give up.
+const MAX_FAILED_RECOVERIES: u32 = 10;
+
+pub struct ServeOptions {
+    pub dir: PathBuf,
+    /// Settings from the command line, by name.
+    pub overrides: Vec<(String, String)>,
+}
+
+/// Runs a server until it is shut down. The process must have only one thread.
+pub fn serve(options: ServeOptions) -> Result<()> {
+    log::install();
+    Postmaster::start(options)?.run()
+}
+
+struct Postmaster {
+    site: Rc<Site>,
+    forker: Forker,
+    /// `None` in a child, which has closed it.
+    signals: Option<SignalQueue>,
+    listeners: Listeners,
+    /// How often the server has become ready.
+    openings: u32,
+    // Dropped in this order: the file must be gone before another server can have the directory.
+    pid_file: PidFile,
+    _directory: DataDirectory,
+}
+
+impl Postmaster {
+    fn start(options: ServeOptions) -> Result<Self> {
+        let started = SystemTime::now();
+        let forker = Forker::new().map_err(|cause| Error::io("start the server", &cause))?;
+        let signals = SignalQueue::install().map_err(|cause| Error::io("handle signals", &cause))?;
+        umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        process::raise_open_file_limit();
+        let dir = path::absolute(&options.dir)
+            .map_err(|cause| Error::io("find the data directory", &cause))?;
+
+        // Whatever can be refused is looked at before anything is created.
+        let claimed = dir.exists().then(|| DataDirectory::claim(&dir)).transpose()?;
+        let (mut settings, warnings) = Settings::load(&dir, &options.overrides)?;
+        log::set_threshold(settings.log_min_messages());
+        warnings.iter().for_each(log::warning);
+        instance::fit_to_limits(&mut settings)?;
+        let listeners = Listeners::open(&settings)?;
+        let site = Site {
+            dir,
+            started,
+            postmaster: std::process::id(),
+            uid: geteuid().as_raw(),
+            settings: RefCell::new(settings),
+            tls: RefCell::new(None),
+            decoy: DecoySecret::new()?,
+        };
+        site.load_tls()?;
+
+        let directory = claimed.map_or_else(|| DataDirectory::claim(&site.dir), Ok)?;
+        directory.prepare()?;
+        Ok(Self {
+            pid_file: PidFile::create(&site.dir, started, &listeners)?,
+            site: Rc::new(site),
+            forker,
+            signals: Some(signals),
+            listeners,
+            openings: 0,
+            _directory: directory,
+        })
+    }
+
+    fn run(mut self) -> Result<()> {
+        let size = self.site.settings.borrow().shared_buffers();
+        let mut sizes = Sizes { settled: size, configured: size };
+        let mut failed_recoveries = 0;
+        while failed_recoveries < MAX_FAILED_RECOVERIES {
+            let instance = Instance::new(&self.site.dir, &mut self.site.settings.borrow_mut(), sizes);
+            let instance = Rc::new(instance?);
+            tracing::info!(
+                "starting elasticbuf {} with shared_buffers = {}, at most {}, on {} pages",
+                env!("CARGO_PKG_VERSION"),
+                format_size(sizes.settled.bytes()),
+                format_size(instance.pool.max_size().bytes()),
+                instance.pool.page_kind(),
+            );
+            let openings = self.openings;
+            if Supervisor::new(&mut self, &instance).run()? == Verdict::Stopped {
+                tracing::info!("database system is shut down");
+                return Ok(());
+            }
+            failed_recoveries = if self.openings == openings { failed_recoveries + 1 } else { 0 };
+            sizes = instance.mailbox.sizes();
+            self.pid_file.set_status("starting");
+            tracing::info!("all server processes have ended; recovering with fresh shared memory");
+        }
+        Err(Error::new(SqlState::CRASH_SHUTDOWN, "the server keeps crashing during recovery")
+            .with_hint("The log names the process and the signal. Check for lack of memory."))
+    }
+
+    fn announce_ready(&mut self) {
+        tracing::info!("database system is ready to accept connections");
+        if self.openings == 0 {
+            // Nobody need be reading.
+            let _ = writeln!(io::stdout(), "Connect with: {}", self.listeners.psql_command());
+        }
+        self.openings += 1;
+        self.pid_file.set_status("ready");
+    }
+}

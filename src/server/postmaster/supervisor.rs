@@ -1,0 +1,293 @@
+//! The postmaster's loop, for the life of one shared memory.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
+
+use super::Postmaster;
+use super::children::{Children, Job};
+use crate::error::{Error, Result, SqlState};
+use crate::ipc::SlotId;
+use crate::server::activity::Kind;
+use crate::server::child::{self, Child};
+use crate::server::instance::{Instance, background_slot};
+use crate::server::settings::Source;
+use crate::server::{backend, background, log, resize};
+use crate::storage::Duty;
+use crate::sys::process::{self, Ending, Side};
+use crate::sys::signal::Signal;
+use crate::sys::socket::{self, Listener};
+
+/// The last free slots go only to the Unix socket. Strangers who connect over TCP and then say
+/// nothing cannot keep the administrator out.
+const LOCAL_SLOTS: usize = 4;
+/// The pause after the system has refused a process or a descriptor.
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+
+const WORKERS: [Kind; 5] =
+    [Kind::Resizer, Kind::Checkpointer, Kind::Writer, Kind::WalWriter, Kind::Vacuum];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Stopped,
+    Crashed,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Phase {
+    /// Connections wait in the kernel's queue.
+    Recovering,
+    Running,
+    /// Smart shutdown: no new sessions, and the old ones end when they will.
+    Draining,
+    /// Every child has been told to exit.
+    Stopping,
+    /// The last checkpoint is being written.
+    Checkpointing,
+    /// Every child has ended or has been killed.
+    Ending(Result<Verdict>),
+}
+
+pub struct Supervisor<'a> {
+    postmaster: &'a mut Postmaster,
+    instance: &'a Rc<Instance>,
+    children: Children,
+    phase: Phase,
+    /// Whether a background process may need to be started.
+    short_handed: bool,
+    /// No process is started before this.
+    retry_at: Option<Instant>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(postmaster: &'a mut Postmaster, instance: &'a Rc<Instance>) -> Self {
+        let children = Children::new(instance.processes.clone());
+        let phase = Phase::Recovering;
+        Self { postmaster, instance, children, phase, short_handed: true, retry_at: None }
+    }
+
+    /// Returns once no child is left.
+    pub fn run(mut self) -> Result<Verdict> {
+        loop {
+            self.retry_at.take_if(|at| *at <= Instant::now());
+            self.advance();
+            if self.children.is_empty()
+                && let Phase::Ending(verdict) = self.phase
+            {
+                return verdict;
+            }
+            self.wait().map_err(|cause| Error::io("wait for connections", &cause))?;
+        }
+    }
+
+    /// Starts the processes that the phase calls for, and moves on from a phase that is over.
+    fn advance(&mut self) {
+        if self.phase == Phase::Draining && !self.children.any(Job::Session) {
+            self.stop_children();
+        }
+        if self.retry_at.is_some() {
+            return;
+        }
+        let needed: &[Kind] = match self.phase {
+            // The pool grows to its size while recovery runs.
+            Phase::Recovering => &[Kind::Startup, Kind::Resizer],
+            Phase::Running | Phase::Draining => &WORKERS,
+            Phase::Stopping if self.children.is_empty() => {
+                let slot = background_slot(Kind::Checkpointer);
+                if self.spawn(Job::LastCheckpoint, slot, background::shut_down) {
+                    self.phase = Phase::Checkpointing;
+                }
+                return;
+            }
+            _ => return,
+        };
+        if self.short_handed {
+            self.short_handed = !needed.iter().all(|&kind| self.keep_running(kind));
+        }
+    }
+
+    fn keep_running(&mut self, kind: Kind) -> bool {
+        let main = |child: &Child| match kind {
+            Kind::Startup => background::start_up(child),
+            Kind::Resizer => resize::run_resizer(child),
+            Kind::Checkpointer => background::work(child, kind, Duty::Checkpointer),
+            Kind::Writer => background::work(child, kind, Duty::Writer),
+            Kind::WalWriter => background::work(child, kind, Duty::WalWriter),
+            Kind::Vacuum => background::work(child, kind, Duty::Vacuum),
+            Kind::Client => unreachable!("a backend is started by a connection"),
+        };
+        let job = Job::Background(kind);
+        self.children.any(job) || self.spawn(job, background_slot(kind), main)
+    }
+
+    fn spawn(&mut self, job: Job, slot: SlotId, main: impl FnOnce(&Child) -> Result<()>) -> bool {
+        match self.postmaster.forker.fork() {
+            Ok(Side::Parent { child }) => {
+                self.children.add(child, job, slot);
+                true
+            }
+            Ok(Side::Child) => {
+                self.postmaster.listeners.close_inherited();
+                self.postmaster.signals = None;
+                Child::run(Rc::clone(&self.postmaster.site), Rc::clone(self.instance), slot, main)
+            }
+            Err(cause) => {
+                self.back_off(&Error::io(format_args!("fork a {}", job.name()), &cause));
+                false
+            }
+        }
+    }
+
+    fn back_off(&mut self, error: &Error) {
+        log::error(error);
+        self.retry_at = Some(Instant::now() + RETRY_DELAY);
+    }
+
+    /// Sleeps until a signal or a connection comes, and deals with it.
+    fn wait(&mut self) -> io::Result<()> {
+        let signals = self.postmaster.signals.as_ref().expect("only children close the queue");
+        let listeners = self.postmaster.listeners.sockets();
+        let open: Vec<_> = (0..listeners.len()).filter(|&i| self.may_accept(&listeners[i])).collect();
+        let sockets = open.iter().map(|&index| listeners[index].as_fd());
+        let fds: Vec<_> = [signals.as_fd()].into_iter().chain(sockets).collect();
+        let ready = socket::readable(&fds, self.retry_at)?;
+        if let Some(signal) = ready[0].then(|| signals.pop()).flatten() {
+            self.on_signal(signal);
+        }
+        for (&index, _) in open.iter().zip(&ready[1..]).filter(|(_, ready)| **ready) {
+            self.accept(index);
+        }
+        Ok(())
+    }
+
+    /// While there is no slot, connections wait in the kernel's queue. Sessions cannot hold every
+    /// slot, so the wait lasts only as long as someone else's authentication.
+    fn may_accept(&self, listener: &Listener) -> bool {
+        let kept = if listener.is_local() { 0 } else { LOCAL_SLOTS };
+        matches!(self.phase, Phase::Running | Phase::Draining)
+            && self.retry_at.is_none()
+            && self.children.free_slots().len() > kept
+    }
+
+    fn accept(&mut self, index: usize) {
+        // A signal or another connection may have changed things since the wait.
+        let listener = self.postmaster.listeners.sockets().get(index);
+        let Some(listener) = listener.filter(|listener| self.may_accept(listener)) else { return };
+        let slot = *self.children.free_slots().last().expect("there is a free slot");
+        let job = if self.phase == Phase::Running { Job::Session } else { Job::Refusal };
+        match listener.accept() {
+            Ok(Some(socket)) => {
+                self.spawn(job, slot, |child| backend::serve(child, socket, job == Job::Refusal));
+            }
+            Ok(None) => {}
+            Err(cause) => self.back_off(&Error::io("accept a connection", &cause)),
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        let serving = matches!(self.phase, Phase::Running | Phase::Draining);
+        match signal {
+            Signal::SIGCHLD => {
+                while let Some((pid, ending)) = process::reap() {
+                    if let Some(job) = self.children.remove(pid) {
+                        self.on_exit(pid, job, ending);
+                    }
+                }
+            }
+            Signal::SIGHUP => self.reload(),
+            Signal::SIGTERM | Signal::SIGINT | Signal::SIGQUIT => {
+                let manner = match signal {
+                    Signal::SIGTERM => "smart",
+                    Signal::SIGINT => "fast",
+                    _ => "immediate",
+                };
+                tracing::info!("received {manner} shutdown request");
+                self.postmaster.pid_file.set_status("stopping");
+                match (signal, &self.phase) {
+                    (_, Phase::Ending(Err(_))) => {}
+                    // Recovery has nothing to save: the next start does it again.
+                    (Signal::SIGQUIT, _) | (_, Phase::Recovering | Phase::Ending(_)) => {
+                        self.kill_children(Ok(Verdict::Stopped));
+                    }
+                    (Signal::SIGTERM, _) if serving => self.phase = Phase::Draining,
+                    _ if serving => self.stop_children(),
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_exit(&mut self, pid: u32, job: Job, ending: Ending) {
+        const DONE: Ending = Ending::Exited(0);
+        const FAILED: Ending = Ending::Exited(child::FAILED);
+        let give_up = |what: &str| {
+            let message = format!("{what}: the {} process {ending}", job.name());
+            Err(Error::new(SqlState::CRASH_SHUTDOWN, message).with_hint("The log has the cause."))
+        };
+        match (job, ending) {
+            _ if matches!(self.phase, Phase::Ending(_)) => {}
+            (Job::Session | Job::Refusal, DONE | FAILED) => {}
+            (Job::Background(Kind::Startup), DONE) => {
+                (self.phase, self.short_handed) = (Phase::Running, true);
+                self.postmaster.announce_ready();
+            }
+            (Job::Background(Kind::Startup), FAILED) => self.kill_children(give_up("could not start")),
+            (Job::Background(_), DONE) => self.short_handed = true,
+            (Job::LastCheckpoint, DONE) => self.phase = Phase::Ending(Ok(Verdict::Stopped)),
+            _ => {
+                tracing::info!("{} (PID {pid}) {ending}; stopping all server processes", job.name());
+                self.kill_children(match self.phase {
+                    Phase::Recovering | Phase::Running => Ok(Verdict::Crashed),
+                    _ => give_up("could not shut down cleanly"),
+                });
+            }
+        }
+    }
+
+    fn stop_children(&mut self) {
+        self.postmaster.listeners.close();
+        self.children.signal_all(Signal::SIGTERM);
+        self.phase = Phase::Stopping;
+    }
+
+    /// SIGKILL, because a child may be stopped, or waiting for a lock whose holder has died.
+    fn kill_children(&mut self, verdict: Result<Verdict>) {
+        self.children.signal_all(Signal::SIGKILL);
+        self.phase = Phase::Ending(verdict);
+    }
+
+    fn reload(&mut self) {
+        tracing::info!("received SIGHUP, reloading configuration files");
+        let Instance { counters, mailbox, .. } = &**self.instance;
+        let site = &self.postmaster.site;
+        let asked = counters.reloads_asked.load(Acquire);
+        let configured = mailbox.sizes().configured;
+        match site.reload_settings() {
+            Ok(reloaded) => {
+                reloaded.warnings.iter().for_each(log::warning);
+                for (name, value) in reloaded.changed {
+                    tracing::info!("parameter \"{name}\" changed to \"{value}\"");
+                }
+                let settings = site.settings.borrow();
+                self.instance.tune(&settings);
+                // The command line gives the size at start. It does not take back a resize.
+                if settings.source("shared_buffers") != Ok(&Source::CommandLine) {
+                    mailbox.reconfigure(configured, settings.shared_buffers());
+                }
+                if let Err(error) = site.load_tls() {
+                    log::error(&error.with_detail("The old TLS settings stay in force."));
+                }
+                self.children.signal_all(Signal::SIGHUP);
+            }
+            Err(error) => {
+                log::error(&error);
+                tracing::info!("the configuration was not reloaded; the old settings stay in force");
+            }
+        }
+        counters.reloads_done.store(asked, Release);
+        self.children.wake_all();
+    }
+}

@@ -1,0 +1,11 @@
+//! Resizing as the server does it: sessions ask, one process works, and everyone can watch.
+
+mod mailbox;
+mod record;
+mod request;
+mod resizer;
+mod target;
+
+pub use mailbox::{Mailbox, Sizes};
+pub use request::{status, to_configured_size, to_size, warn_if_overridden};
+pub use resizer::run_resizer;

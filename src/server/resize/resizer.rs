@@ -1,0 +1,147 @@
+//! The process that resizes the pool.
+
+use std::ops::ControlFlow;
+use std::time::Instant;
+
+use tracing::subscriber::{NoSubscriber, with_default};
+
+use super::mailbox::Mailbox;
+use super::record::{Cause, Job, Message, Outcome, Pages, Record};
+use crate::error::{Error, Result};
+use crate::pool::{Frames, Progress, ResizeError};
+use crate::server::activity::Kind;
+use crate::server::child::Child;
+use crate::server::interrupts::check_termination;
+use crate::server::{background, log};
+use crate::shmem::format_size;
+use crate::storage;
+
+/// At start-up the pool doubles, or grows by this much if that is less, before clients get the
+/// new frames.
+const LARGEST_STEP_BYTES: u64 = 1 << 30;
+
+pub fn run_resizer(child: &Child) -> Result<()> {
+    let storage = background::connect(child, Kind::Resizer)?;
+    let resizer = Resizer { child, mailbox: &child.instance.mailbox, storage };
+    while check_termination().is_ok() {
+        child.catch_up(&resizer.storage);
+        match resizer.mailbox.current() {
+            Some(job @ Job { cause: Cause::StartUp, .. }) => resizer.grow_at_start_up(job),
+            Some(job @ Job { cause: Cause::Request { persist, .. }, .. }) => {
+                resizer.serve_request(job, persist);
+            }
+            None => drop(child.latch().wait(None)),
+        }
+    }
+    Ok(())
+}
+
+struct Resizer<'a> {
+    child: &'a Child,
+    mailbox: &'a Mailbox,
+    storage: storage::Session,
+}
+
+impl Resizer<'_> {
+    fn size(&self) -> Frames {
+        self.child.instance.pool.size()
+    }
+
+    fn serve_request(&self, job: Job, persist: bool) {
+        // A step of the growth at start-up may have ended since the job was posted.
+        let job = Job { old: self.size(), ..job };
+        let started = Instant::now();
+        let mut pages = Pages::default();
+        let result = self.storage.pool().resize(job.target, job.timeout, |progress| {
+            pages = Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
+            self.mailbox.report(&job, *progress);
+            stop_if(self.must_stop(&job))
+        });
+        let mut record = Record { duration: started.elapsed(), pages, ..self.record(job, Outcome::Done) };
+        match result {
+            Ok(report) => {
+                record.pages = Pages::new(report.pages_moved, report.pages_written, report.pages_evicted);
+                if persist && let Err(error) = self.save(job.target) {
+                    record.message = Some(Message::new(&error.message));
+                }
+                self.mailbox.settle(job.target, persist);
+                if let Some(start_up) = self.mailbox.start_up() {
+                    self.finish(Record { new: job.old, ..self.record(start_up, Outcome::Superseded) });
+                }
+            }
+            Err(error) => record.fail(&error),
+        }
+        self.finish(record);
+    }
+
+    fn save(&self, size: Frames) -> Result<()> {
+        let settings = self.child.site.settings.borrow();
+        settings.alter_system("shared_buffers", Some(&format_size(size.bytes())))
+    }
+
+    /// Leaves the job posted if it has to make way for a request, or if the process must exit.
+    fn grow_at_start_up(&self, job: Job) {
+        let [size, target] = [self.size(), job.target].map(|size| format_size(size.bytes()));
+        tracing::info!("still allocating memory: {size} of shared_buffers = {target} is in use so far");
+        let mut result = Ok(());
+        while result.is_ok() && self.size() < job.target {
+            // The pool would log every phase of every step.
+            result = with_default(NoSubscriber::new(), || self.step(&job));
+        }
+        let mut record = self.record(job, Outcome::Done);
+        match result {
+            Ok(()) => {}
+            Err(ResizeError::Cancelled) if !self.mailbox.is_cancelled(&job) => return,
+            Err(error) => record.fail(&error),
+        }
+        self.mailbox.settle(self.size(), false);
+        self.finish(record);
+    }
+
+    fn step(&self, job: &Job) -> Result<(), ResizeError<Error>> {
+        let from = self.size().bytes();
+        let to = Frames::from_bytes(from + from.min(LARGEST_STEP_BYTES));
+        let to = to.map_or(job.target, |to| to.min(job.target));
+        let observe = |step: &Progress| {
+            // Shown as one allocation, whatever the phase of this step.
+            let mut whole = *step;
+            whole.bytes_total = job.target.bytes() - job.old.bytes();
+            let allocated = if step.bytes_total == 0 { to.bytes() } else { from + step.bytes_done };
+            whole.bytes_done = allocated - job.old.bytes();
+            let outranked = self.mailbox.report(job, whole);
+            stop_if(outranked || self.must_stop(job))
+        };
+        self.storage.pool().resize(to, job.timeout, observe).map(drop)
+    }
+
+    fn must_stop(&self, job: &Job) -> bool {
+        self.mailbox.is_cancelled(job) || check_termination().is_err()
+    }
+
+    fn record(&self, job: Job, outcome: Outcome) -> Record {
+        let duration = job.started.elapsed().unwrap_or_default();
+        Record { job, outcome, new: self.size(), duration, pages: Pages::default(), message: None }
+    }
+
+    fn finish(&self, record: Record) {
+        let [old, new] = [record.job.old, record.new].map(|size| format_size(size.bytes()));
+        let millis = record.duration.as_secs_f64() * 1e3;
+        let Pages { moved, written, evicted } = record.pages;
+        match (record.outcome, record.job.cause) {
+            (Outcome::Done, Cause::StartUp) => {
+                tracing::info!("finished allocating shared_buffers = {new} after {millis:.0} ms");
+            }
+            (Outcome::Done, _) => tracing::info!(
+                "resized shared_buffers from {old} to {new} in {millis:.0} ms: \
+                 {moved} pages moved, {written} written, {evicted} evicted"
+            ),
+            _ => {}
+        }
+        record.failure().or(record.unsaved()).iter().for_each(log::warning);
+        self.mailbox.finish(record);
+    }
+}
+
+fn stop_if(condition: bool) -> ControlFlow<()> {
+    if condition { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+}
