@@ -1,6 +1,8 @@
 //! Starts the real binary on a free port, and waits for conditions.
 
+mod load;
 mod processes;
+mod raw;
 mod server;
 
 use std::path::PathBuf;
@@ -11,7 +13,9 @@ use std::{env, thread};
 use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
 
-pub use self::processes::{children_of, is_running, signal};
+pub use self::load::{Load, audit_bank, create_bank};
+pub use self::processes::{children_of, is_running, is_stopped, signal};
+pub use self::raw::RawClient;
 pub use self::server::{Server, free_port};
 
 /// Only a failing test waits this long, so it allows for a very busy machine.

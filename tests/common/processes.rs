@@ -22,6 +22,10 @@ pub fn is_running(pid: u32) -> bool {
     stat(pid).is_some_and(|(state, _)| state != "Z")
 }
 
+pub fn is_stopped(pid: u32) -> bool {
+    stat(pid).is_some_and(|(state, _)| state == "T")
+}
+
 /// Signals a process, if it is still there.
 pub fn signal(pid: u32, signal: Signal) {
     assert!(pid > 1, "{pid} is not a server process");

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use postgres::{Client, Config, NoTls};
 use tempfile::TempDir;
 
-use super::{children_of, elasticbuf, is_running, signal, wait_for, wait_until};
+use super::{Sql, children_of, elasticbuf, is_running, signal, wait_for, wait_until};
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
@@ -121,6 +121,13 @@ impl Server {
     /// The postmaster's.
     pub fn pid(&self) -> u32 {
         self.postmaster.as_ref().expect("the server is stopped").id()
+    }
+
+    /// The pid of the process with this `backend_type`.
+    pub fn background_process(&self, kind: &str) -> u32 {
+        let query = format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{kind}'");
+        let mut client = self.connect();
+        wait_for(kind, || client.rows(&query).pop()?.pop()?.parse().ok())
     }
 
     pub fn port(&self) -> u16 {

@@ -3,3 +3,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+
+mod access;
+mod lifecycle;
+mod process_cost;
+mod protocol;
+mod resize_requests;
+mod resize_under_load;

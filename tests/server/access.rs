@@ -1,0 +1,143 @@
+//! Who gets in, and what each role may do to the server.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use postgres::{Client, Config, NoTls};
+
+use crate::common::{RawClient, Server, Sql, pg_programs, stdout_of, wait_for};
+
+const PASSWORDS: &str = "auth_method=scram-sha-256";
+
+fn through_unix_socket(server: &Server) -> Client {
+    Config::new().host_path(server.root()).port(server.port()).user("postgres").connect(NoTls).unwrap()
+}
+
+#[track_caller]
+fn refusal(config: &Config) -> String {
+    config.connect(NoTls).err().expect("it connected").code().unwrap().code().to_owned()
+}
+
+#[test]
+fn tcp_needs_a_password_which_the_owner_sets_through_the_unix_socket() {
+    let server = Server::start_with(&[PASSWORDS]);
+    assert_eq!(refusal(server.config().password("guess")), "28P01");
+    let mut owner = through_unix_socket(&server);
+    owner.run("ALTER ROLE postgres PASSWORD 'sesame-1'");
+    owner.run("CREATE ROLE shut NOLOGIN PASSWORD 'sesame-2'");
+    owner.error("ALTER ROLE postgres 'sesame-3'");
+    server.config().password("sesame-1").connect(NoTls).unwrap();
+    assert_eq!(refusal(server.config().password("sesame-2")), "28P01");
+    assert_eq!(refusal(server.config().user("nobody").password("sesame-1")), "28P01");
+    assert_eq!(refusal(server.config().user("shut").password("sesame-2")), "28000");
+    assert_eq!(refusal(server.config().dbname("other").password("sesame-1")), "3D000");
+    assert!(!server.log().contains("sesame"));
+}
+
+#[test]
+fn the_environment_gives_only_the_first_password() {
+    let mut server = Server::stopped(&[PASSWORDS]);
+    for password in ["first", "second"] {
+        server.launch_as(|mut serve| {
+            serve.env("ELASTICBUF_PASSWORD", password);
+            serve
+        });
+        server.config().password("first").connect(NoTls).unwrap();
+        server.stop(nix::sys::signal::Signal::SIGINT);
+    }
+}
+
+#[test]
+fn trust_is_refused_beyond_loopback() {
+    let output = Server::stopped(&["listen_addresses=localhost,*"]).serve().output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("trust cannot be used"));
+}
+
+#[test]
+fn an_ordinary_role_cannot_steer_the_server_or_watch_others() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    admin.run("CREATE ROLE app LOGIN; CREATE TABLE secrets (n int)");
+    let pid = admin.number("SELECT pg_backend_pid()");
+    let resizer = server.background_process("resizer");
+    let [mut app, mut twin] = [(); 2].map(|()| server.config().user("app").connect(NoTls).unwrap());
+    let forbidden = [
+        "SELECT pg_resize_shared_buffers('1MB')",
+        "SELECT pg_resize_shared_buffers()",
+        "ALTER SYSTEM SET fsync = off",
+        "SELECT pg_reload_conf()",
+        "SELECT count(*) FROM pg_buffercache",
+        "SELECT pg_prewarm('secrets')",
+        &format!("SELECT pg_cancel_backend({pid})"),
+        &format!("SELECT pg_terminate_backend({pid})"),
+        &format!("SELECT pg_cancel_backend({resizer})"),
+    ];
+    for sql in forbidden {
+        assert_eq!(app.error(sql).code().code(), "42501", "{sql}");
+    }
+    let seen = app.value(&format!("SELECT query, state FROM pg_stat_activity WHERE pid = {pid}"));
+    assert_eq!(seen, "<insufficient privilege>|NULL");
+    assert_eq!(admin.value(&format!("SELECT pg_terminate_backend({})", server.pid())), "f");
+
+    let twin_pid = twin.number("SELECT pg_backend_pid()");
+    assert_eq!(app.value(&format!("SELECT pg_terminate_backend({twin_pid})")), "t");
+    assert!(twin.simple_query("SELECT 1").is_err());
+}
+
+#[test]
+fn a_superuser_can_resize_when_the_connections_are_used_up() {
+    let server = Server::start_with(&["max_connections=3", "superuser_reserved_connections=1"]);
+    let mut first = server.connect();
+    first.run("CREATE ROLE app LOGIN");
+    let _app = server.config().user("app").connect(NoTls).unwrap();
+    assert_eq!(refusal(server.config().user("app")), "53300");
+    let mut last = server.connect();
+    assert_eq!(refusal(&server.config()), "53300");
+    assert_eq!(last.value("SELECT pg_resize_shared_buffers('1MB')"), "1MB");
+    drop(last);
+    wait_for("the seat to be given back", || server.config().connect(NoTls).ok());
+}
+
+#[test]
+fn silent_connections_time_out_and_cannot_lock_the_owner_out() {
+    let server = Server::start_with(&["max_connections=5"]);
+    let _crowd: Vec<_> = (0..60).map(|_| RawClient::silent(&server)).collect();
+    assert_eq!(through_unix_socket(&server).value("SELECT pg_resize_shared_buffers('1MB')"), "1MB");
+    assert!(!server.log().contains("timeout"));
+
+    let server = Server::start_with(&["authentication_timeout=1s"]);
+    assert_eq!(RawClient::silent(&server).until_ready(), "E:57014 closed");
+}
+
+#[test]
+fn a_clients_text_cannot_begin_a_log_line() {
+    let server = Server::start();
+    assert_eq!(refusal(server.config().user("x\nforged")), "28000");
+    server.connect().error("SELECT * FROM \"y\nforged\"");
+    server.wait_for_log("x\\nforged");
+    server.wait_for_log("y\\nforged");
+    assert!(!server.log().contains("\nforged"));
+}
+
+#[test]
+#[ignore = "needs psql and openssl"]
+fn psql_verifies_the_certificate_and_logs_in_over_tls() {
+    let mut server = Server::stopped(&[PASSWORDS, "ssl=on"]);
+    let [certificate, key] = ["server.crt", "server.key"].map(|name| server.root().join(name));
+    let mut openssl = Command::new("openssl");
+    openssl.args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]);
+    stdout_of(openssl.arg("-out").arg(&certificate).arg("-keyout").arg(&key).output().unwrap());
+    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+    server.settings.push(format!("ssl_cert_file={}", certificate.display()));
+    server.settings.push(format!("ssl_key_file={}", key.display()));
+    server.launch();
+    through_unix_socket(&server).run("ALTER ROLE postgres PASSWORD 'sesame'");
+    for psql in pg_programs("psql") {
+        let mut psql = server.client(psql);
+        psql.env("PGSSLMODE", "verify-full").env("PGSSLROOTCERT", &certificate);
+        psql.env("PGPASSWORD", "sesame").args(["-XAtc", "SELECT current_user"]);
+        assert_eq!(stdout_of(psql.output().unwrap()), "postgres\n");
+    }
+}

@@ -1,0 +1,140 @@
+//! The order and content of messages in the simple and extended query protocols.
+
+use std::io::Write;
+use std::thread;
+
+use postgres::NoTls;
+use postgres::error::SqlState;
+
+use crate::common::{RawClient, Server, Sql, wait_until};
+
+fn with_table() -> (Server, RawClient) {
+    let server = Server::start();
+    server.connect().run("CREATE TABLE t (n int PRIMARY KEY); INSERT INTO t VALUES (1), (2), (3)");
+    let client = RawClient::connect(&server);
+    (server, client)
+}
+
+#[test]
+fn a_simple_query_is_one_transaction_unless_it_says_otherwise() {
+    let (_server, mut client) = with_table();
+    let exchanges = [
+        (" ; ", "I Z:I"),
+        ("INSERT INTO t VALUES (4); SELECT 1/0; SELECT 2", "C:INSERT 0 1 T E:22012 Z:I"),
+        ("SELECT count(*) FROM t", "T D:3 C:SELECT 1 Z:I"),
+        ("BEGIN; SET application_name = x", "C:BEGIN C:SET S:application_name=x Z:T"),
+        ("SELEC", "E:42601 S:application_name Z:E"),
+        ("SELECT 1", "E:25P02 Z:E"),
+        ("COMMIT", "C:ROLLBACK Z:I"),
+    ];
+    for (sql, answer) in exchanges {
+        assert_eq!(client.query(sql).until_ready(), answer, "{sql}");
+    }
+}
+
+#[test]
+fn an_error_in_a_pipeline_skips_to_the_next_sync() {
+    let (_server, mut client) = with_table();
+    client.extended("INSERT INTO t VALUES (4)").extended("INSERT INTO t VALUES (1)");
+    client.extended("INSERT INTO t VALUES (5)").sync();
+    client.extended("SELECT count(*) FROM t").extended("").sync();
+    assert_eq!(client.until_ready(), "1 2 C:INSERT 0 1 1 2 E:23505 Z:I");
+    assert_eq!(client.until_ready(), "1 2 D:3 C:SELECT 1 1 2 I Z:I");
+}
+
+#[test]
+fn a_portal_gives_rows_in_portions_and_ends_with_its_transaction() {
+    let (_server, mut client) = with_table();
+    client.query("BEGIN").until_ready();
+    client.parse("s", "SELECT n FROM t ORDER BY n").bind("p", "s").send(b'D', b"Pp\0");
+    assert_eq!(client.execute("p", 2).sync().until_ready(), "1 2 T D:1 D:2 s Z:T");
+    assert_eq!(client.execute("p", 2).sync().until_ready(), "D:3 C:SELECT 1 Z:T");
+    client.query("COMMIT").until_ready();
+    assert_eq!(client.execute("p", 0).sync().until_ready(), "E:34000 Z:I");
+    assert_eq!(client.bind("p", "s").send(b'D', b"Ss\0").sync().until_ready(), "2 t T Z:I");
+}
+
+#[test]
+fn misused_names_and_parameters_fail_only_the_statement() {
+    let (_server, mut client) = with_table();
+    assert_eq!(client.bind("", "s").sync().until_ready(), "E:26000 Z:I");
+    client.parse("s", "SELECT n FROM t WHERE n = $1");
+    assert_eq!(client.parse("s", "SELECT 2").sync().until_ready(), "1 E:42P05 Z:I");
+    assert_eq!(client.bind("", "s").sync().until_ready(), "E:08P01 Z:I");
+    assert_eq!(client.parse("", "SELECT 1; SELECT 2").sync().until_ready(), "E:42601 Z:I");
+    assert_eq!(client.send(b'Q', b"SELECT '\xff'\0").until_ready(), "E:22021 Z:I");
+    assert_eq!(client.query("DEALLOCATE s").until_ready(), "C:DEALLOCATE Z:I");
+    assert_eq!(client.send(b'D', b"Ss\0").sync().until_ready(), "E:26000 Z:I");
+}
+
+#[test]
+fn copy_goes_both_ways_and_a_failed_one_loads_nothing() {
+    let (_server, mut client) = with_table();
+    client.query("COPY t FROM STDIN").send(b'd', b"4\n5").send(b'd', b"0\n").send(b'c', b"");
+    assert_eq!(client.until_ready(), "G C:COPY 2 Z:I");
+    client.query("COPY t FROM STDIN").send(b'd', b"6\n").send(b'f', b"no\0");
+    assert_eq!(client.until_ready(), "G E:57014 Z:I");
+    client.query("COPY t FROM STDIN").send(b'd', b"7\nx\n").send(b'd', b"8\n").send(b'c', b"");
+    assert_eq!(client.until_ready(), "G E:22P02 Z:I");
+    assert_eq!(client.query("COPY t TO STDOUT").until_ready(), "H d d d d d c C:COPY 5 Z:I");
+}
+
+#[test]
+fn a_broken_stream_ends_only_its_own_session() {
+    let (server, mut bystander) = with_table();
+    assert_eq!(RawClient::connect(&server).send(b'?', b"").until_ready(), "E:08P01 closed");
+    let mut oversized = RawClient::connect(&server);
+    oversized.0.write_all(b"Q\x7f\0\0\0").unwrap();
+    assert_eq!(oversized.until_ready(), "E:08P01 closed");
+    let mut browser = RawClient::silent(&server);
+    browser.0.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    assert_eq!(browser.until_ready(), "E:08P01 closed");
+
+    let mut vanishing = RawClient::connect(&server);
+    assert_eq!(vanishing.query("DELETE FROM t; COPY t FROM STDIN").next(), "C:DELETE 3");
+    drop(vanishing);
+    assert_eq!(bystander.query("UPDATE t SET n = n").until_ready(), "C:UPDATE 3 Z:I");
+}
+
+#[test]
+fn a_cancel_ends_a_lock_wait_and_needs_the_key() {
+    let (server, mut holder) = with_table();
+    holder.query("BEGIN; DELETE FROM t").until_ready();
+    let (mut waiter, mut admin) = (server.connect(), server.connect());
+    let (token, pid) = (waiter.cancel_token(), waiter.number("SELECT pg_backend_pid()") as u32);
+    let wait = thread::spawn(move || (waiter.error("DELETE FROM t"), waiter));
+    let state = format!("SELECT state, query FROM pg_stat_activity WHERE pid = {pid}");
+    wait_until("the statement to start", || admin.value(&state) == "active|DELETE FROM t");
+
+    let mut guesser = RawClient::silent(&server);
+    guesser.send_packet(&[80_877_102, pid, 0].map(u32::to_be_bytes).concat());
+    assert_eq!(guesser.next(), "closed");
+    assert_eq!(admin.value(&state), "active|DELETE FROM t");
+
+    token.cancel_query(NoTls).unwrap();
+    let (error, mut waiter) = wait.join().unwrap();
+    assert_eq!(error.code(), &SqlState::QUERY_CANCELED);
+    // One that finds the session idle is dropped.
+    assert_eq!(admin.value(&format!("SELECT pg_cancel_backend({pid})")), "t");
+    assert_eq!(waiter.value("SELECT count(*) FROM t"), "3");
+}
+
+#[test]
+fn statement_timeout_counts_from_each_statements_start() {
+    let (server, mut client) = with_table();
+    let mut session = server.connect();
+    session.run("SET statement_timeout = '10min'; SELECT 1; SET statement_timeout = '1s'");
+    // The timer that the first one sets goes off early in the last.
+    session.run("SELECT pg_sleep(0.4); SELECT pg_sleep(0.4); SELECT pg_sleep(0.4)");
+    assert_eq!(session.error("SELECT pg_sleep(600)").message(), "canceling statement due to statement timeout");
+    client.query("SET statement_timeout = '200ms'").until_ready();
+    assert_eq!(client.query("COPY t FROM STDIN").until_ready(), "G E:57014 Z:I");
+}
+
+#[test]
+fn parameters_and_results_travel_in_binary() {
+    let server = Server::start();
+    let row = server.connect().query_one("SELECT $1::int8 + 1, $2::text, $3::int4", &[&41i64, &"é", &None::<i32>]);
+    let row = row.unwrap();
+    assert_eq!((row.get(0), row.get(1), row.get(2)), (42i64, "é", None::<i32>));
+}
