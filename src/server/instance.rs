@@ -105,7 +105,8 @@ fn create_pool(settings: &Settings, size: Frames, participants: u32) -> Result<P
 }
 
 fn no_pool(settings: &Settings, size: Frames, cause: &dyn StdError) -> Error {
-    let message = format!("could not create a buffer pool of {}: {cause}", format_size(size.bytes()));
+    let message =
+        format!("could not create a buffer pool of {}: {cause}", format_size(size.bytes()));
     Error::new(SqlState::OUT_OF_MEMORY, message).with_hint(match settings.huge_pages() {
         HugePages::On => "Raise vm.nr_hugepages, lower shared_buffers, or set huge_pages = try.",
         _ => "Lower shared_buffers or max_shared_buffers, or raise the limit that is in the way.",
@@ -120,7 +121,8 @@ pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
     // hugetlb pages are outside the cgroup's limit, and are all taken before the server listens.
     if size > limit && settings.huge_pages() != HugePages::On {
         let (size, limit) = (format_size(size), approximate_size(limit));
-        let message = format!("shared_buffers ({size}) is more than this process may have ({limit})");
+        let message =
+            format!("shared_buffers ({size}) is more than this process may have ({limit})");
         return Err(Error::new(SqlState::OUT_OF_MEMORY, message).with_hint(
             "Lower shared_buffers, or raise the limit on memory or on file size (ulimit -f).",
         ));

@@ -66,7 +66,9 @@ impl Interrupts {
         if signal::take(Signal::SIGALRM) {
             self.alarm.set(None);
             match self.deadline.get() {
-                Some(deadline) if deadline <= Instant::now() => return cancelled("statement timeout"),
+                Some(deadline) if deadline <= Instant::now() => {
+                    return cancelled("statement timeout");
+                }
                 Some(deadline) => self.set_alarm(deadline),
                 None => {}
             }

@@ -29,7 +29,8 @@ impl Listeners {
         let names: Vec<_> = names.collect::<Result<_>>()?;
         let exposed = names.iter().find(|(_, hosts)| !hosts.iter().all(IpAddr::is_loopback));
         if let Some((name, _)) = exposed.filter(|_| settings.auth_method() == "trust") {
-            let message = format!("auth_method = trust cannot be used with listen_addresses = '{name}'");
+            let message =
+                format!("auth_method = trust cannot be used with listen_addresses = '{name}'");
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
                 .with_detail("Anyone on the network could connect as a superuser.")
                 .with_hint("Listen on localhost only, or leave auth_method at its default."));
@@ -43,8 +44,11 @@ impl Listeners {
             listeners.open_unix(Path::new(&directory))?;
         }
         if listeners.sockets.is_empty() {
-            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "there is no socket to listen on")
-                .with_hint("Set listen_addresses or unix_socket_directories."));
+            return Err(Error::new(
+                SqlState::INVALID_PARAMETER_VALUE,
+                "there is no socket to listen on",
+            )
+            .with_hint("Set listen_addresses or unix_socket_directories."));
         }
         Ok(listeners)
     }
@@ -79,8 +83,9 @@ impl Listeners {
     fn open_unix(&mut self, directory: &Path) -> Result<()> {
         let file = directory.join(format!(".s.PGSQL.{}", self.port));
         let failed = |cause| {
-            Error::io(format_args!("listen on \"{}\"", file.display()), &cause)
-                .with_hint("Set unix_socket_directories to a short path that the server can write to.")
+            Error::io(format_args!("listen on \"{}\"", file.display()), &cause).with_hint(
+                "Set unix_socket_directories to a short path that the server can write to.",
+            )
         };
         if fs::symlink_metadata(&file).is_ok_and(|metadata| metadata.file_type().is_socket()) {
             match UnixStream::connect(&file) {
@@ -98,7 +103,8 @@ impl Listeners {
     }
 
     fn in_use(&self, address: &str) -> Error {
-        let message = format!("could not listen on {address}: port {} is already in use", self.port);
+        let message =
+            format!("could not listen on {address}: port {} is already in use", self.port);
         Error::new(SqlState::OBJECT_IN_USE, message)
             .with_hint("Stop the server that is using it, or choose another port with -p.")
     }
@@ -154,8 +160,9 @@ fn resolve(name: &str) -> Result<Vec<IpAddr>> {
         "localhost" => Ok(LOOPBACK.to_vec()),
         _ => match (name, 0).to_socket_addrs() {
             Ok(addresses) => Ok(addresses.map(|address| address.ip()).collect()),
-            Err(cause) => Err(Error::io(format_args!("resolve \"{name}\""), &cause)
-                .with_hint("listen_addresses is a list of this machine's names or addresses, or *.")),
+            Err(cause) => Err(Error::io(format_args!("resolve \"{name}\""), &cause).with_hint(
+                "listen_addresses is a list of this machine's names or addresses, or *.",
+            )),
         },
     }
 }

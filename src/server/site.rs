@@ -37,7 +37,8 @@ impl Site {
         let settings = self.settings.borrow();
         let [certificate, key] =
             [settings.ssl_cert_file(), settings.ssl_key_file()].map(|file| self.dir.join(file));
-        self.tls.replace(settings.ssl().then(|| TlsAcceptor::load(&certificate, &key)).transpose()?);
+        self.tls
+            .replace(settings.ssl().then(|| TlsAcceptor::load(&certificate, &key)).transpose()?);
         Ok(())
     }
 }

@@ -17,7 +17,8 @@ const BRANCHES: u32 = 2;
 
 /// Makes tables with pgbench's names and columns.
 pub fn create_bank(client: &mut Client) {
-    let tables = [("accounts", 'a', ACCOUNTS), ("tellers", 't', TELLERS), ("branches", 'b', BRANCHES)];
+    let tables =
+        [("accounts", 'a', ACCOUNTS), ("tellers", 't', TELLERS), ("branches", 'b', BRANCHES)];
     for (name, x, rows) in tables {
         client.run(&format!(
             "CREATE TABLE pgbench_{name} ({x}id int PRIMARY KEY, {x}balance int, filler char(100))"
@@ -34,8 +35,15 @@ pub fn create_bank(client: &mut Client) {
 /// Checks that the four sums agree, and returns how many transactions there have been.
 #[track_caller]
 pub fn audit_bank(client: &mut Client) -> i64 {
-    let sums = [("abalance", "accounts"), ("tbalance", "tellers"), ("bbalance", "branches"), ("delta", "history")]
-        .map(|(column, table)| client.number(&format!("SELECT coalesce(sum({column}), 0) FROM pgbench_{table}")));
+    let sums = [
+        ("abalance", "accounts"),
+        ("tbalance", "tellers"),
+        ("bbalance", "branches"),
+        ("delta", "history"),
+    ]
+    .map(|(column, table)| {
+        client.number(&format!("SELECT coalesce(sum({column}), 0) FROM pgbench_{table}"))
+    });
     assert_eq!(sums, [sums[0]; 4]);
     assert_eq!(client.value("SELECT pg_check_buffers()"), "t");
     client.number("SELECT count(*) FROM pgbench_history")

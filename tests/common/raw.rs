@@ -70,7 +70,9 @@ impl RawClient {
         self.0.read_exact(&mut body).unwrap();
         let text = String::from_utf8_lossy(&body);
         let gist = match header[0] {
-            b'E' | b'N' => text.split('\0').find_map(|field| field.strip_prefix('C')).unwrap().to_owned(),
+            b'E' | b'N' => {
+                text.split('\0').find_map(|field| field.strip_prefix('C')).unwrap().to_owned()
+            }
             b'C' | b'Z' | b'S' => text.trim_end_matches('\0').replace('\0', "="),
             // The first column, if it is the only one.
             b'D' => String::from_utf8_lossy(&body[6..]).into_owned(),

@@ -1,17 +1,18 @@
 //! Who gets in, and what each role may do to the server.
 
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-
 use postgres::{Client, Config, NoTls};
 
-use crate::common::{RawClient, Server, Sql, pg_programs, stdout_of, wait_for};
+use crate::common::{RawClient, Server, Sql, wait_for};
 
 const PASSWORDS: &str = "auth_method=scram-sha-256";
 
 fn through_unix_socket(server: &Server) -> Client {
-    Config::new().host_path(server.root()).port(server.port()).user("postgres").connect(NoTls).unwrap()
+    Config::new()
+        .host_path(server.root())
+        .port(server.port())
+        .user("postgres")
+        .connect(NoTls)
+        .unwrap()
 }
 
 #[track_caller]
@@ -119,25 +120,4 @@ fn a_clients_text_cannot_begin_a_log_line() {
     server.wait_for_log("x\\nforged");
     server.wait_for_log("y\\nforged");
     assert!(!server.log().contains("\nforged"));
-}
-
-#[test]
-#[ignore = "needs psql and openssl"]
-fn psql_verifies_the_certificate_and_logs_in_over_tls() {
-    let mut server = Server::stopped(&[PASSWORDS, "ssl=on"]);
-    let [certificate, key] = ["server.crt", "server.key"].map(|name| server.root().join(name));
-    let mut openssl = Command::new("openssl");
-    openssl.args(["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=127.0.0.1"]);
-    stdout_of(openssl.arg("-out").arg(&certificate).arg("-keyout").arg(&key).output().unwrap());
-    fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
-    server.settings.push(format!("ssl_cert_file={}", certificate.display()));
-    server.settings.push(format!("ssl_key_file={}", key.display()));
-    server.launch();
-    through_unix_socket(&server).run("ALTER ROLE postgres PASSWORD 'sesame'");
-    for psql in pg_programs("psql") {
-        let mut psql = server.client(psql);
-        psql.env("PGSSLMODE", "verify-full").env("PGSSLROOTCERT", &certificate);
-        psql.env("PGPASSWORD", "sesame").args(["-XAtc", "SELECT current_user"]);
-        assert_eq!(stdout_of(psql.output().unwrap()), "postgres\n");
-    }
 }

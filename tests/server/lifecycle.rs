@@ -9,8 +9,8 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use postgres::NoTls;
 
 use crate::common::{
-    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, signal, wait_for,
-    wait_until,
+    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, signal,
+    wait_for, wait_until,
 };
 
 /// What a server that must refuse to start has to say.
@@ -52,7 +52,10 @@ fn a_first_start_makes_a_private_directory_and_says_how_to_connect() {
 fn a_directory_or_a_port_in_use_is_refused_and_nothing_changes() {
     let server = Server::start();
     let message = refusal(&mut server.serve());
-    assert!(message.contains(&format!("in use by another server (PID {})", server.pid())), "{message}");
+    assert!(
+        message.contains(&format!("in use by another server (PID {})", server.pid())),
+        "{message}"
+    );
     assert!(server.data_dir().join("postmaster.pid").exists());
 
     let other = Server::stopped(&[]);
@@ -98,7 +101,8 @@ fn a_bad_line_keeps_the_old_values_on_reload_and_stops_a_start() {
     wait_until("the reload", || client.value("SHOW statement_timeout") == "7min");
 
     let line = append_to_settings(&server, "statement_timeout = 8min\nfsync = perhaps\n");
-    let names_the_place = |text: &str| text.contains("postgresql.conf") && text.contains(&format!("line {line}"));
+    let names_the_place =
+        |text: &str| text.contains("postgresql.conf") && text.contains(&format!("line {line}"));
     client.run("SELECT pg_reload_conf()");
     assert!(names_the_place(&server.log()));
     assert_eq!(client.value("SHOW statement_timeout"), "7min");
@@ -128,7 +132,10 @@ fn a_file_size_limit_fails_a_grow_and_kills_nobody() {
     server.launch_as(|serve| limited("-f 262144", &serve));
     let mut admin = server.connect();
     assert_eq!(admin.error("SELECT pg_resize_shared_buffers('300MB')").code().code(), "53200");
-    assert_eq!(admin.value("SELECT pg_check_buffers(), current_setting('shared_buffers')"), "t|8MB");
+    assert_eq!(
+        admin.value("SELECT pg_check_buffers(), current_setting('shared_buffers')"),
+        "t|8MB"
+    );
 }
 
 #[test]
@@ -209,7 +216,10 @@ fn a_killed_child_makes_the_server_recover_at_the_size_it_had() {
         acknowledged += load.stop().0;
         let mut admin = server.connect();
         assert!(audit_bank(&mut admin) >= acknowledged);
-        assert_eq!(admin.value("SELECT current_nbuffers FROM pg_get_buffer_resize_status()"), "2560");
+        assert_eq!(
+            admin.value("SELECT current_nbuffers FROM pg_get_buffer_resize_status()"),
+            "2560"
+        );
     }
 }
 

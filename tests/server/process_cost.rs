@@ -44,7 +44,10 @@ fn hundreds_of_sessions_are_cheap_and_do_not_hold_up_a_resize() {
     for size in ["4MB", "64MB"] {
         admin.run(&format!("SELECT pg_resize_shared_buffers('{size}')"));
         for client in &mut clients {
-            assert_eq!(client.query("SELECT n FROM t WHERE n = 7").until_ready(), "T D:7 C:SELECT 1 Z:I");
+            assert_eq!(
+                client.query("SELECT n FROM t WHERE n = 7").until_ready(),
+                "T D:7 C:SELECT 1 Z:I"
+            );
         }
     }
     assert_eq!(admin.number("SELECT numbackends FROM pg_stat_database"), SESSIONS + 1);

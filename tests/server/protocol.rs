@@ -126,7 +126,10 @@ fn statement_timeout_counts_from_each_statements_start() {
     session.run("SET statement_timeout = '10min'; SELECT 1; SET statement_timeout = '1s'");
     // The timer that the first one sets goes off early in the last.
     session.run("SELECT pg_sleep(0.4); SELECT pg_sleep(0.4); SELECT pg_sleep(0.4)");
-    assert_eq!(session.error("SELECT pg_sleep(600)").message(), "canceling statement due to statement timeout");
+    assert_eq!(
+        session.error("SELECT pg_sleep(600)").message(),
+        "canceling statement due to statement timeout"
+    );
     client.query("SET statement_timeout = '200ms'").until_ready();
     assert_eq!(client.query("COPY t FROM STDIN").until_ready(), "G E:57014 Z:I");
 }
@@ -134,7 +137,9 @@ fn statement_timeout_counts_from_each_statements_start() {
 #[test]
 fn parameters_and_results_travel_in_binary() {
     let server = Server::start();
-    let row = server.connect().query_one("SELECT $1::int8 + 1, $2::text, $3::int4", &[&41i64, &"é", &None::<i32>]);
+    let row = server
+        .connect()
+        .query_one("SELECT $1::int8 + 1, $2::text, $3::int4", &[&41i64, &"é", &None::<i32>]);
     let row = row.unwrap();
     assert_eq!((row.get(0), row.get(1), row.get(2)), (42i64, "é", None::<i32>));
 }

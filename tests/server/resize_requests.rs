@@ -14,7 +14,9 @@ const GROW: &str = "SELECT pg_resize_shared_buffers('200MB')";
 
 fn last_resize(client: &mut Client) -> String {
     wait_until("the resize to end", || client.value(STATUS).ends_with("|0"));
-    client.value("SELECT cause, outcome, new_size / 1048576 FROM pg_resize_history ORDER BY id DESC LIMIT 1")
+    client.value(
+        "SELECT cause, outcome, new_size / 1048576 FROM pg_resize_history ORDER BY id DESC LIMIT 1",
+    )
 }
 
 /// Keeps any resize from starting until SIGCONT.
@@ -27,7 +29,9 @@ fn stop_resizer(server: &Server) -> u32 {
 
 /// The pid of the session that has asked for a resize.
 fn wait_for_request(client: &mut Client) -> String {
-    wait_for("a request", || client.rows("SELECT requested_by FROM pg_stat_progress_resize").pop()?.pop())
+    wait_for("a request", || {
+        client.rows("SELECT requested_by FROM pg_stat_progress_resize").pop()?.pop()
+    })
 }
 
 #[test]
@@ -38,7 +42,10 @@ fn three_steps_as_in_the_postgresql_patch() {
     assert_eq!(admin.value("SHOW shared_buffers"), "128MB");
     admin.run("SELECT pg_reload_conf()");
     assert_eq!(other.value("SHOW shared_buffers"), "128MB (pending: 64MB)");
-    assert_eq!(other.value("SELECT setting FROM pg_settings WHERE name = 'shared_buffers'"), "16384");
+    assert_eq!(
+        other.value("SELECT setting FROM pg_settings WHERE name = 'shared_buffers'"),
+        "16384"
+    );
     assert_eq!(other.value(STATUS), "16384|16384|16384|0");
     assert_eq!(admin.value("SELECT pg_resize_shared_buffers()"), "t");
     assert_eq!(other.value("SELECT current_setting('shared_buffers')"), "64MB");
@@ -91,7 +98,8 @@ fn a_bad_size_gets_cause_and_remedy_and_changes_nothing() {
 
     admin.run("ALTER SYSTEM SET shared_buffers = '1TB'");
     admin.run("SELECT pg_reload_conf()");
-    let answer = RawClient::connect(&server).query("SELECT pg_resize_shared_buffers()").until_ready();
+    let answer =
+        RawClient::connect(&server).query("SELECT pg_resize_shared_buffers()").until_ready();
     assert_eq!(answer, "T N:53200 D:f C:SELECT 1 Z:I");
     assert_eq!(admin.value("SHOW shared_buffers"), "128MB (pending: 1TB)");
 }
@@ -135,10 +143,16 @@ fn cancelling_the_resizer_fails_the_caller_with_the_size() {
     let resizer = stop_resizer(&server);
     let call = thread::spawn(move || caller.error(GROW));
     wait_for_request(&mut admin);
-    assert_eq!(admin.value("SELECT pg_cancel_backend(resizer_pid) FROM pg_get_buffer_resize_status()"), "t");
+    assert_eq!(
+        admin.value("SELECT pg_cancel_backend(resizer_pid) FROM pg_get_buffer_resize_status()"),
+        "t"
+    );
     signal(resizer, SIGCONT);
     let error = call.join().unwrap();
-    assert_eq!((error.code().code(), error.detail()), ("57014", Some("shared_buffers stands at 128MB.")));
+    assert_eq!(
+        (error.code().code(), error.detail()),
+        ("57014", Some("shared_buffers stands at 128MB."))
+    );
     assert_eq!(last_resize(&mut admin), "request|cancelled|128");
 }
 
@@ -148,7 +162,9 @@ fn a_backend_stopped_while_active_is_named_and_its_resize_can_be_given_up_in_thr
     let (mut admin, mut scanner) = (server.connect(), server.connect());
     create_bank(&mut admin);
     let pid = scanner.number("SELECT pg_backend_pid()") as u32;
-    thread::spawn(move || while scanner.simple_query("SELECT count(*) FROM pgbench_accounts").is_ok() {});
+    thread::spawn(
+        move || while scanner.simple_query("SELECT count(*) FROM pgbench_accounts").is_ok() {},
+    );
 
     // It holds a page for only part of the time, so it takes luck to stop it with one.
     admin.run("SET resize_timeout = '200ms'");

@@ -19,7 +19,8 @@ fn resize(client: &mut Client, size: &str) {
 fn kernel_bytes(server: &Server) -> u64 {
     let files = fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
     let files = files.map(|entry| entry.unwrap().path());
-    let is_memory = |path: &_| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:"));
+    let is_memory =
+        |path: &_| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().starts_with("/memfd:"));
     files.filter(is_memory).map(|path| fs::metadata(path).unwrap().blocks() * 512).sum()
 }
 
@@ -75,22 +76,22 @@ fn mappings(pid: i64, segment: &str) -> Vec<(String, u64)> {
 
 #[test]
 fn each_backend_has_the_live_prefix_open_and_the_rest_shut() {
-    let server = Server::start_with(&["max_shared_buffers=4GB"]);
+    let server = Server::start_with(&["max_shared_buffers=64GB"]);
     let mut clients = [server.connect(), server.connect(), server.connect()];
     clients[1].run("BEGIN");
     for megabytes in [200, 6, 40] {
         resize(&mut clients[0], &format!("{megabytes}MB"));
         let segments = clients[0].rows(
-            "SELECT name, size, reserved_size FROM pg_shmem_segments WHERE reserved_size > size ORDER BY size DESC",
+            "SELECT name, size, reserved_size FROM pg_shmem_segments \
+             WHERE name IN ('pages', 'descriptors', 'lookup') ORDER BY size DESC",
         );
-        let resizable = segments.iter().filter(|row| ["pages", "descriptors", "lookup"].iter().any(|name| row[0].contains(name)));
-        let resizable: Vec<_> = resizable.collect();
-        assert!(resizable.iter().any(|row| row[1] == (megabytes * MB).to_string()), "{segments:?}");
+        assert_eq!((segments.len(), &segments[0][1]), (3, &(megabytes * MB).to_string()));
         for client in &mut clients {
             // An idle backend is left alone, and catches up with its next statement.
             let pid = client.number("SELECT pg_backend_pid()");
-            for row in &resizable {
-                let [size, reserved] = [&row[1], &row[2]].map(|bytes| bytes.parse::<u64>().unwrap());
+            for row in &segments {
+                let [size, reserved] =
+                    [&row[1], &row[2]].map(|bytes| bytes.parse::<u64>().unwrap());
                 let expected = [("rw-s".to_owned(), size), ("---s".to_owned(), reserved - size)];
                 assert_eq!(mappings(pid, &row[0]), expected, "{}", row[0]);
             }
@@ -118,7 +119,8 @@ fn a_shrink_keeps_the_pages_that_fit() {
 #[test]
 #[ignore = "needs pgbench"]
 fn pgbench_works_through_resizes_in_every_mode() {
-    let modes: [&[&str]; 6] = [&[], &["-C"], &["-M", "extended"], &["-M", "prepared"], &["-S"], &["-N"]];
+    let modes: [&[&str]; 6] =
+        [&[], &["-C"], &["-M", "extended"], &["-M", "prepared"], &["-S"], &["-N"]];
     for pgbench in pg_programs("pgbench") {
         let mut server = Server::start();
         stdout_of(server.client(&pgbench).args(["-i", "-q"]).output().unwrap());

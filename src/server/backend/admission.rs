@@ -58,7 +58,12 @@ impl Drop for Seat<'_> {
 }
 
 /// Opens the session of an authenticated client, and queues its greeting.
-pub fn admit<'a>(backend: &'a Backend, startup: &Startup, role: &Role, peer: Peer) -> Result<Seat<'a>> {
+pub fn admit<'a>(
+    backend: &'a Backend,
+    startup: &Startup,
+    role: &Role,
+    peer: Peer,
+) -> Result<Seat<'a>> {
     if startup.database != POSTGRES {
         let message = format!("database \"{}\" does not exist", startup.database);
         return Err(Error::new(SqlState::INVALID_CATALOG_NAME, message)

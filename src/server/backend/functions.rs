@@ -50,7 +50,12 @@ pub static DEFINITIONS: &[FunctionDef] = &[
     },
 ];
 
-pub fn call(backend: &Backend, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>> {
+pub fn call(
+    backend: &Backend,
+    function: &FunctionDef,
+    args: &[Value],
+    caller: &Role,
+) -> Result<Vec<Value>> {
     let value = match (function.name, args) {
         ("current_setting", [Value::Text(name), missing_ok @ ..]) => match backend.show(name) {
             Ok(shown) => shown.value.into(),
@@ -62,7 +67,9 @@ pub fn call(backend: &Backend, function: &FunctionDef, args: &[Value], caller: &
             backend.show(name)?.value.into()
         }
         ("pg_backend_pid", []) => backend.child.pid.into(),
-        ("pg_cancel_backend", &[Value::Int(pid)]) => signal(backend, pid, Signal::SIGINT, caller)?.into(),
+        ("pg_cancel_backend", &[Value::Int(pid)]) => {
+            signal(backend, pid, Signal::SIGINT, caller)?.into()
+        }
         ("pg_terminate_backend", &[Value::Int(pid)]) => {
             signal(backend, pid, Signal::SIGTERM, caller)?.into()
         }
@@ -86,7 +93,8 @@ pub fn call(backend: &Backend, function: &FunctionDef, args: &[Value], caller: &
 fn signal(backend: &Backend, pid: i64, signal: Signal, caller: &Role) -> Result<bool> {
     let instance = &backend.child.instance;
     let target = u32::try_from(pid).ok().and_then(|pid| instance.activity.find(pid));
-    let Some(target) = target.filter(|target| matches!(target.kind, Kind::Client | Kind::Resizer)) else {
+    let Some(target) = target.filter(|target| matches!(target.kind, Kind::Client | Kind::Resizer))
+    else {
         let message = format!("PID {pid} is not a backend process");
         backend.notice(Severity::Warning, Error::new(SqlState::WARNING, message));
         return Ok(false);
@@ -123,7 +131,8 @@ fn prewarm(backend: &Backend, relation: i64, caller: &Role) -> Result<i64> {
     // The file may have been replaced or dropped before the lock was had.
     let locked = listed.map(|table| storage.open_table_by_id(table.id, LockMode::Read));
     let locked = locked.transpose()?.flatten();
-    let Some((table, file)) = locked.and_then(|table| file_in(&table).map(|file| (table, file))) else {
+    let Some((table, file)) = locked.and_then(|table| file_in(&table).map(|file| (table, file)))
+    else {
         let message = format!("relation with OID {relation} is not a table or an index");
         return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
     };

@@ -11,7 +11,7 @@ use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
 use crate::server::settings::{Description, Scope};
 use crate::server::{resize, views};
-use crate::sql::types::Value;
+use crate::sql::types::{TimeZone, Value, parse_time_zone};
 use crate::sql::{FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
 use crate::storage;
 use crate::sys::signal::{self, Signal};
@@ -24,6 +24,8 @@ pub struct Backend {
     pub storage: Rc<storage::Session>,
     pub interrupts: Rc<Interrupts>,
     pub(super) connection: RefCell<Connection<Link>>,
+    /// The last time zone that was looked up, and its name.
+    pub(super) time_zone: RefCell<Option<(String, TimeZone)>>,
 }
 
 impl Backend {
@@ -127,6 +129,16 @@ impl Host for Backend {
 
     fn work_memory(&self) -> usize {
         self.child.site.settings.borrow().work_mem() as usize
+    }
+
+    fn time_zone(&self) -> TimeZone {
+        let settings = self.child.site.settings.borrow();
+        let name = settings.time_zone();
+        let mut cached = self.time_zone.borrow_mut();
+        cached.take_if(|(cached_name, _)| cached_name != name);
+        // The name was checked when it was set, but the system's database may have changed since.
+        let look_up = || (name.to_owned(), parse_time_zone(name).unwrap_or(TimeZone::UTC));
+        cached.get_or_insert_with(look_up).1.clone()
     }
 
     fn hash_password(&self, password: &str) -> Result<String> {

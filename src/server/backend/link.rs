@@ -31,10 +31,9 @@ impl Link {
 
     fn check(&self) -> Result<()> {
         match self.phase {
-            Phase::Authenticating { deadline } if deadline <= Instant::now() => Err(Error::new(
-                SqlState::QUERY_CANCELED,
-                "canceling authentication due to timeout",
-            )),
+            Phase::Authenticating { deadline } if deadline <= Instant::now() => {
+                Err(Error::new(SqlState::QUERY_CANCELED, "canceling authentication due to timeout"))
+            }
             Phase::InStatement => self.interrupts.check(),
             _ => interrupts::check_termination(),
         }
@@ -43,7 +42,9 @@ impl Link {
     fn wait(&self, until: Readiness) {
         const TERMINATION: Signals = Signals::of(&[Signal::SIGTERM]);
         match self.phase {
-            Phase::Authenticating { deadline } => self.socket.wait(until, TERMINATION, Some(deadline)),
+            Phase::Authenticating { deadline } => {
+                self.socket.wait(until, TERMINATION, Some(deadline))
+            }
             Phase::BetweenStatements => self.socket.wait(until, TERMINATION, None),
             Phase::InStatement => self.socket.wait(until, STATEMENT_SIGNALS, None),
         }

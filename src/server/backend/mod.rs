@@ -19,9 +19,9 @@ use super::child::Child;
 use super::interrupts::Interrupts;
 use crate::error::{Error, Result, SqlState};
 use crate::sql;
+use crate::sys::process;
 use crate::sys::signal::Signal;
 use crate::sys::socket::{Peer, Socket};
-use crate::sys::process;
 use crate::wire::{Connection, Opening, Severity};
 
 /// Serves a connection from its first byte to its last.
@@ -38,6 +38,7 @@ pub fn serve(child: &Child, socket: Socket, shutting_down: bool) -> Result<()> {
         storage: Rc::new(storage),
         interrupts,
         connection: RefCell::new(Connection::new(link)),
+        time_zone: RefCell::new(None),
     });
     converse(&backend, peer, shutting_down).inspect_err(|error| {
         let mut connection = backend.connection.borrow_mut();
@@ -68,7 +69,8 @@ fn converse(backend: &Rc<Backend>, peer: Peer, shutting_down: bool) -> Result<()
     };
     let Some(role) = admission::authenticate(backend, &startup, peer)? else { return Ok(()) };
     let _seat = admission::admit(backend, &startup, &role, peer)?;
-    let session = sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
+    let session =
+        sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
     let result = Conversation::new(backend, &session).run();
     session.close();
     result

@@ -63,7 +63,8 @@ impl<T: Nameable> Names<T> {
 
     pub fn get(&mut self, name: &str) -> Result<&mut T> {
         let found = if name.is_empty() { self.unnamed.as_mut() } else { self.named.get_mut(name) };
-        found.ok_or_else(|| Error::new(T::MISSING, format!("{} \"{name}\" does not exist", T::NOUN)))
+        found
+            .ok_or_else(|| Error::new(T::MISSING, format!("{} \"{name}\" does not exist", T::NOUN)))
     }
 
     pub fn insert(&mut self, name: &str, item: T) -> Result<()> {

@@ -108,7 +108,8 @@ impl<'a> Conversation<'a> {
             if let Some(columns) = prepared.columns() {
                 results::describe(&mut self.send(), columns, &[]);
             }
-            let outcome = run(self.backend, self.session, &mut self.statements, &mut portal, &[], 0)?;
+            let outcome =
+                run(self.backend, self.session, &mut self.statements, &mut portal, &[], 0)?;
             drop(portal);
             // A client takes the last completion as word that the work is committed.
             if index + 1 == count {
@@ -203,7 +204,8 @@ impl<'a> Conversation<'a> {
             return Ok(());
         };
         let max_rows = max_rows.map_or(0, u64::from);
-        let outcome = run(self.backend, self.session, &mut self.statements, portal, formats, max_rows)?;
+        let outcome =
+            run(self.backend, self.session, &mut self.statements, portal, formats, max_rows)?;
         self.conclude(outcome);
         Ok(())
     }

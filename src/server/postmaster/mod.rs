@@ -61,7 +61,8 @@ impl Postmaster {
     fn start(options: ServeOptions) -> Result<Self> {
         let started = SystemTime::now();
         let forker = Forker::new().map_err(|cause| Error::io("start the server", &cause))?;
-        let signals = SignalQueue::install().map_err(|cause| Error::io("handle signals", &cause))?;
+        let signals =
+            SignalQueue::install().map_err(|cause| Error::io("handle signals", &cause))?;
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
         process::raise_open_file_limit();
         let dir = path::absolute(&options.dir)
@@ -103,7 +104,8 @@ impl Postmaster {
         let mut sizes = Sizes { settled: size, configured: size };
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
-            let instance = Instance::new(&self.site.dir, &mut self.site.settings.borrow_mut(), sizes);
+            let instance =
+                Instance::new(&self.site.dir, &mut self.site.settings.borrow_mut(), sizes);
             let instance = Rc::new(instance?);
             tracing::info!(
                 "starting elasticbuf {} with shared_buffers = {}, at most {}, on {} pages",

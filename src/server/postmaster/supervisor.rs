@@ -149,7 +149,8 @@ impl<'a> Supervisor<'a> {
     fn wait(&mut self) -> io::Result<()> {
         let signals = self.postmaster.signals.as_ref().expect("only children close the queue");
         let listeners = self.postmaster.listeners.sockets();
-        let open: Vec<_> = (0..listeners.len()).filter(|&i| self.may_accept(&listeners[i])).collect();
+        let open: Vec<_> =
+            (0..listeners.len()).filter(|&i| self.may_accept(&listeners[i])).collect();
         let sockets = open.iter().map(|&index| listeners[index].as_fd());
         let fds: Vec<_> = [signals.as_fd()].into_iter().chain(sockets).collect();
         let ready = socket::readable(&fds, self.retry_at)?;
@@ -234,11 +235,16 @@ impl<'a> Supervisor<'a> {
                 (self.phase, self.short_handed) = (Phase::Running, true);
                 self.postmaster.announce_ready();
             }
-            (Job::Background(Kind::Startup), FAILED) => self.kill_children(give_up("could not start")),
+            (Job::Background(Kind::Startup), FAILED) => {
+                self.kill_children(give_up("could not start"))
+            }
             (Job::Background(_), DONE) => self.short_handed = true,
             (Job::LastCheckpoint, DONE) => self.phase = Phase::Ending(Ok(Verdict::Stopped)),
             _ => {
-                tracing::info!("{} (PID {pid}) {ending}; stopping all server processes", job.name());
+                tracing::info!(
+                    "{} (PID {pid}) {ending}; stopping all server processes",
+                    job.name()
+                );
                 self.kill_children(match self.phase {
                     Phase::Recovering | Phase::Running => Ok(Verdict::Crashed),
                     _ => give_up("could not shut down cleanly"),
@@ -284,7 +290,9 @@ impl<'a> Supervisor<'a> {
             }
             Err(error) => {
                 log::error(&error);
-                tracing::info!("the configuration was not reloaded; the old settings stay in force");
+                tracing::info!(
+                    "the configuration was not reloaded; the old settings stay in force"
+                );
             }
         }
         counters.reloads_done.store(asked, Release);

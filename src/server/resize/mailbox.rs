@@ -60,7 +60,12 @@ pub struct Mailbox {
 
 impl Mailbox {
     /// Comes with the job of growing the pool from `first`, if that is short of the settled size.
-    pub fn new(arena: &Arena, processes: ProcessTable, first: Frames, sizes: Sizes) -> io::Result<Self> {
+    pub fn new(
+        arena: &Arena,
+        processes: ProcessTable,
+        first: Frames,
+        sizes: Sizes,
+    ) -> io::Result<Self> {
         let start_up = (first < sizes.settled).then(|| Job {
             id: 1,
             cause: Cause::StartUp,
@@ -72,7 +77,11 @@ impl Mailbox {
             progress: None,
         });
         let board = Board {
-            jobs: Mutex::new(Jobs { last_id: start_up.map_or(0, |job| job.id), start_up, request: None }),
+            jobs: Mutex::new(Jobs {
+                last_id: start_up.map_or(0, |job| job.id),
+                start_up,
+                request: None,
+            }),
             cancelled: Default::default(),
             settled_bytes: sizes.settled.bytes().into(),
             configured_bytes: sizes.configured.bytes().into(),
@@ -82,14 +91,23 @@ impl Mailbox {
     }
 
     pub fn sizes(&self) -> Sizes {
-        let load = |bytes: &AtomicU64| Frames::from_bytes(bytes.load(Acquire)).unwrap_or(Frames::MIN);
-        Sizes { settled: load(&self.board.settled_bytes), configured: load(&self.board.configured_bytes) }
+        let load =
+            |bytes: &AtomicU64| Frames::from_bytes(bytes.load(Acquire)).unwrap_or(Frames::MIN);
+        Sizes {
+            settled: load(&self.board.settled_bytes),
+            configured: load(&self.board.configured_bytes),
+        }
     }
 
     /// Records what a reload has read. `before` is the configured size from before it read the
     /// files: if a resize has saved its size since, the reload may have missed that, and yields.
     pub fn reconfigure(&self, before: Frames, now: Frames) {
-        let _ = self.board.configured_bytes.compare_exchange(before.bytes(), now.bytes(), AcqRel, Relaxed);
+        let _ = self.board.configured_bytes.compare_exchange(
+            before.bytes(),
+            now.bytes(),
+            AcqRel,
+            Relaxed,
+        );
     }
 
     pub(super) fn settle(&self, size: Frames, also_configured: bool) {
@@ -147,7 +165,8 @@ impl Mailbox {
         let Some(mut jobs) = self.board.jobs.try_lock() else { return false };
         let Jobs { start_up, request, .. } = &mut *jobs;
         let outranked = request.is_some_and(|request| request.id != job.id);
-        for posted in [start_up, request].into_iter().flatten().filter(|posted| posted.id == job.id) {
+        for posted in [start_up, request].into_iter().flatten().filter(|posted| posted.id == job.id)
+        {
             posted.progress = Some(progress);
         }
         outranked
@@ -178,7 +197,9 @@ impl Mailbox {
 
     /// `None` if the job has not ended, or ended so long ago that it has been forgotten.
     pub(super) fn record(&self, job: &Job) -> Option<Record> {
-        self.history[job.id as usize % HISTORY_LENGTH].lock().filter(|record| record.job.id == job.id)
+        self.history[job.id as usize % HISTORY_LENGTH]
+            .lock()
+            .filter(|record| record.job.id == job.id)
     }
 
     /// Oldest first.

@@ -149,8 +149,9 @@ impl Record {
         };
         let target = format_size(self.job.target.bytes());
         let cause = self.message.as_ref().map_or(self.outcome.name(), Message::as_str);
-        let mut error = Error::new(code, format!("could not resize shared_buffers to {target}: {cause}"))
-            .with_detail(stands_at(self.new));
+        let mut error =
+            Error::new(code, format!("could not resize shared_buffers to {target}: {cause}"))
+                .with_detail(stands_at(self.new));
         error.hint = hint.map(str::to_owned);
         Some(error)
     }

@@ -40,7 +40,9 @@ pub fn to_configured_size(backend: &Backend) -> Result<bool> {
     let target = target::within(mailbox.sizes().configured.bytes(), pool.max_size());
     match target.and_then(|target| wait_for(backend, &submit(backend, target, false)?)) {
         Ok(()) => Ok(true),
-        Err(error) if matches!(error.code, SqlState::QUERY_CANCELED | SqlState::ADMIN_SHUTDOWN) => Err(error),
+        Err(error) if matches!(error.code, SqlState::QUERY_CANCELED | SqlState::ADMIN_SHUTDOWN) => {
+            Err(error)
+        }
         Err(error) => {
             backend.notice(Severity::Warning, error);
             Ok(false)
@@ -104,7 +106,10 @@ fn wait_for(backend: &Backend, job: &Job) -> Result<()> {
     match (mailbox.record(job), interruption) {
         // The size has changed, and the caller must be told so even if a cancel has come since.
         (Some(record), _) if record.failure().is_none() => {
-            record.unsaved().into_iter().for_each(|warning| backend.notice(Severity::Warning, warning));
+            record
+                .unsaved()
+                .into_iter()
+                .for_each(|warning| backend.notice(Severity::Warning, warning));
             Ok(())
         }
         (Some(record), Some(error)) => Err(error.with_detail(stands_at(record.new))),

@@ -53,20 +53,26 @@ impl Resizer<'_> {
         let started = Instant::now();
         let mut pages = Pages::default();
         let result = self.storage.pool().resize(job.target, job.timeout, |progress| {
-            pages = Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
+            pages =
+                Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
             self.mailbox.report(&job, *progress);
             stop_if(self.must_stop(&job))
         });
-        let mut record = Record { duration: started.elapsed(), pages, ..self.record(job, Outcome::Done) };
+        let mut record =
+            Record { duration: started.elapsed(), pages, ..self.record(job, Outcome::Done) };
         match result {
             Ok(report) => {
-                record.pages = Pages::new(report.pages_moved, report.pages_written, report.pages_evicted);
+                record.pages =
+                    Pages::new(report.pages_moved, report.pages_written, report.pages_evicted);
                 if persist && let Err(error) = self.save(job.target) {
                     record.message = Some(Message::new(&error.message));
                 }
                 self.mailbox.settle(job.target, persist);
                 if let Some(start_up) = self.mailbox.start_up() {
-                    self.finish(Record { new: job.old, ..self.record(start_up, Outcome::Superseded) });
+                    self.finish(Record {
+                        new: job.old,
+                        ..self.record(start_up, Outcome::Superseded)
+                    });
                 }
             }
             Err(error) => record.fail(&error),
@@ -82,7 +88,9 @@ impl Resizer<'_> {
     /// Leaves the job posted if it has to make way for a request, or if the process must exit.
     fn grow_at_start_up(&self, job: Job) {
         let [size, target] = [self.size(), job.target].map(|size| format_size(size.bytes()));
-        tracing::info!("still allocating memory: {size} of shared_buffers = {target} is in use so far");
+        tracing::info!(
+            "still allocating memory: {size} of shared_buffers = {target} is in use so far"
+        );
         let mut result = Ok(());
         while result.is_ok() && self.size() < job.target {
             // The pool would log every phase of every step.

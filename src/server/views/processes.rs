@@ -111,7 +111,8 @@ pub fn memory(child: &Child, sink: RowSink) -> Result<()> {
     };
     let (rss_shmem, hugetlb) = buffers::resident_bytes(&child.instance);
     let mut total = ProcessMemory { rss_shmem, hugetlb, ..ProcessMemory::default() };
-    let children = child.instance.activity.sightings().map(|process| (process.pid, process.kind.name()));
+    let children =
+        child.instance.activity.sightings().map(|process| (process.pid, process.kind.name()));
     for (pid, kind) in [(child.site.postmaster, "postmaster")].into_iter().chain(children) {
         let Some(memory) = ProcessMemory::of(pid) else { continue };
         total.rss_anon += memory.rss_anon;
