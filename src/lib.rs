@@ -31,3 +31,7 @@ mod sql;
 mod storage;
 #[cfg(feature = "server")]
 mod wire;
+
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub use cli::run_command_line;

@@ -1,3 +1,5 @@
 //! The `elasticbuf` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    elasticbuf::run_command_line()
+}

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{fmt, io};
 
 use nix::sys::prctl;
@@ -52,6 +54,12 @@ impl Forker {
 pub fn exit(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions and is async-signal-safe.
     unsafe { libc::_exit(status) }
+}
+
+/// Has the program that `command` starts get `signal` when the calling thread ends, however it ends.
+pub fn end_with_this_thread(command: &mut Command, signal: Signal) {
+    // SAFETY: between fork and exec the closure makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(move || Ok(prctl::set_pdeathsig(signal)?)) };
 }
 
 /// How a child ended.

@@ -198,3 +198,11 @@ fn concurrent_writers_lose_nothing() {
     let rows = load(&dir).describe();
     assert_eq!(rows.iter().filter(|row| row.setting == "110").count(), names.len());
 }
+
+#[test]
+fn the_manual_names_every_setting() {
+    let manual = include_str!("../../../docs/settings.md");
+    for definition in DEFINITIONS {
+        assert!(manual.contains(&format!("`{}`", definition.name)), "{}", definition.name);
+    }
+}

@@ -1,0 +1,144 @@
+//! `elasticbuf bench`: a pgbench-style load through a schedule of resizes.
+
+mod chart;
+mod load;
+mod report;
+mod run;
+mod tables;
+mod workload;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+pub use self::report::Report;
+pub use self::run::{Plan, Step, execute};
+pub use self::tables::{BYTES_PER_SCALE, MAX_SCALE, create as create_tables};
+pub use self::workload::Workload;
+use super::resize::Size;
+use super::{bad_usage, connect, duration, interrupt, output};
+use crate::error::{Error, Result, SqlState};
+
+const DEFAULT_SCALE: u32 = 10;
+/// How long a run goes on after its last resize, unless told.
+const AFTERMATH: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+#[group(skip)]
+pub struct Options {
+    /// What the clients do
+    #[arg(short, long, value_enum, default_value_t = Workload::TpcbLike)]
+    workload: Workload,
+    /// Sessions, each with a thread of its own
+    #[arg(short, long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=10_000))]
+    clients: u32,
+    /// Length of the run [default: 10s past the last resize]
+    #[arg(short = 'T', long, value_name = "TIME", value_parser = run_length)]
+    duration: Option<Duration>,
+    /// Transactions per second, over all clients [default: as many as they can]
+    #[arg(short = 'R', long, value_name = "TPS", value_parser = value_parser!(u32).range(1..))]
+    rate: Option<u32>,
+    /// When to resize, and to what, as in 10s:2GB,20s:256MB
+    #[arg(long, value_name = "TIME:SIZE", value_delimiter = ',', value_parser = step)]
+    resize: Vec<Step>,
+    /// Size of the tables, in units of 100,000 accounts [default: as they are, or 10]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SCALE))]
+    scale: Option<u32>,
+    /// Drop pgbench's tables and make them again; if they are missing, they are made anyway
+    #[arg(short, long)]
+    init: bool,
+    /// Write PREFIX.json and PREFIX.svg
+    #[arg(short, long, value_name = "PREFIX", default_value = "elasticbuf-bench")]
+    output: PathBuf,
+    #[command(flatten)]
+    connection: connect::Options,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let mut schedule = options.resize;
+    schedule.sort_by_key(|step| step.at);
+    let last = schedule.last().map_or(Duration::ZERO, |step| step.at);
+    let duration = options.duration.unwrap_or(Duration::from_secs(last.as_secs()) + AFTERMATH);
+    if last >= duration {
+        bad_usage(&format!("the run ends before the resize at {last:?}: give a longer --duration"));
+    }
+    let target = options.connection.target();
+    let files = Files::new(&options.output)?;
+    let mut client = target.connect()?;
+
+    interrupt::watch();
+    let existing = if options.init { None } else { tables::scale(&mut client)? };
+    let scale = options.scale.or(existing).unwrap_or(DEFAULT_SCALE);
+    match existing {
+        None => tables::create(&mut client, scale)?,
+        Some(existing) if existing == scale => {}
+        Some(existing) => {
+            let message = format!("the tables are at scale {existing}, not {scale}");
+            return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .with_hint("Add --init to drop them and make them again, or leave out --scale."));
+        }
+    }
+    let Options { workload, clients, rate, .. } = options;
+    let plan = Plan { workload, scale, clients, rate, duration, schedule };
+    let report = execute(&target, &mut client, &plan)?;
+    output::result(&report)?;
+    files.write(&report)?;
+    report.verdict()
+}
+
+/// Where a run's figures and chart go.
+pub struct Files {
+    json: PathBuf,
+    chart: PathBuf,
+}
+
+impl Files {
+    /// Fails now, and not after the run, if the files cannot be written.
+    pub fn new(prefix: &Path) -> Result<Self> {
+        let named = prefix.extension().is_some_and(|given| given == "json" || given == "svg");
+        let prefix = if named { &prefix.with_extension("") } else { prefix };
+        let [json, chart] = ["json", "svg"].map(|extension| prefix.with_added_extension(extension));
+        for path in [&json, &chart] {
+            let probe = match File::create_new(path) {
+                Ok(_) => std::fs::remove_file(path),
+                Err(_) if path.exists() => File::options().append(true).open(path).map(drop),
+                Err(cause) => Err(cause),
+            };
+            probe.map_err(|cause| cannot_write(path, &cause))?;
+        }
+        Ok(Self { json, chart })
+    }
+
+    pub fn write(&self, report: &Report) -> Result<()> {
+        let contents = [output::json(report) + "\n", chart::draw(report)];
+        for ((label, path), text) in
+            [("figures", &self.json), ("chart", &self.chart)].iter().zip(contents)
+        {
+            std::fs::write(path, text).map_err(|cause| cannot_write(path, &cause))?;
+            let path = std::path::absolute(path).unwrap_or_else(|_| path.to_path_buf());
+            output::result(format!("{label:<14}{}", path.display()))?;
+        }
+        Ok(())
+    }
+}
+
+fn cannot_write(path: &Path, cause: &std::io::Error) -> Error {
+    Error::io(format!("write \"{}\"", path.display()), cause)
+        .with_hint("Choose another place with --output.")
+}
+
+pub fn run_length(text: &str) -> Result<Duration, &'static str> {
+    let length = duration(text)?;
+    if length.is_zero() || length.subsec_nanos() != 0 {
+        return Err("a run lasts a whole number of seconds, and at least one");
+    }
+    Ok(length)
+}
+
+fn step(text: &str) -> Result<Step, String> {
+    let (at, size) = text.split_once(':').ok_or("write a time and a size, as in 10s:2GB")?;
+    Ok(Step { at: duration(at)?, size: Size::parse(size)? })
+}

@@ -1,0 +1,179 @@
+//! The figures of a run. The field names are those of its JSON file.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::tables::Balances;
+use super::workload::Workload;
+use crate::cli::interrupt;
+use crate::cli::output::{count, milliseconds, percent};
+use crate::cli::resize::{Record, Size};
+use crate::error::{Error, Result, SqlState};
+use crate::shmem::approximate_size;
+
+#[derive(Serialize)]
+pub struct Report {
+    pub workload: Workload,
+    pub scale: u32,
+    pub clients: u32,
+    pub rate: Option<u32>,
+    pub direct_io: bool,
+    pub seconds: f64,
+    pub interrupted: bool,
+    /// Those that committed.
+    pub transactions: u64,
+    pub failed: u64,
+    pub dropped_sessions: u64,
+    pub unsent: u64,
+    pub first_error: Option<String>,
+    pub tps: f64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub max_ms: Option<f64>,
+    pub balances: BalanceCheck,
+    pub initial_shared_buffers_bytes: u64,
+    pub initial_resident_bytes: u64,
+    pub resizes: Vec<Resize>,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Serialize)]
+pub struct BalanceCheck {
+    pub agree: bool,
+    /// From the balances at the start and the commits that the server acknowledged.
+    pub expected: Balances,
+    pub found: Option<Balances>,
+}
+
+/// The load since the sample before, and the memory at the moment `second`.
+#[derive(Serialize)]
+pub struct Sample {
+    pub second: f64,
+    pub tps: f64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+    pub max_ms: Option<f64>,
+    pub failed: u64,
+    pub hit_ratio: Option<f64>,
+    pub shared_buffers_bytes: u64,
+    pub resident_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct Resize {
+    /// When it began.
+    pub second: f64,
+    pub requested: Size,
+    #[serde(flatten)]
+    pub record: Option<Record>,
+    pub error: Option<String>,
+    pub resident_before_bytes: Option<u64>,
+    pub resident_after_bytes: Option<u64>,
+}
+
+impl Report {
+    /// The load, in a phrase.
+    pub fn load(&self) -> String {
+        let workload = self.workload.to_possible_value().expect("no workload is hidden");
+        let pace = match self.rate {
+            Some(rate) => format!("{} tps asked for", count(rate.into())),
+            None => "closed loop".to_owned(),
+        };
+        let clients = if self.clients == 1 { "client" } else { "clients" };
+        let direct_io = if self.direct_io { ", direct I/O" } else { "" };
+        let name = workload.get_name();
+        format!("{name}, scale {}, {} {clients}, {pace}{direct_io}", self.scale, self.clients)
+    }
+
+    /// What became of the transactions, in a phrase.
+    pub fn outcome(&self) -> String {
+        let (committed, failed) = (count(self.transactions), count(self.failed));
+        let mut text = format!("{committed} committed, {failed} failed");
+        if self.unsent > 0 {
+            text += &format!(", {} still queued at the end", count(self.unsent));
+        }
+        text + &format!(", {} sessions dropped", self.dropped_sessions)
+    }
+
+    /// Fails unless everything asked for was done, and done right.
+    pub fn verdict(&self) -> Result<()> {
+        let failure = |message: String| Err(Error::new(SqlState::SYSTEM_ERROR, message));
+        if let Some(error) = &self.first_error {
+            return failure(format!("the run had errors; the first was: {error}"));
+        }
+        if !self.balances.agree {
+            let BalanceCheck { expected, found, .. } = self.balances;
+            return Err(Error::new(SqlState::DATA_CORRUPTED, "the balances do not agree")
+                .with_detail(format!(
+                    "Expected {expected:?}, found {:?}.",
+                    found.unwrap_or_default()
+                ))
+                .with_hint("Check that nothing else writes to pgbench's tables during a run."));
+        }
+        if self.interrupted {
+            return Err(interrupt::error());
+        }
+        match self.resizes.iter().find(|resize| resize.error.is_some()) {
+            Some(resize) => failure(resize.to_string()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [p50, p99, max] = [self.p50_ms, self.p99_ms, self.max_ms].map(latency);
+        writeln!(f, "load          {}", self.load())?;
+        writeln!(f, "transactions  {}", self.outcome())?;
+        writeln!(
+            f,
+            "throughput    {} tps over {:.0} s",
+            count(self.tps.round() as u64),
+            self.seconds
+        )?;
+        writeln!(f, "latency       median {p50}, p99 {p99}, longest {max}")?;
+        for resize in &self.resizes {
+            writeln!(f, "{:<14}{resize}", format!("at {:.0} s", resize.second))?;
+        }
+        let balances = match self.balances {
+            BalanceCheck { agree: true, .. } => {
+                "accounts, tellers, branches and history agree with every commit"
+            }
+            BalanceCheck { found: Some(_), .. } => "DO NOT AGREE",
+            BalanceCheck { found: None, .. } => "could not be read",
+        };
+        write!(f, "balances      {balances}")
+    }
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:5.0} s {:>8} tps  p99 {:>7}  hit {:>6}  pool {:>6}  resident {:>6}",
+            self.second,
+            count(self.tps.round() as u64),
+            latency(self.p99_ms),
+            percent(self.hit_ratio),
+            approximate_size(self.shared_buffers_bytes),
+            approximate_size(self.resident_bytes),
+        )?;
+        if self.failed > 0 { write!(f, "  {} failed", self.failed) } else { Ok(()) }
+    }
+}
+
+impl fmt::Display for Resize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.error, &self.record) {
+            (Some(error), _) => write!(f, "resize to {} failed: {error}", self.requested),
+            (None, Some(record)) => record.fmt(f),
+            (None, None) => write!(f, "resized to {}", self.requested),
+        }
+    }
+}
+
+fn latency(ms: Option<f64>) -> String {
+    ms.map_or("-".to_owned(), milliseconds)
+}
