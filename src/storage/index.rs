@@ -236,7 +236,8 @@ impl Session {
     }
 
     pub(super) fn tenure(&self, version: Tuple<'_>) -> Result<Tenure> {
-        let retirement = version.retired_by().map(|xid| Ok((xid, self.fate(xid)?))).transpose();
+        let retirement =
+            version.retired_by().map(|xid| self.fate(xid).map(|fate| (xid, fate))).transpose();
         Ok(match (self.fate(version.creator())?, retirement?) {
             (Fate::Aborted, _) | (_, Some((_, Fate::Own | Fate::Committed))) => Tenure::Released,
             (Fate::Running, _) => Tenure::DependsOn(version.creator()),

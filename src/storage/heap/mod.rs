@@ -22,7 +22,8 @@ impl Session {
         tuple: Tuple<'_>,
         place: (u32, RowId),
     ) -> Result<bool> {
-        let committed = |xid: Xid| Ok(snapshot.has_ended(xid) && !self.has_aborted(xid)?);
+        let committed =
+            |xid: Xid| -> Result<bool> { Ok(snapshot.has_ended(xid) && !self.has_aborted(xid)?) };
         let (own, now) = (snapshot.own(), snapshot.command());
         Ok(match (tuple.creator() == own, tuple.retired_by()) {
             (true, None) => tuple.command() < now,
