@@ -5,6 +5,7 @@ use std::ops::Bound;
 
 use super::{
     Expr, IndexScan, InsertRows, Op, Plan, Restriction, Root, Select, Source, Step, Subquery,
+    SubqueryUse,
 };
 use crate::sql::host::{FunctionDef, ViewDef};
 use crate::sql::pg_catalog::CatalogTable;
@@ -12,8 +13,8 @@ use crate::sql::relation::Relation;
 use crate::sql::types::{Context, Value};
 
 pub fn explain(plan: &Plan, context: &dyn Context) -> Vec<String> {
-    let mut printer =
-        Printer { context, lines: Vec::new(), names: HashMap::new(), subqueries: Vec::new() };
+    let (lines, names, subqueries) = Default::default();
+    let mut printer = Printer { context, lines, names, subqueries, qualify: false };
     match &plan.root {
         Root::Select(select) => printer.select(select, 0),
         Root::Insert(insert) => {
@@ -36,6 +37,7 @@ pub fn explain(plan: &Plan, context: &dyn Context) -> Vec<String> {
     }
     // Printing one subquery may find more.
     let mut printed = 0;
+    printer.qualify = true;
     while let Some(&subquery) = printer.subqueries.get(printed) {
         printed += 1;
         printer.lines.push(format!("SubPlan {printed}"));
@@ -47,8 +49,10 @@ pub fn explain(plan: &Plan, context: &dyn Context) -> Vec<String> {
 struct Printer<'a> {
     context: &'a dyn Context,
     lines: Vec<String>,
-    /// What to call each slot.
-    names: HashMap<usize, String>,
+    /// What to call each slot, and the table if it holds a column.
+    names: HashMap<usize, (Option<&'a str>, String)>,
+    /// Whether a column needs its table's name.
+    qualify: bool,
     subqueries: Vec<&'a Subquery>,
 }
 
@@ -82,14 +86,13 @@ impl<'a> Printer<'a> {
         self.detail(depth, "Filter", terms, " AND ");
     }
 
-    fn name_columns(&mut self, steps: &[Step]) {
-        let qualify = steps.len() > 1 || !self.subqueries.is_empty();
+    fn name_columns(&mut self, steps: &'a [Step]) {
+        self.qualify |= steps.len() > 1;
         for step in steps {
             let table = step.alias.as_deref().unwrap_or(source_name(&step.source));
             for fetch in &step.fetches {
-                let column = &step.columns[fetch.column].name;
-                let name = if qualify { format!("{table}.{column}") } else { column.clone() };
-                self.names.insert(fetch.slot.0, name);
+                let column = step.columns[fetch.column].name.clone();
+                self.names.insert(fetch.slot.0, (Some(table), column));
             }
         }
     }
@@ -100,13 +103,13 @@ impl<'a> Printer<'a> {
         if let Some(grouping) = &select.grouping {
             for (key, slot) in &grouping.keys {
                 keys.push(self.expr(key));
-                self.names.insert(slot.0, keys[keys.len() - 1].clone());
+                self.names.entry(slot.0).or_insert_with(|| (None, keys[keys.len() - 1].clone()));
             }
             for call in &grouping.aggregates {
                 let args = self.each(&call.args).join(", ");
                 let args = if args.is_empty() { "*" } else { &args };
                 let distinct = if call.distinct { "DISTINCT " } else { "" };
-                self.names.insert(call.slot.0, format!("{}({distinct}{args})", call.name));
+                self.names.insert(call.slot.0, (None, format!("{}({distinct}{args})", call.name)));
             }
         }
         let outputs = self.each(&select.outputs);
@@ -235,7 +238,10 @@ impl<'a> Printer<'a> {
                 let text = expr.ty.to_text(value, self.context).replace('\'', "''");
                 format!("'{text}'::{}", expr.ty)
             }
-            Op::Slot(slot) => self.names.get(&slot.0).cloned().unwrap_or_default(),
+            Op::Slot(slot) => match self.names.get(&slot.0) {
+                Some((Some(table), column)) if self.qualify => format!("{table}.{column}"),
+                name => name.map(|name| name.1.clone()).unwrap_or_default(),
+            },
             Op::Parameter(index) => format!("${}", index + 1),
             Op::Cast(_) => format!("({})::{}", args[0], expr.ty),
             Op::Compare(how) => infix(how.symbol()),
@@ -268,7 +274,7 @@ impl<'a> Printer<'a> {
                     self.subqueries.len() - 1
                 });
                 match subquery.kind {
-                    super::SubqueryUse::In => format!("({} IN (SubPlan {number}))", args[0]),
+                    SubqueryUse::In => format!("({} IN (SubPlan {number}))", args[0]),
                     _ => format!("(SubPlan {number})"),
                 }
             }
