@@ -5,8 +5,10 @@
 mod common;
 
 mod access;
+mod clients;
 mod lifecycle;
 mod process_cost;
 mod protocol;
 mod resize_requests;
 mod resize_under_load;
+mod sql_agrees_with_postgresql;
