@@ -28,4 +28,3 @@ pub use prepared::Prepared;
 pub use relation::check_access;
 pub use roles::{Role, bootstrap, find_role, set_verifier};
 pub use session::{Session, Status};
-pub use syntax::Statement;

@@ -92,14 +92,14 @@ impl Session {
 
         let mut writer = Writer::new(options, names, types);
         let mut line = Vec::new();
-        writer.header(&mut line);
+        writer.header(&mut line)?;
         if !line.is_empty() {
             client.copy_out(&line)?;
         }
         let mut count = 0;
         let mut send = |row: &[Value]| {
             line.clear();
-            writer.row(row, self, &mut line);
+            writer.row(row, self, &mut line)?;
             count += 1;
             client.copy_out(&line)
         };
