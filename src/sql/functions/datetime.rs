@@ -6,7 +6,7 @@ use super::{Builtin, Call, builtin, invalid_parameter};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Date, Float8, Int4, Text};
 use crate::sql::types::datetime::{
-    Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, checked_date, checked_timestamp,
+    Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, checked_date, checked_timestamp, date_of,
     is_infinite, midnight, offset_at, overflow, to_local, to_utc,
 };
 use crate::sql::types::{Numeric, TimeZone, Value, parse_time_zone};
@@ -28,6 +28,9 @@ pub(super) const OPERATORS: &[Builtin] = &[
 
 pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("now", &[], TIMESTAMPTZ, now).stable(),
+    builtin("current_timestamp", &[], TIMESTAMPTZ, now).stable(),
+    builtin("localtimestamp", &[], TIMESTAMP, |c| local_now(c).map(Value::Timestamp)).stable(),
+    builtin("current_date", &[], Date, |c| Ok(Value::Date(date_of(local_now(c)?)))).stable(),
     builtin("transaction_timestamp", &[], TIMESTAMPTZ, now).stable(),
     builtin("statement_timestamp", &[], TIMESTAMPTZ, |c| {
         Ok(Value::Timestamp(c.cx.statement_start()))
@@ -68,6 +71,10 @@ fn add_days(date: i32, days: i64) -> Result<Value> {
 
 fn now(c: &Call) -> Result<Value> {
     Ok(Value::Timestamp(c.cx.transaction_start()))
+}
+
+fn local_now(c: &Call) -> Result<i64> {
+    to_local(c.cx.transaction_start(), &c.cx.time_zone())
 }
 
 fn named_zone(c: &Call) -> Result<TimeZone> {

@@ -13,7 +13,11 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
         let (version, cpu) = (env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
         Ok(format!("PostgreSQL 18.0 (elasticbuf {version}) on {cpu}-linux").into())
     }),
-    builtin("current_user", &[], Name, |c| Ok(c.cx.user().into())).stable(),
+    builtin("current_user", &[], Name, user).stable(),
+    builtin("current_role", &[], Name, user).stable(),
+    builtin("session_user", &[], Name, user).stable(),
+    builtin("user", &[], Name, user).stable(),
+    builtin("current_catalog", &[], Name, |_| Ok("postgres".into())),
     builtin("current_database", &[], Name, |_| Ok("postgres".into())),
     builtin("current_schema", &[], Name, |_| Ok("public".into())),
     builtin("current_schemas", &[Bool], TextArray, |c| {
@@ -33,6 +37,10 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("pg_size_pretty", &[Type::NUMERIC], Text, |c| size_pretty(c.numeric(0)?.clone())),
     builtin("pg_size_bytes", &[Text], Int8, size_bytes),
 ];
+
+fn user(c: &Call) -> Result<Value> {
+    Ok(c.cx.user().into())
+}
 
 fn format_type(c: &Call) -> Result<Value> {
     let typmod = c.args[1].as_int().unwrap_or(-1) as i32;
