@@ -48,6 +48,13 @@ pub struct Schedule {
     pub dirty_evictions: Cell<u64>,
 }
 
+#[cfg(test)]
+impl Schedule {
+    pub fn skip_vacuum_nap(&self) {
+        self.next_vacuum_at.set(None);
+    }
+}
+
 impl Engine {
     pub(super) fn wake(&self, duty: Duty) {
         if let Some(slot) = self.duties.slots[duty as usize].load(SeqCst).checked_sub(1) {
@@ -121,7 +128,7 @@ impl Session {
         if due.is_empty() {
             return Ok(None);
         }
-        let horizon = engine.running.advance_horizon();
+        let horizon = engine.running.horizon();
         let (mut worked, mut failure) = (false, None);
         for (file, state) in due {
             if horizon.0 > state.vacuumed_to.load(SeqCst) {

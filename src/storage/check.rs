@@ -102,7 +102,8 @@ impl Session {
                 .with_hint("Start the server, which recovers them, stop it, and check again."));
         }
         engine.wal.resume(control.redo.lsn, &mut reader)?;
-        engine.running.resume(control.next_xid, control.newest_aborted);
+        engine.running.resume(control.next_xid);
+        engine.aborts.raise_newest(control.newest_aborted);
         self.register_files(&control)
     }
 

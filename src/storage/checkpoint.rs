@@ -31,6 +31,14 @@ impl Checkpoints {
     pub fn resume(&self, redo: Lsn) {
         self.completed.store(redo.0, SeqCst);
     }
+
+    /// No checkpoint is paced while `wait` runs.
+    pub fn hurry<T>(&self, wait: impl FnOnce() -> T) -> T {
+        self.impatient.fetch_add(1, SeqCst);
+        let result = wait();
+        self.impatient.fetch_sub(1, SeqCst);
+        result
+    }
 }
 
 impl Engine {
@@ -44,9 +52,7 @@ impl Session {
     /// Makes a checkpoint now, at full speed.
     pub fn request_checkpoint(&self) -> Result<()> {
         let checkpoints = &*self.engine.checkpoints;
-        checkpoints.impatient.fetch_add(1, SeqCst);
-        let running = checkpoints.running.lock();
-        checkpoints.impatient.fetch_sub(1, SeqCst);
+        let running = checkpoints.hurry(|| checkpoints.running.lock());
         let result = self.checkpoint(|_| {});
         drop(running);
         // So that it calls off its timer.
@@ -110,8 +116,12 @@ impl Session {
     /// The caller holds `running`. `pace` is told the share of the pages that has been written.
     fn checkpoint(&self, mut pace: impl FnMut(f64)) -> Result<()> {
         let (engine, started) = (&*self.engine, Instant::now());
-        let (redo, (next_xid, unfinished)) =
-            engine.wal.begin_checkpoint(|| engine.running.unfinished());
+        self.record_deferred_aborts()?;
+        let (redo, (next_xid, unfinished)) = engine.wal.begin_checkpoint(|| {
+            // In this order, because an abort is deferred before its transaction ends.
+            let (next_xid, running) = engine.running.unfinished();
+            (next_xid, [running, engine.aborts.deferred()].concat())
+        });
         let mut pages = 0;
         let count = |_| {
             pages += 1;
@@ -126,7 +136,7 @@ impl Session {
             next_xid,
             unfinished,
             files: files.collect::<Result<_>>()?,
-            newest_aborted: engine.running.newest_aborted(),
+            newest_aborted: engine.aborts.newest(),
             next_file: engine.files.next_id(),
         };
         control.write(&engine.dirs.root, engine.fsync())?;

@@ -274,7 +274,7 @@ impl Session {
     /// must be unique.
     fn sort_entries(&self, table: &Table, index: &Index) -> Result<Sorter<'_>> {
         let mut sorter = Sorter::new(self, format!("sort.{}", index.file));
-        let horizon = self.engine.running.advance_horizon();
+        let horizon = self.engine.running.horizon();
         let blocks = self.engine.files.blocks(table.file);
         let (access, mut entry) = (self.pool.access_for_scan(blocks), Vec::new());
         for block in 0..blocks {
@@ -283,7 +283,9 @@ impl Session {
             let page = self.pool.read_with(PageId { file: table.file, block }, access)?.clone();
             for slot in 0..page.slot_count() {
                 for (_, version) in tuple::chain(&page, slot) {
-                    if self.is_dead(version, horizon)? || self.has_aborted(version.creator())? {
+                    if self.is_dead(version, horizon)?
+                        || self.fate(version.creator())? == Fate::Aborted
+                    {
                         continue;
                     }
                     index.entry_of(version.data(), RowId { block, slot }, &mut entry);

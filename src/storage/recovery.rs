@@ -62,7 +62,8 @@ impl Session {
         let replay = self.replay(&control, &mut reader)?;
         engine.wal.resume(control.redo.lsn, &mut reader)?;
         engine.checkpoints.resume(control.redo.lsn);
-        engine.running.resume(replay.next_xid, control.newest_aborted);
+        engine.running.resume(replay.next_xid);
+        engine.aborts.raise_newest(control.newest_aborted);
 
         for (&xid, changes) in &replay.unfinished {
             self.record_abort(xid)?;

@@ -47,7 +47,7 @@ pub struct ListGuard<'a, T> {
 impl<T: Copy> ListGuard<'_, T> {
     pub fn push(&mut self, item: T) {
         let index = *self.len;
-        assert!(index < self.items.len(), "a shared list has room for one item per process");
+        assert!(index < self.items.len(), "a shared list is full");
         *self.len += 1;
         self[index] = item;
     }

@@ -9,7 +9,7 @@ use super::files::{CATALOG_FILE, FileState};
 use super::heap::tuple::{Claim, Tuple};
 use super::heap::{DeadChain, SpaceEntry};
 use super::page::{CAPACITY, Kind, Slotted};
-use super::txn::{LockTag, Xid};
+use super::txn::{Fate, LockTag, Xid};
 use super::{Engine, LockMode, RowId, Session, Table};
 use crate::error::Result;
 use crate::pool::{Access, Page, PageId};
@@ -77,7 +77,7 @@ impl Session {
     fn sweep(&self, table: &Table, whole: bool, give_way: impl Fn() -> bool) -> Result<()> {
         let state = self.engine.files.state(table.file);
         let (garbage, strays) = (state.garbage.load(SeqCst), state.strays.load(SeqCst));
-        let horizon = self.engine.running.advance_horizon();
+        let horizon = self.engine.running.horizon();
         let blocks = self.engine.files.blocks(table.file);
         let access = self.pool.access_for_scan(if whole { blocks } else { 0 });
         let (mut from, mut remaining) = (0, 0);
@@ -122,7 +122,7 @@ impl Session {
         for version in (0..page.slot_count()).filter_map(|slot| Tuple::at(&page, slot)) {
             let ends_chain = matches!(version.claim(), Claim::Deleted | Claim::Moved(_));
             let undecided = ends_chain && version.claimant() >= Some(horizon);
-            remaining += u64::from(undecided || self.has_aborted(version.creator())?);
+            remaining += u64::from(undecided || self.fate(version.creator())? == Fate::Aborted);
         }
         let free_space = if page.is(Kind::Plain) { CAPACITY } else { page.free_space() };
         self.update_map(table, block, |_| SpaceEntry::new(free_space, remaining > 0))?;

@@ -43,7 +43,7 @@ impl Session {
     ) -> Result<()> {
         let hint = page.prune_hint();
         if hint.oldest != Xid::NONE && (page.free_space() < needed || hint.retired >= EAGER_AFTER) {
-            let horizon = self.engine.running.advance_horizon();
+            let horizon = self.engine.running.horizon();
             if hint.oldest < horizon {
                 self.prune(table, page, horizon)?;
             }

@@ -1,1 +1,204 @@
-//! Tests of the whole layer.
+//! Tests of the whole layer, with threads in place of processes.
+
+mod btree;
+mod concurrency;
+mod crashes;
+mod damage;
+mod reclaiming;
+mod simulated_disk;
+mod tables;
+
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use simulated_disk::SimulatedDisk;
+
+use super::disk::{Disk, Layout};
+use super::*;
+use crate::pool::{Frames, HugePages, PoolConfig};
+
+const SLOTS: usize = 80;
+/// The smallest pool there is.
+const TINY: u32 = 16;
+const ROOMY: u32 = 1024;
+
+/// SplitMix64.
+#[derive(Clone)]
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: u64) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        (mixed ^ mixed >> 31) % limit
+    }
+
+    fn one_in(&mut self, count: u64) -> bool {
+        self.below(count) == 0
+    }
+}
+
+/// `ELASTICBUF_SEEDS=N` runs that many instead of the usual few.
+fn seeds(usual: u64) -> impl Iterator<Item = u64> {
+    let count = std::env::var("ELASTICBUF_SEEDS").map_or(usual, |count| count.parse().unwrap());
+    (0..count).inspect(|seed| println!("seed {seed}"))
+}
+
+/// Fresh shared memory over some disk, as after a start.
+struct Server {
+    storage: Storage,
+    next_slot: AtomicU32,
+}
+
+impl Server {
+    fn attach(disk: Arc<dyn Disk>, config: Config, frames: u32) -> Self {
+        let frames = Frames::new(frames).unwrap();
+        let pool = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(SLOTS);
+        let arena = Arena::new().unwrap();
+        let processes = ProcessTable::new(&arena, SLOTS).unwrap();
+        let storage = Storage::on_disk(disk, config, &arena, Pool::new(pool).unwrap(), processes);
+        Self { storage: storage.unwrap(), next_slot: AtomicU32::new(0) }
+    }
+
+    fn recovered(self) -> Result<Self> {
+        self.connect().recover().map(|()| self)
+    }
+
+    fn start(disk: &SimulatedDisk, frames: u32) -> Self {
+        let config = Config { dir: PathBuf::from(simulated_disk::ROOT), direct_io: false };
+        Self::attach(Arc::new(disk.clone()), config, frames).recovered().unwrap()
+    }
+
+    fn start_in(dir: &Path, direct_io: bool) -> Result<Self> {
+        Self::attach(Arc::new(OsDisk), Config { dir: dir.into(), direct_io }, ROOMY).recovered()
+    }
+
+    fn empty(frames: u32) -> Self {
+        Self::start(&SimulatedDisk::initialised(), frames)
+    }
+
+    fn connect(&self) -> Session {
+        self.connect_with(|| Ok(()))
+    }
+
+    fn connect_with(&self, interrupts: impl Fn() -> Result<()> + 'static) -> Session {
+        let slot = SlotId(self.next_slot.fetch_add(1, SeqCst));
+        self.storage.connect(slot, Rc::new(interrupts)).unwrap()
+    }
+
+    fn await_waiters(&self, count: usize) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.storage.engine.locks.sleepers() != count {
+            assert!(Instant::now() < deadline, "there never were {count} waiters");
+            std::thread::yield_now();
+        }
+    }
+
+    /// The offline check, after a clean shutdown. Returns the number of rows.
+    fn verify(self, disk: &SimulatedDisk) -> u64 {
+        self.connect().shutdown_checkpoint().unwrap();
+        let config = Config { dir: PathBuf::from(simulated_disk::ROOT), direct_io: false };
+        let report = Self::attach(Arc::new(disk.clone()), config, ROOMY).connect().check().unwrap();
+        assert_eq!(report.problems, [] as [String; 0]);
+        report.rows
+    }
+}
+
+/// Test tables have a key, a value and some padding.
+type Pair = (u64, u64);
+
+fn number(row: &Row, field: usize) -> u64 {
+    u64::from_be_bytes(row.field(field).unwrap().try_into().unwrap())
+}
+
+fn pair(row: &Row) -> Pair {
+    (number(row, 0), number(row, 1))
+}
+
+fn index_on(name: &str, column: u16, unique: bool) -> IndexDefinition {
+    let columns = vec![IndexColumn { column, form: KeyForm::Whole }];
+    IndexDefinition { name: name.into(), unique, primary: false, columns }
+}
+
+fn fields_of((key, value): Pair) -> [Vec<u8>; 3] {
+    [key.to_be_bytes().into(), value.to_be_bytes().into(), vec![b'.'; 40 + value as usize % 7 * 9]]
+}
+
+impl Session {
+    /// Committed, with a unique index on the key.
+    fn create_pairs(&self, name: &str, pairs: impl IntoIterator<Item = Pair>) -> Rc<Table> {
+        let table = self.create_table(name, Vec::new()).unwrap();
+        self.load_pairs(&table, pairs);
+        let table = self.create_index(&table, index_on(&format!("{name}_key"), 0, true)).unwrap();
+        self.commit(true).unwrap();
+        table
+    }
+
+    fn load_pairs(&self, table: &Rc<Table>, pairs: impl IntoIterator<Item = Pair>) {
+        let mut loader = self.loader(table);
+        for pair in pairs {
+            self.load(&mut loader, fields_of(pair).iter().map(|f| Some(&f[..]))).unwrap();
+        }
+        self.finish_load(loader).unwrap();
+    }
+
+    fn table(&self, name: &str) -> Rc<Table> {
+        self.open_table(name, LockMode::Write).unwrap().unwrap()
+    }
+
+    fn add(&self, table: &Table, pair: Pair) -> Result<RowId> {
+        self.insert(table, fields_of(pair).iter().map(|field| Some(&field[..])))
+    }
+
+    fn collect(&self, mut cursor: Cursor) -> Vec<Row> {
+        std::iter::from_fn(|| self.next(&mut cursor).unwrap()).collect()
+    }
+
+    fn pairs(&self, table: &Table, snapshot: &Snapshot) -> Vec<Pair> {
+        let mut pairs: Vec<_> = self.collect(self.scan(table, snapshot)).iter().map(pair).collect();
+        pairs.sort_unstable();
+        pairs
+    }
+
+    fn lookup(&self, table: &Table, index: usize, key: u64, snapshot: &Snapshot) -> Vec<Row> {
+        let key = key.to_be_bytes();
+        let range = KeyRange { equal: &[&key], lower: Bound::Unbounded, upper: Bound::Unbounded };
+        let index = &table.indexes[index];
+        self.collect(self.index_scan(table, index, &range, Direction::Forward, snapshot))
+    }
+
+    /// One statement, as the SQL layer runs it: the row becomes what `change` makes of it, or is
+    /// deleted. False if there is no such row.
+    fn modify(
+        &self,
+        table: &Table,
+        key: u64,
+        change: impl Fn(Pair) -> Option<Pair>,
+    ) -> Result<bool> {
+        let snapshot = self.snapshot();
+        let mut found = self.lookup(table, 0, key, &snapshot);
+        assert!(found.len() <= 1, "key {key} is visible twice");
+        while let Some(row) = found.pop().filter(|row| number(row, 0) == key) {
+            let outcome = match change(pair(&row)).map(fields_of) {
+                Some(new) => self.update(table, row.id(), new.iter().map(|f| Some(&f[..])))?,
+                None => self.delete(table, row.id())?,
+            };
+            match outcome {
+                Outcome::Done => return Ok(true),
+                Outcome::Gone => {}
+                Outcome::Changed(newest) => found.push(newest),
+            }
+        }
+        Ok(false)
+    }
+
+    fn increase(&self, table: &Table, key: u64, by: i64) -> Result<bool> {
+        self.modify(table, key, |(key, value)| Some((key, value.wrapping_add_signed(by))))
+    }
+}

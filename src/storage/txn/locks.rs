@@ -104,6 +104,12 @@ impl Locks {
         })
     }
 
+    #[cfg(test)]
+    pub fn sleepers(&self) -> usize {
+        let _waits = self.waits.lock();
+        self.lockers.iter().filter(|locker| locker.blocked.load(SeqCst)).count()
+    }
+
     fn entry(&self, slot: u32, index: usize) -> &AtomicU64 {
         &self.lists[(index / RUN * self.lockers.len() + slot as usize) * RUN + index % RUN]
     }
@@ -118,7 +124,7 @@ impl Locks {
         entries.find(|entry| entry >> 8 == tag.0).map_or(0, |entry| entry as u8)
     }
 
-    /// Its ticket to be noticed: the store and the later load of `strong` are both SeqCst, as are
+    /// The store and the later load of `strong` are both SeqCst, as are
     /// a strong locker's increment and its later scan, so at least one sees the other.
     fn publish(&self, slot: u32, index: usize, lock: Held) {
         self.entry(slot, index).store(lock.tag.0 << 8 | u64::from(lock.modes), SeqCst);

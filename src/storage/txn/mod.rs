@@ -1,8 +1,6 @@
 //! Transactions: their ids, their fate, and what happens when they end.
-//!
-//! A transaction that has ended has committed unless its bit is set in the aborts file. So a
-//! commit changes no page, readers never write hints, and nothing needs freezing.
 
+mod aborts;
 mod locks;
 mod running;
 mod waits;
@@ -11,17 +9,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 
+pub use aborts::Aborts;
 pub use locks::{LockMode, LockTag, Locks};
 pub use running::{Running, Snapshot, Snapshots};
 use zerocopy::FromZeros;
 
-use super::edit::Op;
-use super::files::ABORTS_FILE;
-use super::page::{CAPACITY, HEADER_SIZE};
 use super::wal::{self, RecordKind};
-use super::{Duty, RowId, Session, fatal};
+use super::{Duty, RowId, Session};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::PageId;
 
 /// A transaction's id. They are given out in order and never wrap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, FromZeros)]
@@ -31,14 +26,6 @@ pub struct Xid(pub u64);
 impl Xid {
     pub const NONE: Self = Self(0);
     pub const FIRST: Self = Self(1);
-
-    /// The page, byte and bit that say whether it aborted.
-    fn abort_bit(self) -> (PageId, usize, u8) {
-        let (byte, per_page) = (self.0 / 8, CAPACITY as u64);
-        let block = u32::try_from(byte / per_page).expect("2^48 transactions take decades");
-        let offset = HEADER_SIZE + (byte % per_page) as usize;
-        (PageId { file: ABORTS_FILE, block }, offset, 1 << (self.0 % 8))
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,19 +120,6 @@ impl Session {
         Ok(Author { xid: txn.xid(), command: txn.command.get() })
     }
 
-    /// For a transaction that has ended. The caller may hold a heap page.
-    #[inline]
-    pub(super) fn has_aborted(&self, xid: Xid) -> Result<bool> {
-        if xid > self.engine.running.newest_aborted() {
-            return Ok(false);
-        }
-        if self.txn.last_lookup.get().0 != xid {
-            let (id, offset, bit) = xid.abort_bit();
-            self.txn.last_lookup.set((xid, self.pool.read(id)?.0[offset] & bit != 0));
-        }
-        Ok(self.txn.last_lookup.get().1)
-    }
-
     /// As of now, whatever any snapshot says.
     pub(super) fn fate(&self, xid: Xid) -> Result<Fate> {
         Ok(if xid == self.txn.xid() {
@@ -159,17 +133,6 @@ impl Session {
         } else {
             Fate::Committed
         })
-    }
-
-    pub(super) fn record_abort(&self, xid: Xid) -> Result<()> {
-        let (id, offset, bit) = xid.abort_bit();
-        self.engine.running.note_abort(xid);
-        let mut page = self.pool.write(id)?;
-        let byte = page.0[offset];
-        if byte & bit == 0 {
-            self.edit(&mut page, &[Op::patch(offset, &[byte | bit])]);
-        }
-        Ok(())
     }
 
     /// Unless `synchronous`, a crash in the next moments may undo the whole transaction. If this
@@ -197,8 +160,7 @@ impl Session {
 
     pub fn abort(&self) {
         if self.txn.xid() != Xid::NONE {
-            // Without its bit the transaction would pass for committed. Recovery sets it.
-            self.record_abort(self.txn.xid()).unwrap_or_else(|error| fatal(&error));
+            self.note_abort(self.txn.xid());
         }
         self.end_transaction(false);
     }

@@ -29,9 +29,6 @@ struct Counters {
     next_xid: AtomicU64,
     /// Counts transactions that have ended. Changes under the list's lock.
     endings: AtomicU64,
-    /// Every transaction below this has ended, as far as any snapshot can tell. It only rises.
-    horizon: AtomicU64,
-    newest_aborted: AtomicU64,
 }
 
 pub struct Running {
@@ -55,11 +52,9 @@ impl Running {
         })
     }
 
-    pub fn resume(&self, next: Xid, newest_aborted: Xid) {
+    pub fn resume(&self, next: Xid) {
         self.counters.next_xid.store(next.0, SeqCst);
-        self.counters.horizon.store(next.0, SeqCst);
         self.counters.endings.fetch_add(1, SeqCst);
-        self.note_abort(newest_aborted);
     }
 
     pub(super) fn begin(&self, slot: SlotId) -> Xid {
@@ -99,29 +94,17 @@ impl Running {
         Xid(self.counters.next_xid.load(Relaxed))
     }
 
-    pub(super) fn note_abort(&self, xid: Xid) {
-        self.counters.newest_aborted.fetch_max(xid.0, SeqCst);
-    }
-
-    pub fn newest_aborted(&self) -> Xid {
-        Xid(self.counters.newest_aborted.load(SeqCst))
-    }
-
-    /// As last computed.
-    pub fn horizon(&self) -> Xid {
-        Xid(self.counters.horizon.load(SeqCst))
-    }
-
+    /// Every transaction below this has ended, for every snapshot there is or will be.
+    ///
     /// A snapshot whose hold the scan misses was taken, or found still current, after the oldest
     /// writer was read here. So it needs nothing older than that writer.
-    pub fn advance_horizon(&self) -> Xid {
+    pub fn horizon(&self) -> Xid {
         let oldest = {
             let writers = self.writers.lock();
             writers.first().map_or_else(|| self.next_xid(), |writer| writer.xid)
         };
         let holds = self.holds.iter().map(|hold| hold.load(SeqCst)).filter(|&hold| hold != 0);
-        let horizon = holds.fold(oldest.0, u64::min);
-        Xid(self.counters.horizon.fetch_max(horizon, SeqCst).max(horizon))
+        Xid(holds.fold(oldest.0, u64::min))
     }
 }
 

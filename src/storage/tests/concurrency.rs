@@ -1,0 +1,297 @@
+use std::sync::atomic::AtomicBool;
+use std::thread;
+
+use super::*;
+use crate::error::SqlState;
+
+const OPENING_BALANCE: u64 = 1_000_000;
+
+/// Runs all four duties until `work` returns.
+fn with_background(server: &Server, work: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool, &'a ProcessTable);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+            (0..SLOTS as u32).for_each(|slot| self.1.slot(SlotId(slot)).latch.set());
+        }
+    }
+    let (stopped, processes) = (&AtomicBool::new(false), &server.storage.engine.processes);
+    thread::scope(|scope| {
+        let _stop = Stop(stopped, processes);
+        for duty in [Duty::Checkpointer, Duty::Writer, Duty::WalWriter, Duty::Vacuum] {
+            scope.spawn(move || {
+                let session = server.connect();
+                loop {
+                    let sleep = session.background_step(duty).unwrap();
+                    if stopped.load(SeqCst) {
+                        break;
+                    }
+                    processes.slot(session.slot).latch.wait(sleep);
+                }
+            });
+        }
+        work();
+    });
+}
+
+/// Transfers in no particular order, so some deadlock. Each one that commits leaves a receipt.
+fn transfer(server: &Server, client: u64, accounts: u64, count: u64) {
+    let (session, mut random) = (server.connect(), Random(client));
+    let mut done = 0;
+    while done < count {
+        let (table, receipts) = (session.table("accounts"), session.table("receipts"));
+        let amount = random.below(100) as i64;
+        let result = [amount, -amount].into_iter().try_for_each(|by| {
+            session.increase(&table, random.below(accounts), by).map(|found| assert!(found))
+        });
+        match result.and_then(|()| session.add(&receipts, (done * 100 + client, 0))) {
+            Ok(_) if !random.one_in(10) => {
+                session.commit(random.one_in(2)).unwrap();
+                done += 1;
+            }
+            result => {
+                assert!(result.err().is_none_or(|error| error.code == SqlState::DEADLOCK_DETECTED));
+                session.abort();
+            }
+        }
+    }
+}
+
+fn run_transfers(frames: u32, clients: u64, accounts: u64, count: u64) {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, frames);
+    let checkpoint_timeout = Duration::from_millis(200);
+    server.storage.tune(Tunables { checkpoint_timeout, ..Tunables::default() });
+    let auditor = server.connect();
+    let table = auditor.create_pairs("accounts", (0..accounts).map(|key| (key, OPENING_BALANCE)));
+    auditor.create_pairs("receipts", []);
+    with_background(&server, || {
+        thread::scope(|scope| {
+            let server = &server;
+            let start = |client| scope.spawn(move || transfer(server, client, accounts, count));
+            let clients: Vec<_> = (0..clients).map(start).collect();
+            while !clients.iter().all(|client| client.is_finished()) {
+                let balances = auditor.pairs(&table, &auditor.snapshot());
+                assert_eq!(balances.len() as u64, accounts);
+                assert_eq!(
+                    balances.iter().map(|pair| pair.1).sum::<u64>(),
+                    accounts * OPENING_BALANCE
+                );
+            }
+        });
+    });
+    let disk = disk.after_kill();
+    auditor.request_checkpoint().unwrap();
+    auditor.pool().audit().unwrap();
+    // Commits that did not wait for the disk may be lost, but only whole.
+    let restarted = Server::start(&disk, ROOMY);
+    let session = restarted.connect();
+    let total: u64 = session.pairs(&table, &session.snapshot()).iter().map(|pair| pair.1).sum();
+    assert_eq!(total, accounts * OPENING_BALANCE);
+    restarted.verify(&disk);
+    assert_eq!(
+        auditor.pairs(&auditor.table("receipts"), &auditor.snapshot()).len() as u64,
+        clients * count
+    );
+}
+
+#[test]
+fn transfers_between_few_accounts_keep_the_total() {
+    run_transfers(ROOMY, 8, 6, 300);
+}
+
+#[test]
+fn sixty_four_clients_make_progress_on_sixteen_frames() {
+    run_transfers(TINY, 64, 3000, 15);
+}
+
+#[test]
+fn no_update_of_a_contended_row_is_lost() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", [(0, 0)]);
+    thread::scope(|scope| {
+        for _ in 0..20 {
+            scope.spawn(|| {
+                let session = server.connect();
+                for round in 0..30 {
+                    assert!(session.increase(table, 0, 1).unwrap());
+                    thread::yield_now();
+                    if round % 10 == 0 { session.abort() } else { session.commit(false).unwrap() }
+                }
+            });
+        }
+    });
+    assert_eq!(session.pairs(table, &session.snapshot()), [(0, 20 * 27)]);
+}
+
+#[test]
+fn waiters_for_a_deleted_row_all_go_on_while_their_transactions_stay_open() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", [(0, 0)]);
+    session.modify(table, 0, |_| None).unwrap();
+    let all_back = std::sync::Barrier::new(3);
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let session = server.connect();
+                assert_eq!(session.increase(table, 0, 1), Ok(false));
+                all_back.wait();
+            });
+        }
+        server.await_waiters(3);
+        session.commit(true).unwrap();
+    });
+}
+
+#[test]
+fn a_locked_row_holds_writers_up_and_stays_as_it_was() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", [(0, 5)]);
+    let snapshot = session.snapshot();
+    let id = session.lookup(table, 0, 0, &snapshot)[0].id();
+    assert!(matches!(session.lock_row(table, id), Ok(Outcome::Done)));
+    assert_eq!(session.pairs(table, &session.snapshot()), [(0, 5)]);
+    thread::scope(|scope| {
+        let writer =
+            scope.spawn(|| server.connect().delete(table, id).map(|o| matches!(o, Outcome::Done)));
+        server.await_waiters(1);
+        session.commit(true).unwrap();
+        assert_eq!(writer.join().unwrap(), Ok(true));
+    });
+}
+
+#[test]
+fn a_second_insert_of_a_key_waits_to_see_what_becomes_of_the_first() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", []);
+    for commits in [false, true] {
+        session.add(table, (1, 1)).unwrap();
+        thread::scope(|scope| {
+            let rival = scope.spawn(|| server.connect().add(table, (1, 2)).err().map(|e| e.code));
+            server.await_waiters(1);
+            if commits {
+                session.commit(true).unwrap()
+            } else {
+                session.abort()
+            }
+            assert_eq!(rival.join().unwrap(), commits.then_some(SqlState::UNIQUE_VIOLATION));
+        });
+    }
+}
+
+#[test]
+fn of_many_that_race_for_each_key_exactly_one_wins() {
+    let server = Server::empty(ROOMY);
+    let table = &*server.connect().create_pairs("t", []);
+    let race = || {
+        let session = server.connect();
+        let attempt = |&key: &u64| {
+            let error = session.add(table, (key, 0)).err();
+            if error.is_some() {
+                session.abort()
+            } else {
+                session.commit(false).unwrap()
+            }
+            error.inspect(|error| assert_eq!(error.code, SqlState::UNIQUE_VIOLATION)).is_none()
+        };
+        (0..1500).filter(attempt).count()
+    };
+    let wins =
+        thread::scope(|scope| [(); 4].map(|()| scope.spawn(race)).map(|t| t.join().unwrap()));
+    assert_eq!(wins.iter().sum::<usize>(), 1500);
+}
+
+#[test]
+fn a_deadlock_between_a_row_and_a_table_lock_is_reported() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", [(0, 0)]);
+    session.create_pairs("u", []);
+    session.increase(table, 0, 1).unwrap();
+    thread::scope(|scope| {
+        let other = scope.spawn(|| {
+            let session = server.connect();
+            session.table("u");
+            session.increase(table, 0, 1)
+        });
+        server.await_waiters(1);
+        let error = session.open_table("u", LockMode::Exclusive).unwrap_err();
+        assert_eq!(error.code, SqlState::DEADLOCK_DETECTED);
+        session.abort();
+        assert_eq!(other.join().unwrap(), Ok(true));
+    });
+}
+
+#[test]
+fn readers_queue_behind_a_drop_and_then_find_the_table_gone() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = &*session.create_pairs("t", []);
+    session.open_table("t", LockMode::Read).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let session = server.connect();
+            session.drop_table(table).unwrap();
+            session.commit(true).unwrap();
+        });
+        server.await_waiters(1);
+        let reader =
+            scope.spawn(|| server.connect().open_table("t", LockMode::Read).unwrap().is_none());
+        server.await_waiters(2);
+        // A holder goes ahead of the queue.
+        session.table("t");
+        session.commit(true).unwrap();
+        assert!(reader.join().unwrap());
+    });
+}
+
+#[test]
+fn a_cycle_that_only_a_queue_closes_is_no_deadlock() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let rows = &*session.create_pairs("rows", [(0, 0)]);
+    session.create_pairs("t", []);
+    session.increase(rows, 0, 1).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let session = server.connect();
+            session.table("t");
+            session.increase(rows, 0, 1).unwrap();
+        });
+        server.await_waiters(1);
+        scope.spawn(|| drop(server.connect().open_table("t", LockMode::Exclusive).unwrap()));
+        server.await_waiters(2);
+        session.table("t");
+        session.commit(true).unwrap();
+    });
+}
+
+#[test]
+fn a_cancelled_wait_lets_those_behind_it_through() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    session.create_pairs("t", []);
+    session.table("t");
+    let cancelled = Arc::new(AtomicBool::new(false));
+    thread::scope(|scope| {
+        let slot = SlotId(server.next_slot.load(SeqCst));
+        let waiter = scope.spawn(|| {
+            let cancelled = Arc::clone(&cancelled);
+            let session = server.connect_with(move || match cancelled.load(SeqCst) {
+                true => Err(Error::new(SqlState::QUERY_CANCELED, "cancelled")),
+                false => Ok(()),
+            });
+            session.open_table("t", LockMode::Exclusive).unwrap_err().code
+        });
+        server.await_waiters(1);
+        scope.spawn(|| drop(server.connect().table("t")));
+        server.await_waiters(2);
+        cancelled.store(true, SeqCst);
+        server.storage.engine.processes.slot(slot).latch.set();
+        assert_eq!(waiter.join().unwrap(), SqlState::QUERY_CANCELED);
+    });
+}
