@@ -1,13 +1,16 @@
 //! The client commands: what they print where, and their exit statuses.
 
-use std::{fs, thread};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
+use std::{fs, thread};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::common::{Server, Sql, children_of, create_bank, is_stopped, elasticbuf, is_running, signal, stdout_of, wait_for, wait_until};
+use crate::common::{
+    Server, Sql, children_of, create_bank, elasticbuf, is_running, is_stopped, signal, stdout_of,
+    wait_for, wait_until,
+};
 
 const MB: u64 = 1 << 20;
 
@@ -90,7 +93,9 @@ fn a_resize_that_is_held_up_ends_by_timeout_ctrl_c_or_cancel() {
     let (mut client, mut scanner) = (server.connect(), server.connect());
     create_bank(&mut client);
     let holder = scanner.number("SELECT pg_backend_pid()") as u32;
-    thread::spawn(move || while scanner.batch_execute("SELECT count(*) FROM pgbench_accounts").is_ok() {});
+    thread::spawn(
+        move || while scanner.batch_execute("SELECT count(*) FROM pgbench_accounts").is_ok() {},
+    );
 
     // Only a session that is stopped while it holds a page can hold a resize up.
     let timed_out = wait_for("a resize to time out", || {
@@ -151,8 +156,12 @@ fn the_socket_needs_no_password_and_tcp_does() {
 #[test]
 fn bench_runs_its_schedule_and_notices_a_wrong_balance() {
     let server = settled(&[]);
-    let summary = stdout_of(run(&server, "bench -s 1 -c 2 -T 2 --resize 0.5s:1MB,1s:+7MB -o first"));
-    assert!(summary.contains("0 failed") && summary.contains("agree with every commit"), "{summary}");
+    let summary =
+        stdout_of(run(&server, "bench -s 1 -c 2 -T 2 --resize 0.5s:1MB,1s:+7MB -o first"));
+    assert!(
+        summary.contains("0 failed") && summary.contains("agree with every commit"),
+        "{summary}"
+    );
     let report = json(fs::read(server.root().join("first.json")).unwrap());
     assert_eq!(report["resizes"][1]["new_size_bytes"], 8 * MB);
     let mut client = server.connect();
@@ -215,13 +224,16 @@ fn completions_and_the_manual_cover_the_commands() {
 #[test]
 fn check_passes_sound_files_and_names_a_damaged_one() {
     let mut server = Server::start();
-    server.connect().run("CREATE TABLE t (k int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'needle')");
+    server
+        .connect()
+        .run("CREATE TABLE t (k int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'needle')");
     assert_fails(&run(&server, "check -D data"), 1, "stopped server");
     assert_fails(&run(&server, "check -D ."), 1, "not a data directory");
     assert!(server.stop(Signal::SIGINT).success());
     assert!(stdout_of(run(&server, "check -D data")).starts_with("no problems"));
 
-    let files = fs::read_dir(server.data_dir().join("base")).unwrap().map(|entry| entry.unwrap().path());
+    let files =
+        fs::read_dir(server.data_dir().join("base")).unwrap().map(|entry| entry.unwrap().path());
     let find = |path| {
         let bytes = fs::read(&path).ok()?;
         Some((bytes.windows(6).position(|window| window == b"needle")?, bytes, path))

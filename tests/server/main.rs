@@ -6,9 +6,11 @@ mod common;
 
 mod access;
 mod clients;
+mod commands;
 mod lifecycle;
 mod process_cost;
 mod protocol;
 mod resize_requests;
 mod resize_under_load;
 mod sql_agrees_with_postgresql;
+mod tls;

@@ -4,7 +4,6 @@ use std::io::{BufWriter, Write};
 
 use indicatif::ProgressBar;
 use postgres::Client;
-use postgres::error::SqlState as ServerState;
 use serde::Serialize;
 
 use crate::cli::resize::progress_bar;
@@ -33,11 +32,12 @@ const KEYS: &str = "
 
 /// The scale of the tables, if they are there and filled.
 pub fn scale(client: &mut Client) -> Result<Option<u32>> {
-    match client.query_one("SELECT count(*) FROM pgbench_branches", &[]) {
-        Ok(row) => Ok(u32::try_from(row.try_get::<_, i64>(0)?).ok().filter(|&scale| scale > 0)),
-        Err(error) if error.code() == Some(&ServerState::UNDEFINED_TABLE) => Ok(None),
-        Err(error) => Err(error.into()),
+    if client.query("SELECT 1 FROM pg_class WHERE relname = 'pgbench_branches'", &[])?.is_empty() {
+        return Ok(None);
     }
+    let branches: i64 =
+        client.query_one("SELECT count(*) FROM pgbench_branches", &[])?.try_get(0)?;
+    Ok((1..=MAX_SCALE).contains(&branches).then_some(branches as u32))
 }
 
 /// Replaces the tables in one transaction, so that an interruption leaves the old ones.
