@@ -1,5 +1,6 @@
 //! The system views. `docs/monitoring.md` describes their columns.
 
+mod advice;
 mod buffers;
 mod processes;
 mod resizes;
@@ -11,6 +12,7 @@ use crate::sql::types::Value;
 use crate::sql::{Role, RowSink, ViewDef};
 
 pub static DEFINITIONS: &[ViewDef] = &[
+    ViewDef { name: "pg_buffer_advice", columns: advice::COLUMNS },
     ViewDef { name: "pg_buffercache", columns: buffers::CACHE },
     ViewDef { name: "pg_resize_history", columns: resizes::HISTORY },
     ViewDef { name: "pg_settings", columns: settings::COLUMNS },
@@ -27,6 +29,7 @@ const DATABASE_OID: u32 = 5;
 pub fn rows(backend: &Backend, view: &ViewDef, caller: &Role, sink: RowSink) -> Result<()> {
     let instance = &backend.child.instance;
     match view.name {
+        "pg_buffer_advice" => advice::rows(&instance.pool, sink),
         // It shows which parts of other roles' tables are in use.
         "pg_buffercache" if !caller.superuser => Err(Error::new(
             SqlState::INSUFFICIENT_PRIVILEGE,
