@@ -87,3 +87,17 @@ fn a_statement_does_not_see_its_own_changes() {
         &["0", "4000", "INSERT 0 2"],
     );
 }
+
+#[test]
+fn a_row_changed_since_the_snapshot_is_tested_again() {
+    let database = Database::new();
+    let (db, other) = (database.connect("postgres"), database.connect("postgres"));
+    db.ok("create table t (id int primary key, n int)");
+    db.ok("insert into t select g, 0 from generate_series(1, 4) g");
+    let prepared = db.prepare("select * from t where n < 10 order by id for update").unwrap();
+    let mut portal = db.session.bind(&prepared, vec![]).unwrap();
+    assert_eq!(db.fetch(&mut portal, 1), ["1|0", "suspended"]);
+    other.ok("update t set n = 10 where id = 2; delete from t where id = 3");
+    other.ok("update t set n = 5 where id = 4");
+    assert_eq!(db.fetch(&mut portal, 0), ["4|5", "SELECT 1"]);
+}
