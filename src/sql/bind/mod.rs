@@ -57,9 +57,9 @@ pub fn copy_target(session: &Session, table: &ast::Name, columns: &[ast::Ident])
     binder.target(relation, given)
 }
 
-/// Checks the DEFAULT of a new column.
-pub fn check_default(session: &Session, default: &ast::Expr, column: &ColumnDef) -> Result<()> {
-    Binder::new(session, Vec::new()).default_expression(default, column).map(drop)
+/// Binds the DEFAULT of a new column.
+pub fn default(session: &Session, default: &ast::Expr, column: &ColumnDef) -> Result<Expr> {
+    Binder::new(session, Vec::new()).default_expression(default, column)
 }
 
 struct Binder<'a> {

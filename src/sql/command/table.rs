@@ -7,7 +7,7 @@ use crate::sql::exec::describe_duplicate;
 use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, Use, encode_meta, resolve_type};
 use crate::sql::syntax::MAX_NAME_BYTES;
 use crate::sql::syntax::ast::{ColumnSpec, Ddl, Key, KeyKind, Name};
-use crate::sql::types::Type;
+use crate::sql::types::{Type, Value};
 use crate::sql::{Session, bind};
 use crate::storage::{IndexColumn, IndexDefinition};
 
@@ -149,8 +149,15 @@ impl Session {
         }
         column.not_null = spec.not_null == Some(true);
         if let Some((default, text)) = &spec.default {
-            bind::check_default(self, default, &column)?;
-            column.default = ColumnDefault::Expression(text.clone());
+            let bound = bind::default(self, default, &column)?;
+            let text = match bound.as_constant() {
+                // What `'now'`, or a time with no zone, means is settled when the table is made.
+                Some(time @ (Value::Date(_) | Value::Timestamp(_))) => {
+                    format!("'{}'", column.ty.to_text(time, self))
+                }
+                _ => text.clone(),
+            };
+            column.default = ColumnDefault::Expression(text);
         }
         Ok(column)
     }

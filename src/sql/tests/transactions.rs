@@ -101,3 +101,13 @@ fn a_row_changed_since_the_snapshot_is_tested_again() {
     other.ok("update t set n = 5 where id = 4");
     assert_eq!(db.fetch(&mut portal, 0), ["4|5", "SELECT 1"]);
 }
+
+#[test]
+fn a_literal_time_as_default_is_fixed_when_the_table_is_made() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok("create table t (made timestamptz default 'now', added timestamptz default now())");
+    db.ok("insert into t default values");
+    db.ok("insert into t default values");
+    db.expect("select count(distinct made), count(distinct added) from t", &["1|2", "SELECT 1"]);
+}
