@@ -124,7 +124,7 @@ impl Lines {
                 }
                 (None, _) if next == Some(b'.') => match self.buffer.get(at + 2) {
                     None if !self.finished => return Ok(None),
-                    None | Some(b'\n' | b'\r') if at == self.start => 2,
+                    Some(b'\n' | b'\r') if at == self.start => 2,
                     _ => return Err(bad_format("end-of-copy marker is not alone on its line")),
                 },
                 (None, _) => 1 + usize::from(next.is_some()),

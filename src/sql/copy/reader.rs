@@ -126,12 +126,21 @@ impl Reader {
         self.explain(error).with_context(context)
     }
 
-    /// Points out a cause that the quoted text does not show.
-    fn explain(&self, error: Error) -> Error {
-        if error.hint.is_none() && self.fields.line().starts_with('\u{feff}') {
-            return error
-                .with_hint("The line starts with a byte-order mark; save the file without.");
-        }
+    /// Points out a habit of editors and spreadsheets that is the likely cause.
+    fn explain(&self, mut error: Error) -> Error {
+        let line = self.fields.line();
+        let short = self.fields.len() < self.columns.len();
+        let fits = |other: &char| line.split(*other).count() == self.columns.len();
+        let cause = if line.starts_with('\u{feff}') {
+            Some("The line starts with a byte-order mark. Save the file without one.".into())
+        } else if short && line.trim().is_empty() {
+            Some("A blank line counts as a row. Remove it.".into())
+        } else {
+            let other = [';', '\t', ',', '|'].into_iter().find(fits);
+            let other = other.filter(|&other| short && other != self.options.delimiter.into());
+            other.map(|other| format!("If {other:?} separates the fields, give it as DELIMITER."))
+        };
+        error.hint = error.hint.take().or(cause);
         error
     }
 }

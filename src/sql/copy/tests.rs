@@ -136,6 +136,19 @@ fn errors_name_the_line() {
 }
 
 #[test]
+fn hints_name_the_usual_causes() {
+    for (list, data, cause) in [
+        ("format=csv header=match", "\u{feff}a,b\n", "byte-order mark"),
+        ("format=csv", "1,2\n\n", "blank line"),
+        ("format=csv", "1;2\n", "';'"),
+        ("", "1,2\n", "','"),
+    ] {
+        let hint = read(list, data.as_bytes(), 64).unwrap_err().hint.clone().unwrap();
+        assert!(hint.contains(cause), "{hint}");
+    }
+}
+
+#[test]
 fn an_unclosed_quote_does_not_buffer_without_limit() {
     let mut data = vec![b'x'; 17 << 20];
     data[0] = b'"';

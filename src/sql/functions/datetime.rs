@@ -37,6 +37,11 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     })
     .stable(),
     builtin("clock_timestamp", &[], TIMESTAMPTZ, |_| Ok(SystemTime::now().into())).volatile(),
+    builtin("date", &[TIMESTAMP], Date, |c| Ok(Value::Date(date_of(timestamp(c, 0)?)))),
+    builtin("date", &[TIMESTAMPTZ], Date, |c| {
+        Ok(Value::Date(date_of(to_local(timestamp(c, 0)?, &c.cx.time_zone())?)))
+    })
+    .stable(),
     builtin("to_timestamp", &[Float8], TIMESTAMPTZ, to_timestamp),
     builtin("timezone", &[Text, TIMESTAMPTZ], TIMESTAMP, |c| {
         to_local(timestamp(c, 1)?, &named_zone(c)?).map(Value::Timestamp)
