@@ -7,6 +7,7 @@ mod common;
 mod access;
 mod clients;
 mod commands;
+mod copy_errors;
 mod lifecycle;
 mod process_cost;
 mod protocol;
