@@ -1,6 +1,7 @@
 //! A run as one SVG file: four panels over one time axis, with the resizes marked.
 //!
-//! Every axis starts at zero, so that no dip or gain looks larger than it is.
+//! Every axis starts at zero, so that no dip or gain looks larger than it is. The few elements
+//! needed are written directly: a plotting crate has no marks or labels that span panels.
 
 use super::report::{Report, Resize, Sample};
 use crate::cli::output::{count, milliseconds};
@@ -223,11 +224,12 @@ impl Chart {
         let mut free_from = 0.0;
         for resize in resizes {
             let x = self.x(resize.second);
-            let (width, top) = ((self.x(resize.end()) - x).max(1.5), LABELS_TOP + 30.0);
+            let (width, top) = (self.x(resize.end()) - x, LABELS_TOP + 30.0);
             self.add(format!(
-                r#"<rect x="{x:.1}" y="{top}" width="{width:.1}" height="{}" fill="{ORANGE}" opacity="0.4"/>"#,
+                r#"<rect x="{x:.1}" y="{top}" width="{width:.1}" height="{}" fill="{ORANGE}" opacity="0.16"/>"#,
                 bottom - top
             ));
+            self.add(format!(r#"<path d="M{x:.1} {top}V{bottom}" stroke="{ORANGE}"/>"#));
             let middle = (x + width / 2.0).clamp(HALF_LABEL, WIDTH - HALF_LABEL);
             if middle - HALF_LABEL >= free_from {
                 free_from = middle + HALF_LABEL;
