@@ -157,9 +157,11 @@ impl From<postgres::Error> for Error {
     }
 }
 
-/// Commands print what the server said, and have no use for its code.
+/// Commands print what the server said. Of its codes they tell only a cancel from the rest.
 fn from_server(said: &DbError) -> Error {
-    let mut error = Error::new(SqlState::SYSTEM_ERROR, said.message());
+    let cancelled = said.code().code() == SqlState::QUERY_CANCELED.as_str();
+    let code = if cancelled { SqlState::QUERY_CANCELED } else { SqlState::SYSTEM_ERROR };
+    let mut error = Error::new(code, said.message());
     error.detail = said.detail().map(str::to_owned);
     error.hint = said.hint().map(str::to_owned);
     error

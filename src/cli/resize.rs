@@ -94,7 +94,13 @@ pub fn run(mut options: Options) -> Result<()> {
     if let Some(record) = record.filter(|_| outcome.is_ok() || options.json) {
         record.print(options.json)?;
     }
-    outcome
+    outcome.map_err(|mut error| {
+        // The server speaks of a statement, which this command's user never saw.
+        if interrupt::requested() && error.code == SqlState::QUERY_CANCELED {
+            error.message = "the resize was cancelled".to_owned();
+        }
+        error
+    })
 }
 
 /// Resizes, and waits. A request that the server refuses outright leaves no record.
@@ -287,7 +293,8 @@ impl Bar {
 
 /// Draws only on a terminal, and leaves nothing behind.
 pub fn progress_bar(length: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("[{bar:20}] {percent:>3}% {wide_msg}");
+    // Not as wide as the terminal, or the echo of Ctrl-C would wrap and strand the line.
+    let style = ProgressStyle::with_template("[{bar:20}] {percent:>3}% {msg}");
     let style = style.expect("the template is valid").progress_chars("=> ");
     ProgressBar::new(length).with_style(style).with_finish(ProgressFinish::AndClear)
 }

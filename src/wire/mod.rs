@@ -13,9 +13,9 @@ mod startup;
 mod testing;
 mod tls;
 
-pub use backend::{Column, Output, Row, Severity, TransactionStatus};
+pub use backend::{Column, Output, Severity, TransactionStatus};
 pub use connection::Connection;
-pub use frontend::{Bind, Format, Formats, Frame, Frontend, Target};
+pub use frontend::{Bind, Format, Frame, Frontend, Target};
 pub use scram::{DecoySecret, hash_password};
 pub use startup::{Opening, Startup};
 pub use tls::TlsAcceptor;

@@ -62,6 +62,7 @@ impl TlsAcceptor {
     }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
 fn builder() -> ConfigBuilder<ServerConfig, WantsServerCert> {
     ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use self::file::Location;
 pub use self::persist::write_initial_files;
 pub use self::session::Scope;
-use self::table::{Context, DEFINITIONS, Definition, Id};
+use self::table::{Context, DEFINITIONS, Definition, index_of};
 pub use self::value::parse_duration;
 use self::value::{Kind, Unit, Value};
 use crate::error::{Error, Result, SqlState};
@@ -27,6 +27,9 @@ use crate::pool::PAGE_SIZE;
 
 pub const MAIN_FILE: &str = "postgresql.conf";
 pub const AUTO_FILE: &str = "postgresql.auto.conf";
+
+/// The one setting whose default depends on the machine.
+const MAX_SHARED_BUFFERS: usize = index_of("max_shared_buffers");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -268,13 +271,9 @@ impl Settings {
 
     /// Checks the settings that limit each other.
     fn settle(&mut self) -> Result<()> {
-        let [size, max, connections, reserved] = [
-            Id::shared_buffers,
-            Id::max_shared_buffers,
-            Id::max_connections,
-            Id::superuser_reserved_connections,
-        ]
-        .map(|id| id as usize);
+        let size = const { index_of("shared_buffers") };
+        let connections = const { index_of("max_connections") };
+        let reserved = const { index_of("superuser_reserved_connections") };
         // A default gives way to a value that someone has chosen.
         for (index, ceiling) in
             [(size, self.max_shared_buffers().get()), (reserved, self.max_connections() - 1)]
@@ -293,7 +292,7 @@ impl Settings {
             Err(self.slots[index].base.source.blame(error))
         };
         if self.shared_buffers().get() > self.max_shared_buffers().get() {
-            return conflict(size, "at most", max);
+            return conflict(size, "at most", MAX_SHARED_BUFFERS);
         }
         if self.superuser_reserved_connections() >= self.max_connections() {
             return conflict(reserved, "less than", connections);
@@ -313,7 +312,7 @@ impl Source {
 
 fn default_value(index: usize) -> Value {
     let definition = &DEFINITIONS[index];
-    if index == Id::max_shared_buffers as usize
+    if index == MAX_SHARED_BUFFERS
         && let Ok(system) = nix::sys::sysinfo::sysinfo()
     {
         let whole_megabytes = system.ram_total() >> 20 << 20;

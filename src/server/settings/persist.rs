@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::table::{Context, DEFINITIONS, Id};
-use super::{AUTO_FILE, MAIN_FILE, Settings, Source, assignable, file, names};
+use super::table::{Context, DEFINITIONS};
+use super::{AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, Settings, Source, assignable, file, names};
 use crate::error::{Error, Result, SqlState};
 
 const AUTO_HEADER: &str =
@@ -23,7 +23,7 @@ pub fn write_initial_files(dir: &Path) -> Result<()> {
             Context::Postmaster => " Needs a restart.",
             Context::Sighup | Context::User => "",
         };
-        let (note, value) = match index == Id::max_shared_buffers as usize {
+        let (note, value) = match index == MAX_SHARED_BUFFERS {
             true => (" Needs a restart.\n# The default is the machine's memory.", "64GB"),
             false => (note, definition.default),
         };

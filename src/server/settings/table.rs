@@ -40,8 +40,7 @@ macro_rules! settings {
         $id:ident $(as $name:literal)? $(: $type:ty)? = $default:expr, $context:ident, $kind:expr
         $(, $reported:ident)?;
     )*) => {
-        #[expect(non_camel_case_types, reason = "each variant is named after its getter")]
-        pub(super) enum Id { $($id),* }
+        const GETTERS: &[&str] = &[$(stringify!($id)),*];
 
         pub(super) static DEFINITIONS: &[Definition] = &[$(Definition {
             name: [$($name,)? stringify!($id)][0],
@@ -56,12 +55,21 @@ macro_rules! settings {
             $($(
                 #[doc = $description]
                 pub fn $id(&self) -> $type {
-                    let index = Id::$id as usize;
+                    let index = const { index_of(stringify!($id)) };
                     FromValue::from_value(self.slots[index].value(), &DEFINITIONS[index].kind)
                 }
             )?)*
         }
     };
+}
+
+/// The place in `DEFINITIONS` of the entry that begins with `getter`.
+pub(super) const fn index_of(getter: &str) -> usize {
+    let mut index = 0;
+    while !GETTERS[index].eq_ignore_ascii_case(getter) {
+        index += 1;
+    }
+    index
 }
 
 const fn number(min: i64, max: i64) -> Kind {
@@ -144,7 +152,7 @@ settings! {
     /// Longest time that a statement may run; 0 is no limit.
     statement_timeout: Option<Duration> = "0", User, amount(Milliseconds, 0, INT_MAX);
     /// Name of the client, for pg_stat_activity.
-    application_name: &str = "", User, Text(checks::application_name), reported;
+    application_name = "", User, Text(checks::application_name), reported;
     /// Character set of the client.
     client_encoding = "UTF8", User, Text(checks::client_encoding), reported;
     /// Format of dates and times.
