@@ -42,7 +42,7 @@ pub use background::Duty;
 pub use btree::Direction;
 pub use bulk::Loader;
 pub use catalog::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
-pub use check::{CheckReport, check};
+pub use check::check;
 pub use cursor::Cursor;
 pub use heap::Outcome;
 pub use index::{Duplicate, KeyRange};

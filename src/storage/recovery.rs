@@ -159,7 +159,8 @@ impl Session {
         match record.kind {
             Some(RecordKind::Edits) => {}
             Some(RecordKind::Commit) => {
-                return Ok(Some(drop(replay.unfinished.remove(&record.xid))));
+                replay.unfinished.remove(&record.xid);
+                return Ok(Some(()));
             }
             None => return Ok(None),
         }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::os::unix::process::ExitStatusExt;
 
 use super::*;
 
@@ -135,4 +136,29 @@ fn a_sequence_never_repeats_a_committed_value() {
     session.commit(true).unwrap();
     let session = Server::start(&disk.after_power_loss(&mut Random(0)), TINY).connect();
     assert_eq!(session.next_value(&table, 2), Ok(3));
+}
+
+/// The test runs itself again, to have a process to lose.
+#[test]
+fn a_failed_fsync_ends_the_process_before_the_commit_returns() {
+    const DOOMED: &str = "ELASTICBUF_DOOMED";
+    if std::env::var_os(DOOMED).is_some() {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+        let disk = SimulatedDisk::initialised();
+        let session = Server::start(&disk, TINY).connect();
+        let table = session.create_pairs("t", []);
+        session.add(&table, (1, 1)).unwrap();
+        disk.fail_syncs();
+        return drop(session.commit(true));
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["a_failed_fsync_ends_the_process"])
+        .env(DOOMED, "1")
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(log.contains("could not fsync file \"/data/pg_wal/0000000000000001\""), "{log}");
 }

@@ -114,6 +114,7 @@ struct State {
     /// The disk as it was at the crash. Later operations succeed, but do not reach this.
     at_crash: Option<Image>,
     full: bool,
+    syncs_fail: bool,
     /// Where writes fail.
     broken_dir: Option<PathBuf>,
 }
@@ -166,6 +167,10 @@ impl SimulatedDisk {
     /// While it is, no space can be reserved.
     pub fn set_full(&self, full: bool) {
         self.state().full = full;
+    }
+
+    pub fn fail_syncs(&self) {
+        self.state().syncs_fail = true;
     }
 
     pub fn fail_writes_in(&self, dir: Option<&str>) {
@@ -268,6 +273,9 @@ impl DiskFile for SimulatedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        if self.disk.state().syncs_fail {
+            return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
         let Inode { durable, unsynced, .. } = &mut self.disk.step().image.inodes[self.inode];
         unsynced.drain(..).for_each(|change| durable.apply(&change));
         Ok(())
