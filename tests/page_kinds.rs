@@ -1,5 +1,4 @@
 //! The pool on each kind of memory page.
-#![allow(unsafe_code)]
 
 use std::convert::Infallible;
 use std::fs;
@@ -66,13 +65,7 @@ fn huge_mapped_kilobytes() -> u64 {
 
 /// With this set, the kernel refuses `MADV_COLLAPSE` just as one that lacks it does.
 fn refuse_collapse(refuse: bool) {
-    // SAFETY: this prctl takes no pointer.
-    assert_eq!(
-        unsafe {
-            libc::prctl(libc::PR_SET_THP_DISABLE, libc::c_ulong::from(refuse), 0_u64, 0_u64, 0_u64)
-        },
-        0
-    );
+    nix::sys::prctl::set_thp_disable(refuse).unwrap();
 }
 
 #[test]

@@ -93,7 +93,8 @@ impl RawLock {
         let held = if mode == LockMode::Exclusive { EXCLUSIVE } else { 1 };
         let left = self.0.fetch_sub(held, Release) - held;
         if left & (SLEEPERS | READERS) == SLEEPERS {
-            self.clear_and_wake(0);
+            // After a writer, readers get their chance; after readers, the writer who closed it.
+            self.clear_and_wake(if mode == LockMode::Exclusive { CLOSED } else { 0 });
         }
     }
 

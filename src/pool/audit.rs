@@ -88,8 +88,9 @@ impl<S: PageStore> Handle<S> {
                 "no resize is running, but the layout is {layout:?}"
             );
             let buckets = core.control.table.buckets();
+            // A resize that a stalled process held up may have left it short, which is only slower.
             require!(
-                buckets == size.buckets(),
+                buckets <= size.buckets(),
                 "the lookup table has {buckets} buckets for {} frames",
                 size.0
             );

@@ -44,7 +44,8 @@ impl PoolConfig {
         Self { huge_page_size: (bytes != 0).then_some(bytes), ..self }
     }
 
-    /// How many handles may be attached at once. The default is 128.
+    /// How many handles may be attached at once. The default is 128. The fewer there are, the smaller
+    /// the pool can be before handles queue for admission; see [`Handle`](super::Handle).
     pub fn participants(self, participants: usize) -> Self {
         Self { participants, ..self }
     }

@@ -15,6 +15,9 @@ use super::table::{self, Partition};
 use super::{PageId, PageStore, replacement};
 use crate::ipc::LockMode;
 
+/// How long a participant keeps its permit while it waits for its first page.
+const PERMIT_PATIENCE: Duration = Duration::from_millis(1);
+
 /// How a page is being used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -39,6 +42,10 @@ enum Fill {
 /// A guard is both a pin and a lock. Locks prefer writers and detect no deadlock, so take them in
 /// an agreed order, never take one page twice, and hold at most [`MAX_PINS`](super::MAX_PINS). A
 /// handle that holds no guard never delays a resize, so do not keep one across a long wait.
+///
+/// A pool with fewer than `MAX_PINS` frames for each possible participant admits only
+/// `frames / MAX_PINS` handles to hold guards at once, and the others wait for their first. So one
+/// thread must not hold guards of several handles.
 pub struct Handle<S> {
     pub(super) me: Participant,
     pub(super) store: S,
@@ -87,7 +94,8 @@ impl<S: PageStore> Handle<S> {
         Ok(guard)
     }
 
-    /// Locks a page for writing if it is cached and nobody holds it.
+    /// Locks a page for writing if it is cached and nobody holds it. It does not wait for the page,
+    /// but on a small pool a first guard still waits for admission.
     pub fn try_write(&self, id: PageId) -> Option<WriteGuard<'_>> {
         let active = self.enter_for(id);
         let pin = Pin::try_new(&active, table::find(&active, id)?, LockMode::Exclusive)?;
@@ -101,6 +109,8 @@ impl<S: PageStore> Handle<S> {
 
     /// Brings this process's mappings in line with a resize, and lets the resize go on. Every other
     /// call does the same, so this is for one who holds a guard for long. Not for a signal handler.
+    ///
+    /// A shrink still waits for the guard if its frame is to go, or if the new size needs admission.
     #[inline]
     pub fn safe_point(&self) {
         drop(self.me.enter());
@@ -137,20 +147,20 @@ impl<S: PageStore> Handle<S> {
         fill: Fill,
     ) -> Result<Pin<'_>, S::Error> {
         let active = self.enter_for(id);
-        let pin = table::probe(&active, id).and_then(|frame| Pin::try_new(&active, frame, mode));
-        match pin.and_then(|pin| self.confirm_hit(pin, id, access)) {
-            Some(pin) => Ok(pin),
-            None => self.pin_slowly(&active, id, mode, access, fill),
+        let pin = table::probe(&active, id).and_then(|frame| {
+            debug_assert!(!self.me.record().pins(frame), "a handle may not lock one page twice");
+            Pin::try_new(&active, frame, mode)
+        });
+        // The frame may have changed hands between the lookup and the lock (rule 3).
+        if let Some(pin) = pin.filter(|pin| pin.descriptor().holds(id)) {
+            return Ok(self.count_hit(pin, id, access));
         }
+        self.pin_slowly(active, id, mode, access, fill)
     }
 
-    /// The frame may have changed hands between the lookup and the lock (rule 3).
     #[inline]
-    fn confirm_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Option<Pin<'a>> {
+    fn count_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Pin<'a> {
         let descriptor = pin.descriptor();
-        if !descriptor.holds(id) {
-            return None;
-        }
         self.me.record().hits.add(1);
         if access == Access::Normal {
             let (heat, now) = (descriptor.heat(), self.count_reference());
@@ -161,7 +171,7 @@ impl<S: PageStore> Handle<S> {
                 self.sample(id, true, now);
             }
         }
-        Some(pin)
+        pin
     }
 
     /// Returns the time.
@@ -183,30 +193,61 @@ impl<S: PageStore> Handle<S> {
 
     #[inline(never)]
     fn pin_slowly<'a>(
-        &self,
-        active: &Active<'a>,
+        &'a self,
+        mut active: Active<'a>,
         id: PageId,
         mode: LockMode,
         access: Access,
         fill: Fill,
     ) -> Result<Pin<'a>, S::Error> {
         loop {
-            let pin = match table::find(active, id) {
-                // The wait is timed because the frame may pass to another page meanwhile, and
-                // waiting for that one could break the caller's lock order.
-                Some(frame) => Pin::wait(active, frame, mode, RECHECK)
-                    .and_then(|pin| self.confirm_hit(pin, id, access)),
-                None => self.load(active, id, access, fill)?.map(|mut pin| {
+            let Some(frame) = table::find(&active, id) else {
+                if let Some(mut pin) = self.load(&active, id, access, fill)? {
                     if mode == LockMode::Shared {
                         pin.downgrade();
                     }
-                    pin
-                }),
+                    return Ok(pin);
+                }
+                active.safe_point();
+                continue;
             };
-            if let Some(pin) = pin {
-                return Ok(pin);
+            // The wait is timed because the frame may pass to another page meanwhile, and waiting
+            // for that one could break the caller's lock order.
+            let idle_permit = self.me.has_permit() && self.pins_held() == 0;
+            match Pin::wait(
+                &active,
+                frame,
+                mode,
+                if idle_permit { PERMIT_PATIENCE } else { RECHECK },
+            ) {
+                Some(pin) if pin.descriptor().holds(id) => {
+                    return Ok(self.count_hit(pin, id, access));
+                }
+                None if self.pins_held() == 0 => {
+                    // One stalled holder must not stop the whole pool through its waiters' permits.
+                    drop(active);
+                    if idle_permit {
+                        self.outwait_holder(id, mode);
+                    }
+                    active = self.me.enter_admitted();
+                }
+                other => {
+                    drop(other);
+                    active.safe_point();
+                }
             }
-            active.safe_point();
+        }
+    }
+
+    /// Returns once the page could be locked, or is not cached.
+    fn outwait_holder(&self, id: PageId, mode: LockMode) {
+        loop {
+            let active = self.me.enter();
+            if table::find(&active, id)
+                .is_none_or(|frame| Pin::wait(&active, frame, mode, RECHECK).is_some())
+            {
+                return;
+            }
         }
     }
 
@@ -255,7 +296,10 @@ impl<S: PageStore> Handle<S> {
         }
         let Some(pin) = replacement::take_victim(active, on_probation) else { return Ok(None) };
         if let Some(victim) = pin.descriptor().page() {
-            if self.write_victim(&pin, victim)? {
+            // A page that cannot be written must not be the next choice too.
+            let set_aside =
+                |_: &_| pin.descriptor().set_heat(Heat::new(self.me.now(), Heat::MAX_USAGE));
+            if self.write_victim(&pin, victim).inspect_err(set_aside)? {
                 self.dirty_evictions.set(self.dirty_evictions.get() + 1);
             }
             Partition::of(active, victim).remove(victim, &pin);

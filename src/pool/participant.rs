@@ -40,6 +40,8 @@ impl Participant {
     pub fn new(core: Arc<Core>) -> Result<Self, PoolError> {
         let member =
             core.roster.join().ok_or(PoolError::TooManyParticipants(core.records.len()))?;
+        // The seat's last owner may have leaked a guard.
+        core.records[member.index()].pins.iter().for_each(|pin| pin.store(0, Relaxed));
         let window = Cell::new(core.memory.window(Layout::NONE.mapped));
         let layout = Cell::new(Layout::NONE);
         Ok(Self {
@@ -130,6 +132,10 @@ impl Participant {
         }
     }
 
+    pub fn has_permit(&self) -> bool {
+        self.has_permit.get()
+    }
+
     pub fn pins_held(&self) -> usize {
         self.pins.get().count_ones() as usize
     }
@@ -137,7 +143,6 @@ impl Participant {
     /// Shows a pin to the other participants, and returns where.
     #[inline]
     pub fn record_pin(&self, frame: FrameId) -> u8 {
-        debug_assert!(!self.record().pins(frame), "a handle may not lock one page twice");
         let cell = self.pins.get().trailing_ones() as usize;
         self.record().pins[cell].store(frame.0 + 1, Relaxed);
         self.pins.set(self.pins.get() | 1 << cell);

@@ -22,6 +22,8 @@ struct Disk {
     values: Mutex<HashMap<PageId, u64>>,
     runs: Mutex<Vec<(PageId, usize)>>,
     broken: AtomicBool,
+    /// Only writes fail.
+    full: AtomicBool,
 }
 
 impl Store {
@@ -43,6 +45,9 @@ impl PageStore for Store {
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> io::Result<()> {
         self.check()?;
+        if self.0.full.load(Relaxed) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         self.0.runs.lock().push((first, pages.len()));
         self.0.values.lock().extend(
             pages
@@ -231,6 +236,7 @@ fn the_kernel_holds_what_the_size_needs() {
             Frames(frames).bytes()
         );
         assert_eq!(handle.audit(), Ok(()));
+        assert_eq!(pool.0.control.table.buckets(), Frames(frames).buckets());
     }
 }
 
@@ -348,6 +354,37 @@ fn a_page_that_is_never_free_of_readers_still_moves() {
         resize(&handle, 1024);
     });
     assert_eq!(pool.stats().reads, 0);
+}
+
+#[test]
+fn an_unwritable_page_does_not_fail_every_miss() {
+    let (_pool, handle, store) = pool(16);
+    touch(&handle, 0..16);
+    fill(&handle, 100..101);
+    store.0.full.store(true, Relaxed);
+    assert_eq!((200..1200).filter(|&block| handle.read(id(block)).is_err()).count(), 1);
+    assert_filled(&handle, 100..101);
+}
+
+#[test]
+fn those_who_wait_for_a_stalled_holder_do_not_use_up_the_permits() {
+    let (pool, handle, store) = pool(16);
+    let stalled = handle.write(id(0)).unwrap();
+    thread::scope(|scope| {
+        let visit = |block| {
+            let visitor = pool.attach(store.clone()).unwrap();
+            scope.spawn(move || touch(&visitor, block..block + 1))
+        };
+        let waiter = visit(0);
+        let admitted = || pool.0.control.admitted.0.load(Relaxed);
+        // The waiter takes the second and last permit. If it kept it, none of these would finish.
+        for block in 1..200 {
+            visit(block).join().unwrap();
+            assert!(admitted() <= 2);
+        }
+        assert!(!waiter.is_finished());
+        drop(stalled);
+    });
 }
 
 #[test]

@@ -119,23 +119,34 @@ impl<'a, S: PageStore> Resizer<'a, S> {
     /// Moves or evicts whatever is in a frame of the tail.
     fn empty(&mut self, drain: &mut Drain, frame: FrameId) -> Outcome<S, Result<(), Blocked>> {
         let active = self.handle.me.enter();
-        let source = match pin_idle(&active, frame) {
-            Ok(source) => source,
-            Err(blocked) => return Ok(Err(blocked)),
+        let descriptor = active.descriptor(frame);
+        let keep =
+            drain.plan.keep[(frame.0 - drain.target.0) as usize] || drain.has_warmed(descriptor);
+        // The destination comes first: freeing it may take a write, which a warm page must not wait for.
+        let mut destination =
+            if keep && descriptor.page().is_some() { self.vacancy(&active, drain)? } else { None };
+        let outcome = match (pin_idle(&active, frame), &mut destination) {
+            (Err(blocked), _) => Err(blocked),
+            (Ok(source), None) => self.evict(&active, &source)?,
+            (Ok(source), Some(destination)) => self.relocate(&active, &source, destination),
         };
-        let Some(id) = source.descriptor().page() else { return Ok(Ok(())) };
-        let keep = drain.plan.keep[(frame.0 - drain.target.0) as usize]
-            || drain.has_warmed(source.descriptor());
-        let Some(mut destination) =
-            keep.then(|| self.vacancy(&active, drain)).transpose()?.flatten()
-        else {
-            return self.evict(&active, &source);
-        };
+        drain.plan.vacancies.extend(
+            destination.filter(|pin| pin.descriptor().page().is_none()).map(|pin| pin.frame()),
+        );
+        Ok(outcome)
+    }
+
+    fn relocate(
+        &mut self,
+        active: &Active<'a>,
+        source: &Pin<'a>,
+        destination: &mut Pin<'a>,
+    ) -> Result<(), Blocked> {
+        let Some(id) = source.descriptor().page() else { return Ok(()) };
         destination.page_mut().copy_from_slice(&source.page()[..]);
-        Ok(Partition::of_within(&active, id, Some(LOCK_WAIT)).map(|partition| {
-            partition.relocate(id, &source, &destination);
-            self.progress.pages_moved += 1;
-        }))
+        Partition::of_within(active, id, Some(LOCK_WAIT))?.relocate(id, source, destination);
+        self.progress.pages_moved += 1;
+        Ok(())
     }
 
     /// Frees a frame at the front: the coldest of the losers, or else the clock's choice. `None` if

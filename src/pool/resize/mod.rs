@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 use std::{fmt, process, thread};
 
 use self::protocol::{Protocol, Step};
-use super::control::Control;
 use super::geometry::{FrameId, Frames};
 use super::handle::Handle;
 use super::layout::Layout;
@@ -28,6 +27,9 @@ const LOCK_WAIT: Duration = Duration::from_millis(1);
 /// The bounds on its sleep between looks at something that is in its way.
 const SHORTEST_BACKOFF: Duration = Duration::from_micros(50);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(20);
+
+/// Whoever made a resize time out may be in the way of undoing it too.
+const UNDO_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a resize is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +163,11 @@ impl<S: PageStore> Handle<S> {
         if target > core.max {
             return Err(ResizeError::AboveMaximum { target, max: core.max });
         }
-        let _turn = Turn::take(&core.control).map_err(|pid| ResizeError::Busy { pid })?;
+        // No guard gives the turn back. A panic in the store or the observer would leave the protocol
+        // halfway, and although the pool works like that, no other resize may start from there.
+        let turn = &core.control.resizer;
+        turn.compare_exchange(0, process::id(), AcqRel, Acquire)
+            .map_err(|pid| ResizeError::Busy { pid })?;
         let (started, old) = (Instant::now(), core.layout());
         let _span = tracing::info_span!("resize", from = %old.live, to = %target).entered();
 
@@ -174,6 +180,7 @@ impl<S: PageStore> Handle<S> {
                 Ok(()) => {}
                 Err(error) if tentative => {
                     failure = Some(error);
+                    resizer.timeout = timeout.min(UNDO_TIMEOUT);
                     protocol.fail();
                 }
                 // A table or file that is left at the wrong size is wasteful but safe, and the next
@@ -181,6 +188,8 @@ impl<S: PageStore> Handle<S> {
                 Err(error) => tracing::warn!("could not tidy up after the resize: {error}"),
             }
         }
+        core.control.resizes.fetch_add(1, AcqRel);
+        turn.store(0, Release);
         let Progress { pages_moved, pages_written, pages_evicted, .. } = resizer.progress;
         let report = ResizeReport {
             from: old.live,
@@ -191,26 +200,6 @@ impl<S: PageStore> Handle<S> {
             pages_evicted,
         };
         failure.map_or(Ok(report), Err)
-    }
-}
-
-/// The right to resize.
-struct Turn<'a>(&'a Control);
-
-impl<'a> Turn<'a> {
-    fn take(control: &'a Control) -> Result<Self, u32> {
-        control.resizer.compare_exchange(0, process::id(), AcqRel, Acquire).map(|_| Self(control))
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        // A panic in the store or the observer leaves the protocol halfway. The pool still works,
-        // but no other resize may start from there, so the turn is never given back.
-        if !thread::panicking() {
-            self.0.resizes.fetch_add(1, AcqRel);
-            self.0.resizer.store(0, Release);
-        }
     }
 }
 

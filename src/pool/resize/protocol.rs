@@ -52,9 +52,9 @@ impl Protocol {
                 .collect();
             // The tail is shut last: threads share one mapping, and once the memory is gone there
             // are no page table entries left for each process to change.
-            (tentative, vec![Release(to), Publish(new)], vec![Rehash(from), Publish(old)])
+            (tentative, vec![Release(to), Publish(new)], vec![Publish(old), Rehash(from)])
         } else {
-            (vec![], vec![Rehash(to)], vec![])
+            (vec![], vec![Rehash(to), Release(to)], vec![])
         };
         Self { tentative, rest, undo, next: 0 }
     }
