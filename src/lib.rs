@@ -23,6 +23,8 @@ pub mod segment {
 mod cli;
 #[cfg(feature = "server")]
 mod error;
+#[cfg(feature = "faults")]
+mod faults;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]

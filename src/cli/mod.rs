@@ -58,6 +58,9 @@ struct Serve {
     /// A setting, which overrides the files; may be repeated
     #[arg(short = 'c', value_name = "NAME=VALUE", value_parser = assignment)]
     settings: Vec<(String, String)>,
+    /// Print the value that this setting would have, and do not start
+    #[arg(short = 'C', value_name = "NAME")]
+    show: Option<String>,
 }
 
 /// Runs the `elasticbuf` binary. Not part of the library's interface.
@@ -81,9 +84,13 @@ pub fn run_command_line() -> ExitCode {
     }
 }
 
-fn serve(Serve { data_dir, port, settings: mut overrides }: Serve) -> Result<()> {
+fn serve(Serve { data_dir, port, settings: mut overrides, show }: Serve) -> Result<()> {
     overrides.extend(port.map(|port| ("port".to_owned(), port.to_string())));
-    server::serve(ServeOptions { dir: data_dir, overrides })
+    let options = ServeOptions { dir: data_dir, overrides };
+    match show {
+        Some(name) => output::result(server::setting_at_start(&options, &name)?),
+        None => server::serve(options),
+    }
 }
 
 fn print_document(document: &Document) -> Result<()> {

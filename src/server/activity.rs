@@ -113,7 +113,6 @@ pub struct Activity {
     state: AtomicU32,
     cancel_key: AtomicU32,
     role: AtomicU32,
-    superuser: AtomicU32,
     started: AtomicI64,
     transaction_started: AtomicI64,
     query_started: AtomicI64,
@@ -133,7 +132,6 @@ pub struct Sighting {
     pub kind: Kind,
     pub state: State,
     pub role: u32,
-    pub superuser: bool,
     pub started: i64,
     pub transaction_started: i64,
     pub query_started: i64,
@@ -165,7 +163,6 @@ impl Activity {
         self.change(|| {
             self.cancel_key.store(key, Relaxed);
             self.role.store(role.oid, Relaxed);
-            self.superuser.store(role.superuser.into(), Relaxed);
             self.user.store(&role.name);
             self.address.store(&address.map(|address| address.to_string()).unwrap_or_default());
             self.reset(pid, Kind::Client);
@@ -244,7 +241,6 @@ impl Activity {
             kind: Kind::ALL[self.kind.load(Relaxed) as usize],
             state: State::ALL[self.state.load(Relaxed) as usize],
             role: self.role.load(Relaxed),
-            superuser: self.superuser.load(Relaxed) != 0,
             started: self.started.load(Relaxed),
             transaction_started: self.transaction_started.load(Relaxed),
             query_started: self.query_started.load(Relaxed),

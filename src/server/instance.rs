@@ -11,10 +11,12 @@ use super::settings::{Settings, Source};
 use crate::error::{Error, Result, SqlState};
 use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig};
-use crate::shmem::{Arena, Shared, approximate_size, format_size};
+use crate::shmem::{Arena, FileKind, Shared, approximate_size, format_size};
 use crate::storage::{self, Storage, Tunables};
 use crate::sys::signal::Signal;
 use crate::sys::{memory, process, procfs};
+
+pub const HUGETLB_PAGES: &str = "shared_memory_size_in_huge_pages";
 
 /// How much of the pool is allocated before clients are served. The resizer adds the rest.
 const FIRST_BYTES: u64 = 128 << 20;
@@ -51,7 +53,9 @@ impl Instance {
         let slots = FIRST_CLIENT_SLOT + settings.max_connections() + SPARE_SLOTS;
         let failed = |cause: io::Error| Error::io("create shared memory", &cause);
         let arena = Arena::new().map_err(failed)?;
-        let pool = create_pool(settings, sizes.settled, slots)?;
+        #[cfg(feature = "faults")]
+        crate::faults::install(&arena).map_err(failed)?;
+        let pool = create_pool(dir, settings, sizes.settled, slots)?;
         settings.record("huge_pages_status", huge_pages_status(pool.page_kind()))?;
         let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;
         let config = storage::Config { dir: dir.to_owned(), direct_io: settings.direct_io() };
@@ -85,10 +89,28 @@ fn huge_pages_status(kind: PageKind) -> &'static str {
     }
 }
 
-fn create_pool(settings: &Settings, size: Frames, participants: u32) -> Result<Pool> {
+/// What `shared_memory_size_in_huge_pages` shows for a pool of `size`.
+pub fn hugetlb_pages(settings: &Settings, size: Frames) -> i64 {
+    let config = PoolConfig::new(size, size).huge_page_size(settings.huge_page_size().unwrap_or(0));
+    config.hugetlb_pages(size).map_or(-1, |pages| pages as i64)
+}
+
+fn create_pool(dir: &Path, settings: &Settings, size: Frames, participants: u32) -> Result<Pool> {
+    let (file_kind, huge_pages) = match (settings.shared_memory_type(), settings.huge_pages()) {
+        (kind @ ("posix" | "file"), HugePages::On) => {
+            let message =
+                format!("huge_pages = on cannot be used with shared_memory_type = {kind}");
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                .with_hint("Set shared_memory_type = memfd, or huge_pages = try."));
+        }
+        ("file", _) => (FileKind::Disk(dir.to_owned()), HugePages::Off),
+        ("posix", huge_pages) => (FileKind::Posix, huge_pages),
+        (_, huge_pages) => (FileKind::Memfd, huge_pages),
+    };
     let create = |initial| {
         let config = PoolConfig::new(initial, settings.max_shared_buffers())
-            .huge_pages(settings.huge_pages())
+            .file_kind(file_kind.clone())
+            .huge_pages(huge_pages)
             .participants(participants as usize)
             .huge_page_size(settings.huge_page_size().unwrap_or(0))
             .barrier_signal(Signal::SIGUSR1 as i32);

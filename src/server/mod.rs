@@ -16,4 +16,4 @@ mod site;
 mod views;
 
 pub use directory::lock_directory;
-pub use postmaster::{ServeOptions, serve};
+pub use postmaster::{ServeOptions, serve, setting_at_start};

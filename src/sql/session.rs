@@ -92,7 +92,9 @@ impl Session {
 
     /// Rolls back whatever the client left open.
     pub fn close(&self) {
-        self.roll_back();
+        if matches!(self.state.get(), State::Implicit | State::Block) {
+            self.roll_back();
+        }
     }
 
     pub fn status(&self) -> Status {

@@ -124,6 +124,8 @@ impl Session {
         });
         let mut pages = 0;
         let count = |_| {
+            #[cfg(feature = "faults")]
+            crate::faults::reach("checkpoint", || false);
             pages += 1;
             true
         };

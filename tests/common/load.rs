@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 use std::thread::{self, JoinHandle};
 use std::{fmt::Write as _, io::Write as _};
 
 use postgres::Client;
 
-use super::{Server, Sql, wait_until};
+use super::{Random, Server, Sql, wait_until};
 
 /// About 3 MB.
 const ACCOUNTS: u32 = 20_000;
@@ -29,7 +29,7 @@ pub fn create_bank(client: &mut Client) {
         copy.write_all(data.as_bytes()).unwrap();
         assert_eq!(copy.finish().unwrap(), u64::from(rows));
     }
-    client.run("CREATE TABLE pgbench_history (aid int, delta int)");
+    client.run("CREATE TABLE pgbench_history (aid int, delta int, session int, serial int)");
 }
 
 /// Checks that the four sums agree, and returns how many transactions there have been.
@@ -53,26 +53,63 @@ pub fn audit_bank(client: &mut Client) -> i64 {
 pub struct Load {
     stop: Arc<AtomicBool>,
     committed: Arc<AtomicI64>,
-    sessions: Vec<JoinHandle<Result<(), postgres::Error>>>,
+    backends: Vec<u32>,
+    sessions: Vec<JoinHandle<Receipts>>,
+}
+
+/// What one session was told.
+struct Receipts {
+    session: u32,
+    commits: i64,
+    error: Option<postgres::Error>,
+}
+
+/// What the sessions of a load were told.
+pub struct Ledger(Vec<Receipts>);
+
+impl Ledger {
+    /// Checks that each acknowledged commit is there, whole, and returns their number. A session
+    /// that was cut off may have made one more.
+    #[track_caller]
+    pub fn verify(&self, client: &mut Client) -> i64 {
+        audit_bank(client);
+        for Receipts { session, commits, error } in &self.0 {
+            let rows = format!("SELECT count(*) FROM pgbench_history WHERE session = {session}");
+            assert_eq!(client.number(&format!("{rows} AND serial < {commits}")), *commits);
+            assert!(client.number(&rows) <= commits + i64::from(error.is_some()));
+        }
+        self.0.iter().map(|receipts| receipts.commits).sum()
+    }
 }
 
 impl Load {
     pub fn start(server: &Server, sessions: u32) -> Self {
+        static SESSIONS: AtomicU32 = AtomicU32::new(0);
         let (stop, committed) = (Arc::<AtomicBool>::default(), Arc::<AtomicI64>::default());
-        let spawn = |seed: u32| {
+        let mut backends = Vec::new();
+        let spawn = |_| {
             let (mut client, stop, committed) = (server.connect(), stop.clone(), committed.clone());
+            backends.push(client.number("SELECT pg_backend_pid()") as u32);
+            let session = SESSIONS.fetch_add(1, Relaxed);
             thread::spawn(move || {
-                let mut random = seed;
+                let (mut random, mut commits) = (Random(session.into()), 0);
                 while !stop.load(Relaxed) {
-                    random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                    transfer(&mut client, random >> 8)?;
+                    if let Err(error) = transfer(&mut client, &mut random, session, commits) {
+                        return Receipts { session, commits, error: Some(error) };
+                    }
+                    commits += 1;
                     committed.fetch_add(1, Relaxed);
                 }
-                Ok(())
+                Receipts { session, commits, error: None }
             })
         };
         let sessions = (0..sessions).map(spawn).collect();
-        Self { stop, committed, sessions }
+        Self { stop, committed, backends, sessions }
+    }
+
+    /// The pid of one of its backends.
+    pub fn backend(&self) -> u32 {
+        self.backends[0]
     }
 
     /// Waits until some more transactions have committed.
@@ -85,33 +122,37 @@ impl Load {
         });
     }
 
-    /// The number of commits that the server acknowledged, and the errors.
-    pub fn stop(self) -> (i64, Vec<postgres::Error>) {
+    pub fn stop(self) -> Ledger {
         self.stop.store(true, Relaxed);
-        let errors = self.sessions.into_iter().filter_map(|session| session.join().unwrap().err());
-        let errors = errors.collect();
-        (self.committed.load(Relaxed), errors)
+        Ledger(self.sessions.into_iter().map(|session| session.join().unwrap()).collect())
     }
 
     /// The number of commits of a load that must not have noticed anything.
     #[track_caller]
     pub fn finish(self) -> i64 {
-        let (committed, errors) = self.stop();
+        let Ledger(sessions) = self.stop();
+        let errors: Vec<_> = sessions.iter().flat_map(|receipts| &receipts.error).collect();
         assert!(errors.is_empty(), "{errors:?}");
-        committed
+        sessions.iter().map(|receipts| receipts.commits).sum()
     }
 }
 
-fn transfer(client: &mut Client, random: u32) -> Result<(), postgres::Error> {
-    let [account, teller, branch] = [ACCOUNTS, TELLERS, BRANCHES].map(|n| (random % n) as i32);
-    let delta = (random % 199) as i32 - 90;
+fn transfer(
+    client: &mut Client,
+    random: &mut Random,
+    session: u32,
+    serial: i64,
+) -> Result<(), postgres::Error> {
+    let [account, teller, branch] =
+        [ACCOUNTS, TELLERS, BRANCHES].map(|n| random.below(n.into()) as i32);
+    let delta = 1 + random.below(100) as i32;
     let mut transaction = client.transaction()?;
     let update = "UPDATE pgbench_accounts SET abalance = abalance + $1 WHERE aid = $2";
     assert_eq!(transaction.execute(update, &[&delta, &account])?, 1);
     transaction.batch_execute(&format!(
         "UPDATE pgbench_tellers SET tbalance = tbalance + {delta} WHERE tid = {teller};
          UPDATE pgbench_branches SET bbalance = bbalance + {delta} WHERE bid = {branch};
-         INSERT INTO pgbench_history (aid, delta) VALUES ({account}, {delta})"
+         INSERT INTO pgbench_history VALUES ({account}, {delta}, {session}, {serial})"
     ))?;
     transaction.commit()
 }

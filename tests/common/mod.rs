@@ -2,6 +2,7 @@
 
 mod load;
 mod processes;
+mod random;
 mod raw;
 mod server;
 
@@ -15,8 +16,9 @@ use postgres::{Client, SimpleQueryMessage};
 
 pub use self::load::{Load, audit_bank, create_bank};
 pub use self::processes::{children_of, is_running, is_stopped, signal};
+pub use self::random::{Random, rounds};
 pub use self::raw::RawClient;
-pub use self::server::{Server, free_port};
+pub use self::server::Server;
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{Sql, children_of, elasticbuf, is_running, signal, wait_for, wait_until};
 
-pub fn free_port() -> u16 {
+fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 

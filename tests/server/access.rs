@@ -121,3 +121,66 @@ fn a_clients_text_cannot_begin_a_log_line() {
     server.wait_for_log("y\\nforged");
     assert!(!server.log().contains("\nforged"));
 }
+
+#[test]
+fn a_role_reaches_only_its_own_tables_and_manages_no_other_role() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    admin.run("CREATE ROLE ann LOGIN; CREATE ROLE bob LOGIN");
+    let [mut ann, mut bob] =
+        ["ann", "bob"].map(|user| server.config().user(user).connect(NoTls).unwrap());
+    ann.run("CREATE TABLE diary (n int); INSERT INTO diary VALUES (1)");
+    let forbidden = [
+        "SELECT * FROM diary",
+        "SELECT (SELECT n FROM diary)",
+        "INSERT INTO diary VALUES (2)",
+        "UPDATE diary SET n = 2",
+        "DELETE FROM diary",
+        "COPY diary TO STDOUT",
+        "TRUNCATE diary",
+        "CREATE INDEX ON diary (n)",
+        "DROP TABLE diary",
+        "CREATE ROLE eve",
+        "ALTER ROLE bob SUPERUSER",
+        "ALTER ROLE ann PASSWORD 'mine'",
+        "DROP ROLE ann",
+    ];
+    for sql in forbidden {
+        assert_eq!(bob.error(sql).code().code(), "42501", "{sql}");
+    }
+    assert_eq!(admin.value("SELECT n FROM diary"), "1");
+}
+
+#[test]
+fn a_value_cannot_add_a_line_to_the_settings_file() {
+    let mut server = Server::start();
+    let value = "x'\nfsync = off\n#\\";
+    let set = format!("ALTER SYSTEM SET ssl_cert_file = '{}'", value.replace('\'', "''"));
+    server.connect().run(&set);
+    server.restart();
+    let mut admin = server.connect();
+    assert_eq!(admin.value("SHOW fsync"), "on");
+    assert_eq!(admin.value("SHOW ssl_cert_file"), value);
+}
+
+#[test]
+fn a_statement_past_a_limit_gets_an_error_and_its_session_lives_on() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (x text); SET work_mem = '1MB'");
+    let deep = 100_000;
+    let cases = [
+        (format!("SELECT {}1{}", "(".repeat(deep), ")".repeat(deep)), "54001"),
+        (format!("SELECT {}1{}", "(SELECT ".repeat(deep), ")".repeat(deep)), "54001"),
+        (format!("SELECT 1{}", "+1".repeat(deep)), "54001"),
+        (format!("SELECT {}true", "NOT ".repeat(deep)), "54001"),
+        (format!("SELECT 1{}", ",1".repeat(deep)), "54011"),
+        ("INSERT INTO t VALUES (repeat('x', 9000))".to_owned(), "54000"),
+        ("SELECT repeat('x', 2000000000)".to_owned(), "54000"),
+        ("SELECT n FROM generate_series(1, 1000000000) n ORDER BY -n".to_owned(), "53200"),
+    ];
+    for (sql, code) in cases {
+        assert_eq!(client.error(&sql).code().code(), code, "{}", &sql[..30]);
+    }
+    assert_eq!(client.value(&format!("SELECT 1{}", "+1".repeat(300))), "301");
+}

@@ -10,7 +10,7 @@ use postgres::NoTls;
 
 use crate::common::{
     Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, signal,
-    wait_for, wait_until,
+    wait_until,
 };
 
 /// What a server that must refuse to start has to say.
@@ -182,7 +182,6 @@ fn a_fast_shutdown_ends_every_kind_of_wait_and_rolls_back() {
 fn an_immediate_shutdown_or_a_killed_postmaster_leaves_no_orphan_and_loses_no_commit() {
     let mut server = Server::start();
     create_bank(&mut server.connect());
-    let mut acknowledged = 0;
     for how in [SIGQUIT, SIGKILL] {
         let load = Load::start(&server, 3);
         load.advance();
@@ -191,8 +190,7 @@ fn an_immediate_shutdown_or_a_killed_postmaster_leaves_no_orphan_and_loses_no_co
         // At once: the new server must wait for the old one's children by itself.
         server.launch();
         wait_until("the children to die", || !children.iter().copied().any(is_running));
-        acknowledged += load.stop().0;
-        assert!(audit_bank(&mut server.connect()) >= acknowledged);
+        load.stop().verify(&mut server.connect());
     }
 }
 
@@ -201,21 +199,16 @@ fn a_killed_child_makes_the_server_recover_at_the_size_it_had() {
     let server = Server::start_with(&["shared_buffers=8MB"]);
     create_bank(&mut server.connect());
     server.connect().run("SELECT pg_resize_shared_buffers('20MB')");
-    let mut acknowledged = 0;
-    for victim in ["client backend", "checkpointer"] {
+    for victim in ["backend", "checkpointer"] {
         let load = Load::start(&server, 3);
         load.advance();
         let children = children_of(server.pid());
-        let query = format!(
-            "SELECT min(pid) FROM pg_stat_activity WHERE backend_type = '{victim}' AND xact_start IS NOT NULL \
-             AND pid <> pg_backend_pid() OR backend_type = '{victim}' AND state IS NULL"
-        );
-        let mut admin = server.connect();
-        signal(wait_for("a victim", || admin.value(&query).parse().ok()), SIGKILL);
+        let pid =
+            if victim == "backend" { load.backend() } else { server.background_process(victim) };
+        signal(pid, SIGKILL);
         wait_until("the old processes to go", || !children.iter().copied().any(is_running));
-        acknowledged += load.stop().0;
         let mut admin = server.connect();
-        assert!(audit_bank(&mut admin) >= acknowledged);
+        load.stop().verify(&mut admin);
         assert_eq!(
             admin.value("SELECT current_nbuffers FROM pg_get_buffer_resize_status()"),
             "2560"

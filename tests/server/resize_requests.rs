@@ -6,7 +6,7 @@ use nix::sys::signal::Signal::{self, SIGCONT, SIGSTOP};
 use postgres::{Client, NoTls};
 
 use crate::common::{
-    Load, RawClient, Server, Sql, audit_bank, create_bank, is_stopped, signal, wait_for, wait_until,
+    Load, RawClient, Server, Sql, create_bank, is_stopped, signal, wait_for, wait_until,
 };
 
 const STATUS: &str = "SELECT * FROM pg_get_buffer_resize_status()";
@@ -255,7 +255,6 @@ fn a_shutdown_or_a_kill_of_the_resizer_leaves_the_old_size_or_the_new() {
     for how in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGKILL] {
         let mut admin = server.connect();
         admin.run("SELECT pg_resize_shared_buffers('8MB')");
-        let before = audit_bank(&mut admin);
         let load = Load::start(&server, 2);
         load.advance();
         let resizer = server.background_process("resizer");
@@ -267,10 +266,10 @@ fn a_shutdown_or_a_kill_of_the_resizer_leaves_the_old_size_or_the_new() {
             assert!(server.stop(how).success());
             server.launch();
         }
-        let (committed, _) = load.stop();
+        let ledger = load.stop();
         let mut admin = server.connect();
         let size = admin.value("SHOW shared_buffers");
         assert!(size == "8MB" || size == "500MB", "{size}");
-        assert!(audit_bank(&mut admin) >= before + committed);
+        ledger.verify(&mut admin);
     }
 }

@@ -37,6 +37,14 @@ pub static DEFINITIONS: &[FunctionDef] = &[
     restricted("pg_resize_shared_buffers", &[], Bool),
     restricted("pg_resize_shared_buffers", &[Text], Text),
     restricted("pg_resize_shared_buffers", &[Text, Bool], Text),
+    #[cfg(feature = "faults")]
+    restricted("fault_set", &[Text, Text, Int4], Void),
+    #[cfg(feature = "faults")]
+    restricted("fault_clear", &[], Void),
+    #[cfg(feature = "faults")]
+    restricted("fault_trapped_pid", &[], Int4),
+    #[cfg(feature = "faults")]
+    restricted("fault_hold_page", &[Type::Oid, Int8], Void),
     FunctionDef {
         name: "pg_get_buffer_resize_status",
         args: &[],
@@ -84,6 +92,10 @@ pub fn call(
         }
         ("pg_get_buffer_resize_status", []) => {
             return Ok(resize::status(&backend.child.instance).map(Value::from).to_vec());
+        }
+        #[cfg(feature = "faults")]
+        (name, _) if name.starts_with("fault_") => {
+            super::fault_functions::call(backend, name, args)?
         }
         _ => unreachable!("{} was called with the wrong types", function.name),
     };

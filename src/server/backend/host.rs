@@ -10,7 +10,7 @@ use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
 use crate::server::settings::{Description, Scope};
-use crate::server::{resize, views};
+use crate::server::{instance, resize, views};
 use crate::sql::types::{TimeZone, Value, parse_time_zone};
 use crate::sql::{FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
 use crate::storage;
@@ -49,16 +49,30 @@ impl Backend {
         });
     }
 
-    /// Every setting. `shared_buffers` is the pool's size, whatever this process last read.
+    /// Every setting.
     pub fn describe_settings(&self) -> Vec<Description> {
         let mut rows = self.child.site.settings.borrow().describe();
-        if let Some(row) = rows.iter_mut().find(|row| row.name == SHARED_BUFFERS) {
-            let sizes = self.child.instance.mailbox.sizes();
-            row.setting = sizes.settled.get().to_string();
-            row.reset_val.clone_from(&row.setting);
-            row.shown = sizes.to_string();
+        for row in &mut rows {
+            if let Some((setting, shown)) = self.live_value(row.name) {
+                (row.reset_val, row.setting, row.shown) = (setting.clone(), setting, shown);
+            }
         }
         rows
+    }
+
+    /// For a setting that follows the pool, whatever this process last read: its value as a number,
+    /// and as SHOW prints it.
+    fn live_value(&self, name: &str) -> Option<(String, String)> {
+        let sizes = self.child.instance.mailbox.sizes();
+        match name {
+            SHARED_BUFFERS => Some((sizes.settled.get().to_string(), sizes.to_string())),
+            instance::HUGETLB_PAGES => {
+                let pages =
+                    instance::hugetlb_pages(&self.child.site.settings.borrow(), sizes.settled);
+                Some((pages.to_string(), pages.to_string()))
+            }
+            _ => None,
+        }
     }
 }
 
@@ -82,10 +96,8 @@ impl Host for Backend {
     }
 
     fn show(&self, name: &str) -> Result<Shown> {
-        let (name, mut value) = self.child.site.settings.borrow().show(name)?;
-        if name == SHARED_BUFFERS {
-            value = self.child.instance.mailbox.sizes().to_string();
-        }
+        let (name, value) = self.child.site.settings.borrow().show(name)?;
+        let value = self.live_value(name).map_or(value, |(_, shown)| shown);
         // Only SHOW ALL prints descriptions.
         Ok(Shown { name: name.to_owned(), value, description: String::new() })
     }

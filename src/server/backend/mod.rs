@@ -1,6 +1,8 @@
 //! The process that serves one client.
 
 mod admission;
+#[cfg(feature = "faults")]
+mod fault_functions;
 mod functions;
 mod host;
 mod link;

@@ -44,6 +44,16 @@ pub fn serve(options: ServeOptions) -> Result<()> {
     Postmaster::start(options)?.run()
 }
 
+/// The value, without a unit, that a setting would have if the server were started now.
+pub fn setting_at_start(options: &ServeOptions, name: &str) -> Result<String> {
+    let (mut settings, _) = Settings::load(&options.dir, &options.overrides)?;
+    let pages = instance::hugetlb_pages(&settings, settings.shared_buffers());
+    settings.record(instance::HUGETLB_PAGES, &pages.to_string())?;
+    let (name, _) = settings.show(name)?;
+    let row = settings.describe().into_iter().find(|row| row.name == name);
+    Ok(row.expect("every setting is described").setting)
+}
+
 struct Postmaster {
     site: Rc<Site>,
     forker: Forker,

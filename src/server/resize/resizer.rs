@@ -56,6 +56,8 @@ impl Resizer<'_> {
             pages =
                 Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
             self.mailbox.report(&job, *progress);
+            #[cfg(feature = "faults")]
+            crate::faults::reach(progress.phase.name(), || self.must_stop(&job));
             stop_if(self.must_stop(&job))
         });
         let mut record =

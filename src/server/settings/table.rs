@@ -107,6 +107,10 @@ settings! {
     huge_page_size: Option<u64> = "0", Postmaster, amount(Kilobytes, 0, INT_MAX);
     /// Kind of page that backs the buffer pool.
     huge_pages_status = "unknown", Internal, ANY_TEXT;
+    /// Kind of file that holds the buffer pool; mmap means memfd.
+    shared_memory_type: &str = "memfd", Postmaster, Choice(&["memfd", "mmap", "posix", "file"]);
+    /// Number of hugetlb pages that a pool of shared_buffers needs; -1 if the kernel has none.
+    shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
     /// Most memory that one statement may use to sort, group and join.
     work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
 
