@@ -19,6 +19,7 @@ use crate::sql::types::timestamp_from;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Client,
+    ParallelWorker,
     Startup,
     Checkpointer,
     Writer,
@@ -28,8 +29,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Client,
+        Self::ParallelWorker,
         Self::Startup,
         Self::Checkpointer,
         Self::Writer,
@@ -42,6 +44,7 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Client => "client backend",
+            Self::ParallelWorker => "parallel worker",
             Self::Startup => "startup",
             Self::Checkpointer => "checkpointer",
             Self::Writer => "background writer",

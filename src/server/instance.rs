@@ -3,14 +3,17 @@
 use std::error::Error as StdError;
 use std::io;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::activity::{ActivityTable, Kind};
+use super::parallel::{MAX_WORKERS, Requests};
 use super::resize::{Mailbox, Sizes};
 use super::settings::{Settings, Source};
 use crate::error::{Error, Result, SqlState};
 use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig};
+use crate::shmem::dynamic::DynamicSegments;
 use crate::shmem::{Arena, FileKind, Shared, approximate_size, format_size};
 use crate::storage::{self, Storage, Tunables};
 use crate::sys::signal::Signal;
@@ -23,10 +26,11 @@ const FIRST_BYTES: u64 = 128 << 20;
 /// Slots beyond `max_connections`, for backends that are authenticating, cancelling or exiting.
 const SPARE_SLOTS: u32 = 32;
 /// The slots below this one each belong to one [`Kind`] of background process.
-pub const FIRST_CLIENT_SLOT: u32 = Kind::ALL.len() as u32 - 1;
+pub const FIRST_WORKER_SLOT: u32 = Kind::ALL.len() as u32 - 2;
+pub const FIRST_CLIENT_SLOT: u32 = FIRST_WORKER_SLOT + MAX_WORKERS as u32;
 
 pub fn background_slot(kind: Kind) -> SlotId {
-    SlotId((kind as u32).checked_sub(1).expect("a client has no fixed slot"))
+    SlotId((kind as u32).checked_sub(2).expect("a client or parallel worker has no fixed slot"))
 }
 
 #[derive(Default)]
@@ -46,6 +50,8 @@ pub struct Instance {
     pub activity: ActivityTable,
     pub mailbox: Mailbox,
     pub counters: Shared<Counters>,
+    pub segments: Rc<DynamicSegments>,
+    pub worker_requests: Requests,
 }
 
 impl Instance {
@@ -64,6 +70,8 @@ impl Instance {
             activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
             mailbox: Mailbox::new(&arena, processes.clone(), pool.size(), sizes).map_err(failed)?,
             counters: arena.place(Counters::default()).map_err(failed)?,
+            segments: open_segments(dir, settings)?,
+            worker_requests: Requests::new(&arena).map_err(failed)?,
             arena,
             pool,
             processes,
@@ -79,6 +87,12 @@ impl Instance {
             checkpoint_timeout: settings.checkpoint_timeout(),
         });
     }
+}
+
+fn open_segments(dir: &Path, settings: &Settings) -> Result<Rc<DynamicSegments>> {
+    let dir = dir.join("pg_dynshmem");
+    DynamicSegments::open(&dir, settings.dynamic_shared_memory_type())
+        .map_err(|cause| Error::io(format_args!("prepare \"{}\"", dir.display()), &cause))
 }
 
 fn huge_pages_status(kind: PageKind) -> &'static str {

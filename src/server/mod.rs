@@ -9,6 +9,7 @@ mod instance;
 mod interrupts;
 mod listeners;
 mod log;
+mod parallel;
 mod postmaster;
 mod resize;
 pub mod settings;

@@ -2,6 +2,8 @@
 
 mod arena;
 mod backing;
+#[cfg(feature = "server")]
+pub mod dynamic;
 mod segment;
 mod size;
 

@@ -81,6 +81,13 @@ pub trait Host {
     /// The bytes that one statement may hold for sorting, grouping and buffering rows.
     fn work_memory(&self) -> usize;
 
+    /// The most workers that one aggregation may ask for.
+    fn max_parallel_workers(&self) -> u32;
+
+    /// Has up to `count` other processes pass `task` to [`run_task`](super::run_task). They may
+    /// come late or never.
+    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Crew + '_>>;
+
     /// The verifier to store for a password, which may already be one.
     fn hash_password(&self, password: &str) -> Result<String>;
 
@@ -92,6 +99,25 @@ pub trait Host {
 
     /// Returns one value, or one per column for [`Returns::Row`].
     fn call(&self, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>>;
+}
+
+/// The workers on one task, as their leader sees them. None reads the table once this is dropped.
+pub trait Crew {
+    /// A number that no other process on the task gets, counting from zero. `None` if the task has
+    /// been given up.
+    fn claim_portion(&self) -> Option<u64>;
+
+    /// Waits for the workers, and passes the result of each to `take`. False if one is missing.
+    fn gather(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool>;
+}
+
+/// The server, as a parallel worker sees it.
+pub trait Duties {
+    /// As [`Crew::claim_portion`].
+    fn claim_portion(&self) -> Option<u64>;
+
+    /// As [`Host::check_interrupts`].
+    fn check_interrupts(&self) -> Result<()>;
 }
 
 /// The other end of a statement. No page is pinned during any of these calls.

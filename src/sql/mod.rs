@@ -21,7 +21,10 @@ mod syntax;
 mod tests;
 pub mod types;
 
-pub use host::{Client, ColumnDefs, FunctionDef, Host, Returns, RowSink, Severity, Shown, ViewDef};
+pub use exec::run_task;
+pub use host::{
+    Client, ColumnDefs, Crew, Duties, FunctionDef, Host, Returns, RowSink, Severity, Shown, ViewDef,
+};
 pub use plan::Column;
 pub use portal::{Outcome, Portal};
 pub use prepared::Prepared;

@@ -23,7 +23,7 @@ pub const FIRST_SUPERUSER: u32 = 10;
 /// Later roles count up from here. No oid is used twice.
 const LAST_RESERVED_OID: i64 = 16383;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Role {
     pub oid: u32,
     pub name: String,

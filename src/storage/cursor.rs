@@ -42,13 +42,23 @@ struct IndexScan {
     key: Vec<u8>,
 }
 
+impl Cursor {
+    pub(super) fn of_heap(
+        file: u32,
+        unread: Range<u32>,
+        access: Access,
+        snapshot: &Snapshot,
+    ) -> Self {
+        let source = Source::Heap(HeapScan { unread, access, rows: Vec::new() });
+        Self { file, snapshot: snapshot.clone(), source }
+    }
+}
+
 impl Session {
     pub fn scan(&self, table: &Table, snapshot: &Snapshot) -> Cursor {
         // A page added from now on holds nothing that the snapshot sees.
         let blocks = self.engine.files.blocks(table.file);
-        let access = self.pool.access_for_scan(blocks);
-        let source = Source::Heap(HeapScan { unread: 0..blocks, access, rows: Vec::new() });
-        Cursor { file: table.file, snapshot: snapshot.clone(), source }
+        Cursor::of_heap(table.file, 0..blocks, self.pool.access_for_scan(blocks), snapshot)
     }
 
     pub fn index_scan(

@@ -23,6 +23,7 @@ mod page;
 mod recovery;
 mod row;
 mod shared;
+mod shared_scan;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub use cursor::Cursor;
 pub use heap::Outcome;
 pub use index::{Duplicate, KeyRange};
 pub use row::{Row, RowId};
+pub use shared_scan::SharedScan;
 pub use store::PageFiles;
 pub use txn::{LockMode, Snapshot};
 

@@ -12,3 +12,5 @@ pub mod procfs;
 pub mod signal;
 #[cfg(feature = "server")]
 pub mod socket;
+#[cfg(feature = "server")]
+pub mod sysv;

@@ -12,6 +12,7 @@ mod copy_errors;
 mod faults;
 mod lifecycle;
 mod memory_kinds;
+mod parallel_scan;
 mod process_cost;
 mod protocol;
 mod resize_requests;

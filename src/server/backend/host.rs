@@ -10,9 +10,9 @@ use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
 use crate::server::settings::{Description, Scope};
-use crate::server::{instance, resize, views};
+use crate::server::{instance, parallel, resize, views};
 use crate::sql::types::{TimeZone, Value, parse_time_zone};
-use crate::sql::{FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
+use crate::sql::{Crew, FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
 use crate::storage;
 use crate::sys::signal::{self, Signal};
 use crate::wire::{self, Connection};
@@ -141,6 +141,15 @@ impl Host for Backend {
 
     fn work_memory(&self) -> usize {
         self.child.site.settings.borrow().work_mem() as usize
+    }
+
+    fn max_parallel_workers(&self) -> u32 {
+        let wanted = self.child.site.settings.borrow().max_parallel_workers_per_gather();
+        wanted.min(parallel::MAX_WORKERS as u32)
+    }
+
+    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Crew + '_>> {
+        parallel::start_workers(self, count, task)
     }
 
     fn time_zone(&self) -> TimeZone {

@@ -16,6 +16,7 @@ pub enum Job {
     /// Tells a client that the server is shutting down, or passes on its cancel request.
     Refusal,
     Background(Kind),
+    ParallelWorker(SlotId),
     LastCheckpoint,
 }
 
@@ -24,6 +25,7 @@ impl Job {
         match self {
             Self::Session | Self::Refusal => Kind::Client.name(),
             Self::Background(kind) => kind.name(),
+            Self::ParallelWorker(_) => Kind::ParallelWorker.name(),
             Self::LastCheckpoint => Kind::Checkpointer.name(),
         }
     }

@@ -14,7 +14,7 @@ use crate::server::activity::Kind;
 use crate::server::child::{self, Child};
 use crate::server::instance::{Instance, background_slot};
 use crate::server::settings::Source;
-use crate::server::{backend, background, log, resize};
+use crate::server::{backend, background, log, parallel, resize};
 use crate::storage::Duty;
 use crate::sys::process::{self, Ending, Side};
 use crate::sys::signal::Signal;
@@ -116,10 +116,24 @@ impl<'a> Supervisor<'a> {
             Kind::Writer => background::work(child, kind, Duty::Writer),
             Kind::WalWriter => background::work(child, kind, Duty::WalWriter),
             Kind::Vacuum => background::work(child, kind, Duty::Vacuum),
-            Kind::Client => unreachable!("a backend is started by a connection"),
+            Kind::Client | Kind::ParallelWorker => unreachable!("these are started on demand"),
         };
         let job = Job::Background(kind);
         self.children.any(job) || self.spawn(job, background_slot(kind), main)
+    }
+
+    /// A request that cannot be met is dropped: its leader is doing the work anyway.
+    fn start_parallel_workers(&mut self) {
+        let requests = &self.instance.worker_requests;
+        for (slot, task) in requests.posted() {
+            let job = Job::ParallelWorker(slot);
+            let running = self.children.any(job)
+                || self.retry_at.is_none()
+                    && self.spawn(job, slot, |child| parallel::run_worker(child, task));
+            if !running {
+                requests.clear(slot);
+            }
+        }
     }
 
     fn spawn(&mut self, job: Job, slot: SlotId, main: impl FnOnce(&Child) -> Result<()>) -> bool {
@@ -197,6 +211,7 @@ impl<'a> Supervisor<'a> {
                     }
                 }
             }
+            Signal::SIGUSR2 if serving => self.start_parallel_workers(),
             Signal::SIGHUP => self.reload(),
             Signal::SIGTERM | Signal::SIGINT | Signal::SIGQUIT => {
                 let manner = match signal {
@@ -231,6 +246,7 @@ impl<'a> Supervisor<'a> {
         match (job, ending) {
             _ if matches!(self.phase, Phase::Ending(_)) => {}
             (Job::Session | Job::Refusal, DONE | FAILED) => {}
+            (Job::ParallelWorker(slot), DONE | FAILED) => self.instance.worker_requests.clear(slot),
             (Job::Background(Kind::Startup), DONE) => {
                 (self.phase, self.short_handed) = (Phase::Running, true);
                 self.postmaster.announce_ready();

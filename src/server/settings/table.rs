@@ -8,6 +8,7 @@ use super::value::Kind::{self, Bool, Choice, Text};
 use super::value::Unit::{Blocks, Kilobytes, Megabytes, Milliseconds, Seconds};
 use super::value::{FromValue, Unit};
 use crate::pool::{Frames, HugePages};
+use crate::shmem::dynamic::DynamicKind;
 use crate::wire::Severity;
 
 /// When, and by whom, a setting can be changed.
@@ -113,6 +114,11 @@ settings! {
     shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
     /// Most memory that one statement may use to sort, group and join.
     work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
+    /// Most workers that help with one aggregation over a large table.
+    max_parallel_workers_per_gather: u32 = "2", User, number(0, 1024);
+    /// Kind of memory that a backend shares with its parallel workers.
+    dynamic_shared_memory_type: DynamicKind = "posix", Postmaster,
+        Choice(&["posix", "sysv", "mmap"]);
 
     /// TCP port, which also names the Unix socket.
     port: u16 = "5544", Postmaster, number(1, 65535);

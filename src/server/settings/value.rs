@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::table::Definition;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, PAGE_SIZE};
+use crate::shmem::dynamic::DynamicKind;
 use crate::shmem::{BareNumber, format_size, parse_size};
 use crate::wire::Severity;
 
@@ -259,6 +260,11 @@ from_value! {
     Duration: |value, kind| Duration::from_micros(u64::from_value(value, kind));
     Frames: |value, kind| {
         Frames::from_bytes(u64::from_value(value, kind)).expect("the setting's range fits")
+    };
+    DynamicKind: |value, _| match value.text() {
+        "sysv" => DynamicKind::Sysv,
+        "mmap" => DynamicKind::Mmap,
+        _ => DynamicKind::Posix,
     };
     HugePages: |value, _| match value.text() {
         "on" => HugePages::On,

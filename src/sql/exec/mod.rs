@@ -7,13 +7,16 @@ mod eval;
 mod group;
 mod join;
 mod modify;
+mod parallel;
 mod scan;
 mod select;
+mod worker_host;
 mod write;
 
 use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use parallel::run_task;
 pub use select::Rows;
 pub use write::{Inserter, RowBuffer, describe_duplicate};
 

@@ -202,7 +202,7 @@ impl TableScan {
 }
 
 impl Executor<'_> {
-    fn snapshot(&mut self) -> &Snapshot {
+    pub(super) fn snapshot(&mut self) -> &Snapshot {
         self.frame.snapshot.get_or_insert_with(|| self.session.storage().snapshot())
     }
 

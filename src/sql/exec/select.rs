@@ -41,7 +41,7 @@ impl Rows {
             row_count(executor, select.limit.as_deref(), negative_limit)?.unwrap_or(u64::MAX);
         let input = match (&select.grouping, &select.steps[0].source) {
             (Some(grouping), _) if remaining > 0 => {
-                Input::Grouped(Groups::accumulate(executor, &select.steps, grouping)?)
+                Input::Grouped(Groups::accumulate(executor, select, grouping)?)
             }
             (_, Source::Table(relation, path)) if select.for_update => {
                 Input::Locking(TableScan::open(executor, relation, path.as_ref())?)

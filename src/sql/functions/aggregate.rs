@@ -1,5 +1,7 @@
 //! Aggregate functions.
 
+use serde::{Deserialize, Serialize};
+
 use super::arithmetic::float_sum;
 use super::{ANY, overload};
 use crate::error::Result;
@@ -8,7 +10,7 @@ use crate::sql::types::{Numeric, Value, check_string_size};
 
 const NUMERIC: Type = Type::NUMERIC;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Kind {
     Count,
     Sum,
@@ -19,7 +21,7 @@ enum Kind {
 }
 
 /// An aggregate, resolved for the types of its arguments.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aggregate {
     /// The types to which the caller casts the arguments. Each cast is implicit.
     pub args: Vec<Type>,
@@ -68,13 +70,18 @@ pub fn resolve_aggregate(name: &str, given: &[Type]) -> Result<Aggregate> {
 }
 
 impl Aggregate {
+    /// Rounding aside.
+    pub fn depends_on_order(&self) -> bool {
+        self.kind == Kind::Concatenate
+    }
+
     pub fn start(&self) -> Accumulator {
         Accumulator { kind: self.kind, result: self.result, count: 0, state: State::Empty }
     }
 }
 
 /// The progress of one aggregate over one group.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Accumulator {
     kind: Kind,
     result: Type,
@@ -83,7 +90,7 @@ pub struct Accumulator {
     state: State,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum State {
     Empty,
     /// Wide enough that no number of rows overflows it.

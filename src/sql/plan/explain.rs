@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::ops::Bound;
 
+use super::parallel::workers_for;
 use super::{
     Expr, IndexScan, InsertRows, Op, Plan, Restriction, Root, Select, Source, Step, Subquery,
     SubqueryUse,
 };
+use crate::sql::Session;
 use crate::sql::host::{FunctionDef, ViewDef};
 use crate::sql::pg_catalog::CatalogTable;
 use crate::sql::relation::Relation;
-use crate::sql::types::{Context, Value};
+use crate::sql::types::Value;
 
-pub fn explain(plan: &Plan, context: &dyn Context) -> Vec<String> {
+pub fn explain(plan: &Plan, session: &Session) -> Vec<String> {
     let (lines, names, subqueries) = Default::default();
-    let mut printer = Printer { context, lines, names, subqueries, qualify: false };
+    let mut printer = Printer { session, lines, names, subqueries, qualify: false };
     match &plan.root {
         Root::Select(select) => printer.select(select, 0),
         Root::Insert(insert) => {
@@ -47,7 +49,7 @@ pub fn explain(plan: &Plan, context: &dyn Context) -> Vec<String> {
 }
 
 struct Printer<'a> {
-    context: &'a dyn Context,
+    session: &'a Session,
     lines: Vec<String>,
     /// What to call each slot, and the table if it holds a column.
     names: HashMap<usize, (Option<&'a str>, String)>,
@@ -65,6 +67,11 @@ fn source_name(source: &Source) -> &str {
         Source::Series(_) => "generate_series",
         Source::Nothing | Source::Value(_) => "",
     }
+}
+
+fn scanned(step: &Step) -> String {
+    let alias = step.alias.as_ref().map_or(String::new(), |alias| format!(" {alias}"));
+    format!("on {}{alias}", source_name(&step.source))
 }
 
 impl<'a> Printer<'a> {
@@ -139,9 +146,19 @@ impl<'a> Printer<'a> {
             self.detail(at, "Group Key", outputs, ", ");
         }
         if let Some(grouping) = &select.grouping {
-            let at = stage(self, if keys.is_empty() { "Aggregate" } else { "HashAggregate" });
-            self.detail(at, "Group Key", keys, ", ");
+            let title = if keys.is_empty() { "Aggregate" } else { "HashAggregate" };
+            let workers = workers_for(self.session, select);
+            let at = stage(self, &[if workers > 0 { "Finalize " } else { "" }, title].concat());
+            self.detail(at, "Group Key", keys.clone(), ", ");
             self.filter(at, &grouping.having);
+            if workers > 0 {
+                let at = stage(self, "Gather");
+                self.detail(at, "Workers Planned", vec![workers.to_string()], "");
+                let at = stage(self, &format!("Partial {title}"));
+                self.detail(at, "Group Key", keys, ", ");
+                self.node(depth, format!("Parallel Seq Scan {}", scanned(&select.steps[0])));
+                return self.filter(depth, &select.steps[0].conditions);
+            }
         }
         if select.for_update {
             stage(self, "LockRows");
@@ -172,8 +189,7 @@ impl<'a> Printer<'a> {
     }
 
     fn scan(&mut self, step: &'a Step, depth: usize) {
-        let alias = step.alias.as_ref().map_or(String::new(), |alias| format!(" {alias}"));
-        let on = format!("on {}{alias}", source_name(&step.source));
+        let on = scanned(step);
         match &step.source {
             Source::Nothing | Source::Value(_) => self.node(depth, "Result"),
             Source::Table(relation, Some(scan)) => {
@@ -232,10 +248,10 @@ impl<'a> Printer<'a> {
             Op::Const(Value::Null) => "NULL".to_owned(),
             Op::Const(Value::Bool(value)) => value.to_string(),
             Op::Const(value @ (Value::Int(_) | Value::Numeric(_))) => {
-                expr.ty.to_text(value, self.context)
+                expr.ty.to_text(value, self.session)
             }
             Op::Const(value) => {
-                let text = expr.ty.to_text(value, self.context).replace('\'', "''");
+                let text = expr.ty.to_text(value, self.session).replace('\'', "''");
                 format!("'{text}'::{}", expr.ty)
             }
             Op::Slot(slot) => match self.names.get(&slot.0) {

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::rc::Rc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Select;
 use crate::sql::functions::{Function, Volatility};
 use crate::sql::host::FunctionDef;
@@ -14,7 +16,7 @@ use crate::sql::types::{Cast, Type, Value};
 /// One of a running statement's variables: a column that it reads, a group key or an aggregate.
 /// A statement and all its subqueries share one array of them, so an outer reference is an
 /// ordinary read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot(pub usize);
 
 /// Every node keeps its operands in `args`, so one walk serves all kinds.
@@ -64,7 +66,7 @@ pub enum Op {
     Subquery(Rc<Subquery>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
     Equal,
     NotEqual,

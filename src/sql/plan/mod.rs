@@ -3,11 +3,13 @@
 pub mod access;
 pub mod explain;
 mod expr;
+pub mod parallel;
 
 use std::ops::Bound;
 use std::rc::Rc;
 
 pub use expr::{Comparison, Expr, Op, Slot, Subquery, SubqueryUse};
+use serde::{Deserialize, Serialize};
 
 use super::functions::Aggregate;
 use super::host::{FunctionDef, ViewDef};
@@ -76,7 +78,7 @@ pub struct Step {
     pub hash_keys: Vec<HashKey>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Fetch {
     pub column: usize,
     pub slot: Slot,
@@ -124,6 +126,7 @@ pub enum Restriction {
     OneOf(Vec<Expr>),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Grouping {
     /// Each key, and the slot in which outputs find it.
     pub keys: Vec<(Expr, Slot)>,
@@ -131,6 +134,7 @@ pub struct Grouping {
     pub having: Option<Expr>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub name: String,
     pub aggregate: Aggregate,

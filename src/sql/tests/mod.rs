@@ -173,6 +173,14 @@ impl Host for TestHost {
         self.work_memory.get().unwrap_or(usize::MAX)
     }
 
+    fn max_parallel_workers(&self) -> u32 {
+        0
+    }
+
+    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn super::Crew + '_>> {
+        None
+    }
+
     fn hash_password(&self, password: &str) -> Result<String> {
         Ok(format!("hash of {password}"))
     }

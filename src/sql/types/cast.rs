@@ -1,5 +1,7 @@
 //! Conversions between types, and where each may be applied without being asked for.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Category, Context, Type, Value, datetime, float};
 use crate::error::{Error, Result, SqlState};
 
@@ -14,7 +16,7 @@ pub enum Coercion {
     Explicit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cast {
     from: Type,
     to: Type,

@@ -13,6 +13,7 @@ pub mod float;
 mod identifier;
 mod numeric;
 mod numeric_format;
+mod portable;
 #[cfg(test)]
 mod tests;
 mod text_format;
@@ -31,6 +32,8 @@ pub use numeric::{Numeric, Precision, Rounding};
 pub use text_format::{hex, utf8};
 pub use value::Value;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result, SqlState};
 
 /// The longest string that a function may build or a column may declare, in bytes.
@@ -40,7 +43,7 @@ const MAX_DECLARED_LENGTH: i64 = 10 << 20;
 const TYPMOD_OFFSET: i32 = 4;
 
 /// A data type with its modifier, if it takes one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
     Bool,
     Int2,

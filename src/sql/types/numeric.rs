@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 use num_bigint::{BigInt, Sign};
+use serde::{Deserialize, Serialize};
 
 use super::{Type, division_by_zero, out_of_range};
 use crate::error::{Error, Result, SqlState};
@@ -14,7 +15,7 @@ const MAX_DECLARED: i64 = 1000;
 const QUOTIENT_DIGITS: i32 = 16;
 
 /// The modifier of `numeric(digits, scale)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Precision {
     pub digits: u16,
     pub scale: i16,

@@ -11,7 +11,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 pub use aborts::Aborts;
 pub use locks::{LockMode, LockTag, Locks};
-pub use running::{Running, Snapshot, Snapshots};
+pub use running::{ExportedSnapshot, Running, Snapshot, Snapshots};
+use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
 use super::wal::{self, RecordKind};
@@ -19,7 +20,20 @@ use super::{Duty, RowId, Session};
 use crate::error::{Error, Result, SqlState};
 
 /// A transaction's id. They are given out in order and never wrap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, FromZeros)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    FromZeros,
+    Serialize,
+    Deserialize,
+)]
 #[repr(transparent)]
 pub struct Xid(pub u64);
 

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
 use super::Xid;
@@ -109,7 +110,7 @@ impl Running {
 }
 
 /// The transactions that had ended at one moment.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct View {
     endings: u64,
     /// All below had ended.
@@ -161,8 +162,17 @@ impl Snapshots {
             drop(writers);
             *view = Rc::new(View { endings, oldest, next, running });
         }
+        self.list(Rc::clone(&view), own, command)
+    }
+
+    /// The process that exported it holds the horizon back, and must go on doing so.
+    pub(in crate::storage) fn import(self: &Rc<Self>, exported: &ExportedSnapshot) -> Snapshot {
+        self.list(Rc::new(exported.view.clone()), exported.own, exported.command)
+    }
+
+    fn list(self: &Rc<Self>, view: Rc<View>, own: Xid, command: u32) -> Snapshot {
         self.live.borrow_mut().push((view.oldest, command));
-        Snapshot(Rc::new(Held { view: Rc::clone(&view), own, command, owner: Rc::clone(self) }))
+        Snapshot(Rc::new(Held { view, own, command, owner: Rc::clone(self) }))
     }
 
     /// Answers without a lock, but may say no for a transaction that ended lately.
@@ -198,7 +208,23 @@ impl Drop for Held {
 #[derive(Clone)]
 pub struct Snapshot(Rc<Held>);
 
+/// A snapshot on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct ExportedSnapshot {
+    view: View,
+    own: Xid,
+    command: u32,
+}
+
 impl Snapshot {
+    pub(in crate::storage) fn export(&self) -> ExportedSnapshot {
+        ExportedSnapshot {
+            view: View::clone(&self.0.view),
+            own: self.0.own,
+            command: self.0.command,
+        }
+    }
+
     #[inline]
     pub(in crate::storage) fn has_ended(&self, xid: Xid) -> bool {
         self.0.view.has_ended(xid)

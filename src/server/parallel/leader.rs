@@ -1,0 +1,80 @@
+//! A backend's side of a parallel task.
+
+use super::board::Board;
+use crate::error::{Error, Result};
+use crate::ipc::SlotId;
+use crate::server::backend::Backend;
+use crate::server::log;
+use crate::shmem::dynamic::DynamicSegment;
+use crate::sql::{Crew, Host};
+use crate::sys::process;
+use crate::sys::signal::Signal;
+
+struct Leader<'a> {
+    backend: &'a Backend,
+    task: DynamicSegment,
+    workers: Vec<SlotId>,
+}
+
+/// Asks for workers, and does not wait for them. `None` if there can be none.
+pub fn start_workers<'a>(
+    backend: &'a Backend,
+    count: u32,
+    task: &[u8],
+) -> Option<Box<dyn Crew + 'a>> {
+    let child = &backend.child;
+    let requests = &child.instance.worker_requests;
+    if !requests.any_free() {
+        return None;
+    }
+    let task = child.instance.segments.create(task);
+    let task = task.inspect_err(|cause| go_on_alone("create", cause)).ok()?;
+    Board::of(&task).set_leader(child.slot);
+    let workers = (0..count).map_while(|_| requests.post(task.handle())).collect();
+    process::send(child.site.postmaster, Signal::SIGUSR2);
+    Some(Box::new(Leader { backend, task, workers }))
+}
+
+fn go_on_alone(verb: &str, cause: &std::io::Error) {
+    let error = Error::io(format_args!("{verb} a dynamic shared memory segment"), cause);
+    log::warning(&error.with_detail("The statement runs without parallel workers."));
+}
+
+impl Crew for Leader<'_> {
+    fn claim_portion(&self) -> Option<u64> {
+        Board::of(&self.task).claim_portion()
+    }
+
+    fn gather(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let (board, child) = (Board::of(&self.task), &self.backend.child);
+        while !board.close() {
+            self.backend.check_interrupts()?;
+            child.latch().wait(None);
+        }
+        if board.is_dismissed() {
+            return Ok(false);
+        }
+        for handle in board.results() {
+            let result = child.instance.segments.attach(handle);
+            match result.inspect_err(|cause| go_on_alone("attach", cause)) {
+                Ok(Some(result)) => take(result.payload())?,
+                // A worker that is terminated takes its result with it.
+                Ok(None) | Err(_) => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Leader<'_> {
+    fn drop(&mut self) {
+        let (board, child) = (Board::of(&self.task), &self.backend.child);
+        board.dismiss();
+        self.workers.iter().for_each(|&slot| child.instance.processes.slot(slot).latch.set());
+        // Not even a cancel ends this wait: the workers read under this process's locks and
+        // snapshot. Each notices its dismissal at its next row.
+        while !board.close() {
+            child.latch().wait(None);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! How a backend asks the postmaster for a worker.
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::ipc::SlotId;
+use crate::server::instance::FIRST_WORKER_SLOT;
+use crate::shmem::dynamic::Handle;
+use crate::shmem::{Arena, Shared};
+
+/// For all sessions together.
+pub const MAX_WORKERS: usize = 8;
+
+/// For each worker's slot, the handle of its task, or zero. A backend fills in a word that is zero,
+/// and the postmaster clears it when the worker has exited or cannot be started.
+pub struct Requests(Shared<[AtomicU64]>);
+
+fn slot_at(index: usize) -> SlotId {
+    SlotId(FIRST_WORKER_SLOT + index as u32)
+}
+
+impl Requests {
+    pub fn new(arena: &Arena) -> io::Result<Self> {
+        arena.zeroed(MAX_WORKERS).map(Self)
+    }
+
+    pub(super) fn any_free(&self) -> bool {
+        self.0.iter().any(|word| word.load(SeqCst) == 0)
+    }
+
+    /// `None` if every slot is taken.
+    pub(super) fn post(&self, task: Handle) -> Option<SlotId> {
+        let claim = |word: &AtomicU64| word.compare_exchange(0, task.get(), SeqCst, SeqCst).is_ok();
+        self.0.iter().position(claim).map(slot_at)
+    }
+
+    /// The slots that have a worker, or are waiting for one.
+    pub fn posted(&self) -> impl Iterator<Item = (SlotId, Handle)> {
+        let words = self.0.iter().enumerate();
+        words.filter_map(|(index, word)| Some((slot_at(index), Handle::new(word.load(SeqCst))?)))
+    }
+
+    pub fn clear(&self, slot: SlotId) {
+        self.0[(slot.0 - FIRST_WORKER_SLOT) as usize].store(0, SeqCst);
+    }
+}

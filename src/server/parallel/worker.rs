@@ -1,0 +1,70 @@
+//! A parallel worker's life.
+
+use std::rc::Rc;
+
+use super::board::Board;
+use crate::error::{Error, Result, SqlState};
+use crate::server::activity::Kind;
+use crate::server::child::Child;
+use crate::server::interrupts::check_termination;
+use crate::server::log;
+use crate::shmem::dynamic::{DynamicSegment, Handle};
+use crate::sql::{self, Duties};
+use crate::storage;
+use crate::sys::signal::{self, Signal};
+
+struct Worker {
+    task: DynamicSegment,
+    storage: Rc<storage::Session>,
+}
+
+pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
+    let storage = Rc::new(child.instance.storage.connect(child.slot, Rc::new(check_termination))?);
+    let task = child.instance.segments.attach(task);
+    let task = task.map_err(|cause| Error::io("attach a dynamic shared memory segment", &cause))?;
+    let Some(task) = task.filter(|task| Board::of(task).enter()) else { return Ok(()) };
+    child.activity().appear(child.pid, Kind::ParallelWorker);
+    let worker = Rc::new(Worker { task, storage });
+    let board = Board::of(&worker.task);
+    let result = work(child, &worker);
+    match &result {
+        Ok(result) => board.post_result(result.handle()),
+        Err(_) if board.is_dismissed() => {}
+        Err(error) => {
+            board.dismiss();
+            let detail = "The statement starts again without parallel workers.";
+            let error = error.clone().with_context(Kind::ParallelWorker.name());
+            log::warning(&error.with_detail(detail));
+        }
+    }
+    board.leave();
+    child.instance.processes.slot(board.leader()).latch.set();
+    // This process's reference keeps the result in being until the leader has read it.
+    while !board.is_dismissed() && check_termination().is_ok() {
+        child.latch().wait(None);
+    }
+    Ok(())
+}
+
+fn work(child: &Child, worker: &Rc<Worker>) -> Result<DynamicSegment> {
+    let storage = Rc::clone(&worker.storage);
+    let result = sql::run_task(storage, worker.task.payload(), Rc::<Worker>::clone(worker))?;
+    let result = child.instance.segments.create(&result);
+    result.map_err(|cause| Error::io("create a dynamic shared memory segment", &cause))
+}
+
+impl Duties for Worker {
+    fn claim_portion(&self) -> Option<u64> {
+        Board::of(&self.task).claim_portion()
+    }
+
+    fn check_interrupts(&self) -> Result<()> {
+        if signal::take(Signal::SIGUSR1) {
+            self.storage.pool().safe_point();
+        }
+        if Board::of(&self.task).is_dismissed() {
+            return Err(Error::new(SqlState::QUERY_CANCELED, "the worker has been dismissed"));
+        }
+        check_termination()
+    }
+}

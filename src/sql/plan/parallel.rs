@@ -1,0 +1,167 @@
+//! Which aggregations parallel workers can share, and the form in which they get expressions.
+//!
+//! A worker gets the leader's plan, not the statement: planning again could give another meaning to
+//! a name or a literal.
+
+use std::cmp::Ordering;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AggregateCall, Comparison, Expr, Grouping, Op, Select, Slot, Source};
+use crate::sql::Session;
+use crate::sql::functions::{Function, Volatility, resolve_function, resolve_operator};
+use crate::sql::syntax::ast::Operator;
+use crate::sql::types::{Cast, Type, Value};
+
+/// A worker is worth its start for each 8 MB of the table.
+const BLOCKS_PER_WORKER: u32 = 1024;
+
+/// How many workers to ask for, given the table's size and the session's settings at this moment.
+pub fn workers_for(session: &Session, select: &Select) -> u32 {
+    let (Some(grouping), [step]) = (&select.grouping, &select.steps[..]) else { return 0 };
+    let Source::Table(relation, None) = &step.source else { return 0 };
+    let worthwhile = session.storage().heap_blocks(&relation.table) / BLOCKS_PER_WORKER;
+    let workers = worthwhile.min(session.host().max_parallel_workers());
+    let can_merge = |call: &AggregateCall| !call.distinct && !call.aggregate.depends_on_order();
+    let mut inputs = step.conditions.iter().chain(grouping.inputs());
+    let possible = workers > 0
+        && grouping.aggregates.iter().all(can_merge)
+        && !inputs.any(|input| input.any(&|node| PortableOp::of(&node.op).is_none()));
+    if possible { workers } else { 0 }
+}
+
+impl Grouping {
+    /// What is evaluated for each row.
+    fn inputs(&self) -> impl Iterator<Item = &Expr> {
+        let args = self.aggregates.iter().flat_map(|call| &call.args);
+        self.keys.iter().map(|key| &key.0).chain(args)
+    }
+}
+
+/// An [`Op`] that needs nothing of the session, and so gives the same in any process.
+#[derive(Serialize, Deserialize)]
+enum PortableOp {
+    Const(Value),
+    Slot(Slot),
+    Parameter(usize),
+    Cast(Cast),
+    Compare(Comparison),
+    IsDistinct,
+    Between,
+    In { sorted: bool },
+    NullIf,
+    Extreme { greatest: bool },
+    Switch,
+    Case,
+    Coalesce,
+    And,
+    Or,
+    Not,
+    IsNull,
+    Is(bool),
+    Function(Operator, Vec<Type>),
+}
+
+fn find_function(name: &str, args: &[Type]) -> Option<Function> {
+    resolve_function(name, args).or_else(|_| resolve_operator(name, args)).ok()
+}
+
+impl PortableOp {
+    fn of(op: &Op) -> Option<Self> {
+        Some(match op {
+            Op::Const(value) => Self::Const(value.clone()),
+            Op::Slot(slot) => Self::Slot(*slot),
+            Op::Parameter(index) => Self::Parameter(*index),
+            Op::Cast(cast) => cast.is_immutable().then_some(Self::Cast(*cast))?,
+            Op::Compare(how) => Self::Compare(*how),
+            Op::IsDistinct => Self::IsDistinct,
+            Op::Between => Self::Between,
+            Op::In { sorted } => Self::In { sorted: *sorted },
+            Op::NullIf => Self::NullIf,
+            Op::Extreme(side) => Self::Extreme { greatest: side.is_gt() },
+            Op::Switch => Self::Switch,
+            Op::Case => Self::Case,
+            Op::Coalesce => Self::Coalesce,
+            Op::And => Self::And,
+            Op::Or => Self::Or,
+            Op::Not => Self::Not,
+            Op::IsNull => Self::IsNull,
+            Op::Is(truth) => Self::Is(*truth),
+            Op::Function(call) => {
+                let (name, function) = &**call;
+                let portable = function.volatility == Volatility::Immutable
+                    && find_function(name, &function.args)? == *function;
+                portable.then(|| Self::Function(name.clone(), function.args.clone()))?
+            }
+            Op::Catalog(_) | Op::Host(_) | Op::NextValue(..) | Op::Subquery(_) => return None,
+        })
+    }
+
+    fn into_op(self) -> Option<Op> {
+        Some(match self {
+            Self::Const(value) => Op::Const(value),
+            Self::Slot(slot) => Op::Slot(slot),
+            Self::Parameter(index) => Op::Parameter(index),
+            Self::Cast(cast) => Op::Cast(cast),
+            Self::Compare(how) => Op::Compare(how),
+            Self::IsDistinct => Op::IsDistinct,
+            Self::Between => Op::Between,
+            Self::In { sorted } => Op::In { sorted },
+            Self::NullIf => Op::NullIf,
+            Self::Extreme { greatest: true } => Op::Extreme(Ordering::Greater),
+            Self::Extreme { greatest: false } => Op::Extreme(Ordering::Less),
+            Self::Switch => Op::Switch,
+            Self::Case => Op::Case,
+            Self::Coalesce => Op::Coalesce,
+            Self::And => Op::And,
+            Self::Or => Op::Or,
+            Self::Not => Op::Not,
+            Self::IsNull => Op::IsNull,
+            Self::Is(truth) => Op::Is(truth),
+            Self::Function(name, args) => {
+                let function = find_function(&name, &args)?;
+                Op::Function(Rc::new((name, function)))
+            }
+        })
+    }
+}
+
+/// An expression's nodes, each after its operands and with their number. It is flat, so that
+/// reading it takes no stack.
+#[derive(Serialize, Deserialize)]
+struct Postfix(Vec<(PortableOp, usize, Type)>);
+
+impl Postfix {
+    fn push(&mut self, expr: &Expr) -> Option<()> {
+        for arg in &expr.args {
+            self.push(arg)?;
+        }
+        self.0.push((PortableOp::of(&expr.op)?, expr.args.len(), expr.ty));
+        Some(())
+    }
+
+    fn into_expr(self) -> Option<Expr> {
+        let mut operands = Vec::new();
+        for (op, count, ty) in self.0 {
+            let args = operands.split_off(operands.len().checked_sub(count)?);
+            operands.push(Expr::new(op.into_op()?, args, ty));
+        }
+        operands.pop()
+    }
+}
+
+impl Serialize for Expr {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut postfix = Postfix(Vec::new());
+        postfix.push(self).ok_or_else(|| serde::ser::Error::custom("it needs the session"))?;
+        postfix.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Expr {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let expr = Postfix::deserialize(deserializer)?.into_expr();
+        expr.ok_or_else(|| serde::de::Error::custom("invalid expression"))
+    }
+}
