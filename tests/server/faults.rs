@@ -4,6 +4,7 @@
 mod bystanders;
 mod callers;
 mod crashes;
+mod memory;
 
 use postgres::Client;
 

@@ -47,7 +47,7 @@ fn the_caller_cancels() {
 #[test]
 fn the_caller_times_out() {
     at_every_point(stopped_if_possible, |rig, point| {
-        // On a busy machine the time may be up before the resize is at the point. Then try longer.
+        // On a busy machine the time may be up too soon for the due outcome. Then try longer.
         for millis in (0..).map(|doublings| 150 << doublings) {
             let mut caller = rig.server.connect();
             let result = caller
