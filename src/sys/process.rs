@@ -4,16 +4,16 @@
 use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::{fmt, io};
+use std::{fmt, io, panic, thread};
 
 use nix::sys::prctl;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 
 use super::procfs;
 
-/// The right to fork, which only a process without other threads has: a child would inherit the
+/// The right to fork, which only a process without other active threads has: a child would inherit the
 /// locks that they hold. Its holder must not start any.
 pub struct Forker {
     parent: Pid,
@@ -27,16 +27,34 @@ pub enum Side {
 }
 
 impl Forker {
-    pub fn new() -> io::Result<Self> {
-        match procfs::own_thread_count()? {
-            1 => Ok(Self { parent: getpid(), not_send: PhantomData }),
-            threads => Err(io::Error::other(format!("the process has {threads} threads"))),
+    /// Calls `run` with the right to fork, on a stack of at least `stack_bytes` that children
+    /// inherit.
+    ///
+    /// If `ulimit -s` allows less, that is the stack of a new thread. The first one then only waits
+    /// for it, holding no lock and taking no signal, and children have the new one alone.
+    pub fn with_stack<T: Send>(
+        stack_bytes: usize,
+        run: impl FnOnce(Self) -> T + Send,
+    ) -> io::Result<T> {
+        let threads = procfs::own_thread_count()?;
+        if threads != 1 {
+            return Err(io::Error::other(format!("the process has {threads} threads")));
         }
+        let run = || run(Self { parent: getpid(), not_send: PhantomData });
+        if getrlimit(Resource::RLIMIT_STACK)?.0 >= stack_bytes as libc::rlim_t {
+            return Ok(run());
+        }
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        thread::scope(|scope| {
+            let run = move || mask.thread_set_mask().map(|()| run());
+            let thread = thread::Builder::new().stack_size(stack_bytes).spawn_scoped(scope, run)?;
+            Ok(thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?)
+        })
     }
 
     /// Forks a child that is killed when this process dies. The child must leave through [`exit`].
     pub fn fork(&self) -> io::Result<Side> {
-        // SAFETY: the process has one thread, so the child may run arbitrary code.
+        // SAFETY: no other thread is doing anything, so the child may run arbitrary code.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Side::Parent { child: child.as_raw() as u32 }),
             ForkResult::Child => {

@@ -28,6 +28,14 @@ pub fn elasticbuf() -> Command {
     without_pg_environment(Command::new(env!("CARGO_BIN_EXE_elasticbuf")))
 }
 
+/// `serve`, under a limit of the shell's `ulimit`.
+pub fn limited(limit: &str, serve: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("ulimit {limit}; exec \"$@\""), "sh"]);
+    shell.arg(serve.get_program()).args(serve.get_args());
+    shell
+}
+
 fn without_pg_environment(mut command: Command) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);

@@ -9,8 +9,8 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use postgres::NoTls;
 
 use crate::common::{
-    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, signal,
-    wait_until,
+    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, limited,
+    signal, wait_until,
 };
 
 /// What a server that must refuse to start has to say.
@@ -20,14 +20,6 @@ fn refusal(serve: &mut Command) -> String {
     let message = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(1), "{message}");
     message
-}
-
-/// `serve`, under a limit of the shell's `ulimit`.
-fn limited(limit: &str, serve: &Command) -> Command {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("ulimit {limit}; exec \"$@\""), "sh"]);
-    shell.arg(serve.get_program()).args(serve.get_args());
-    shell
 }
 
 fn append_to_settings(server: &Server, text: &str) -> usize {

@@ -31,6 +31,8 @@ use crate::wire::DecoySecret;
 
 /// How many crashes in a row, each before recovery has ended, make the server give up.
 const MAX_FAILED_RECOVERIES: u32 = 10;
+/// What the limits on the nesting of SQL and of regular expressions count on.
+const STACK_BYTES: usize = 8 << 20;
 
 pub struct ServeOptions {
     pub dir: PathBuf,
@@ -41,7 +43,8 @@ pub struct ServeOptions {
 /// Runs a server until it is shut down. The process must have only one thread.
 pub fn serve(options: ServeOptions) -> Result<()> {
     log::install();
-    Postmaster::start(options)?.run()
+    Forker::with_stack(STACK_BYTES, |forker| Postmaster::start(options, forker)?.run())
+        .map_err(|cause| Error::io("start the server", &cause))?
 }
 
 /// The value, without a unit, that a setting would have if the server were started now.
@@ -68,9 +71,8 @@ struct Postmaster {
 }
 
 impl Postmaster {
-    fn start(options: ServeOptions) -> Result<Self> {
+    fn start(options: ServeOptions, forker: Forker) -> Result<Self> {
         let started = SystemTime::now();
-        let forker = Forker::new().map_err(|cause| Error::io("start the server", &cause))?;
         let signals =
             SignalQueue::install().map_err(|cause| Error::io("handle signals", &cause))?;
         umask(Mode::S_IRWXG | Mode::S_IRWXO);

@@ -79,30 +79,40 @@ impl Executor<'_> {
 
     /// Applies `claim`, which updates, deletes or locks, to the next row that qualifies. Returns
     /// false if there is none.
-    ///
-    /// This is READ COMMITTED: if another transaction changed the row first, its newest version is
-    /// tested again and takes the old one's place, in the slots too.
     pub(super) fn claim_next(
         &mut self,
         scan: &mut TableScan,
         step: &Step,
         mut claim: impl FnMut(&mut Self, &Row) -> Result<Outcome>,
     ) -> Result<bool> {
-        while let Some(mut row) = scan.next(self, step)? {
-            loop {
-                self.session.host().check_interrupts()?;
-                self.load(&step.fetches, |column| row.field(column))?;
-                if !self.all_hold(&step.conditions)? {
-                    break;
-                }
-                match claim(self, &row)? {
-                    Outcome::Done => return Ok(true),
-                    Outcome::Gone => break,
-                    Outcome::Changed(newest) => row = newest,
-                }
+        while let Some(row) = scan.next(self, step)? {
+            if self.claim_if_qualified(row, step, &mut claim)? {
+                return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// This is READ COMMITTED: if another transaction changed the row first, its newest version is
+    /// tested again and takes the old one's place, in the slots too.
+    pub(super) fn claim_if_qualified(
+        &mut self,
+        mut row: Row,
+        step: &Step,
+        mut claim: impl FnMut(&mut Self, &Row) -> Result<Outcome>,
+    ) -> Result<bool> {
+        loop {
+            self.session.host().check_interrupts()?;
+            self.load(&step.fetches, |column| row.field(column))?;
+            if !self.all_hold(&step.conditions)? {
+                return Ok(false);
+            }
+            match claim(self, &row)? {
+                Outcome::Done => return Ok(true),
+                Outcome::Gone => return Ok(false),
+                Outcome::Changed(newest) => row = newest,
+            }
+        }
     }
 
     /// RETURNING's rows are held until the statement ends: it must run to its end even if the

@@ -10,6 +10,7 @@ use super::{Executor, row_size};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{Expr, Select, SortKey, Source};
 use crate::sql::types::Value;
+use crate::storage::{Outcome, RowId, Table};
 
 /// A sort under a LIMIT drops the rows that cannot win whenever it has this many to spare.
 const SORT_SLACK_ROWS: usize = 1024;
@@ -28,8 +29,11 @@ pub struct Rows {
 enum Input {
     Joined(Join),
     Grouped(Groups),
-    /// FOR UPDATE.
+    /// FOR UPDATE, with no sort.
     Locking(TableScan),
+    /// FOR UPDATE under a sort, with the id of each row so far. The sort carries a position in this
+    /// list as one more output, and a row is locked when it comes out.
+    Candidates(TableScan, Vec<RowId>),
 }
 
 impl Rows {
@@ -44,7 +48,11 @@ impl Rows {
                 Input::Grouped(Groups::accumulate(executor, select, grouping)?)
             }
             (_, Source::Table(relation, path)) if select.for_update => {
-                Input::Locking(TableScan::open(executor, relation, path.as_ref())?)
+                let scan = TableScan::open(executor, relation, path.as_ref())?;
+                match select.sort.is_empty() {
+                    true => Input::Locking(scan),
+                    false => Input::Candidates(scan, Vec::new()),
+                }
             }
             _ => Input::Joined(Join::default()),
         };
@@ -70,8 +78,39 @@ impl Rows {
         if self.sorted.is_none() {
             self.sorted = Some(self.sort(executor, select)?.into_iter());
         }
-        executor.session.host().check_interrupts()?;
-        Ok(self.sorted.as_mut().and_then(Iterator::next).map(|row| self.row = row).is_some())
+        while let Some(row) = self.sorted.as_mut().and_then(Iterator::next) {
+            executor.session.host().check_interrupts()?;
+            self.row = row;
+            let Input::Candidates(_, ids) = &self.input else { return Ok(true) };
+            let position = self.row.pop().and_then(|position| position.as_int());
+            let id = ids[position.expect("the sort added it") as usize];
+            if self.lock_candidate(executor, select, id)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A row that has changed since the sort keeps its place, with its new values.
+    fn lock_candidate(
+        &mut self,
+        executor: &mut Executor,
+        select: &Select,
+        id: RowId,
+    ) -> Result<bool> {
+        let (storage, table) = (executor.session.storage(), locked_table(select));
+        let newest = match storage.lock_row(table, id)? {
+            Outcome::Done => return Ok(true),
+            Outcome::Gone => return Ok(false),
+            Outcome::Changed(newest) => newest,
+        };
+        let qualifies = executor.claim_if_qualified(newest, &select.steps[0], |_, row| {
+            storage.lock_row(table, row.id())
+        })?;
+        if qualifies {
+            executor.eval_into(&select.outputs, &mut self.row)?;
+        }
+        Ok(qualifies)
     }
 
     fn next_unsorted(&mut self, executor: &mut Executor, select: &Select) -> Result<bool> {
@@ -94,9 +133,13 @@ impl Rows {
         let order = |a: &Vec<Value>, b: &Vec<Value>| compare_rows(&select.sort, a, b);
         let mut rows = Vec::new();
         while self.next_unsorted(executor, select)? {
+            if let Input::Candidates(_, ids) = &self.input {
+                self.row.push(Value::Int(ids.len() as i64 - 1));
+            }
             executor.charge(row_size(&self.row), "sorting")?;
             rows.push(self.row.clone());
-            if rows.len() >= most {
+            // Any number of rows may turn out to be gone when their turn comes to be locked.
+            if rows.len() >= most && !select.for_update {
                 rows.sort_by(order);
                 executor.frame.memory -=
                     rows.drain(wanted..).map(|row| row_size(&row)).sum::<usize>();
@@ -110,16 +153,25 @@ impl Rows {
 impl Input {
     fn advance(&mut self, executor: &mut Executor, select: &Select) -> Result<bool> {
         let (storage, first) = (executor.session.storage(), &select.steps[0]);
-        match (self, &select.grouping, &first.source) {
-            (Self::Joined(join), ..) => join.advance(executor, &select.steps),
-            (Self::Grouped(groups), Some(grouping), _) => groups.advance(executor, grouping),
-            (Self::Locking(scan), _, Source::Table(relation, _)) => {
-                executor
-                    .claim_next(scan, first, |_, row| storage.lock_row(&relation.table, row.id()))
-            }
-            _ => unreachable!("the input was chosen from this plan"),
+        match (self, &select.grouping) {
+            (Self::Joined(join), _) => join.advance(executor, &select.steps),
+            (Self::Grouped(groups), Some(grouping)) => groups.advance(executor, grouping),
+            (Self::Grouped(_), None) => unreachable!("the input was chosen from this plan"),
+            (Self::Locking(scan), _) => executor
+                .claim_next(scan, first, |_, row| storage.lock_row(locked_table(select), row.id())),
+            (Self::Candidates(scan, ids), _) => executor.claim_next(scan, first, |_, row| {
+                ids.push(row.id());
+                Ok(Outcome::Done)
+            }),
         }
     }
+}
+
+fn locked_table(select: &Select) -> &Table {
+    let Source::Table(relation, _) = &select.steps[0].source else {
+        unreachable!("only a table is bound with FOR UPDATE")
+    };
+    &relation.table
 }
 
 fn row_count(

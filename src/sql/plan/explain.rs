@@ -128,6 +128,9 @@ impl<'a> Printer<'a> {
         if select.limit.is_some() || select.offset.is_some() {
             stage(self, "Limit");
         }
+        if select.for_update {
+            stage(self, "LockRows");
+        }
         if !select.sort.is_empty() {
             let sort_keys = select.sort.iter().map(|key| {
                 let suffix = match (key.descending, key.nulls_first) {
@@ -159,9 +162,6 @@ impl<'a> Printer<'a> {
                 self.node(depth, format!("Parallel Seq Scan {}", scanned(&select.steps[0])));
                 return self.filter(depth, &select.steps[0].conditions);
             }
-        }
-        if select.for_update {
-            stage(self, "LockRows");
         }
         self.join(&select.steps, depth);
     }
