@@ -37,3 +37,9 @@ mod wire;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub use cli::run_command_line;
+
+/// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
+#[cfg(test)]
+fn test_rounds(usual: u32) -> u32 {
+    if std::env::var_os("ELASTICBUF_LONG").is_some() { usual * 50 } else { usual }
+}

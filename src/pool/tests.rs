@@ -158,7 +158,7 @@ fn ops() -> impl Strategy<Value = Vec<Op>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(64))]
+    #![proptest_config(ProptestConfig::with_cases(crate::test_rounds(64)))]
 
     #[test]
     fn the_pool_behaves_like_a_map(ops in ops()) {

@@ -26,6 +26,7 @@ pub enum Kind {
     WalWriter,
     Vacuum,
     Resizer,
+    Archiver,
 }
 
 impl Kind {
@@ -38,6 +39,7 @@ impl Kind {
         Self::WalWriter,
         Self::Vacuum,
         Self::Resizer,
+        Self::Archiver,
     ];
 
     /// As `backend_type` shows it.
@@ -51,6 +53,7 @@ impl Kind {
             Self::WalWriter => "walwriter",
             Self::Vacuum => "autovacuum worker",
             Self::Resizer => "resizer",
+            Self::Archiver => "archiver",
         }
     }
 }

@@ -1,10 +1,11 @@
-//! The children that serve no client, apart from the resizer.
+//! The children that serve no client, apart from the resizer and the archiver.
 
 use std::env::{self, VarError};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::activity::Kind;
+use super::archive;
 use super::child::Child;
 use super::interrupts::check_termination;
 use super::log;
@@ -13,7 +14,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::storage::{self, Duty};
 use crate::{sql, wire};
 
-const PASSWORD_VARIABLE: &str = "ELASTICBUF_PASSWORD";
+pub const PASSWORD_VARIABLE: &str = "ELASTICBUF_PASSWORD";
 /// The pause after a failed step. Its cause, such as a full disk, is unlikely to pass sooner.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -53,7 +54,7 @@ fn pause_until(child: &Child, end: Instant) {
 /// Makes the database ready for sessions.
 pub fn start_up(child: &Child) -> Result<()> {
     let storage = connect(child, Kind::Startup)?;
-    storage.recover()?;
+    archive::recover(child, &storage)?;
     sql::bootstrap(&storage)?;
     set_first_password(&storage)
 }
@@ -76,5 +77,5 @@ fn set_first_password(storage: &storage::Session) -> Result<()> {
 
 /// Writes the last checkpoint, once every other child has gone.
 pub fn shut_down(child: &Child) -> Result<()> {
-    child.instance.storage.connect(child.slot, Rc::new(|| Ok(())))?.shutdown_checkpoint()
+    archive::shut_down(child, &child.instance.storage.connect(child.slot, Rc::new(|| Ok(())))?)
 }

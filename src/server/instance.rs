@@ -7,11 +7,12 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::activity::{ActivityTable, Kind};
+use super::archive;
 use super::parallel::{MAX_WORKERS, Requests};
 use super::resize::{Mailbox, Sizes};
 use super::settings::{Settings, Source};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::{ProcessTable, SlotId};
+use crate::ipc::{Mutex, ProcessTable, SlotId};
 use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig};
 use crate::shmem::dynamic::DynamicSegments;
 use crate::shmem::{Arena, FileKind, Shared, approximate_size, format_size};
@@ -52,6 +53,7 @@ pub struct Instance {
     pub counters: Shared<Counters>,
     pub segments: Rc<DynamicSegments>,
     pub worker_requests: Requests,
+    pub archiver: Shared<Mutex<archive::Statistics>>,
 }
 
 impl Instance {
@@ -64,7 +66,11 @@ impl Instance {
         let pool = create_pool(dir, settings, sizes.settled, slots)?;
         settings.record("huge_pages_status", huge_pages_status(pool.page_kind()))?;
         let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;
-        let config = storage::Config { dir: dir.to_owned(), direct_io: settings.direct_io() };
+        let config = storage::Config {
+            dir: dir.to_owned(),
+            direct_io: settings.direct_io(),
+            archiving: settings.archive_mode(),
+        };
         let instance = Self {
             storage: Storage::new(config, &arena, pool.clone(), processes.clone())?,
             activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
@@ -72,6 +78,9 @@ impl Instance {
             counters: arena.place(Counters::default()).map_err(failed)?,
             segments: open_segments(dir, settings)?,
             worker_requests: Requests::new(&arena).map_err(failed)?,
+            archiver: arena
+                .place(Mutex::new(archive::Statistics::starting_now()))
+                .map_err(failed)?,
             arena,
             pool,
             processes,

@@ -1,6 +1,7 @@
 //! The postmaster and its children. `design/processes.md` describes how they work together.
 
 mod activity;
+mod archive;
 mod backend;
 mod background;
 mod child;

@@ -2,6 +2,7 @@
 //!
 //! Pages for a file that the transaction itself created bypass both the pool and the WAL. Nobody
 //! else can see that file, it is synced before the commit, and a crash before then removes it.
+//! While the WAL is archived it gets their images all the same, for a copy that rolls forward.
 
 use std::rc::Rc;
 use std::slice;
@@ -44,7 +45,7 @@ impl Appender {
         let (file, count) = (self.file, self.batch.len() as u32);
         let block = session.engine.files.blocks(file);
         session.check_file_limit(file, block + count)?;
-        session.store().write_pages(PageId { file, block }, &mut self.batch)?;
+        write(session, PageId { file, block }, &mut self.batch)?;
         session.engine.files.state(file).blocks.store(block + count, Release);
         self.batch.clear();
         if session.engine.fsync() && count as usize == BATCH_PAGES {
@@ -55,8 +56,18 @@ impl Appender {
 
     /// Replaces a page that has been flushed and never read.
     pub fn overwrite(&self, session: &Session, block: u32, page: &mut Page) -> Result<()> {
-        session.store().write_pages(PageId { file: self.file, block }, slice::from_mut(page))
+        write(session, PageId { file: self.file, block }, slice::from_mut(page))
     }
+}
+
+/// The pages keep an LSN of zero and do not wait for their records, which a crash does not need.
+fn write(session: &Session, first: PageId, pages: &mut [Page]) -> Result<()> {
+    if session.engine.archiving {
+        for (page, block) in pages.iter().zip(first.block..) {
+            session.log_image(PageId { block, ..first }, page);
+        }
+    }
+    session.store().write_pages(first, pages)
 }
 
 /// Rows on their way into a table. They are all there after [`Session::finish_load`].

@@ -56,7 +56,7 @@ pub fn check(dir: &Path) -> Result<CheckReport> {
     let pool = Pool::new(config).map_err(|cause| no_memory(&cause))?;
     let arena = Arena::new().map_err(|cause| no_memory(&cause))?;
     let processes = ProcessTable::new(&arena, 1).map_err(|cause| no_memory(&cause))?;
-    let config = Config { dir: dir.to_owned(), direct_io: false };
+    let config = Config { dir: dir.to_owned(), direct_io: false, archiving: false };
     Storage::new(config, &arena, pool, processes)?.connect(SlotId(0), Rc::new(|| Ok(())))?.check()
 }
 

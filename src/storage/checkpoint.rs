@@ -1,6 +1,7 @@
 //! Checkpoints: making the table files hold all that the WAL says up to some point, so that
 //! recovery can start there and the segments before it can be used again.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
@@ -11,7 +12,6 @@ use super::wal::{Lsn, SEGMENT_SIZE};
 use super::{Duty, Engine, Session};
 use crate::error::Result;
 use crate::ipc::Mutex;
-use crate::pool::PAGE_SIZE;
 
 /// A paced checkpoint aims to end when this share of the time or WAL to the next one is used.
 const SPREAD: f64 = 0.7;
@@ -114,7 +114,7 @@ impl Session {
     }
 
     /// The caller holds `running`. `pace` is told the share of the pages that has been written.
-    fn checkpoint(&self, mut pace: impl FnMut(f64)) -> Result<()> {
+    pub(super) fn checkpoint(&self, mut pace: impl FnMut(f64)) -> Result<()> {
         let (engine, started) = (&*self.engine, Instant::now());
         self.record_deferred_aborts()?;
         let (redo, (next_xid, unfinished)) = engine.wal.begin_checkpoint(|| {
@@ -122,6 +122,9 @@ impl Session {
             let (next_xid, running) = engine.running.unfinished();
             (next_xid, [running, engine.aborts.deferred()].concat())
         });
+        // Each of these blocks is dirty or written by now, so it is on disk by the end.
+        let lengths: HashMap<u32, u32> =
+            engine.files.iter().map(|(file, state)| (file, state.blocks.load(SeqCst))).collect();
         let mut pages = 0;
         let count = |_| {
             #[cfg(feature = "faults")]
@@ -132,7 +135,9 @@ impl Session {
         self.pool.flush_with(count, |done, total| pace(done as f64 / total as f64))?;
         self.store().flush_wal(redo.lsn);
         engine.ensure_segment(redo.lsn.segment())?;
-        let files = engine.files.iter().map(|(file, state)| self.sync_file(file, state));
+        let files = engine.files.iter().map(|(file, state)| {
+            self.sync_file(file, state, lengths.get(&file).copied().unwrap_or(0))
+        });
         let control = Control {
             redo,
             next_xid,
@@ -149,19 +154,21 @@ impl Session {
         Ok(())
     }
 
-    fn sync_file(&self, id: u32, state: &FileState) -> Result<FileRecord> {
+    fn sync_file(&self, id: u32, state: &FileState, blocks: u32) -> Result<FileRecord> {
+        let durably = self.engine.fsync();
         // A file that is gone has been dropped meanwhile.
-        if self.engine.fsync()
+        if durably
             && state.unsynced.load(SeqCst)
             && let Some(file) = self.engine.dirs.tables.open_if_present(&name_of(id))?
         {
-            let blocks = (file.size()? / PAGE_SIZE as u64) as u32;
             state.unsynced.store(false, SeqCst);
             // If the entry has passed to a newer file by now, the flag was that file's.
             if self.engine.files.find(id).is_none() {
                 state.unsynced.store(true, SeqCst);
             }
             file.sync();
+        }
+        if durably {
             state.note_synced(id, blocks);
         }
         Ok(FileRecord {

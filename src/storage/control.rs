@@ -28,7 +28,7 @@ pub struct Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileRecord {
     pub id: u32,
-    /// The file is at least this long.
+    /// So many blocks, from the first on, have been written and synced.
     pub blocks: u32,
     pub garbage: u64,
     pub strays: u64,

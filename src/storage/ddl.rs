@@ -54,7 +54,7 @@ impl Session {
         new.indexes.iter().try_for_each(|index| self.build_index(&new, index))?;
         let sequences = self.pool.read(sequence_page(&old))?.0[HEADER_SIZE..].to_vec();
         if !restart_sequences && sequences.iter().any(|&byte| byte != 0) {
-            let mut page = self.pool.write(sequence_page(&new))?;
+            let mut page = self.write_plain_page(sequence_page(&new))?;
             self.edit(&mut page, &[Op::patch(HEADER_SIZE, &sequences)]);
         }
         let new = self.redefine(new)?;
@@ -94,7 +94,7 @@ impl Session {
         // With an id, the commit makes the new value durable.
         self.author()?;
         let offset = HEADER_SIZE + usize::from(column) * size_of::<i64>();
-        let mut page = self.pool.write(sequence_page(table))?;
+        let mut page = self.write_plain_page(sequence_page(table))?;
         let value = i64::from_le_bytes(array_at(&page.0, offset)) + 1;
         self.edit(&mut page, &[Op::patch(offset, &value.to_le_bytes())]);
         Ok(value)

@@ -135,6 +135,8 @@ impl DiskFile for fs::File {
     }
 }
 
+pub const WAL_DIR: &str = "pg_wal";
+
 /// The directories of a database.
 pub struct Layout {
     pub root: Dir,
@@ -149,7 +151,7 @@ impl Layout {
         Self {
             root: dir(root.to_owned()),
             tables: dir(root.join("base")),
-            wal: dir(root.join("pg_wal")),
+            wal: dir(root.join(WAL_DIR)),
             scratch: dir(root.join("scratch")),
         }
     }

@@ -139,20 +139,22 @@ impl Edit<'_, '_> {
     /// The first change after a checkpoint's redo point logs the whole page, because a crash may
     /// tear the copy on disk.
     fn encode(&self, redo: Lsn, out: &mut Vec<u8>) {
-        let id = self.page.id();
-        out.extend_from_slice(&id.file.to_le_bytes());
-        out.extend_from_slice(&id.block.to_le_bytes());
         if self.page.lsn() <= redo && !self.ops[0].replaces_page() {
-            out.push(1);
-            Op::Image(&compress(self.page)).encode(out);
+            encode(self.page.id(), &[Op::Image(&compress(self.page))], out);
         } else {
-            out.push(self.ops.len() as u8);
-            self.ops.iter().for_each(|op| op.encode(out));
+            encode(self.page.id(), self.ops, out);
         }
     }
 }
 
-/// Reads what [`Edit::encode`] wrote. There is at least one operation.
+fn encode(id: PageId, ops: &[Op<'_>], out: &mut Vec<u8>) {
+    out.extend_from_slice(&id.file.to_le_bytes());
+    out.extend_from_slice(&id.block.to_le_bytes());
+    out.push(ops.len() as u8);
+    ops.iter().for_each(|op| op.encode(out));
+}
+
+/// Reads what [`encode`] wrote. There is at least one operation.
 pub fn decode<'a>(reader: &mut Reader<'a>) -> Option<(PageId, Vec<Op<'a>>)> {
     let id = PageId { file: reader.u32()?, block: reader.u32()? };
     let count = reader.u8().filter(|&count| count > 0)?;
@@ -162,6 +164,14 @@ pub fn decode<'a>(reader: &mut Reader<'a>) -> Option<(PageId, Vec<Op<'a>>)> {
 impl Session {
     pub(super) fn edit(&self, page: &mut WriteGuard<'_>, ops: &[Op<'_>]) {
         self.edit_together(&mut [Edit { page, ops }]);
+    }
+
+    /// Logs a page that is not in the pool.
+    pub(super) fn log_image(&self, id: PageId, page: &Page) {
+        let record = &mut *self.record.borrow_mut();
+        wal::begin_record(record, RecordKind::Edits, self.txn.xid());
+        encode(id, &[Op::Image(&compress(page))], record);
+        self.append_record(record, |_| true);
     }
 
     /// Changes pages and logs that in one record, so that recovery redoes all of it or none.

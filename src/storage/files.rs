@@ -8,8 +8,11 @@ use zerocopy::FromZeros;
 
 use super::Session;
 use super::disk::Open;
+use super::edit::Op;
+use super::page::Kind;
+use super::wal::{self, RecordKind};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Access, PAGE_SIZE, PageId};
+use crate::pool::{Access, PAGE_SIZE, PageId, WriteGuard};
 use crate::shmem::{Arena, Shared};
 
 pub const CATALOG_FILE: u32 = 1;
@@ -38,13 +41,14 @@ pub struct FileState {
     /// Zero while the entry is unused.
     id: AtomicU32,
     /// The logical size. The file is shorter while its last pages are only in the pool.
+    /// It counts a page only once that is dirty or written.
     pub blocks: AtomicU32,
     /// Blocks that have disk space.
     reserved: AtomicU32,
     /// Set after each write, and cleared before the fsync that covers it.
     pub unsynced: AtomicBool,
-    /// A file's id above its length at its last fsync. A checkpoint may store this after the entry
-    /// has changed hands.
+    /// A file's id above the number of its blocks that are all on disk. A checkpoint may store this
+    /// after the entry has changed hands.
     synced: AtomicU64,
     // The rest are hints for heap files.
     /// Where inserts go.
@@ -127,8 +131,9 @@ impl FileTable {
 
     fn unregister(&self, file: u32) {
         let state = self.state(file);
-        for hint in [&state.target, &state.search_from] {
-            hint.store(0, Relaxed);
+        // A checkpoint may read `blocks` as soon as the next file has put its id here.
+        for count in [&state.blocks, &state.target, &state.search_from] {
+            count.store(0, Relaxed);
         }
         for hint in [&state.garbage, &state.strays, &state.vacuumed_to] {
             hint.store(0, Relaxed);
@@ -160,12 +165,43 @@ impl Session {
         let file = self.engine.files.allocate()?;
         self.txn.created.borrow_mut().push(file);
         self.engine.dirs.tables.open(&name_of(file), Open::Empty)?;
+        self.log_file(RecordKind::CreateFile, file);
         Ok(file)
+    }
+
+    /// Crash recovery finds the files as they were left. Only a copy has to be told.
+    fn log_file(&self, kind: RecordKind, file: u32) {
+        if self.engine.archiving {
+            let record = &mut *self.record.borrow_mut();
+            wal::begin_record(record, kind, self.txn.xid());
+            record.extend_from_slice(&file.to_le_bytes());
+            self.append_record(record, |_| true);
+        }
+    }
+
+    /// Replays the creation of a file. Of two that share an entry, the older was removed before
+    /// the newer was made.
+    pub(super) fn redo_creation(&self, file: u32) -> Result<()> {
+        let files = &self.engine.files;
+        files.skip_ids_below(file.saturating_add(1));
+        let occupant = files.state(file).id.load(Acquire);
+        if (1..file).contains(&occupant) {
+            self.unlink_files(&[occupant]);
+        }
+        if files.register(file, 0).is_some() {
+            self.engine.dirs.tables.open(&name_of(file), Open::Empty)?;
+        }
+        Ok(())
     }
 
     /// Removes files that no transaction can reach. What cannot be removed now goes at the next
     /// start.
     pub(super) fn remove_files(&self, files: &[u32]) {
+        files.iter().for_each(|&file| self.log_file(RecordKind::RemoveFile, file));
+        self.unlink_files(files);
+    }
+
+    pub(super) fn unlink_files(&self, files: &[u32]) {
         if files.is_empty() {
             return;
         }
@@ -187,11 +223,16 @@ impl Session {
         removed.into_iter().for_each(|file| self.engine.files.unregister(file));
     }
 
-    /// Adds `block` to a file that has that many, unless another process was quicker.
+    /// Adds `block` to a file that has that many, unless another process was quicker, and locks it.
     ///
-    /// The new page reads as zeroes. Its disk space is taken now, so that a full disk fails the
-    /// statement that grows the table rather than whoever evicts the page.
-    pub(super) fn extend_file(&self, file: u32, block: u32) -> Result<()> {
+    /// Its disk space is taken now, so that a full disk fails the statement that grows the table
+    /// rather than whoever evicts the page.
+    pub(super) fn extend_file(
+        &self,
+        id @ PageId { file, block }: PageId,
+        kind: Kind,
+        access: Access,
+    ) -> Result<WriteGuard<'_>> {
         self.check_file_limit(file, block + 1)?;
         let state = self.engine.files.state(file);
         if block >= state.reserved.load(Relaxed) {
@@ -199,8 +240,28 @@ impl Session {
             self.store().open(file)?.reserve(offset_of(block), offset_of(count))?;
             state.reserved.fetch_max(block + count, Relaxed);
         }
-        state.blocks.fetch_max(block + 1, SeqCst);
-        Ok(())
+        self.add_page(id, kind, access)
+    }
+
+    /// Locks a page of a file that grows by being written to, and adds any that it lacks up to
+    /// there. No space is set aside, so that deletes and aborts still work on a full disk.
+    pub(super) fn write_plain_page(&self, id: PageId) -> Result<WriteGuard<'_>> {
+        for block in self.engine.files.blocks(id.file)..=id.block {
+            self.add_page(PageId { block, ..id }, Kind::Plain, Access::Normal)?;
+        }
+        self.pool.write(id)
+    }
+
+    /// A page is logged before the file counts it, and so before the next one is. Neither a
+    /// checkpoint nor recovery can then leave a hole, and a page of zeroes is known to be damage.
+    fn add_page(&self, id: PageId, kind: Kind, access: Access) -> Result<WriteGuard<'_>> {
+        let mut page = self.pool.write_with(id, access)?;
+        let blocks = &self.engine.files.state(id.file).blocks;
+        if blocks.load(SeqCst) == id.block {
+            self.edit(&mut page, &[Op::Format { kind, level: 0 }]);
+            blocks.store(id.block + 1, SeqCst);
+        }
+        Ok(page)
     }
 
     pub(super) fn check_file_limit(&self, file: u32, blocks: u32) -> Result<()> {

@@ -51,6 +51,7 @@ pub use row::{Row, RowId};
 pub use shared_scan::SharedScan;
 pub use store::PageFiles;
 pub use txn::{LockMode, Snapshot};
+pub use wal::Segment;
 
 use crate::error::{Error, Result};
 use crate::ipc::{ProcessTable, SlotId};
@@ -64,6 +65,8 @@ pub struct Config {
     pub dir: PathBuf,
     /// Bypass the kernel's cache for table files.
     pub direct_io: bool,
+    /// Log all that a copy needs to roll forward, and keep each segment until it is archived.
+    pub archiving: bool,
 }
 
 /// What a reload may change.
@@ -102,6 +105,7 @@ pub fn is_initialised(dir: &Path) -> bool {
 struct Engine {
     dirs: Layout,
     direct_io: bool,
+    archiving: bool,
     tunables: Shared<SharedTunables>,
     processes: ProcessTable,
     files: files::FileTable,
@@ -155,6 +159,7 @@ impl Storage {
             Ok(Engine {
                 dirs: Layout::new(disk, &config.dir),
                 direct_io: config.direct_io,
+                archiving: config.archiving,
                 tunables: arena.place(SharedTunables::default())?,
                 processes,
                 files: files::FileTable::new(arena)?,

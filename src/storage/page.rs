@@ -87,9 +87,8 @@ pub fn seal(page: &mut Page, id: PageId) {
     put(&mut page.0, CHECKSUM, sum.to_le_bytes());
 }
 
-/// A page of zeroes is one that was never written.
 pub fn is_intact(page: &Page, id: PageId) -> bool {
-    u32_at(&page.0, CHECKSUM) == checksum(page, id) || page.0 == [0; PAGE_SIZE]
+    u32_at(&page.0, CHECKSUM) == checksum(page, id)
 }
 
 fn slot_position(slot: u16) -> usize {

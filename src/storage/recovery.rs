@@ -10,7 +10,7 @@ use super::disk::{Layout, Open};
 use super::files::{FIRST_USER_FILE, SYSTEM_FILES, name_of};
 use super::page::{Kind, Slotted};
 use super::txn::Xid;
-use super::wal::{self, Lsn, Position, Record, RecordKind, WalReader};
+use super::wal::{self, Fetch, Lsn, Position, Record, RecordKind, WalReader};
 use super::{Session, edit};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::PAGE_SIZE;
@@ -49,6 +49,11 @@ struct Replay {
 impl Session {
     /// Runs at every start, clean or not. A crash in the middle of it only means running it again.
     pub fn recover(&self) -> Result<()> {
+        self.roll_forward(&|_, _| Ok(false))
+    }
+
+    /// Recovers, and where the directory's own WAL ends goes on with an archive's.
+    pub fn roll_forward(&self, fetch: Fetch) -> Result<()> {
         let (engine, started) = (&*self.engine, Instant::now());
         let control = Control::read(&engine.dirs.root)?;
         if engine.fsync() {
@@ -59,7 +64,8 @@ impl Session {
         let shortened = self.register_files(&control)?;
         let mut reader = WalReader::new(&engine.dirs.wal, control.redo)?;
         engine.adopt_segments(control.redo.lsn)?;
-        let replay = self.replay(&control, &mut reader)?;
+        let replay = self.replay(&control, &mut reader, fetch)?;
+        engine.resume_archiving(reader.position().lsn)?;
         engine.wal.resume(control.redo.lsn, &mut reader)?;
         engine.checkpoints.resume(control.redo.lsn);
         engine.running.resume(replay.next_xid);
@@ -87,6 +93,10 @@ impl Session {
         }
 
         if replay.records > 0 {
+            if engine.fsync() {
+                // Replay may have made files, and a checkpoint syncs only their contents.
+                engine.dirs.tables.sync();
+            }
             engine.files.iter().for_each(|(_, state)| state.unsynced.store(true, SeqCst));
             let (from, to) = (control.redo.lsn, reader.position().lsn);
             let (records, elapsed) = (replay.records, started.elapsed());
@@ -134,12 +144,28 @@ impl Session {
             .with_hint("Restore the data directory from a backup."))
     }
 
-    fn replay(&self, control: &Control, reader: &mut WalReader<'_>) -> Result<Replay> {
+    fn replay(
+        &self,
+        control: &Control,
+        reader: &mut WalReader<'_>,
+        fetch: Fetch,
+    ) -> Result<Replay> {
         let unfinished = control.unfinished.iter().map(|&xid| (xid, HashMap::new())).collect();
         let mut replay = Replay { next_xid: control.next_xid, unfinished, records: 0 };
+        let mut restored = None;
         loop {
-            let start = reader.position().lsn;
-            let Some(record) = reader.next()? else { break };
+            let position @ Position { lsn: start, .. } = reader.position();
+            let Some(record) = reader.next()? else {
+                // An archived segment is valid to its last byte.
+                if restored.replace(start.segment()) == Some(start.segment()) {
+                    return Err(reader.damaged(start, "the archive's copy has an invalid record"));
+                }
+                if !self.engine.restore_segment(position, fetch)? {
+                    break;
+                }
+                reader.forget_contents();
+                continue;
+            };
             if self.redo(&record, &mut replay)?.is_none() {
                 return Err(reader.damaged(start, "a record cannot be applied"));
             }
@@ -160,6 +186,17 @@ impl Session {
             Some(RecordKind::Edits) => {}
             Some(RecordKind::Commit) => {
                 replay.unfinished.remove(&record.xid);
+                return Ok(Some(()));
+            }
+            Some(RecordKind::Padding) => return Ok(Some(())),
+            Some(kind @ (RecordKind::CreateFile | RecordKind::RemoveFile)) => {
+                let file = Reader(record.body).u32().filter(|&file| file >= FIRST_USER_FILE);
+                let Some(file) = file else { return Ok(None) };
+                if kind == RecordKind::CreateFile {
+                    self.redo_creation(file)?;
+                } else if self.engine.files.find(file).is_some() {
+                    self.unlink_files(&[file]);
+                }
                 return Ok(Some(()));
             }
             None => return Ok(None),

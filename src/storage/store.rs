@@ -13,7 +13,7 @@ use super::page::{self, Slotted};
 use super::wal::{Lsn, OpenSegment};
 use super::{Duty, Engine};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Page, PageId, PageStore};
+use crate::pool::{PAGE_SIZE, Page, PageId, PageStore};
 
 const MAX_OPEN_FILES: usize = 64;
 /// Well under the kernel's limit on the parts of one write.
@@ -92,8 +92,14 @@ impl PageStore for PageFiles {
     fn read(&self, id: PageId, page: &mut Page) -> Result<()> {
         let length = self.open(id.file)?.read(&mut page.0, offset_of(id.block))?;
         page.0[length..].fill(0);
-        if length > 0 && !page::is_intact(page, id) {
-            return Err(self.damaged(id, "its checksum does not match"));
+        if length == 0 || !page::is_intact(page, id) {
+            if page.0 != [0; PAGE_SIZE] {
+                return Err(self.damaged(id, "its checksum does not match"));
+            }
+            // A later block may simply not have been written yet.
+            if id.block < self.engine.files.state(id.file).synced_blocks(id.file) {
+                return Err(self.damaged(id, "it has been wiped"));
+            }
         }
         if page.lsn() > self.engine.wal.flushed() {
             return Err(self.damaged(id, "it is newer than the end of the WAL"));

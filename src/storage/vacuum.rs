@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::files::{CATALOG_FILE, FileState};
 use super::heap::tuple::{Claim, Tuple};
 use super::heap::{DeadChain, SpaceEntry};
-use super::page::{CAPACITY, Kind, Slotted};
+use super::page::Slotted;
 use super::txn::{Fate, LockTag, Xid};
 use super::{Engine, LockMode, RowId, Session, Table};
 use crate::error::Result;
@@ -124,8 +124,7 @@ impl Session {
             let undecided = ends_chain && version.claimant() >= Some(horizon);
             remaining += u64::from(undecided || self.fate(version.creator())? == Fate::Aborted);
         }
-        let free_space = if page.is(Kind::Plain) { CAPACITY } else { page.free_space() };
-        self.update_map(table, block, |_| SpaceEntry::new(free_space, remaining > 0))?;
+        self.update_map(table, block, |_| SpaceEntry::new(page.free_space(), remaining > 0))?;
         Ok(remaining)
     }
 

@@ -5,11 +5,13 @@
 mod common;
 
 mod access;
+mod archiving;
 mod clients;
 mod commands;
 mod concurrency;
 mod copy_errors;
 mod faults;
+mod format_version_1;
 mod lifecycle;
 mod limits;
 mod memory_kinds;

@@ -13,10 +13,11 @@ fn context_switches(pid: u32) -> u64 {
 
 #[test]
 fn an_idle_server_does_not_wake_up() {
-    let server = Server::start();
+    let server = Server::start_with(&["archive_mode=on", "archive_command=true"]);
     let (mut client, mut in_transaction) = (server.connect(), server.connect());
     create_bank(&mut client);
     client.run("SELECT pg_resize_shared_buffers('16MB')");
+    client.run("SELECT pg_switch_wal()");
     client.run("CHECKPOINT");
     in_transaction.run("BEGIN; SELECT count(*) FROM pgbench_tellers");
     let switches = || {

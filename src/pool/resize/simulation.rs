@@ -147,6 +147,8 @@ impl World {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig::with_cases(crate::test_rounds(256)))]
+
     #[test]
     fn faults_never_expose_memory_and_resizes_finish_once_they_stop(seed: u64, sizes in prop::collection::vec(16..64_u32, 2..40)) {
         let mut world = World::new(seed, 32);

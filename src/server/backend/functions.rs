@@ -33,6 +33,7 @@ pub static DEFINITIONS: &[FunctionDef] = &[
     public("pg_sleep", &[Float8], Void),
     public("pg_prewarm", &[RegClass], Int8),
     restricted("pg_reload_conf", &[], Bool),
+    restricted("pg_switch_wal", &[], Text),
     restricted("pg_check_buffers", &[], Bool),
     restricted("pg_resize_shared_buffers", &[], Bool),
     restricted("pg_resize_shared_buffers", &[Text], Text),
@@ -85,6 +86,7 @@ pub fn call(
         ("pg_sleep", &[Value::Float(seconds)]) => sleep(backend, seconds).map(|()| "")?.into(),
         ("pg_prewarm", &[Value::Int(relation)]) => prewarm(backend, relation, caller)?.into(),
         ("pg_reload_conf", []) => reload(backend).map(|()| true)?.into(),
+        ("pg_switch_wal", []) => backend.storage.switch_wal().to_string().into(),
         ("pg_check_buffers", []) => check_buffers(backend).map(|()| true)?.into(),
         ("pg_resize_shared_buffers", []) => resize::to_configured_size(backend)?.into(),
         ("pg_resize_shared_buffers", [Value::Text(size), wait @ ..]) => {

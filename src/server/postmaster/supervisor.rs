@@ -14,7 +14,7 @@ use crate::server::activity::Kind;
 use crate::server::child::{self, Child};
 use crate::server::instance::{Instance, background_slot};
 use crate::server::settings::Source;
-use crate::server::{backend, background, log, parallel, resize};
+use crate::server::{archive, backend, background, log, parallel, resize};
 use crate::storage::Duty;
 use crate::sys::process::{self, Ending, Side};
 use crate::sys::signal::Signal;
@@ -26,8 +26,14 @@ const LOCAL_SLOTS: usize = 4;
 /// The pause after the system has refused a process or a descriptor.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-const WORKERS: [Kind; 5] =
-    [Kind::Resizer, Kind::Checkpointer, Kind::Writer, Kind::WalWriter, Kind::Vacuum];
+const WORKERS: [Kind; 6] = [
+    Kind::Resizer,
+    Kind::Checkpointer,
+    Kind::Writer,
+    Kind::WalWriter,
+    Kind::Vacuum,
+    Kind::Archiver,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -109,6 +115,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn keep_running(&mut self, kind: Kind) -> bool {
+        if kind == Kind::Archiver && !self.postmaster.site.settings.borrow().archive_mode() {
+            return true;
+        }
         let main = |child: &Child| match kind {
             Kind::Startup => background::start_up(child),
             Kind::Resizer => resize::run_resizer(child),
@@ -116,6 +125,7 @@ impl<'a> Supervisor<'a> {
             Kind::Writer => background::work(child, kind, Duty::Writer),
             Kind::WalWriter => background::work(child, kind, Duty::WalWriter),
             Kind::Vacuum => background::work(child, kind, Duty::Vacuum),
+            Kind::Archiver => archive::run_archiver(child),
             Kind::Client | Kind::ParallelWorker => unreachable!("these are started on demand"),
         };
         let job = Job::Background(kind);

@@ -154,6 +154,12 @@ settings! {
     checkpoint_timeout: Duration = "5min", Sighup, amount(Seconds, 1, 86400);
     /// Whether table files bypass the kernel's cache, leaving the pool as the only one.
     direct_io: bool = "off", Postmaster, Bool;
+    /// Whether finished WAL segments are kept until archive_command has copied them.
+    archive_mode: bool = "off", Postmaster, Bool;
+    /// Shell command that copies the WAL segment at %p, named %f, to an archive.
+    archive_command: &str = "", Sighup, ANY_TEXT;
+    /// Shell command that copies the WAL segment named %f from an archive to %p, at start.
+    restore_command: &str = "", Sighup, ANY_TEXT;
 
     /// Least severe message that is logged.
     log_min_messages: &str = "warning", Sighup, LOG_LEVELS;

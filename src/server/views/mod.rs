@@ -1,6 +1,7 @@
 //! The system views. `docs/monitoring.md` describes their columns.
 
 mod advice;
+mod archiver;
 mod buffers;
 mod processes;
 mod resizes;
@@ -18,6 +19,7 @@ pub static DEFINITIONS: &[ViewDef] = &[
     ViewDef { name: "pg_settings", columns: settings::COLUMNS },
     ViewDef { name: "pg_shmem_segments", columns: buffers::SEGMENTS },
     ViewDef { name: "pg_stat_activity", columns: processes::ACTIVITY },
+    ViewDef { name: "pg_stat_archiver", columns: archiver::COLUMNS },
     ViewDef { name: "pg_stat_database", columns: processes::DATABASE },
     ViewDef { name: "pg_stat_memory", columns: processes::MEMORY },
     ViewDef { name: "pg_stat_progress_resize", columns: resizes::PROGRESS },
@@ -40,6 +42,7 @@ pub fn rows(backend: &Backend, view: &ViewDef, caller: &Role, sink: RowSink) -> 
         "pg_settings" => settings::rows(backend, caller, sink),
         "pg_shmem_segments" => buffers::segments(instance, sink),
         "pg_stat_activity" => processes::activity(instance, caller, sink),
+        "pg_stat_archiver" => archiver::rows(instance, sink),
         "pg_stat_database" => processes::database(instance, sink),
         "pg_stat_memory" => processes::memory(&backend.child, sink),
         "pg_stat_progress_resize" => resizes::progress(instance, sink),

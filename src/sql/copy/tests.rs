@@ -72,7 +72,7 @@ fn outcome(list: &str, data: &[u8]) -> String {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(2000))]
+    #![proptest_config(ProptestConfig::with_cases(crate::test_rounds(2000)))]
 
     #[test]
     fn what_is_written_reads_back(

@@ -43,7 +43,7 @@ impl Database {
         let frames = Frames::from_bytes(4 << 20).unwrap();
         let pool = Pool::new(PoolConfig::new(frames, frames)).unwrap();
         let processes = ProcessTable::new(&arena, SESSIONS).unwrap();
-        let config = Config { dir: dir.path().to_owned(), direct_io: false };
+        let config = Config { dir: dir.path().to_owned(), direct_io: false, archiving: false };
         let storage = Storage::new(config, &arena, pool, processes).unwrap();
         storage.tune(Tunables { fsync: false, ..Tunables::default() });
         let database = Self { storage, next_slot: Cell::new(0), _dir: dir };

@@ -75,7 +75,7 @@ fn use_in_every_way(ty: Type, value: Value) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(3000))]
+    #![proptest_config(ProptestConfig::with_cases(crate::test_rounds(3000)))]
 
     #[test]
     fn keys_sort_and_hashes_agree_with_values((ty, a, b) in pairs()) {

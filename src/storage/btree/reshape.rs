@@ -2,7 +2,7 @@
 
 use super::{META, ROOT, Tree, child_at, inner_item, key_at, route, separator};
 use crate::error::Result;
-use crate::pool::{MAX_PINS, Page, WriteGuard};
+use crate::pool::{Access, MAX_PINS, Page, WriteGuard};
 use crate::storage::edit::{Edit, Op, compress};
 use crate::storage::page::{self, CAPACITY, Kind, SLOT_SIZE, SPECIAL, Slotted};
 
@@ -106,8 +106,7 @@ impl<'a> Tree<'a> {
     fn allocate(self, free_list: &mut u32) -> Result<WriteGuard<'a>> {
         if *free_list == NO_PAGE {
             let block = self.session.engine.files.blocks(self.file);
-            self.session.extend_file(self.file, block)?;
-            return self.session.pool.create(self.id(block));
+            return self.session.extend_file(self.id(block), Kind::Plain, Access::Normal);
         }
         let page = self.session.pool.write(self.id(*free_list))?;
         *free_list = page.next_free_page();

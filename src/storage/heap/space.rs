@@ -65,9 +65,6 @@ impl Session {
             let (block, blocks) = (state.target.load(Relaxed), files.blocks(file));
             if block < blocks {
                 let mut page = self.pool.write_with(PageId { file, block }, access)?;
-                if page.is(Kind::Plain) {
-                    self.edit(&mut page, &[Op::Format { kind: Kind::Heap, level: 0 }]);
-                }
                 self.prune_if_worthwhile(table, &mut page, space_wanted(length))?;
                 if has_room(&page, length) {
                     return Ok(page);
@@ -80,7 +77,9 @@ impl Session {
                 Some(offered) => offered,
                 None if blocks > 0 && block != blocks - 1 => blocks - 1,
                 // If another process has just added the page, that serves as well.
-                None => self.extend_file(file, blocks).map(|()| blocks)?,
+                None => self
+                    .extend_file(PageId { file, block: blocks }, Kind::Heap, access)
+                    .map(|_| blocks)?,
             };
             state.target.store(next, Relaxed);
         }
@@ -127,7 +126,7 @@ impl Session {
         change: impl FnOnce(SpaceEntry) -> SpaceEntry,
     ) -> Result<()> {
         let (id, offset) = locate(table, block);
-        let mut page = self.pool.write(id)?;
+        let mut page = self.write_plain_page(id)?;
         let entry = change(SpaceEntry(page.0[offset]));
         if entry.0 != page.0[offset] {
             self.edit(&mut page, &[Op::patch(offset, &[entry.0])]);

@@ -3,9 +3,9 @@ use std::os::unix::process::ExitStatusExt;
 
 use super::*;
 
-type Tables = BTreeMap<String, BTreeMap<u64, u64>>;
+pub type Tables = BTreeMap<String, BTreeMap<u64, u64>>;
 
-fn contents(session: &Session) -> Tables {
+pub fn contents(session: &Session) -> Tables {
     let snapshot = session.snapshot();
     let rows = |table: &Rc<Table>| {
         (table.name.clone(), session.pairs(table, &snapshot).into_iter().collect())
@@ -13,7 +13,7 @@ fn contents(session: &Session) -> Tables {
     session.tables().unwrap().iter().map(rows).collect()
 }
 
-fn run_statement(session: &Session, model: &mut Tables, random: &mut Random) {
+pub fn run_statement(session: &Session, model: &mut Tables, random: &mut Random) {
     let name = format!("t{}", random.below(2));
     let fresh_rows = |random: &mut Random| (0..random.below(600)).map(|key| (key, key)).collect();
     let Some(rows) = model.get_mut(&name) else {
@@ -42,6 +42,7 @@ fn run_statement(session: &Session, model: &mut Tables, random: &mut Random) {
         }),
         4..8 => session.vacuum(&table).unwrap(),
         8..12 => session.request_checkpoint().unwrap(),
+        12..16 => drop(session.resize_pool(TINY + random.below(100) as u32)),
         kind => {
             let (key, value) = (random.below(1200), random.below(1000));
             match rows.insert(key, value) {
@@ -79,7 +80,7 @@ fn work(server: &Server, disk: &SimulatedDisk, start: Tables, random: &mut Rando
     allowed
 }
 
-fn crash(disk: &SimulatedDisk, random: &mut Random) -> SimulatedDisk {
+pub fn crash(disk: &SimulatedDisk, random: &mut Random) -> SimulatedDisk {
     if random.one_in(4) { disk.after_kill() } else { disk.after_power_loss(random) }
 }
 
@@ -87,15 +88,16 @@ fn crash(disk: &SimulatedDisk, random: &mut Random) -> SimulatedDisk {
 fn every_acknowledged_commit_survives_and_no_transaction_is_partial() {
     for seed in seeds(4) {
         let (mut disk, mut random) = (SimulatedDisk::initialised(), Random(seed));
-        let mut allowed = vec![Tables::new()];
+        let (mut allowed, archiving) = (vec![Tables::new()], seed % 2 == 1);
         for _ in 0..10 {
             // Some crashes hit recovery itself.
             while random.one_in(3) {
                 disk.crash_after(random.below(20));
-                Server::start(&disk, TINY);
+                Server::on(&disk, TINY, archiving).recovered().unwrap();
                 disk = crash(&disk, &mut random);
             }
-            let server = Server::start(&disk, TINY + random.below(2) as u32 * 100);
+            let frames = TINY + random.below(2) as u32 * 100;
+            let server = Server::on(&disk, frames, archiving).recovered().unwrap();
             let session = server.connect();
             let found = contents(&session);
             assert!(allowed.contains(&found), "recovery ended in a state that never was");

@@ -67,6 +67,25 @@ fn a_damaged_page_is_never_served() {
 }
 
 #[test]
+fn a_page_of_zeroes_is_not_taken_for_an_empty_one() {
+    let (dir, table) = database(false);
+    let session = Server::start_in(dir.path(), false).unwrap().connect();
+    assert!(session.modify(&table, 1, |_| None).unwrap());
+    session.abort();
+    session.shutdown_checkpoint().unwrap();
+    // The check reports these in the opposite order.
+    for (file, block) in [(table.side_file, 1), (table.file(), 2), (files::ABORTS_FILE, 0)] {
+        let name = format!("base/{file}");
+        open(&dir, &name).write_all_at(&[0; 8192], block * 8192).unwrap();
+        let problems = check(dir.path()).unwrap().problems;
+        assert!(problems[0].contains(&name) && problems[0].contains("wiped"), "{problems:?}");
+    }
+    let session = Server::start_in(dir.path(), false).map(|server| server.connect());
+    let error = session.and_then(|session| session.prewarm(table.file())).unwrap_err();
+    assert_eq!(error.code, SqlState::DATA_CORRUPTED);
+}
+
+#[test]
 fn the_check_finds_an_index_that_disagrees_with_its_table() {
     let (dir, table) = database(false);
     let session = Server::start_in(dir.path(), false).unwrap().connect();

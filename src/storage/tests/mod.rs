@@ -1,14 +1,16 @@
 //! Tests of the whole layer, with threads in place of processes.
 
+mod archiving;
 mod btree;
 mod concurrency;
 mod crashes;
 mod damage;
 mod reclaiming;
+mod resizing;
 mod simulated_disk;
 mod tables;
 
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -44,10 +46,13 @@ impl Random {
     }
 }
 
-/// `ELASTICBUF_SEEDS=N` runs that many instead of the usual few.
-fn seeds(usual: u64) -> impl Iterator<Item = u64> {
-    let count = std::env::var("ELASTICBUF_SEEDS").map_or(usual, |count| count.parse().unwrap());
-    (0..count).inspect(|seed| println!("seed {seed}"))
+/// `ELASTICBUF_SEED` runs only that one.
+fn seeds(usual: u32) -> impl Iterator<Item = u64> {
+    let count = u64::from(crate::test_rounds(usual));
+    let chosen = std::env::var("ELASTICBUF_SEED").ok().map(|seed| seed.parse().unwrap());
+    chosen
+        .map_or(0..count, |seed| seed..seed + 1)
+        .inspect(|seed| println!("ELASTICBUF_SEED={seed}"))
 }
 
 /// Fresh shared memory over some disk, as after a start.
@@ -59,7 +64,9 @@ struct Server {
 impl Server {
     fn attach(disk: Arc<dyn Disk>, config: Config, frames: u32) -> Self {
         let frames = Frames::new(frames).unwrap();
-        let pool = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(SLOTS);
+        let pool = PoolConfig::new(frames, frames.max(Frames::new(ROOMY).unwrap()))
+            .huge_pages(HugePages::Off)
+            .participants(SLOTS);
         let arena = Arena::new().unwrap();
         let processes = ProcessTable::new(&arena, SLOTS).unwrap();
         let storage = Storage::on_disk(disk, config, &arena, Pool::new(pool).unwrap(), processes);
@@ -71,12 +78,21 @@ impl Server {
     }
 
     fn start(disk: &SimulatedDisk, frames: u32) -> Self {
-        let config = Config { dir: PathBuf::from(simulated_disk::ROOT), direct_io: false };
-        Self::attach(Arc::new(disk.clone()), config, frames).recovered().unwrap()
+        Self::on(disk, frames, false).recovered().unwrap()
+    }
+
+    fn on(disk: &SimulatedDisk, frames: u32, archiving: bool) -> Self {
+        let dir = PathBuf::from(simulated_disk::ROOT);
+        Self::attach(Arc::new(disk.clone()), Config { dir, direct_io: false, archiving }, frames)
     }
 
     fn start_in(dir: &Path, direct_io: bool) -> Result<Self> {
-        Self::attach(Arc::new(OsDisk), Config { dir: dir.into(), direct_io }, ROOMY).recovered()
+        Self::attach(
+            Arc::new(OsDisk),
+            Config { dir: dir.into(), direct_io, archiving: false },
+            ROOMY,
+        )
+        .recovered()
     }
 
     fn empty(frames: u32) -> Self {
@@ -103,8 +119,7 @@ impl Server {
     /// The offline check, after a clean shutdown. Returns the number of rows.
     fn verify(self, disk: &SimulatedDisk) -> u64 {
         self.connect().shutdown_checkpoint().unwrap();
-        let config = Config { dir: PathBuf::from(simulated_disk::ROOT), direct_io: false };
-        let report = Self::attach(Arc::new(disk.clone()), config, ROOMY).connect().check().unwrap();
+        let report = Self::on(disk, ROOMY, false).connect().check().unwrap();
         assert_eq!(report.problems, [] as [String; 0]);
         report.rows
     }
@@ -146,6 +161,12 @@ impl Session {
             self.load(&mut loader, fields_of(pair).iter().map(|f| Some(&f[..]))).unwrap();
         }
         self.finish_load(loader).unwrap();
+    }
+
+    /// Returns the number of pages moved.
+    fn resize_pool(&self, frames: u32) -> u64 {
+        let (target, patience) = (Frames::new(frames).unwrap(), Duration::from_secs(60));
+        self.pool.resize(target, patience, |_| ControlFlow::Continue(())).unwrap().pages_moved
     }
 
     fn table(&self, name: &str) -> Rc<Table> {

@@ -229,6 +229,17 @@ fn definitions_and_their_files_follow_the_transaction() {
 }
 
 #[test]
+fn a_failed_index_build_does_not_spoil_the_next_commit() {
+    let session = Server::empty(ROOMY).connect();
+    let table = session.create_pairs("t", [(0, 7), (1, 7)]);
+    let error = session.create_index(&table, index_on("t_value", 1, true)).unwrap_err();
+    assert_eq!(error.code, SqlState::UNIQUE_VIOLATION);
+    session.abort();
+    session.create_index(&table, index_on("t_value", 1, false)).unwrap();
+    assert_eq!(session.commit(true), Ok(()));
+}
+
+#[test]
 fn a_full_disk_fails_the_statement_and_names_the_file() {
     let disk = SimulatedDisk::initialised();
     let server = Server::start(&disk, ROOMY);

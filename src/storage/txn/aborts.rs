@@ -1,7 +1,7 @@
 //! Which transactions aborted.
 //!
 //! One that has ended has committed unless its bit is set in the aborts file. So a commit changes
-//! no page, readers never write hints, nothing needs freezing, and the file is mostly holes.
+//! no page, readers never write hints, and nothing needs freezing.
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -88,7 +88,7 @@ impl Session {
     pub(in crate::storage) fn record_abort(&self, xid: Xid) -> Result<()> {
         let (id, offset, bit) = locate(xid);
         self.engine.aborts.raise_newest(xid);
-        let mut page = self.pool.write(id)?;
+        let mut page = self.write_plain_page(id)?;
         let byte = page.0[offset];
         if byte & bit == 0 {
             self.edit(&mut page, &[Op::patch(offset, &[byte | bit])]);

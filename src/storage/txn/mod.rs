@@ -200,8 +200,9 @@ impl Session {
             txn.command.set(0);
             txn.command_wrote.set(false);
             txn.inserted_by.take();
-            txn.unlogged.take();
         }
+        // An index build that fails has written pages without ever taking an id.
+        txn.unlogged.take();
         // Whoever gets one of the locks next must find the new version.
         if txn.changed_catalog.take() {
             self.publish_catalog_change(committed);

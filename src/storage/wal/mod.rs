@@ -1,6 +1,10 @@
 //! The write-ahead log: one stream of records, buffered in shared memory and cut into segments.
+//!
+//! No record spans two segments. So one that is flushed to its end never changes again, whatever a
+//! crash does to the next, and can be archived.
 #![allow(unsafe_code)]
 
+mod archive;
 mod reader;
 mod record;
 mod segments;
@@ -9,14 +13,16 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::{fmt, io};
 
+pub use archive::{Fetch, Segment};
 pub use reader::WalReader;
 pub use record::{Record, RecordKind, begin_record};
 pub use segments::{OpenSegment, SEGMENT_SIZE, create_first_segment};
 
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
+use super::txn::Xid;
 use super::{Duty, Engine, Session, fatal};
 use crate::error::Result;
-use crate::ipc::{EventCount, Mutex};
+use crate::ipc::{EventCount, Mutex, MutexGuard};
 use crate::shmem::{Arena, Shared};
 
 /// Divides the segment size, so a piece that does not wrap lies in one segment.
@@ -31,6 +37,16 @@ pub struct Lsn(pub u64);
 impl Lsn {
     pub fn segment(self) -> u64 {
         self.0 / SEGMENT_SIZE
+    }
+
+    fn segment_end(self) -> Self {
+        Self((self.segment() + 1) * SEGMENT_SIZE)
+    }
+
+    /// Whether a record fits here, and leaves of the segment either nothing or room for another.
+    fn has_room_for(self, length: usize) -> bool {
+        let room = (self.segment_end().0 - self.0) as usize;
+        length == room || length + record::MIN_SIZE <= room
     }
 
     fn block_start(self) -> u64 {
@@ -67,6 +83,7 @@ struct State {
     lazy_commit: AtomicBool,
     /// Every segment in use up to this one exists. Its holder alone adds segments.
     last_segment: Mutex<u64>,
+    archive: archive::Progress,
 }
 
 pub struct Wal {
@@ -87,6 +104,7 @@ impl Wal {
             flush_ended: EventCount::default(),
             lazy_commit: AtomicBool::new(false),
             last_segment: Mutex::new(0),
+            archive: archive::Progress::default(),
         };
         Ok(Self { state: arena.place(state)?, buffer: ByteRing::new(arena, BUFFER_SIZE as usize)? })
     }
@@ -138,21 +156,63 @@ impl Session {
         record: &mut Vec<u8>,
         proceed: impl FnOnce(Lsn) -> bool,
     ) -> Option<Lsn> {
-        let wal = &self.engine.wal;
         let partial_crc = record::finish(record);
-        let (mut insert, flushed) = loop {
+        loop {
+            let insert = self.reserve_buffer(record.len());
+            if insert.lsn.has_room_for(record.len()) {
+                let wanted = proceed(self.engine.wal.redo());
+                return wanted.then(|| self.insert_record(insert, record, partial_crc));
+            }
+            let boundary = insert.lsn.segment_end();
+            drop(insert);
+            self.pad_to(boundary);
+        }
+    }
+
+    /// Fills the WAL up to the end of a segment. Others may insert records meanwhile.
+    #[cold]
+    fn pad_to(&self, boundary: Lsn) {
+        let mut padding = Vec::new();
+        while let start = self.engine.wal.inserted()
+            && start < boundary
+        {
+            let room = (boundary.0 - start.0) as usize;
+            begin_record(&mut padding, RecordKind::Padding, Xid::NONE);
+            padding.resize(if room <= record::MAX_SIZE { room } else { record::MAX_SIZE / 2 }, 0);
+            let partial_crc = record::finish(&mut padding);
+            let insert = self.reserve_buffer(padding.len());
+            if insert.lsn < boundary && insert.lsn.has_room_for(padding.len()) {
+                self.insert_record(insert, &mut padding, partial_crc);
+            }
+        }
+    }
+
+    /// Takes the insert lock, once the buffer has room for `length` more bytes.
+    #[inline]
+    fn reserve_buffer(&self, length: usize) -> MutexGuard<'_, Position> {
+        let wal = &self.engine.wal;
+        loop {
             let insert = wal.state.insert.lock();
             let flushed = wal.flushed();
-            if insert.lsn.0 + record.len() as u64 <= flushed.block_start() + BUFFER_SIZE {
-                break (insert, flushed);
+            if insert.lsn.0 + length as u64 <= flushed.block_start() + BUFFER_SIZE {
+                return insert;
             }
             drop(insert);
             self.store().flush_wal(Lsn(flushed.0 + 1));
-        };
-        let (redo, start) = (wal.redo(), insert.lsn);
-        if !proceed(redo) {
-            return None;
         }
+    }
+
+    /// Returns the record's end. `insert` is from `reserve_buffer`, for this record.
+    #[inline]
+    fn insert_record(
+        &self,
+        mut insert: MutexGuard<'_, Position>,
+        record: &mut [u8],
+        partial_crc: u32,
+    ) -> Lsn {
+        let wal = &self.engine.wal;
+        let (redo, start, flushed) = (wal.redo(), insert.lsn, wal.flushed());
+        assert!(start.0 + record.len() as u64 <= flushed.block_start() + BUFFER_SIZE);
         *insert = record::stamp(record, partial_crc, *insert, flushed);
         let end = insert.lsn;
         // SAFETY: the insert lock keeps other writers out. The flusher reads only from the block
@@ -169,7 +229,7 @@ impl Session {
         if start.0 / BACKLOG != end.0 / BACKLOG {
             self.engine.wake(Duty::WalWriter);
         }
-        Some(end)
+        end
     }
 }
 
@@ -215,6 +275,9 @@ impl Engine {
                 file.sync();
             }
             wal.state.flushed.store(end, SeqCst);
+            if end.is_multiple_of(SEGMENT_SIZE) {
+                self.wake_archiver();
+            }
         }
         Ok(())
     }

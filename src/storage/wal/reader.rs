@@ -32,6 +32,11 @@ impl<'a> WalReader<'a> {
         self.position
     }
 
+    /// After a segment has been replaced.
+    pub fn forget_contents(&mut self) {
+        self.window.clear();
+    }
+
     pub fn damaged(&self, lsn: Lsn, how: &str) -> Error {
         let path = self.dir.path_of(&name_of(lsn.segment()));
         let message = format!("WAL file \"{}\" is damaged at {lsn}: {how}", path.display());

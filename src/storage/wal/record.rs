@@ -18,6 +18,7 @@ const KIND: usize = 24;
 pub const HEADER_SIZE: usize = 25;
 
 pub const ALIGNMENT: usize = 8;
+pub const MIN_SIZE: usize = HEADER_SIZE.next_multiple_of(ALIGNMENT);
 /// Room for an image of every page that a process can hold.
 pub const MAX_SIZE: usize = 128 << 10;
 
@@ -26,6 +27,19 @@ pub const MAX_SIZE: usize = 128 << 10;
 pub enum RecordKind {
     Edits = 1,
     Commit = 2,
+    /// Fills the rest of a segment.
+    Padding = 3,
+    CreateFile = 4,
+    RemoveFile = 5,
+}
+
+impl RecordKind {
+    const ALL: [Self; 5] =
+        [Self::Edits, Self::Commit, Self::Padding, Self::CreateFile, Self::RemoveFile];
+}
+
+pub fn previous_crc(header: &[u8]) -> u32 {
+    u32_at(header, PREVIOUS_CRC)
 }
 
 /// Leaves `buffer` ready for the body.
@@ -81,12 +95,11 @@ impl<'a> Record<'a> {
             return None;
         }
         let crc = complete_crc(header, crc32c::crc32c(bytes.get(LENGTH..length)?), lsn);
-        let kinds = [RecordKind::Edits, RecordKind::Commit];
         (crc == u32_at(header, CRC)).then(|| Self {
-            kind: kinds.into_iter().find(|&kind| kind as u8 == header[KIND]),
+            kind: RecordKind::ALL.into_iter().find(|&kind| kind as u8 == header[KIND]),
             xid: Xid(u64_at(header, XID)),
             body: &bytes[HEADER_SIZE..length],
-            previous_crc: u32_at(header, PREVIOUS_CRC),
+            previous_crc: previous_crc(header),
             flushed: Lsn(lsn.0.saturating_sub(lag)),
             end: Position {
                 lsn: Lsn(lsn.0 + length.next_multiple_of(ALIGNMENT) as u64),

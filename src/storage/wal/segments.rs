@@ -16,11 +16,13 @@ pub fn name_of(segment: u64) -> String {
     format!("{segment:016X}")
 }
 
+pub fn number_of(name: &str) -> Option<u64> {
+    u64::from_str_radix(name, 16).ok().filter(|&segment| name_of(segment) == name)
+}
+
 /// In ascending order.
 pub fn list(dir: &Dir) -> Result<Vec<u64>> {
-    let number =
-        |name: &String| u64::from_str_radix(name, 16).ok().filter(|&n| name_of(n) == *name);
-    let mut segments: Vec<u64> = dir.list()?.iter().filter_map(number).collect();
+    let mut segments: Vec<u64> = dir.list()?.iter().filter_map(|name| number_of(name)).collect();
     segments.sort_unstable();
     Ok(segments)
 }
@@ -35,7 +37,7 @@ fn create_sparse(dir: &Dir, segment: u64, durably: bool) -> Result<()> {
     install(dir, HURRIED, segment, durably)
 }
 
-fn install(dir: &Dir, name: &str, segment: u64, durably: bool) -> Result<()> {
+pub fn install(dir: &Dir, name: &str, segment: u64, durably: bool) -> Result<()> {
     dir.rename(name, &name_of(segment))?;
     if durably {
         dir.sync();
@@ -126,11 +128,12 @@ impl Engine {
     }
 
     /// Recycles the segments before `keep_from`, as far as `max_wal_size` allows, and removes the
-    /// rest of them.
+    /// rest of them. Those that have yet to be archived stay.
     pub(in crate::storage) fn release_segments(&self, keep_from: Lsn) -> Result<()> {
         let dir = &self.dirs.wal;
         let limit = keep_from.segment() + (self.max_wal_size() / SEGMENT_SIZE).max(2);
-        for old in list(dir)?.into_iter().take_while(|&old| old < keep_from.segment()) {
+        let first_kept = keep_from.segment().min(self.first_unarchived());
+        for old in list(dir)?.into_iter().take_while(|&old| old < first_kept) {
             let mut last = self.wal.state.last_segment.lock();
             if *last + 1 < limit {
                 install(dir, &name_of(old), *last + 1, self.fsync())?;
