@@ -3,6 +3,7 @@
 //!
 //! `cargo bench --bench server -- --postgres DIR [--mariadb DIR] [--mysql DIR] [MEASURE]...`
 
+mod autosize;
 mod bare;
 mod figures;
 mod innodb;
@@ -78,6 +79,11 @@ enum Measure {
     Connections,
     ConnectionCost,
     Idle,
+    Advice,
+    Fourfold,
+    LoweredLimit,
+    Steady,
+    Day,
     Soak,
 }
 
@@ -103,6 +109,11 @@ fn main() -> Result<()> {
             Measure::Connections => speed::connections,
             Measure::ConnectionCost => processes::connection_cost,
             Measure::Idle => processes::idle,
+            Measure::Advice => autosize::advice,
+            Measure::Fourfold => autosize::fourfold,
+            Measure::LoweredLimit => autosize::lowered_limit,
+            Measure::Steady => autosize::steady,
+            Measure::Day => autosize::day,
             Measure::Soak => processes::soak,
         };
         run(&options)?;

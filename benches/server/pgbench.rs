@@ -18,6 +18,8 @@ pub enum Script {
     TpcB,
     /// Select-only on the last million accounts, which are the last to be loaded.
     Hot,
+    /// `custom.sql` in the server's root directory.
+    Custom,
 }
 
 impl Instance<'_> {
@@ -43,6 +45,7 @@ impl Instance<'_> {
         match script {
             Script::SelectOnly => command.arg("-S"),
             Script::TpcB => command.args(["-b", "tpcb-like"]),
+            Script::Custom => command.arg("-f").arg(self.root().join("custom.sql")),
             Script::Hot => {
                 let last =
                     self.connect()?.number("SELECT count(*) * 100000 FROM pgbench_branches")?;

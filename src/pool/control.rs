@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use zerocopy::FromZeros;
 
 use super::MAX_PINS;
-use super::advice::{Histogram, Stack};
+use super::advice::{Histogram, Sampler};
 use super::config::{PoolConfig, PoolError};
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
@@ -98,7 +98,7 @@ pub struct Core {
     /// Indexed by seat.
     pub records: Shared<[Record]>,
     pub histogram: Shared<Histogram>,
-    pub stack: Shared<Mutex<Stack>>,
+    pub sampler: Shared<Mutex<Sampler>>,
     pub max: Frames,
     arena: Arena,
 }
@@ -112,7 +112,7 @@ impl Core {
         let seats_bytes =
             config.participants.saturating_mul(size_of::<Record>() + Roster::ENTRY_BYTES);
         let fixed_bytes =
-            size_of::<Control>() + size_of::<Histogram>() + size_of::<Mutex<Stack>>() + 4096;
+            size_of::<Control>() + size_of::<Histogram>() + size_of::<Mutex<Sampler>>() + 4096;
         let arena = Arena::with_capacity("control", seats_bytes.saturating_add(fixed_bytes))?;
 
         let memory = Arc::new(Memory::new(config)?);
@@ -124,10 +124,10 @@ impl Core {
         let control = arena.place(Control::default()).map_err(&failed)?;
         let records = arena.zeroed(config.participants).map_err(&failed)?;
 
-        let horizon =
-            Frames::from_bytes(memory_limit()).map_or(config.max, |limit| limit.min(config.max));
+        let horizon = Frames::from_bytes(memory_limit(config.cgroup.as_deref()))
+            .map_or(config.max, |limit| limit.min(config.max));
         let histogram = arena.place(Histogram::new(horizon)).map_err(&failed)?;
-        let stack = ipc::zeroed_mutex(&arena).map_err(&failed)?;
+        let sampler = ipc::zeroed_mutex(&arena).map_err(&failed)?;
 
         control.table.start_with(config.initial.buckets());
         roster.publish(Layout::steady(config.initial, config.participants).into());
@@ -137,7 +137,7 @@ impl Core {
             control,
             records,
             histogram,
-            stack,
+            sampler,
             max: config.max,
             arena,
         })
@@ -167,6 +167,12 @@ impl Core {
             writes: sum(|record| &record.writes),
             evictions: sum(|record| &record.evictions),
         }
+    }
+
+    /// Hits and reads, over all handles.
+    pub fn references(&self) -> u64 {
+        let Stats { hits, reads, .. } = self.stats();
+        hits + reads
     }
 
     /// The pid of someone who has the frame pinned.

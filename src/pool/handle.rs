@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{mem, thread};
 
+use super::advice::{self, Reference, ScanDetector};
 use super::config::PoolError;
 use super::control::Core;
 use super::frame::{Heat, Tick};
@@ -50,11 +51,13 @@ pub struct Handle<S> {
     pub(super) me: Participant,
     pub(super) store: S,
     dirty_evictions: Cell<u64>,
+    scans: ScanDetector,
 }
 
 impl<S: PageStore> Handle<S> {
     pub(super) fn new(core: Arc<Core>, store: S) -> Result<Self, PoolError> {
-        Ok(Self { me: Participant::new(core)?, store, dirty_evictions: Cell::new(0) })
+        let me = Participant::new(core)?;
+        Ok(Self { me, store, dirty_evictions: Cell::new(0), scans: ScanDetector::default() })
     }
 
     /// Locks a page for reading, and loads it if it is not cached. A hit makes no system call and
@@ -168,8 +171,10 @@ impl<S: PageStore> Handle<S> {
             // very hot page from making sampling dear.
             if !heat.is_from(now) {
                 descriptor.set_heat(heat.used(now));
-                self.sample(id, true, now);
+                self.sample(id, access, Reference::Hit);
             }
+        } else {
+            self.sample(id, access, Reference::Hit);
         }
         pin
     }
@@ -184,10 +189,9 @@ impl<S: PageStore> Handle<S> {
     }
 
     #[inline]
-    fn sample(&self, id: PageId, counted: bool, now: Tick) {
-        let core = &self.me.core;
-        if core.histogram.follows(id) {
-            core.histogram.record(&core.stack, id, counted, now);
+    fn sample(&self, id: PageId, access: Access, reference: Reference) {
+        if self.me.core.histogram.follows(id) {
+            advice::record(&self.me.core, &self.scans, id, access, reference);
         }
     }
 
@@ -272,10 +276,11 @@ impl<S: PageStore> Handle<S> {
         if access == Access::Normal {
             let now = self.count_reference();
             pin.descriptor().set_heat(Heat::new(now, returning.into()));
-            self.sample(id, fill == Fill::FromStore, now);
         } else {
             pin.descriptor().set_heat(Heat::stale(self.me.now()));
         }
+        let reference = if fill == Fill::FromStore { Reference::Read } else { Reference::Creation };
+        self.sample(id, access, reference);
         if fill == Fill::FromStore {
             let loading = Loading { active, id, pin: &mut pin };
             self.store.read(id, loading.pin.page_mut())?;

@@ -31,6 +31,8 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 
 pub use self::advice::MissCurve;
+#[cfg(feature = "server")]
+pub(crate) use self::advice::{Tally, Traffic};
 pub use self::audit::{AuditError, BufferInfo};
 pub use self::config::{PoolConfig, PoolError};
 use self::control::Core;
@@ -161,7 +163,13 @@ impl Pool {
 
     /// What the miss ratio would be at other sizes.
     pub fn miss_curve(&self) -> MissCurve {
-        self.0.histogram.curve(self.0.now())
+        self.0.histogram.curve(self.0.references())
+    }
+
+    /// The samples taken since the pool was made.
+    #[cfg(feature = "server")]
+    pub(crate) fn tally(&self) -> Tally {
+        self.0.histogram.tally(self.0.references())
     }
 
     /// Counts since the pool was made, over all handles.

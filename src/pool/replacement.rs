@@ -6,6 +6,8 @@
 //! other. The rest of the pool is under a clock. A ghost table remembers pages that failed
 //! probation, and one that returns goes straight to the clock.
 //!
+//! `advice/miniature.rs` models this policy, and must change with it.
+//!
 //! All of this state is a hint. A stale entry costs one poor choice, which is why a resize need not
 //! touch it, and why each frame number is checked against the layout in force before it is used.
 
@@ -23,6 +25,8 @@ use crate::ipc::LockMode;
 /// After this many frames in a row were too warm, the clock settles for one a degree warmer. That
 /// bounds a miss in a large pool whose every page is hot.
 const CLOCK_PATIENCE: u32 = 4096;
+
+pub const FRAMES_PER_RING_CELL: u32 = 10;
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -120,7 +124,7 @@ pub fn upcoming<'a>(active: &'a Active<'a>, count: u32) -> impl Iterator<Item = 
 }
 
 fn ring_len(active: &Active<'_>) -> u32 {
-    active.layout().allocatable.0 / 10
+    active.layout().allocatable.0 / FRAMES_PER_RING_CELL
 }
 
 fn probation_cell<'a>(active: &'a Active<'_>, turn: u64) -> &'a Link {

@@ -298,6 +298,40 @@ fn the_miss_curve_predicts_sizes_above_and_below_the_present_one() {
 }
 
 #[test]
+fn the_miss_curve_allows_for_the_policy_on_a_skewed_load() {
+    let run = |frames| {
+        let ((pool, handle, _), mut seed) = (pool(frames), 1);
+        let mut skewed =
+            || ((f64::from(xorshift(&mut seed) % 65_536) / 65_536.0).powi(5) * 4e4) as u32;
+        touch(&handle, (0..100_000).map(|_| skewed()));
+        let warm = pool.stats().reads;
+        touch(&handle, (0..200_000).map(|_| skewed()));
+        (pool.miss_curve(), (pool.stats().reads - warm) as f64 / 2e5)
+    };
+    let ((small_curve, small), (large_curve, large)) = (run(2000), run(8000));
+    for (curve, frames, measured) in [(small_curve, 8000, large), (large_curve, 2000, small)] {
+        let predicted = curve.miss_ratio(Frames(frames));
+        assert!((predicted - measured).abs() < 0.04, "{predicted} for {measured} at {frames}");
+    }
+}
+
+#[test]
+fn a_scan_counts_as_a_reason_for_more_frames_only_when_it_keeps_coming_back() {
+    for access in [Access::Normal, Access::Bulk] {
+        let (pool, handle, _) = pool(1024);
+        let gain_after = |scans| {
+            for block in (0..scans).flat_map(|_| 0..16_000) {
+                handle.read_with(id(block), access).unwrap();
+            }
+            let curve = pool.miss_curve();
+            curve.miss_ratio(Frames(1024)) - curve.miss_ratio(Frames(32_000))
+        };
+        assert!(gain_after(2) < 0.01, "{access:?}");
+        assert!(gain_after(6) > 0.3, "{access:?}");
+    }
+}
+
+#[test]
 fn a_held_guard_times_a_resize_out_and_a_retry_works() {
     // Whether the holder ignores the barrier, or absorbs it and merely sits on a frame of the tail.
     for absorbs in [false, true] {

@@ -54,13 +54,16 @@ impl Child {
     }
 
     /// Answers the signals that ask for no more than housekeeping. No page may be pinned.
+    /// Returns whether there has been a reload.
     #[inline]
-    pub fn catch_up(&self, storage: &storage::Session) {
+    pub fn catch_up(&self, storage: &storage::Session) -> bool {
         signal::take(Signal::SIGUSR1);
         storage.pool().safe_point();
-        if signal::take(Signal::SIGHUP) {
+        let reload = signal::take(Signal::SIGHUP);
+        if reload {
             // The postmaster has read the same files, and has logged what is wrong with them.
             let _ = self.site.reload_settings();
         }
+        reload
     }
 }

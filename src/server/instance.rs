@@ -131,12 +131,15 @@ fn create_pool(dir: &Path, settings: &Settings, size: Frames, participants: u32)
         (_, huge_pages) => (FileKind::Memfd, huge_pages),
     };
     let create = |initial| {
-        let config = PoolConfig::new(initial, settings.max_shared_buffers())
+        let mut config = PoolConfig::new(initial, settings.max_shared_buffers())
             .file_kind(file_kind.clone())
             .huge_pages(huge_pages)
             .participants(participants as usize)
             .huge_page_size(settings.huge_page_size().unwrap_or(0))
             .barrier_signal(Signal::SIGUSR1 as i32);
+        if let Some(directory) = settings.cgroup() {
+            config = config.cgroup(directory);
+        }
         Pool::new(config).map_err(|cause| no_pool(settings, size, &cause))
     };
     let first = Frames::from_bytes(FIRST_BYTES).map_or(size, |first| first.min(size));
@@ -162,7 +165,7 @@ fn no_pool(settings: &Settings, size: Frames, cause: &dyn StdError) -> Error {
 /// reserved.
 pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
     let size = settings.shared_buffers().bytes();
-    let limit = memory::memory_limit().min(memory::file_size_limit());
+    let limit = memory::memory_limit(settings.cgroup().as_deref()).min(memory::file_size_limit());
     // hugetlb pages are outside the cgroup's limit, and are all taken before the server listens.
     if size > limit && settings.huge_pages() != HugePages::On {
         let (size, limit) = (format_size(size), approximate_size(limit));

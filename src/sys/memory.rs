@@ -38,9 +38,9 @@ pub fn file_size_limit() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft)
 }
 
-/// The least of the machine's memory and this process's cgroup limits.
-pub fn memory_limit() -> u64 {
-    Gauge::new(None).read().limit_bytes
+/// The least of the machine's memory and the limits of a cgroup, by default this process's own.
+pub fn memory_limit(cgroup: Option<&Path>) -> u64 {
+    Gauge::new(cgroup).read().limit_bytes
 }
 
 /// One look at the tightest of the limits.
@@ -49,15 +49,19 @@ pub struct Reading {
     pub limit_bytes: u64,
     /// What could still be allocated. File cache counts as free, since the kernel can drop it.
     pub available_bytes: u64,
+    /// How far use is over a limit, as it can be when `memory.high` has been lowered.
+    pub excess_bytes: u64,
 }
 
 impl Reading {
-    const UNLIMITED: Self = Self { limit_bytes: u64::MAX, available_bytes: u64::MAX };
+    const UNLIMITED: Self =
+        Self { limit_bytes: u64::MAX, available_bytes: u64::MAX, excess_bytes: 0 };
 
     fn tighter(self, other: Self) -> Self {
         Self {
             limit_bytes: self.limit_bytes.min(other.limit_bytes),
             available_bytes: self.available_bytes.min(other.available_bytes),
+            excess_bytes: self.excess_bytes.max(other.excess_bytes),
         }
     }
 }
@@ -81,6 +85,11 @@ impl Gauge {
         Self { cgroups: ancestors.filter(has_controller).map(Path::to_owned).collect() }
     }
 
+    #[cfg(feature = "server")]
+    pub fn has_cgroup(&self) -> bool {
+        !self.cgroups.is_empty()
+    }
+
     pub fn read(&self) -> Reading {
         let machine = read_machine().unwrap_or(Reading::UNLIMITED);
         let cgroups =
@@ -94,6 +103,7 @@ fn read_machine() -> Option<Reading> {
     Some(Reading {
         limit_bytes: meminfo_bytes(&meminfo, "MemTotal:")?,
         available_bytes: meminfo_bytes(&meminfo, "MemAvailable:")?,
+        excess_bytes: 0,
     })
 }
 
@@ -112,12 +122,16 @@ fn read_cgroup(directory: &Path, machine_bytes: u64) -> Option<Reading> {
     };
     let used =
         charged.saturating_sub(subtree("active_file")).saturating_sub(subtree("inactive_file"));
-    Some(Reading { limit_bytes, available_bytes: limit_bytes.saturating_sub(used) })
+    Some(Reading {
+        limit_bytes,
+        available_bytes: limit_bytes.saturating_sub(used),
+        excess_bytes: used.saturating_sub(limit_bytes),
+    })
 }
 
 /// Where this process's memory cgroup would be. Inside a container the leaf may not exist, because
 /// the mount starts at the container's own cgroup; that is then found as an ancestor.
-fn own_cgroups() -> Vec<PathBuf> {
+pub(super) fn own_cgroups() -> Vec<PathBuf> {
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let directory = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
@@ -171,7 +185,7 @@ mod tests {
         cgroup(root.path(), &files);
         assert_eq!(
             Gauge::new(Some(root.path())).read(),
-            Reading { limit_bytes: 1000, available_bytes: 400 }
+            Reading { limit_bytes: 1000, available_bytes: 400, excess_bytes: 0 }
         );
     }
 
@@ -191,7 +205,7 @@ mod tests {
         cgroup(&leaf, &[("memory.limit_in_bytes", "2000"), ("memory.usage_in_bytes", "100")]);
         assert_eq!(
             Gauge::new(Some(&leaf)).read(),
-            Reading { limit_bytes: 2000, available_bytes: 150 }
+            Reading { limit_bytes: 2000, available_bytes: 150, excess_bytes: 0 }
         );
     }
 }

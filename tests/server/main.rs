@@ -6,6 +6,7 @@ mod common;
 
 mod access;
 mod archiving;
+mod autosize;
 mod clients;
 mod commands;
 mod concurrency;

@@ -113,7 +113,7 @@ impl Postmaster {
 
     fn run(mut self) -> Result<()> {
         let size = self.site.settings.borrow().shared_buffers();
-        let mut sizes = Sizes { settled: size, configured: size };
+        let mut sizes = Sizes { settled: size, configured: size, overtaken: None };
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
             let instance =

@@ -24,12 +24,14 @@ pub struct Sizes {
     pub settled: Frames,
     /// What the settings files asked for at the last reload.
     pub configured: Frames,
+    /// The configured size when autosize last resized. It is not pending, but left behind.
+    pub overtaken: Option<Frames>,
 }
 
 impl fmt::Display for Sizes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format_size(self.settled.bytes()))?;
-        if self.configured != self.settled {
+        if self.configured != self.settled && Some(self.configured) != self.overtaken {
             write!(f, " (pending: {})", format_size(self.configured.bytes()))?;
         }
         Ok(())
@@ -38,8 +40,9 @@ impl fmt::Display for Sizes {
 
 struct Jobs {
     last_id: u64,
-    /// Waits while there is a request, and goes on if that fails.
-    start_up: Option<Job>,
+    /// The resizer's own job, which makes way for a request. The growth at start-up goes on if that
+    /// fails; a job of autosize ends at once.
+    own: Option<Job>,
     request: Option<Job>,
 }
 
@@ -49,6 +52,7 @@ struct Board {
     cancelled: [AtomicU64; 2],
     settled_bytes: AtomicU64,
     configured_bytes: AtomicU64,
+    overtaken_bytes: AtomicU64,
 }
 
 pub struct Mailbox {
@@ -79,12 +83,13 @@ impl Mailbox {
         let board = Board {
             jobs: Mutex::new(Jobs {
                 last_id: start_up.map_or(0, |job| job.id),
-                start_up,
+                own: start_up,
                 request: None,
             }),
             cancelled: Default::default(),
             settled_bytes: sizes.settled.bytes().into(),
             configured_bytes: sizes.configured.bytes().into(),
+            overtaken_bytes: sizes.overtaken.map_or(0, Frames::bytes).into(),
         };
         let history = arena.place_slice(HISTORY_LENGTH, |_| Mutex::new(None))?;
         Ok(Self { board: arena.place(board)?, history, processes })
@@ -96,6 +101,7 @@ impl Mailbox {
         Sizes {
             settled: load(&self.board.settled_bytes),
             configured: load(&self.board.configured_bytes),
+            overtaken: Frames::from_bytes(self.board.overtaken_bytes.load(Acquire)),
         }
     }
 
@@ -115,12 +121,19 @@ impl Mailbox {
             self.board.configured_bytes.store(size.bytes(), Release);
         }
         self.board.settled_bytes.store(size.bytes(), Release);
+        self.board.overtaken_bytes.store(0, Release);
+    }
+
+    /// Leaves the configured size alone: someone may have reloaded it, and be about to apply it.
+    pub(super) fn settle_by_autosize(&self, size: Frames) {
+        self.board.overtaken_bytes.store(self.board.configured_bytes.load(Acquire), Release);
+        self.board.settled_bytes.store(size.bytes(), Release);
     }
 
     /// The job that the resizer is doing, or is about to do.
     pub fn current(&self) -> Option<Job> {
         let jobs = self.board.jobs.lock();
-        jobs.request.or(jobs.start_up)
+        jobs.request.or(jobs.own)
     }
 
     pub fn resizer(&self) -> &ProcessSlot {
@@ -139,6 +152,17 @@ impl Mailbox {
         drop(jobs);
         self.resizer().latch.set();
         Ok(job)
+    }
+
+    /// Posts a job of the resizer's own, unless another has come since it last looked.
+    pub(super) fn post_own(&self, make: impl FnOnce(u64) -> Job) -> Option<Job> {
+        let mut jobs = self.board.jobs.lock();
+        if jobs.request.or(jobs.own).is_some() {
+            return None;
+        }
+        jobs.last_id += 1;
+        jobs.own = Some(make(jobs.last_id));
+        jobs.own
     }
 
     /// Returns whether there was a resize to cancel.
@@ -163,17 +187,16 @@ impl Mailbox {
     /// Returns whether `job` should yield to a request.
     pub(super) fn report(&self, job: &Job, progress: Progress) -> bool {
         let Some(mut jobs) = self.board.jobs.try_lock() else { return false };
-        let Jobs { start_up, request, .. } = &mut *jobs;
+        let Jobs { own, request, .. } = &mut *jobs;
         let outranked = request.is_some_and(|request| request.id != job.id);
-        for posted in [start_up, request].into_iter().flatten().filter(|posted| posted.id == job.id)
-        {
+        for posted in [own, request].into_iter().flatten().filter(|posted| posted.id == job.id) {
             posted.progress = Some(progress);
         }
         outranked
     }
 
     pub(super) fn start_up(&self) -> Option<Job> {
-        self.board.jobs.lock().start_up
+        self.board.jobs.lock().own.filter(|job| matches!(job.cause, Cause::StartUp))
     }
 
     /// Puts a job into the history and only then takes it down, so it is always in one of the two.
@@ -181,7 +204,7 @@ impl Mailbox {
         let Job { id, cause, .. } = record.job;
         *self.history[id as usize % HISTORY_LENGTH].lock() = Some(record);
         let mut jobs = self.board.jobs.lock();
-        jobs.start_up.take_if(|job| job.id == id);
+        jobs.own.take_if(|job| job.id == id);
         jobs.request.take_if(|job| job.id == id);
         drop(jobs);
         // If the requester has left, the slot's next owner is woken for nothing, which is harmless.

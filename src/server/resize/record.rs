@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use crate::error::{Error, SqlState};
 use crate::ipc::SlotId;
 use crate::pool::{Frames, Progress, ResizeError};
+use crate::server::autosize::Reason;
 use crate::shmem::format_size;
 
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub struct Requester {
 #[derive(Clone, Copy)]
 pub enum Cause {
     StartUp,
+    Autosize(Reason),
     Request {
         by: Requester,
         /// Whether the new size is written to `postgresql.auto.conf`.
@@ -27,13 +29,21 @@ impl Cause {
     pub fn name(self) -> &'static str {
         match self {
             Self::StartUp => "start-up",
+            Self::Autosize(_) => "autosize",
             Self::Request { .. } => "request",
+        }
+    }
+
+    pub fn reason(self) -> Option<Reason> {
+        match self {
+            Self::Autosize(reason) => Some(reason),
+            Self::StartUp | Self::Request { .. } => None,
         }
     }
 
     pub fn requester(self) -> Option<Requester> {
         match self {
-            Self::StartUp => None,
+            Self::StartUp | Self::Autosize(_) => None,
             Self::Request { by, .. } => Some(by),
         }
     }
@@ -59,7 +69,7 @@ pub enum Outcome {
     TimedOut,
     OutOfMemory,
     Failed,
-    /// A request took over from the growth at start-up.
+    /// A request took over from the growth at start-up, or from autosize.
     Superseded,
 }
 

@@ -24,12 +24,15 @@ pub fn to_size(backend: &Backend, text: &str, wait: bool) -> Result<String> {
     let bounds = Bounds {
         current: mailbox.sizes().settled,
         max: pool.max_size(),
-        memory_limit_bytes: memory::memory_limit(),
+        memory_limit_bytes: memory::memory_limit(
+            backend.child.site.settings.borrow().cgroup().as_deref(),
+        ),
     };
     let job = submit(backend, target::resolve(text, &bounds)?, true)?;
     if wait {
         wait_for(backend, &job)?;
     }
+    mention_autosize(backend);
     warn_if_overridden(backend, "The new size lasts until the next restart");
     Ok(format_size(job.target.bytes()))
 }
@@ -39,7 +42,10 @@ pub fn to_configured_size(backend: &Backend) -> Result<bool> {
     let Instance { mailbox, pool, .. } = &*backend.child.instance;
     let target = target::within(mailbox.sizes().configured.bytes(), pool.max_size());
     match target.and_then(|target| wait_for(backend, &submit(backend, target, false)?)) {
-        Ok(()) => Ok(true),
+        Ok(()) => {
+            mention_autosize(backend);
+            Ok(true)
+        }
         Err(error) if matches!(error.code, SqlState::QUERY_CANCELED | SqlState::ADMIN_SHUTDOWN) => {
             Err(error)
         }
@@ -47,6 +53,15 @@ pub fn to_configured_size(backend: &Backend) -> Result<bool> {
             backend.notice(Severity::Warning, error);
             Ok(false)
         }
+    }
+}
+
+fn mention_autosize(backend: &Backend) {
+    if backend.child.site.settings.borrow().autosize() {
+        let message = "this resize pauses autosize until the next reload or restart";
+        let hint =
+            "Resume it with SELECT pg_reload_conf(), or set autosize = off to keep the size.";
+        backend.notice(Severity::Notice, Error::new(SqlState::WARNING, message).with_hint(hint));
     }
 }
 

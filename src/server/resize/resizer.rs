@@ -1,7 +1,7 @@
 //! The process that resizes the pool.
 
 use std::ops::ControlFlow;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use tracing::subscriber::{NoSubscriber, with_default};
 
@@ -10,6 +10,7 @@ use super::record::{Cause, Job, Message, Outcome, Pages, Record};
 use crate::error::{Error, Result};
 use crate::pool::{Frames, Progress, ResizeError};
 use crate::server::activity::Kind;
+use crate::server::autosize::{Autosize, Decision, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::{background, log};
@@ -23,14 +24,27 @@ const LARGEST_STEP_BYTES: u64 = 1 << 30;
 pub fn run_resizer(child: &Child) -> Result<()> {
     let storage = background::connect(child, Kind::Resizer)?;
     let resizer = Resizer { child, mailbox: &child.instance.mailbox, storage };
+    let mut autosize = Autosize::new(child);
     while check_termination().is_ok() {
-        child.catch_up(&resizer.storage);
-        match resizer.mailbox.current() {
-            Some(job @ Job { cause: Cause::StartUp, .. }) => resizer.grow_at_start_up(job),
+        // Read first, so that a reload from before a request does not end the pause that it begins.
+        let job = resizer.mailbox.current();
+        if child.catch_up(&resizer.storage) {
+            autosize.reloaded();
+        }
+        match job {
             Some(job @ Job { cause: Cause::Request { persist, .. }, .. }) => {
-                resizer.serve_request(job, persist);
+                if resizer.serve_request(job, persist) == Outcome::Done {
+                    autosize.pause();
+                }
             }
-            None => drop(child.latch().wait(None)),
+            Some(job) => resizer.grow_at_start_up(job),
+            None => match autosize.next() {
+                Next::Sleep(pause) => drop(child.latch().wait(pause)),
+                Next::Resize(decision) => {
+                    resizer.serve_autosize(decision);
+                    autosize.resized();
+                }
+            },
         }
     }
     Ok(())
@@ -47,18 +61,50 @@ impl Resizer<'_> {
         self.child.instance.pool.size()
     }
 
-    fn serve_request(&self, job: Job, persist: bool) {
-        // A step of the growth at start-up may have ended since the job was posted.
+    fn serve_request(&self, job: Job, persist: bool) -> Outcome {
+        // One of the resizer's own resizes may have ended since the job was posted.
         let job = Job { old: self.size(), ..job };
+        let mut record = self.resize(job);
+        if record.outcome == Outcome::Done {
+            if persist && let Err(error) = self.save(job.target) {
+                record.message = Some(Message::new(&error.message));
+            }
+            self.mailbox.settle(job.target, persist);
+            if let Some(start_up) = self.mailbox.start_up() {
+                self.finish(Record { new: job.old, ..self.record(start_up, Outcome::Superseded) });
+            }
+        }
+        self.finish(record);
+        record.outcome
+    }
+
+    fn serve_autosize(&self, Decision { target, reason }: Decision) {
+        let (old, timeout) = (self.size(), self.child.site.settings.borrow().resize_timeout());
+        let (cause, started) = (Cause::Autosize(reason), SystemTime::now());
+        let make = |id| Job { id, cause, started, old, target, timeout, progress: None };
+        let Some(job) = self.mailbox.post_own(make) else { return };
+        tracing::info!("autosize is resizing shared_buffers from {old} to {target}: {reason}");
+        let mut record = self.resize(job);
+        match record.outcome {
+            Outcome::Done => self.mailbox.settle_by_autosize(target),
+            Outcome::Cancelled if !self.must_stop(&job) => {
+                (record.outcome, record.message) = (Outcome::Superseded, None);
+            }
+            _ => {}
+        }
+        self.finish(record);
+    }
+
+    fn resize(&self, job: Job) -> Record {
         let started = Instant::now();
         let mut pages = Pages::default();
         let result = self.storage.pool().resize(job.target, job.timeout, |progress| {
             pages =
                 Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
-            self.mailbox.report(&job, *progress);
+            let outranked = self.mailbox.report(&job, *progress);
             #[cfg(feature = "faults")]
             crate::faults::reach(progress.phase.name(), || self.must_stop(&job));
-            stop_if(self.must_stop(&job))
+            stop_if(outranked || self.must_stop(&job))
         });
         let mut record =
             Record { duration: started.elapsed(), pages, ..self.record(job, Outcome::Done) };
@@ -66,20 +112,10 @@ impl Resizer<'_> {
             Ok(report) => {
                 record.pages =
                     Pages::new(report.pages_moved, report.pages_written, report.pages_evicted);
-                if persist && let Err(error) = self.save(job.target) {
-                    record.message = Some(Message::new(&error.message));
-                }
-                self.mailbox.settle(job.target, persist);
-                if let Some(start_up) = self.mailbox.start_up() {
-                    self.finish(Record {
-                        new: job.old,
-                        ..self.record(start_up, Outcome::Superseded)
-                    });
-                }
             }
             Err(error) => record.fail(&error),
         }
-        self.finish(record);
+        record
     }
 
     fn save(&self, size: Frames) -> Result<()> {

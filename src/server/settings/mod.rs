@@ -23,7 +23,7 @@ use self::table::{Context, DEFINITIONS, Definition, index_of};
 pub use self::value::parse_duration;
 use self::value::{Kind, Unit, Value};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::PAGE_SIZE;
+use crate::pool::{Frames, PAGE_SIZE};
 
 pub const MAIN_FILE: &str = "postgresql.conf";
 pub const AUTO_FILE: &str = "postgresql.auto.conf";
@@ -157,6 +157,13 @@ impl Settings {
         self.slots[index].base = Sourced { value, source: Source::Server };
         self.unreported = true;
         Ok(())
+    }
+
+    /// `cgroup_directory` as a full path, if it is set.
+    pub fn cgroup(&self) -> Option<PathBuf> {
+        Some(self.cgroup_directory())
+            .filter(|path| !path.is_empty())
+            .map(|path| self.dir.join(path))
     }
 
     pub fn source(&self, name: &str) -> Result<&Source> {
@@ -297,7 +304,24 @@ impl Settings {
         if self.superuser_reserved_connections() >= self.max_connections() {
             return conflict(reserved, "less than", connections);
         }
-        Ok(())
+        self.check_autosize_range()
+    }
+
+    /// The default of `autosize_min` gives way to a lower maximum.
+    fn check_autosize_range(&self) -> Result<()> {
+        let [min, max] = const { [index_of("autosize_min"), index_of("autosize_max")] };
+        let (least, name) = match self.slots[min].base.source {
+            Source::Default => (Frames::MIN, "the smallest pool"),
+            _ => (self.autosize_min(), "autosize_min"),
+        };
+        if self.autosize_max().is_none_or(|bytes| bytes >= least.bytes()) {
+            return Ok(());
+        }
+        let message =
+            format!("autosize_max ({}) must be at least {name} ({least})", self.shown(max));
+        let error = Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+            .with_hint("Raise autosize_max, or set it to 0 for max_shared_buffers.");
+        Err(self.slots[max].base.source.blame(error))
     }
 }
 

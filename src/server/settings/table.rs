@@ -120,6 +120,17 @@ settings! {
     dynamic_shared_memory_type: DynamicKind = "posix", Postmaster,
         Choice(&["posix", "sysv", "mmap"]);
 
+    /// Whether the buffer pool follows the working set and the memory limit.
+    autosize: bool = "off", Sighup, Bool;
+    /// Smallest size that autosize chooses.
+    autosize_min: Frames = "32MB", Sighup, POOL_SIZE;
+    /// Largest size that autosize chooses; 0 is max_shared_buffers.
+    autosize_max: Option<u64> = "0", Sighup, amount(Blocks, 0, Frames::MAX.get() as i64);
+    /// How long memory must go unneeded before autosize gives it back.
+    autosize_shrink_delay: Duration = "5min", Sighup, amount(Seconds, 1, INT_MAX);
+    /// Cgroup whose memory limits the buffer pool respects; empty is the server's own.
+    cgroup_directory: &str = "", Postmaster, ANY_TEXT;
+
     /// TCP port, which also names the Unix socket.
     port: u16 = "5544", Postmaster, number(1, 65535);
     /// Host names or addresses to listen on, separated by commas; * is all.

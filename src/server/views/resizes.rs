@@ -53,6 +53,7 @@ pub const HISTORY: ColumnDefs = &[
     ("pages_written", Int8),
     ("pages_evicted", Int8),
     ("message", Text),
+    ("reason", Text),
 ];
 
 pub fn history(instance: &Instance, sink: RowSink) -> Result<()> {
@@ -72,6 +73,7 @@ pub fn history(instance: &Instance, sink: RowSink) -> Result<()> {
             bigint(record.pages.written),
             bigint(record.pages.evicted),
             record.message.as_ref().map(|message| message.as_str()).into(),
+            job.cause.reason().map(|reason| reason.to_string()).into(),
         ])
     })
 }

@@ -1,0 +1,253 @@
+//! Counts of what the sampler has seen, and the curve that follows from them.
+
+use std::array;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::miniature::{MODELS, slots_of};
+use super::{SETS, WAYS};
+use crate::pool::table::hash;
+use crate::pool::{Frames, PageId};
+
+/// At most one page in this many is followed, which bounds the cost.
+const DENSEST_SAMPLING: u32 = 16;
+
+/// Old traffic counts half as much after this long, as long as enough samples are left.
+const HALF_LIFE: Duration = Duration::from_secs(3);
+const FEWEST_SAMPLES: f64 = 4096.0;
+
+/// The first counters are bins of distance, eight to each doubling. The rest follow.
+const BINS: usize = 8 * (SETS * WAYS).ilog2() as usize;
+const FIRST_USES: usize = BINS;
+const SCAN_READS: usize = BINS + 1;
+const TAKEN: usize = BINS + 2;
+/// Samples lost because the sampler was locked.
+const DROPPED: usize = BINS + 3;
+/// All references, followed or not. The pool keeps the total.
+const REFERENCES: usize = BINS + 4;
+const MODEL_MISSES: usize = BINS + 5;
+const COUNTERS: usize = MODEL_MISSES + MODELS;
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// `depth` is `None` at a page's first use. `missed` has a bit for each model.
+    Use { depth: Option<u32>, missed: u16 },
+    /// A passing scan read a page from the store.
+    ScanRead,
+}
+
+/// Written under the sampler's lock, and read without it.
+pub struct Histogram {
+    totals: [AtomicU64; COUNTERS],
+    /// How much of each total has faded away, as the bits of an `f64`.
+    faded: [AtomicU64; COUNTERS],
+    /// In milliseconds since `born`.
+    faded_at: AtomicU64,
+    born: Instant,
+    /// One page in this many is followed. A power of two.
+    sampling: u32,
+}
+
+fn bin_of(distance: u32) -> usize {
+    match distance.checked_ilog2() {
+        Some(log @ 3..) => ((log - 3) * 8 + (distance >> (log - 3))) as usize,
+        _ => distance as usize,
+    }
+}
+
+/// The least distance in a bin.
+fn start_of(bin: usize) -> u64 {
+    if bin < 16 { bin as u64 } else { (8 + bin as u64 % 8) << (bin / 8 - 1) }
+}
+
+impl Histogram {
+    /// Samples sparsely enough to see distances of up to `horizon`.
+    pub fn new(horizon: Frames) -> Self {
+        let sampling = horizon.0.div_ceil((SETS * WAYS * 3 / 4) as u32).next_power_of_two();
+        Self {
+            totals: array::from_fn(|_| AtomicU64::new(0)),
+            faded: array::from_fn(|_| AtomicU64::new(0)),
+            faded_at: AtomicU64::new(0),
+            born: Instant::now(),
+            sampling: sampling.max(DENSEST_SAMPLING),
+        }
+    }
+
+    #[inline]
+    pub fn follows(&self, id: PageId) -> bool {
+        (hash(id) >> 40) as u32 & (self.sampling - 1) == 0
+    }
+
+    pub(super) fn sampling(&self) -> u32 {
+        self.sampling
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.born.elapsed()
+    }
+
+    pub(super) fn count_dropped(&self) {
+        self.totals[DROPPED].fetch_add(1, Relaxed);
+    }
+
+    /// `None` is a sample that no size would have missed.
+    pub(super) fn count(&self, event: Option<Event>) {
+        let add = |counter: usize, amount: u16| {
+            let total = &self.totals[counter];
+            total.store(total.load(Relaxed) + u64::from(amount), Relaxed);
+        };
+        add(TAKEN, 1);
+        match event {
+            Some(Event::Use { depth, missed }) => {
+                add(depth.map_or(FIRST_USES, bin_of), 1);
+                (0..MODELS).for_each(|model| add(MODEL_MISSES + model, missed >> model & 1));
+            }
+            Some(Event::ScanRead) => add(SCAN_READS, 1),
+            None => {}
+        }
+    }
+
+    pub(super) fn fade(&self, references: impl FnOnce() -> u64) {
+        let millis = self.age().as_millis() as u64;
+        let half_lives = millis.saturating_sub(self.faded_at.load(Relaxed)) as f64
+            / HALF_LIFE.as_millis() as f64;
+        if half_lives < 0.25 {
+            return;
+        }
+        let Tally { counts, .. } = self.recent(references());
+        let kept = 0.5_f64.powf(half_lives).max(FEWEST_SAMPLES / counts[TAKEN]).min(1.0);
+        for (faded, count) in self.faded.iter().zip(counts) {
+            let more = f64::from_bits(faded.load(Relaxed)) + count * (1.0 - kept);
+            faded.store(more.to_bits(), Relaxed);
+        }
+        self.faded_at.store(millis, Relaxed);
+    }
+
+    pub fn tally(&self, references: u64) -> Tally {
+        let mut counts = self.totals.each_ref().map(|total| total.load(Relaxed) as f64);
+        counts[REFERENCES] = references as f64;
+        Tally { counts, sampling: self.sampling }
+    }
+
+    fn recent(&self, references: u64) -> Tally {
+        let faded = self.faded.each_ref().map(|faded| f64::from_bits(faded.load(Relaxed)));
+        self.tally(references).less(&faded)
+    }
+
+    /// Misses are scaled up from the sample, but references are counted in full. Otherwise the
+    /// curve would hang on whether a few very hot pages happen to be followed.
+    pub fn curve(&self, references: u64) -> MissCurve {
+        let recent = self.recent(references);
+        let counts = &recent.counts;
+        let (bins, first_uses) = (&counts[..BINS], counts[FIRST_USES]);
+        let lru_misses = |bin: usize| first_uses + bins[bin..].iter().sum::<f64>();
+
+        // What the policy saves is known at the models' sizes, each of which is the start of a bin.
+        let mut savings = vec![(0.0, 0.0)];
+        savings.extend((0..MODELS).map(|model| {
+            let slots = slots_of(model) as u32;
+            (f64::from(slots), lru_misses(bin_of(slots)) - counts[MODEL_MISSES + model])
+        }));
+        savings.push((slots_of(MODELS) as f64, 0.0));
+
+        let share = recent.weight() / counts[REFERENCES].max(1.0);
+        let mut least = 1.0_f64;
+        let point = |bin: usize| {
+            let depth = start_of(bin) as f64;
+            let misses = (lru_misses(bin) - interpolate(&savings, depth)).max(first_uses);
+            least = least.min((misses + counts[SCAN_READS]) * share);
+            (depth * f64::from(self.sampling), least)
+        };
+        MissCurve { points: (0..=BINS).map(point).collect(), samples: counts[TAKEN] as u64 }
+    }
+}
+
+/// Along straight lines between points in order, and level after the last.
+fn interpolate(points: &[(f64, f64)], x: f64) -> f64 {
+    let next = points.partition_point(|point| point.0 <= x);
+    let (x0, y0) = points[next - 1];
+    points.get(next).map_or(y0, |(x1, y1)| y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+}
+
+/// A copy of the counters.
+#[derive(Clone)]
+pub struct Tally {
+    counts: [f64; COUNTERS],
+    sampling: u32,
+}
+
+impl Tally {
+    fn less(&self, earlier: &[f64; COUNTERS]) -> Self {
+        let counts = array::from_fn(|index| (self.counts[index] - earlier[index]).max(0.0));
+        Self { counts, ..*self }
+    }
+
+    /// How many references a sample stands for.
+    fn weight(&self) -> f64 {
+        f64::from(self.sampling) * (1.0 + self.counts[DROPPED] / self.counts[TAKEN].max(1.0))
+    }
+
+    #[cfg(feature = "server")]
+    pub fn since(&self, earlier: &Self) -> Traffic {
+        let between = self.less(&earlier.counts);
+        let scaled = |counter: usize| (between.counts[counter] * between.weight()) as u64;
+        let middle = |bin| Frames(self.sampling).bytes() * (start_of(bin) + start_of(bin + 1)) / 2;
+        let reuses = (0..BINS).map(|bin| (middle(bin), scaled(bin)));
+        Traffic {
+            sampling: self.sampling,
+            references: between.counts[REFERENCES] as u64,
+            first_uses: scaled(FIRST_USES),
+            reuses: reuses.filter(|&(_, count)| count > 0).collect(),
+        }
+    }
+}
+
+/// The references of some stretch of time, scaled up from one page in `sampling`. Passing scans
+/// count only among the `references`.
+#[cfg(feature = "server")]
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    pub sampling: u32,
+    pub references: u64,
+    pub first_uses: u64,
+    /// Reuse distances in bytes, and how many references had each.
+    pub reuses: Vec<(u64, u64)>,
+}
+
+/// An estimate of the miss ratio at every size of a pool, for recent traffic. What a passing scan
+/// had to read counts as missed at every size.
+#[derive(Clone, Debug)]
+pub struct MissCurve {
+    /// Frames, from zero up, and the miss ratio with that many.
+    points: Vec<(f64, f64)>,
+    samples: u64,
+}
+
+impl MissCurve {
+    /// The share of references, from 0 to 1, that a pool of this size would read from its store.
+    /// It never rises with the size.
+    pub fn miss_ratio(&self, size: Frames) -> f64 {
+        interpolate(&self.points, size.0.into())
+    }
+
+    /// How many sampled references the estimate rests on. Below a few hundred it is a guess.
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_distance_lies_in_its_bin(bits in 0..=(SETS * WAYS) as u32, shift in 0..17_u32) {
+            let (distance, bin) = (bits >> shift, bin_of(bits >> shift));
+            prop_assert!(bin < BINS && (start_of(bin)..start_of(bin + 1)).contains(&distance.into()));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The miss ratio at every size, estimated from the live stream of references.
+//!
+//! As in SHARDS, only pages whose hash falls in a fixed share are followed. The number of distinct
+//! such pages between two uses of one, scaled up by that share, is its reuse distance: the size of
+//! the smallest least-recently-used cache in which the second use would have been a hit. The pool's
+//! own policy often does better, and scale models of it say by how much.
+
+mod histogram;
+mod miniature;
+mod scan;
+mod stack;
+
+use zerocopy::FromZeros;
+
+use self::histogram::Event;
+pub use self::histogram::{Histogram, MissCurve};
+#[cfg(feature = "server")]
+pub use self::histogram::{Tally, Traffic};
+use self::miniature::{Miniatures, Residence};
+pub use self::scan::ScanDetector;
+use self::scan::{Pattern, Repeats};
+use self::stack::{Place, Stack};
+use super::control::Core;
+use super::table::hash;
+use super::{Access, PageId};
+
+/// The most pages followed at once, in sets of `WAYS`; a full set forgets its oldest.
+const SETS: usize = 1 << 14;
+const WAYS: usize = 8;
+
+/// The histogram is given the chance to fade once in so many samples.
+const SAMPLES_PER_FADE: u64 = 256;
+
+/// How the pool came by a page.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reference {
+    Hit,
+    Read,
+    /// No size of pool would have had to read it.
+    Creation,
+}
+
+/// All zeroes is empty, so it costs nothing until it is used.
+#[derive(FromZeros)]
+pub struct Sampler {
+    taken: u64,
+    stack: Stack,
+    miniatures: Miniatures,
+    /// The complement of each followed page's id. The other tables are in the same order.
+    tags: [u64; SETS * WAYS],
+    places: [Place; SETS * WAYS],
+    residences: [Residence; SETS * WAYS],
+    repeats: [Repeats; SETS * WAYS],
+}
+
+impl Sampler {
+    /// The index of a page in the tables.
+    fn entry(&mut self, id: PageId) -> usize {
+        let first = hash(id) as usize % SETS * WAYS;
+        let set = first..first + WAYS;
+        if let Some(known) = set.clone().find(|&entry| self.tags[entry] == !id.bits()) {
+            return known;
+        }
+        let oldest = set.min_by_key(|&entry| (self.places[entry], self.tags[entry] != 0));
+        let entry = oldest.unwrap_or(first);
+        self.stack.remove(self.places[entry]);
+        self.tags[entry] = !id.bits();
+        self.places[entry].zero();
+        self.residences[entry].zero();
+        self.repeats[entry].zero();
+        entry
+    }
+}
+
+/// Notes a use of a followed page. Never waits.
+#[cold]
+pub fn record(core: &Core, scans: &ScanDetector, id: PageId, access: Access, reference: Reference) {
+    let histogram = &*core.histogram;
+    let pattern = match (reference, access) {
+        (Reference::Creation, Access::Bulk) => return,
+        (Reference::Creation, _) => Pattern::Scattered,
+        _ => scans.classify(id, access, histogram.sampling()),
+    };
+    if pattern == Pattern::ScanLingers {
+        return;
+    }
+    let Some(mut sampler) = core.sampler.try_lock() else { return histogram.count_dropped() };
+    let sampler = &mut *sampler;
+    let entry = sampler.entry(id);
+    let scans = (pattern == Pattern::Scan).then(|| sampler.repeats[entry].note(histogram.age()));
+
+    // A passing scan is kept out of the models, as the policy keeps it from the pages in real use.
+    // So is the first distance of one that has become a habit, which reaches back to before it.
+    let mut event = (reference == Reference::Read).then_some(Event::ScanRead);
+    if scans.is_none_or(|scans| scans >= Repeats::HABIT) {
+        let depth = sampler.stack.promote(&mut sampler.places[entry]);
+        let missed = sampler.miniatures.touch(&mut sampler.residences, entry);
+        if reference != Reference::Creation && scans != Some(Repeats::HABIT) {
+            event = Some(Event::Use { depth, missed });
+        }
+    }
+    histogram.count(event);
+    sampler.taken += 1;
+    if sampler.taken.is_multiple_of(SAMPLES_PER_FADE) {
+        histogram.fade(|| core.references());
+    }
+}
