@@ -272,9 +272,10 @@ fn per_interval(samples: &[Sample], value: fn(&Sample) -> Option<f64>) -> Points
 fn memory_series(report: &Report) -> (Points, Points) {
     let mut readings =
         vec![(0.0, report.initial_shared_buffers_bytes, report.initial_resident_bytes)];
-    // A sample is read a little after its time, so one near a resize could fall on its wrong side.
+    // A sample is read a little after its time, so it could fall on the wrong side of a near edge.
     let clear = |sample: &&Sample| {
-        report.resizes.iter().all(|r| !(r.second - 0.25..r.end() + 0.25).contains(&sample.second))
+        let mut edges = report.resizes.iter().flat_map(|resize| [resize.second, resize.end()]);
+        edges.all(|edge| (edge - sample.second).abs() > 0.25)
     };
     let samples = report.samples.iter().filter(clear);
     readings.extend(samples.map(|s| (s.second, s.shared_buffers_bytes, s.resident_bytes)));
@@ -288,7 +289,11 @@ fn memory_series(report: &Report) -> (Points, Points) {
     }
     readings.sort_by(|a, b| a.0.total_cmp(&b.0));
     let point = |second, bytes: u64| (second, Some(bytes as f64));
-    readings.into_iter().map(|(at, pool, resident)| (point(at, pool), point(at, resident))).unzip()
+    // Memory comes and goes slice by slice, but the pool's size changes in one step.
+    let steps = readings.windows(2).map(|pair| pair.iter().map(|&(at, ..)| point(at, pair[0].1)));
+    let last = readings.last().map(|&(at, pool, _)| point(at, pool));
+    let resident = readings.iter().map(|&(at, _, resident)| point(at, resident));
+    (steps.flatten().chain(last).collect(), resident.collect())
 }
 
 fn highest(points: &Points) -> f64 {
