@@ -25,6 +25,9 @@ mod cli;
 mod error;
 #[cfg(feature = "faults")]
 mod faults;
+#[cfg(all(fuzzing, feature = "server"))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]

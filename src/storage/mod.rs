@@ -17,6 +17,8 @@ mod ddl;
 mod disk;
 mod edit;
 mod files;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod heap;
 mod index;
 mod page;

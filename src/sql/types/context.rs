@@ -15,15 +15,15 @@ pub trait Context {
 }
 
 /// A session in which it is always the year 2000 and there is one table.
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub struct FixedContext(pub TimeZone);
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl FixedContext {
     pub const UTC: Self = Self(TimeZone::UTC);
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Context for FixedContext {
     fn time_zone(&self) -> TimeZone {
         self.0.clone()

@@ -1,0 +1,138 @@
+//! Parses, plans and runs SQL over real storage.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use tempfile::TempDir;
+
+use crate::error::{Error, Result, SqlState};
+use crate::ipc::{ProcessTable, SlotId};
+use crate::pool::{Frames, Pool, PoolConfig};
+use crate::shmem::Arena;
+use crate::sql::types::{TimeZone, Value, utf8};
+use crate::sql::{self, FunctionDef, Role, RowSink, Session, Severity, Shown, ViewDef};
+use crate::storage::{self, Config, Duty, Storage, Tunables};
+
+const TABLES: &str = "
+    CREATE TABLE t (id int PRIMARY KEY, i int2, s text, f float8, ok boolean);
+    CREATE TABLE u (id int8, n numeric(6, 2), c char(3), d date, at timestamptz, y bytea);
+    CREATE INDEX ON u (n, c);
+    INSERT INTO t SELECT x, nullif(x % 4, 0), chr(96 + x), x / 3.0, x > 4 FROM generate_series(1, 9) x;
+    INSERT INTO u SELECT id, i, s, date '2024-02-27' + id, to_timestamp(f), s::bytea FROM t";
+
+/// About as many rows as an input may go through before it is cancelled.
+const ROW_BUDGET: u32 = 500;
+
+/// Statements, separated by semicolons. All are rolled back, so that each input finds the same
+/// tables. None may fail with an internal error or leave a page pinned.
+pub fn sql(data: &[u8]) {
+    thread_local!(static DATABASE: (Rc<storage::Session>, TempDir) = create_database());
+    let Ok(text) = utf8(data) else { return };
+    // The last would wait for a checkpointer.
+    let escapes = ["commit", "end", "checkpoint"];
+    let lower = text.to_ascii_lowercase();
+    let mut starts = lower.split([';', '\n', '\r', '/']).map(str::trim_start);
+    if starts.any(|start| escapes.iter().any(|word| start.starts_with(word))) {
+        return;
+    }
+    DATABASE.with(|(storage, _)| {
+        let session = connect(storage);
+        if let Err(error) = run(&session, text) {
+            assert!(!error.code.as_str().starts_with("XX"), "{error:?}");
+        }
+        session.close();
+        assert_eq!(storage.pool().pins_held(), 0);
+        for duty in [Duty::Vacuum, Duty::Checkpointer] {
+            storage.background_step(duty).unwrap();
+        }
+    });
+}
+
+fn run(session: &Session, text: &str) -> Result<()> {
+    for statement in session.parse(text)? {
+        let prepared = session.prepare(statement, &[])?;
+        let parameter = |ty: &sql::types::Type| ty.parse("1", session.context()).ok().into();
+        let parameters = prepared.parameter_types().iter().map(parameter).collect();
+        let mut portal = session.bind(&prepared, parameters)?;
+        let mut client = Client { session, columns: prepared.columns(), data: Some(b"77\n") };
+        while matches!(session.execute(&mut portal, 5, &mut client)?, sql::Outcome::Suspended) {}
+    }
+    Ok(())
+}
+
+fn create_database() -> (Rc<storage::Session>, TempDir) {
+    let (dir, arena) = (TempDir::new().unwrap(), Arena::new().unwrap());
+    storage::initialise(dir.path()).unwrap();
+    let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
+    let config = Config { dir: dir.path().into(), direct_io: false };
+    let storage = Storage::new(config, &arena, pool, ProcessTable::new(&arena, 1).unwrap()).unwrap();
+    storage.tune(Tunables { fsync: false, max_wal_size: 64 << 20, ..Tunables::default() });
+    let storage = Rc::new(storage.connect(SlotId(0), Rc::new(|| Ok(()))).unwrap());
+    storage.recover().and_then(|()| sql::bootstrap(&storage)).unwrap();
+    let session = connect(&storage);
+    run(&session, TABLES).and_then(|()| session.sync()).unwrap();
+    (storage, dir)
+}
+
+fn connect(storage: &Rc<storage::Session>) -> Session {
+    let role = sql::find_role(storage, "postgres").unwrap().unwrap();
+    Session::new(storage.clone(), Rc::new(Host { budget: ROW_BUDGET.into() }), role)
+}
+
+/// A server with no settings, views or functions.
+struct Host {
+    budget: Cell<u32>,
+}
+
+#[rustfmt::skip]
+impl sql::Host for Host {
+    fn check_interrupts(&self) -> Result<()> {
+        let left = self.budget.get().checked_sub(1);
+        self.budget.set(left.ok_or_else(|| Error::new(SqlState::QUERY_CANCELED, "too long"))?);
+        Ok(())
+    }
+    fn notice(&self, _: Severity, _: Error) {}
+    fn show(&self, name: &str) -> Result<Shown> { Err(Error::unsupported(name)) }
+    fn show_all(&self) -> Vec<Shown> { Vec::new() }
+    fn set(&self, _: &str, _: Option<&str>, _: bool, _: &Role) -> Result<()> { Ok(()) }
+    fn reset_all(&self) {}
+    fn end_transaction(&self, _: bool) {}
+    fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> { Ok(()) }
+    fn synchronous_commit(&self) -> bool { false }
+    fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }
+    fn work_memory(&self) -> usize { 1 << 20 }
+    fn hash_password(&self, password: &str) -> Result<String> { Ok(password.into()) }
+    fn views(&self) -> &'static [ViewDef] { &[] }
+    fn view_rows(&self, view: &ViewDef, _: &Role, _: RowSink) -> Result<()> { panic!("{view:?}") }
+    fn functions(&self) -> &'static [FunctionDef] { &[] }
+    fn call(&self, f: &FunctionDef, _: &[Value], _: &Role) -> Result<Vec<Value>> { panic!("{f:?}") }
+}
+
+/// Checks that each value is of the type announced for its column.
+struct Client<'a> {
+    session: &'a Session,
+    columns: Option<&'a [sql::Column]>,
+    /// What COPY FROM gets.
+    data: Option<&'a [u8]>,
+}
+
+#[rustfmt::skip]
+impl sql::Client for Client<'_> {
+    fn row(&mut self, values: &[Value]) -> Result<()> {
+        let (columns, cx) = (self.columns.unwrap(), self.session.context());
+        assert_eq!(values.len(), columns.len());
+        for (value, column) in values.iter().zip(columns).filter(|(value, _)| !value.is_null()) {
+            let (ty, mut binary) = (column.ty.base(), Vec::new());
+            ty.to_text(value, cx);
+            ty.write_binary(value, &mut binary);
+            assert_eq!(ty.parse_binary(&binary, cx).as_ref(), Ok(value), "{ty}");
+        }
+        Ok(())
+    }
+    fn begin_copy_in(&mut self, _: usize) -> Result<()> { Ok(()) }
+    fn copy_in(&mut self) -> Result<Option<&[u8]>> { Ok(self.data.take()) }
+    fn begin_copy_out(&mut self, _: usize) -> Result<()> { Ok(()) }
+    fn copy_out(&mut self, _: &[u8]) -> Result<()> { Ok(()) }
+    fn end_copy_out(&mut self) -> Result<()> { Ok(()) }
+    fn deallocate(&mut self, _: Option<&str>) -> Result<()> { Ok(()) }
+}
