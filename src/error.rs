@@ -19,11 +19,9 @@ impl SqlState {
     pub const CARDINALITY_VIOLATION: Self = Self("21000");
     pub const STRING_DATA_RIGHT_TRUNCATION: Self = Self("22001");
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self("22003");
-    pub const NULL_VALUE_NOT_ALLOWED: Self = Self("22004");
     pub const INVALID_DATETIME_FORMAT: Self = Self("22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self("22008");
     pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self("22009");
-    pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self("2200H");
     pub const SUBSTRING_ERROR: Self = Self("22011");
     pub const DIVISION_BY_ZERO: Self = Self("22012");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");

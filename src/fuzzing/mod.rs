@@ -100,7 +100,11 @@ pub fn copy(data: &[u8]) {
     let read = |data: &[u8], piece: usize| -> Result<Vec<[Value; 2]>> {
         let (mut reader, mut rows) = (Reader::new(options.clone(), "t", columns.clone()), vec![]);
         for piece in data.chunks(piece).chain([&[][..]]) {
-            if piece.is_empty() { reader.finish() } else { reader.feed(piece) }
+            if piece.is_empty() {
+                reader.finish()
+            } else {
+                reader.feed(piece)
+            }
             while reader.next_row()? {
                 rows.push([0, 1].map(|column| reader.field(column).into()));
             }

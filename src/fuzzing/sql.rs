@@ -65,7 +65,8 @@ fn create_database() -> (Rc<storage::Session>, TempDir) {
     storage::initialise(dir.path()).unwrap();
     let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
     let config = Config { dir: dir.path().into(), direct_io: false };
-    let storage = Storage::new(config, &arena, pool, ProcessTable::new(&arena, 1).unwrap()).unwrap();
+    let storage =
+        Storage::new(config, &arena, pool, ProcessTable::new(&arena, 1).unwrap()).unwrap();
     storage.tune(Tunables { fsync: false, max_wal_size: 64 << 20, ..Tunables::default() });
     let storage = Rc::new(storage.connect(SlotId(0), Rc::new(|| Ok(()))).unwrap());
     storage.recover().and_then(|()| sql::bootstrap(&storage)).unwrap();

@@ -1,4 +1,4 @@
-//! Locks that guard data in shared memory: `parking_lot`'s guards over our own futex words.
+//! A mutex that guards data in shared memory: `parking_lot`'s guard over our own futex word.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -7,15 +7,12 @@ use std::sync::atomic::AtomicU32;
 use parking_lot::lock_api;
 use zerocopy::FromZeros;
 
-use super::raw_lock::{LockMode, RawLock};
 use super::raw_mutex::RawMutex;
 use crate::shmem::{Arena, Shared};
 
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 #[cfg(feature = "server")]
 pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
-#[cfg(feature = "server")]
-pub type RwLock<T> = lock_api::RwLock<RawLock, T>;
 
 /// A mutex over a large value that takes no memory until it is touched.
 pub fn zeroed_mutex<T: FromZeros + Send>(arena: &Arena) -> io::Result<Shared<Mutex<T>>> {
@@ -42,44 +39,5 @@ unsafe impl lock_api::RawMutex for RawMutex {
 
     fn is_locked(&self) -> bool {
         self.is_held()
-    }
-}
-
-// SAFETY: `RawLock` admits either one writer or any number of readers.
-unsafe impl lock_api::RawRwLock for RawLock {
-    const INIT: Self = Self(AtomicU32::new(0));
-    type SharedGuard = ();
-    type ExclusiveGuard = ();
-
-    fn lock_shared(&self) {
-        self.lock(LockMode::Shared);
-    }
-
-    fn try_lock_shared(&self) -> Option<()> {
-        self.try_lock(LockMode::Shared).then_some(())
-    }
-
-    unsafe fn unlock_shared(&self, (): ()) {
-        self.unlock(LockMode::Shared);
-    }
-
-    fn lock_exclusive(&self) {
-        self.lock(LockMode::Exclusive);
-    }
-
-    fn try_lock_exclusive(&self) -> Option<()> {
-        self.try_lock(LockMode::Exclusive).then_some(())
-    }
-
-    unsafe fn unlock_exclusive(&self, (): ()) {
-        self.unlock(LockMode::Exclusive);
-    }
-
-    fn is_locked(&self) -> bool {
-        self.holders() > 0
-    }
-
-    fn is_locked_exclusive(&self) -> bool {
-        self.is_exclusive()
     }
 }

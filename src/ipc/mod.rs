@@ -20,9 +20,9 @@ pub use barrier::{Generation, Notice};
 pub use event::EventCount;
 #[cfg(feature = "server")]
 pub use latch::Latch;
-pub use lock::{Mutex, zeroed_mutex};
 #[cfg(feature = "server")]
-pub use lock::{MutexGuard, RwLock};
+pub use lock::MutexGuard;
+pub use lock::{Mutex, zeroed_mutex};
 #[cfg(feature = "server")]
 pub use process_table::{ProcessSlot, ProcessTable, SlotId};
 pub use raw_lock::{LockMode, RawLock};

@@ -11,5 +11,5 @@ pub use arena::{Arena, Shared};
 pub use backing::{Backing, Budget, FileKind, HugePages, MemoryError, PageKind};
 pub use segment::{Segment, SegmentStats};
 #[cfg(feature = "server")]
-pub use size::{BareNumber, SizeError, approximate_size, parse_size};
+pub use size::{BareNumber, approximate_size, parse_size};
 pub use size::{PageSize, format_size};

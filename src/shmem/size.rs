@@ -42,7 +42,7 @@ pub fn approximate_size(bytes: u64) -> String {
 }
 
 #[cfg(feature = "server")]
-pub use parse::{BareNumber, SizeError, parse_size};
+pub use parse::{BareNumber, parse_size};
 
 #[cfg(feature = "server")]
 mod parse {
