@@ -25,7 +25,7 @@ mod cli;
 mod error;
 #[cfg(feature = "faults")]
 mod faults;
-#[cfg(all(fuzzing, feature = "server"))]
+#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(feature = "server")]

@@ -64,7 +64,7 @@ fn create_database() -> (Rc<storage::Session>, TempDir) {
     let (dir, arena) = (TempDir::new().unwrap(), Arena::new().unwrap());
     storage::initialise(dir.path()).unwrap();
     let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
-    let config = Config { dir: dir.path().into(), direct_io: false };
+    let config = Config { dir: dir.path().into(), direct_io: false, archiving: false };
     let storage =
         Storage::new(config, &arena, pool, ProcessTable::new(&arena, 1).unwrap()).unwrap();
     storage.tune(Tunables { fsync: false, max_wal_size: 64 << 20, ..Tunables::default() });
@@ -102,6 +102,8 @@ impl sql::Host for Host {
     fn synchronous_commit(&self) -> bool { false }
     fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }
     fn work_memory(&self) -> usize { 1 << 20 }
+    fn max_parallel_workers(&self) -> u32 { 0 }
+    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn sql::Crew + '_>> { None }
     fn hash_password(&self, password: &str) -> Result<String> { Ok(password.into()) }
     fn views(&self) -> &'static [ViewDef] { &[] }
     fn view_rows(&self, view: &ViewDef, _: &Role, _: RowSink) -> Result<()> { panic!("{view:?}") }

@@ -17,7 +17,7 @@ mod ddl;
 mod disk;
 mod edit;
 mod files;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod heap;
 mod index;

@@ -15,15 +15,15 @@ pub trait Context {
 }
 
 /// A session in which it is always the year 2000 and there is one table.
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub struct FixedContext(pub TimeZone);
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 impl FixedContext {
     pub const UTC: Self = Self(TimeZone::UTC);
 }
 
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 impl Context for FixedContext {
     fn time_zone(&self) -> TimeZone {
         self.0.clone()

@@ -23,7 +23,7 @@ use std::fmt;
 
 pub use cast::{Cast, Coercion, common_type};
 pub use context::Context;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub use context::FixedContext;
 pub use datetime::{parse_time_zone, timestamp_from};
 pub use identifier::quote_identifier;

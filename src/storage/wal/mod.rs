@@ -16,7 +16,7 @@ use std::{fmt, io};
 pub use archive::{Fetch, Segment};
 pub use reader::WalReader;
 pub use record::{Record, RecordKind, begin_record};
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use record::{finish, stamp};
 pub use segments::{OpenSegment, SEGMENT_SIZE, create_first_segment};
 
