@@ -1,7 +1,7 @@
 //! Unmodified clients with their default settings, each through a grow and a shrink.
 //!
 //! `.ci/install-clients` installs them. The programs in `clients/` resize from a second connection
-//! while the first is in the middle of fetching a result.
+//! while the first is in the middle of a transaction or of fetching a result.
 
 use std::fs;
 use std::io::{Read, Write};
