@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
+use super::frame::Descriptor;
 use super::geometry::FrameId;
 use super::guard::Pin;
 use super::handle::Handle;
@@ -27,6 +28,18 @@ pub struct BufferInfo {
     pub pins: u32,
 }
 
+impl BufferInfo {
+    fn of(frame: FrameId, descriptor: &Descriptor) -> Self {
+        Self {
+            frame: frame.0,
+            page: descriptor.page(),
+            dirty: !descriptor.io().is_stored(),
+            usage: descriptor.heat().usage(),
+            pins: descriptor.lock.holders(),
+        }
+    }
+}
+
 /// An invariant of the pool that does not hold.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -43,19 +56,15 @@ macro_rules! require {
 impl<S: PageStore> Handle<S> {
     /// Calls `visit` for each frame, from the last to the first. The handle must hold no guard.
     pub fn buffers(&self, visit: impl FnMut(BufferInfo)) {
-        self.me.scan(
-            |frame, descriptor| {
-                let (page, dirty) = (descriptor.page(), !descriptor.io().is_stored());
-                Some(BufferInfo {
-                    frame: frame.0,
-                    page,
-                    dirty,
-                    usage: descriptor.heat().usage(),
-                    pins: descriptor.lock.holders(),
-                })
-            },
-            visit,
-        );
+        self.me.scan(|frame, descriptor| Some(BufferInfo::of(frame, descriptor)), visit);
+    }
+
+    /// One frame, if the pool has it.
+    #[cfg(feature = "server")]
+    pub(crate) fn buffer(&self, frame: u32) -> Option<BufferInfo> {
+        let (active, frame) = (self.me.enter(), FrameId(frame));
+        let is_live = active.layout().live.contains(frame);
+        is_live.then(|| BufferInfo::of(frame, active.descriptor(frame)))
     }
 
     /// Checks the frames, the lookup table and the segments against each other, while others go on

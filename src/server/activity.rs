@@ -27,10 +27,11 @@ pub enum Kind {
     Vacuum,
     Resizer,
     Archiver,
+    Exporter,
 }
 
 impl Kind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Client,
         Self::ParallelWorker,
         Self::Startup,
@@ -40,6 +41,7 @@ impl Kind {
         Self::Vacuum,
         Self::Resizer,
         Self::Archiver,
+        Self::Exporter,
     ];
 
     /// As `backend_type` shows it.
@@ -54,6 +56,7 @@ impl Kind {
             Self::Vacuum => "autovacuum worker",
             Self::Resizer => "resizer",
             Self::Archiver => "archiver",
+            Self::Exporter => "metrics exporter",
         }
     }
 }

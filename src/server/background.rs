@@ -1,4 +1,4 @@
-//! The children that serve no client, apart from the resizer and the archiver.
+//! The children that serve no client, apart from the resizer, the archiver and the exporter.
 
 use std::env::{self, VarError};
 use std::rc::Rc;
@@ -43,7 +43,7 @@ pub fn work(child: &Child, kind: Kind, duty: Duty) -> Result<()> {
     Ok(())
 }
 
-fn pause_until(child: &Child, end: Instant) {
+pub fn pause_until(child: &Child, end: Instant) {
     while let Some(left) = end.checked_duration_since(Instant::now())
         && check_termination().is_ok()
     {

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Release;
 
-use super::activity::Activity;
-use super::instance::Instance;
+use super::activity::{Activity, Kind};
+use super::instance::{Instance, background_slot};
 use super::log;
 use super::site::Site;
 use crate::error::Result;
@@ -32,6 +32,9 @@ impl Child {
         slot: SlotId,
         main: impl FnOnce(&Child) -> Result<()>,
     ) -> ! {
+        if slot != background_slot(Kind::Exporter) {
+            site.metrics_listener.take();
+        }
         let child = Self { site, instance, slot, pid: std::process::id() };
         let processes = child.instance.processes.clone();
         processes.slot(slot).pid.store(child.pid, Release);

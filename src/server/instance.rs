@@ -13,7 +13,7 @@ use super::resize::{Mailbox, Sizes};
 use super::settings::{Settings, Source};
 use crate::error::{Error, Result, SqlState};
 use crate::ipc::{Mutex, ProcessTable, SlotId};
-use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig};
+use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig, SegmentStats};
 use crate::shmem::dynamic::DynamicSegments;
 use crate::shmem::{Arena, FileKind, Shared, approximate_size, format_size};
 use crate::storage::{self, Storage, Tunables};
@@ -87,6 +87,10 @@ impl Instance {
         };
         instance.tune(settings);
         Ok(instance)
+    }
+
+    pub fn shared_segments(&self) -> impl Iterator<Item = SegmentStats> {
+        [self.arena.stats()].into_iter().chain(self.pool.segments())
     }
 
     pub fn tune(&self, settings: &Settings) {

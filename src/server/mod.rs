@@ -11,11 +11,13 @@ mod instance;
 mod interrupts;
 mod listeners;
 mod log;
+mod metrics;
 mod parallel;
 mod postmaster;
 mod resize;
 pub mod settings;
 mod site;
+mod systemd;
 mod views;
 
 pub use directory::lock_directory;

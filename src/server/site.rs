@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use super::log;
 use super::settings::{Reloaded, Settings};
 use crate::error::Result;
+use crate::sys::socket::Listener;
 use crate::wire::{DecoySecret, TlsAcceptor};
 
 /// The name of the only database, and of the first superuser.
@@ -21,6 +22,8 @@ pub struct Site {
     pub settings: RefCell<Settings>,
     pub tls: RefCell<Option<TlsAcceptor>>,
     pub decoy: DecoySecret,
+    /// Open in the postmaster, so that it outlasts a crash, and in the exporter.
+    pub metrics_listener: RefCell<Option<Listener>>,
 }
 
 impl Site {
@@ -28,7 +31,7 @@ impl Site {
     pub fn reload_settings(&self) -> Result<Reloaded> {
         let mut settings = self.settings.borrow_mut();
         let reloaded = settings.reload()?;
-        log::set_threshold(settings.log_min_messages());
+        log::configure(&settings);
         Ok(reloaded)
     }
 

@@ -143,18 +143,34 @@ impl Socket {
     /// Sleeps until the socket is ready, `deadline` passes or a signal arrives. Does not sleep if
     /// one of `unless` is pending.
     pub fn wait(&self, until: Readiness, unless: Signals, deadline: Option<Instant>) {
-        let events = match until {
-            Readiness::Read => PollFlags::POLLIN,
-            Readiness::Write => PollFlags::POLLOUT,
-        };
-        let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()).into());
-        signal::held_back(|open| {
-            if !unless.any_pending() {
-                // Whatever ended the wait, the caller's next read or write finds out.
-                let _ = ppoll(&mut [PollFd::new(self.fd.as_fd(), events)], timeout, Some(open));
-            }
-        });
+        wait_for_any(&[(self.as_fd(), until)], unless, deadline);
     }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// As [`Socket::wait`], for the first of several.
+pub fn wait_for_any(
+    waits: &[(BorrowedFd<'_>, Readiness)],
+    unless: Signals,
+    deadline: Option<Instant>,
+) {
+    let events = |until| match until {
+        Readiness::Read => PollFlags::POLLIN,
+        Readiness::Write => PollFlags::POLLOUT,
+    };
+    let mut fds: Vec<_> = waits.iter().map(|&(fd, until)| PollFd::new(fd, events(until))).collect();
+    let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()).into());
+    signal::held_back(|open| {
+        if !unless.any_pending() {
+            // Whatever ended the wait, the caller's next read or write finds out.
+            let _ = ppoll(&mut fds, timeout, Some(open));
+        }
+    });
 }
 
 impl Drop for Socket {

@@ -18,7 +18,7 @@ pub use self::load::{Load, audit_bank, create_bank};
 pub use self::processes::{children_of, is_running, is_stopped, signal};
 pub use self::random::{Random, rounds};
 pub use self::raw::RawClient;
-pub use self::server::Server;
+pub use self::server::{Server, free_address};
 
 /// Only a failing test waits this long, so it allows for a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -40,7 +40,7 @@ fn without_pg_environment(mut command: Command) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
-    command.env_remove("ELASTICBUF_PASSWORD");
+    command.env_remove("ELASTICBUF_PASSWORD").env_remove("NOTIFY_SOCKET");
     command
 }
 

@@ -1,7 +1,7 @@
 //! A server in a temporary directory.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
@@ -14,6 +14,11 @@ use super::{Sql, children_of, elasticbuf, is_running, signal, wait_for, wait_unt
 
 fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// For `metrics_address`. Servers and outgoing connections take their ports on another host address.
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap()
 }
 
 /// Killed when dropped. If the test is failing, the end of its log is printed.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::common::{RawClient, Server, Sql, children_of, create_bank, wait_until};
+use crate::common::{RawClient, Server, Sql, children_of, create_bank, free_address, wait_until};
 
 fn context_switches(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -13,7 +13,8 @@ fn context_switches(pid: u32) -> u64 {
 
 #[test]
 fn an_idle_server_does_not_wake_up() {
-    let server = Server::start_with(&["archive_mode=on", "archive_command=true"]);
+    let metrics = format!("metrics_address={}", free_address());
+    let server = Server::start_with(&["archive_mode=on", "archive_command=true", &metrics]);
     let (mut client, mut in_transaction) = (server.connect(), server.connect());
     create_bank(&mut client);
     client.run("SELECT pg_resize_shared_buffers('16MB')");

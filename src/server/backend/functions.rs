@@ -32,6 +32,7 @@ pub static DEFINITIONS: &[FunctionDef] = &[
     public("pg_postmaster_start_time", &[], Type::TIMESTAMPTZ),
     public("pg_sleep", &[Float8], Void),
     public("pg_prewarm", &[RegClass], Int8),
+    public("pg_buffer_advice_samples", &[], Int8),
     restricted("pg_reload_conf", &[], Bool),
     restricted("pg_switch_wal", &[], Text),
     restricted("pg_check_buffers", &[], Bool),
@@ -85,6 +86,9 @@ pub fn call(
         ("pg_postmaster_start_time", []) => backend.child.site.started.into(),
         ("pg_sleep", &[Value::Float(seconds)]) => sleep(backend, seconds).map(|()| "")?.into(),
         ("pg_prewarm", &[Value::Int(relation)]) => prewarm(backend, relation, caller)?.into(),
+        ("pg_buffer_advice_samples", []) => {
+            Value::Int(backend.child.instance.pool.miss_curve().samples().cast_signed())
+        }
         ("pg_reload_conf", []) => reload(backend).map(|()| true)?.into(),
         ("pg_switch_wal", []) => backend.storage.switch_wal().to_string().into(),
         ("pg_check_buffers", []) => check_buffers(backend).map(|()| true)?.into(),

@@ -19,10 +19,11 @@ use self::supervisor::{Supervisor, Verdict};
 use super::directory::{DataDirectory, PidFile};
 use super::instance::{self, Instance};
 use super::listeners::Listeners;
-use super::log;
 use super::resize::Sizes;
 use super::settings::Settings;
 use super::site::Site;
+use super::systemd::ServiceManager;
+use super::{log, metrics};
 use crate::error::{Error, Result, SqlState};
 use crate::shmem::format_size;
 use crate::sys::process::{self, Forker};
@@ -65,6 +66,7 @@ struct Postmaster {
     listeners: Listeners,
     /// How often the server has become ready.
     openings: u32,
+    manager: ServiceManager,
     // Dropped in this order: the file must be gone before another server can have the directory.
     pid_file: PidFile,
     _directory: DataDirectory,
@@ -83,7 +85,7 @@ impl Postmaster {
         // Whatever can be refused is looked at before anything is created.
         let claimed = dir.exists().then(|| DataDirectory::claim(&dir)).transpose()?;
         let (mut settings, warnings) = Settings::load(&dir, &options.overrides)?;
-        log::set_threshold(settings.log_min_messages());
+        log::configure(&settings);
         warnings.iter().for_each(log::warning);
         instance::fit_to_limits(&mut settings)?;
         let listeners = Listeners::open(&settings)?;
@@ -92,6 +94,7 @@ impl Postmaster {
             started,
             postmaster: std::process::id(),
             uid: geteuid().as_raw(),
+            metrics_listener: RefCell::new(metrics::listen(&settings)?),
             settings: RefCell::new(settings),
             tls: RefCell::new(None),
             decoy: DecoySecret::new()?,
@@ -107,6 +110,7 @@ impl Postmaster {
             signals: Some(signals),
             listeners,
             openings: 0,
+            manager: ServiceManager::default(),
             _directory: directory,
         })
     }
@@ -116,6 +120,7 @@ impl Postmaster {
         let mut sizes = Sizes { settled: size, configured: size, overtaken: None };
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
+            self.manager.recovering(self.openings + failed_recoveries > 0);
             let instance =
                 Instance::new(&self.site.dir, &mut self.site.settings.borrow_mut(), sizes);
             let instance = Rc::new(instance?);
@@ -148,5 +153,6 @@ impl Postmaster {
         }
         self.openings += 1;
         self.pid_file.set_status("ready");
+        self.manager.ready();
     }
 }

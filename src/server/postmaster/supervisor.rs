@@ -14,7 +14,7 @@ use crate::server::activity::Kind;
 use crate::server::child::{self, Child};
 use crate::server::instance::{Instance, background_slot};
 use crate::server::settings::Source;
-use crate::server::{archive, backend, background, log, parallel, resize};
+use crate::server::{archive, backend, background, log, metrics, parallel, resize};
 use crate::storage::Duty;
 use crate::sys::process::{self, Ending, Side};
 use crate::sys::signal::Signal;
@@ -26,13 +26,14 @@ const LOCAL_SLOTS: usize = 4;
 /// The pause after the system has refused a process or a descriptor.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
-const WORKERS: [Kind; 6] = [
+const WORKERS: [Kind; 7] = [
     Kind::Resizer,
     Kind::Checkpointer,
     Kind::Writer,
     Kind::WalWriter,
     Kind::Vacuum,
     Kind::Archiver,
+    Kind::Exporter,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +119,9 @@ impl<'a> Supervisor<'a> {
         if kind == Kind::Archiver && !self.postmaster.site.settings.borrow().archive_mode() {
             return true;
         }
+        if kind == Kind::Exporter && self.postmaster.site.metrics_listener.borrow().is_none() {
+            return true;
+        }
         let main = |child: &Child| match kind {
             Kind::Startup => background::start_up(child),
             Kind::Resizer => resize::run_resizer(child),
@@ -126,6 +130,7 @@ impl<'a> Supervisor<'a> {
             Kind::WalWriter => background::work(child, kind, Duty::WalWriter),
             Kind::Vacuum => background::work(child, kind, Duty::Vacuum),
             Kind::Archiver => archive::run_archiver(child),
+            Kind::Exporter => metrics::run_exporter(child),
             Kind::Client | Kind::ParallelWorker => unreachable!("these are started on demand"),
         };
         let job = Job::Background(kind);
@@ -231,6 +236,7 @@ impl<'a> Supervisor<'a> {
                 };
                 tracing::info!("received {manner} shutdown request");
                 self.postmaster.pid_file.set_status("stopping");
+                self.postmaster.manager.stopping(manner);
                 match (signal, &self.phase) {
                     (_, Phase::Ending(Err(_))) => {}
                     // Recovery has nothing to save: the next start does it again.
@@ -293,6 +299,7 @@ impl<'a> Supervisor<'a> {
 
     fn reload(&mut self) {
         tracing::info!("received SIGHUP, reloading configuration files");
+        self.postmaster.manager.reloading();
         let Instance { counters, mailbox, .. } = &**self.instance;
         let site = &self.postmaster.site;
         let asked = counters.reloads_asked.load(Acquire);
@@ -321,6 +328,7 @@ impl<'a> Supervisor<'a> {
                 );
             }
         }
+        self.postmaster.manager.reloaded();
         counters.reloads_done.store(asked, Release);
         self.children.wake_all();
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use super::record::{Cause, Job, Record};
+use super::record::{Cause, Job, Outcome, Record};
 use crate::ipc::{Mutex, ProcessSlot, ProcessTable};
 use crate::pool::{Frames, Progress};
 use crate::server::activity::Kind;
@@ -50,6 +50,8 @@ struct Board {
     jobs: Mutex<Jobs>,
     /// The id of the latest job to be cancelled, for each cause: both can be waiting to be seen.
     cancelled: [AtomicU64; 2],
+    /// How many jobs have ended in each way.
+    outcomes: [AtomicU64; Outcome::NAMES.len()],
     settled_bytes: AtomicU64,
     configured_bytes: AtomicU64,
     overtaken_bytes: AtomicU64,
@@ -87,6 +89,7 @@ impl Mailbox {
                 request: None,
             }),
             cancelled: Default::default(),
+            outcomes: Default::default(),
             settled_bytes: sizes.settled.bytes().into(),
             configured_bytes: sizes.configured.bytes().into(),
             overtaken_bytes: sizes.overtaken.map_or(0, Frames::bytes).into(),
@@ -202,6 +205,7 @@ impl Mailbox {
     /// Puts a job into the history and only then takes it down, so it is always in one of the two.
     pub(super) fn finish(&self, record: Record) {
         let Job { id, cause, .. } = record.job;
+        self.board.outcomes[record.outcome.index()].fetch_add(1, Relaxed);
         *self.history[id as usize % HISTORY_LENGTH].lock() = Some(record);
         let mut jobs = self.board.jobs.lock();
         jobs.own.take_if(|job| job.id == id);
@@ -223,6 +227,11 @@ impl Mailbox {
         self.history[job.id as usize % HISTORY_LENGTH]
             .lock()
             .filter(|record| record.job.id == job.id)
+    }
+
+    /// How many jobs have ended, by the name of their outcome.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Outcome::NAMES.into_iter().zip(self.board.outcomes.iter().map(|count| count.load(Relaxed)))
     }
 
     /// Oldest first.

@@ -74,14 +74,21 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn name(self) -> &'static str {
+    pub const NAMES: [&str; 5] = ["done", "cancelled", "timed out", "failed", "superseded"];
+
+    /// The place of its name in [`Self::NAMES`].
+    pub fn index(self) -> usize {
         match self {
-            Self::Done => "done",
-            Self::Cancelled => "cancelled",
-            Self::TimedOut => "timed out",
-            Self::OutOfMemory | Self::Failed => "failed",
-            Self::Superseded => "superseded",
+            Self::Done => 0,
+            Self::Cancelled => 1,
+            Self::TimedOut => 2,
+            Self::OutOfMemory | Self::Failed => 3,
+            Self::Superseded => 4,
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self.index()]
     }
 }
 

@@ -1,5 +1,7 @@
 //! Checks of text settings. Each gives the value's usual spelling, or the remedy.
 
+use std::net::SocketAddr;
+
 use super::value::split_list;
 
 type Checked = Result<String, &'static str>;
@@ -10,6 +12,15 @@ pub fn any(text: &str) -> Checked {
 
 pub fn list(text: &str) -> Checked {
     split_list(text).map(|_| text.to_owned()).ok_or("Write a list separated by commas.")
+}
+
+pub fn metrics_address(text: &str) -> Checked {
+    let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
+    match numeric.as_deref().unwrap_or(text).parse::<SocketAddr>() {
+        Ok(address) if address.port() != 0 => Ok(address.to_string()),
+        _ if text.is_empty() => Ok(String::new()),
+        _ => Err("Write an address and a port, as in localhost:9544, 0.0.0.0:9544 or [::1]:9544."),
+    }
 }
 
 /// Others read this name in views and logs, so it is kept short and printable.

@@ -174,6 +174,10 @@ settings! {
 
     /// Least severe message that is logged.
     log_min_messages: &str = "warning", Sighup, LOG_LEVELS;
+    /// Whether the log is lines of text or of JSON.
+    log_format: &str = "text", Postmaster, Choice(&["text", "json"]);
+    /// Address and port on which to serve Prometheus metrics; empty is none.
+    metrics_address: &str = "", Postmaster, Text(checks::metrics_address);
     /// Least severe message that is sent to the client.
     client_min_messages: Severity = "notice", User, CLIENT_LEVELS;
     /// Longest time that a statement may run; 0 is no limit.

@@ -2,7 +2,7 @@
 
 use super::{DATABASE_OID, bigint};
 use crate::error::Result;
-use crate::pool::{BufferInfo, PageKind, SegmentStats};
+use crate::pool::{BufferInfo, PageKind};
 use crate::server::backend::Backend;
 use crate::server::instance::Instance;
 use crate::sql::types::Type::{Bool, Int2, Int4, Int8, Oid, Text};
@@ -63,12 +63,8 @@ pub const SEGMENTS: ColumnDefs = &[
     ("page_size", Int8),
 ];
 
-fn all_segments(instance: &Instance) -> impl Iterator<Item = SegmentStats> {
-    [instance.arena.stats()].into_iter().chain(instance.pool.segments())
-}
-
 pub fn segments(instance: &Instance, sink: RowSink) -> Result<()> {
-    all_segments(instance).try_for_each(|segment| {
+    instance.shared_segments().try_for_each(|segment| {
         sink(&[
             segment.name.into(),
             bigint(segment.size),
@@ -82,7 +78,7 @@ pub fn segments(instance: &Instance, sink: RowSink) -> Result<()> {
 /// What the kernel holds for all segments: in ordinary memory, and in hugetlb pages.
 pub fn resident_bytes(instance: &Instance) -> (u64, u64) {
     let on_hugetlb = instance.pool.page_kind() == PageKind::Hugetlb;
-    all_segments(instance).fold((0, 0), |(ordinary, hugetlb), segment| {
+    instance.shared_segments().fold((0, 0), |(ordinary, hugetlb), segment| {
         if on_hugetlb && segment.page_size > memory::small_page_bytes() {
             (ordinary, hugetlb + segment.resident_size)
         } else {

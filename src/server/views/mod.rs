@@ -3,6 +3,7 @@
 mod advice;
 mod archiver;
 mod buffers;
+mod map;
 mod processes;
 mod resizes;
 mod settings;
@@ -14,6 +15,7 @@ use crate::sql::{Role, RowSink, ViewDef};
 
 pub static DEFINITIONS: &[ViewDef] = &[
     ViewDef { name: "pg_buffer_advice", columns: advice::COLUMNS },
+    ViewDef { name: "pg_buffer_map", columns: map::COLUMNS },
     ViewDef { name: "pg_buffercache", columns: buffers::CACHE },
     ViewDef { name: "pg_resize_history", columns: resizes::HISTORY },
     ViewDef { name: "pg_settings", columns: settings::COLUMNS },
@@ -32,6 +34,7 @@ pub fn rows(backend: &Backend, view: &ViewDef, caller: &Role, sink: RowSink) -> 
     let instance = &backend.child.instance;
     match view.name {
         "pg_buffer_advice" => advice::rows(&instance.pool, sink),
+        "pg_buffer_map" => map::rows(backend, sink),
         // It shows which parts of other roles' tables are in use.
         "pg_buffercache" if !caller.superuser => Err(Error::new(
             SqlState::INSUFFICIENT_PRIVILEGE,
