@@ -125,6 +125,12 @@ impl Target {
             .expect("there is no URI to misread")
     }
 
+    /// Passes the server's notices to `receive`, in place of printing them.
+    pub fn with_notices(mut self, receive: impl Fn(String) + Send + Sync + 'static) -> Self {
+        self.0.notice_callback(move |notice| receive(notice.message().to_owned()));
+        self
+    }
+
     pub fn connect(&self) -> Result<Client> {
         self.0.connect(NoTls).map_err(|cause| {
             let port = self.0.get_ports()[0];

@@ -1,5 +1,6 @@
 //! The command line. Except for `serve` and `check`, every command is an ordinary SQL client.
 
+mod advise;
 mod bench;
 mod check;
 mod connect;
@@ -8,6 +9,7 @@ mod interrupt;
 mod output;
 mod resize;
 mod status;
+mod top;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,6 +31,10 @@ enum Command {
     Resize(resize::Options),
     /// Show the pool, any resize under way, and the memory of each process
     Status(status::Options),
+    /// Watch the pool live, and resize it with + and -
+    Top(top::Options),
+    /// Draw the miss ratio at each pool size, and name the smallest good size
+    Advise(advise::Options),
     /// Run a pgbench-style load through a schedule of resizes, and chart it
     Bench(bench::Options),
     /// Grow and shrink a temporary server under load, and verify the result
@@ -70,6 +76,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Serve(options) => serve(options),
         Command::Resize(options) => resize::run(options),
         Command::Status(options) => status::run(&options),
+        Command::Top(options) => top::run(&options),
+        Command::Advise(options) => advise::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Demo(options) => demo::run(&options),
         Command::Check(options) => check::run(&options),

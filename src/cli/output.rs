@@ -34,6 +34,12 @@ pub fn report(severity: &str, report: &Report) {
     progress(text);
 }
 
+/// Text from the server, without whatever would command a terminal or reorder its line.
+pub fn printable(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.replace(|c: char| c.is_control() || reorders(c), "\u{fffd}")
+}
+
 /// `1,234,567`
 pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()

@@ -254,6 +254,11 @@ impl Progress {
             waiting_for_pid: row.try_get("waiting_for_pid")?,
         }))
     }
+
+    /// Of the present phase.
+    pub fn share_done(&self) -> f64 {
+        self.bytes_done as f64 / self.bytes_total.max(1) as f64
+    }
 }
 
 impl fmt::Display for Progress {

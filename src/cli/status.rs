@@ -44,13 +44,11 @@ pub struct Gauges {
 
 impl Gauges {
     pub fn read(client: &mut Client) -> Result<Self> {
-        let size =
-            client.query_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
+        let shared_buffers_bytes = pool_size(client)?;
         let segments = client.query("SELECT resident_size FROM pg_shmem_segments", &[])?;
         let blocks = client.query_one("SELECT blks_hit, blks_read FROM pg_stat_database", &[])?;
         Ok(Self {
-            shared_buffers_bytes: u64::from(size.try_get::<_, i32>(0)?.unsigned_abs())
-                * BLOCK_BYTES,
+            shared_buffers_bytes,
             resident_bytes: segments
                 .iter()
                 .map(|row| unsigned(row, "resident_size"))
@@ -59,6 +57,21 @@ impl Gauges {
             blocks_read: unsigned(&blocks, "blks_read")?,
         })
     }
+}
+
+pub fn pool_size(client: &mut Client) -> Result<u64> {
+    let row =
+        client.query_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
+    Ok(u64::from(row.try_get::<_, i32>(0)?.unsigned_abs()) * BLOCK_BYTES)
+}
+
+pub fn max_pool_size(client: &mut Client) -> Result<u64> {
+    Ok(setting(client, "max_shared_buffers")?.parse::<u64>().unwrap_or_default() * BLOCK_BYTES)
+}
+
+/// 128kB, 192kB, 256kB, 384kB and so on, through every size that a pool can have.
+pub fn round_sizes() -> impl Iterator<Item = u64> {
+    (16..43).flat_map(|shift| [2 << shift, 3 << shift])
 }
 
 pub fn hit_ratio(hits: u64, reads: u64) -> Option<f64> {
@@ -127,11 +140,10 @@ impl Status {
             }
         }
         let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
-        let max_blocks: u64 = setting(client, "max_shared_buffers")?.parse().unwrap_or_default();
         Ok(Self {
             server_version: setting(client, "server_version")?,
             gauges: Gauges::read(client)?,
-            max_shared_buffers_bytes: max_blocks * BLOCK_BYTES,
+            max_shared_buffers_bytes: max_pool_size(client)?,
             huge_pages_status: setting(client, "huge_pages_status")?,
             resize: Progress::read(client)?,
             last_resize: Record::latest(client)?,

@@ -214,10 +214,34 @@ fn the_demo_cleans_up_on_ctrl_c() {
 }
 
 #[test]
+fn advise_names_the_working_set_once_there_is_traffic() {
+    let server = settled(&["shared_buffers=1MB", "max_shared_buffers=64MB"]);
+    assert!(stdout_of(run(&server, "advise")).contains("too little traffic"));
+    assert!(json(stdout_of(run(&server, "advise --json")))["advised_size_bytes"].is_null());
+
+    let mut client = server.connect();
+    create_bank(&mut client);
+    let lookup = client.prepare("SELECT abalance FROM pgbench_accounts WHERE aid = $1").unwrap();
+    let mut account = 0_i32;
+    wait_until("advice that fits the accounts", || {
+        for _ in 0..2000 {
+            account = (account + 7919) % 20_000;
+            client.execute(&lookup, &[&account]).unwrap();
+        }
+        let advised = json(stdout_of(run(&server, "advise --json")))["advised_size_bytes"].as_u64();
+        advised.is_some_and(|size| (2 * MB..8 * MB).contains(&size))
+    });
+    let text = stdout_of(run(&server, "advise"));
+    assert!(text.contains("< now\n") && text.contains("< advised\n"), "{text}");
+}
+
+#[test]
 fn completions_and_the_manual_cover_the_commands() {
     for words in [&["completions", "bash"][..], &["man"]] {
         let text = stdout_of(elasticbuf().args(words).output().unwrap()).replace("\\-", "-");
-        assert!(text.contains("--no-wait") && text.contains("--workload"), "{words:?}");
+        for part in ["--no-wait", "--workload", "--interval", "advise"] {
+            assert!(text.contains(part), "{words:?} lacks {part}");
+        }
     }
 }
 

@@ -27,3 +27,4 @@ mod row_locks;
 mod sql_agrees_with_postgresql;
 mod systemd;
 mod tls;
+mod top;

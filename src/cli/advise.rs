@@ -1,0 +1,180 @@
+//! `elasticbuf advise`.
+
+use std::fmt;
+
+use clap::Args;
+use postgres::Client;
+use serde::Serialize;
+
+use super::connect::{self, unsigned};
+use super::output;
+use super::status::{pool_size, round_sizes};
+use crate::error::Result;
+use crate::shmem::format_size;
+
+/// A size is nearly as good as the best if its miss ratio is within this much.
+const TOLERANCE: f64 = 0.01;
+/// With fewer sampled references, the curve is a guess.
+const FEWEST_SAMPLES: u64 = 500;
+/// A miss ratio that needs explaining if no size gets below it.
+const HIGH_FLOOR: f64 = 0.05;
+const MOST_ROWS: usize = 16;
+const BAR_COLUMNS: usize = 40;
+
+#[derive(Args)]
+#[command(disable_help_flag = true)]
+#[group(skip)]
+pub struct Options {
+    /// Print the advice and the whole curve as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: connect::Options,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let advice = Advice::read(&mut options.connection.target().connect()?)?;
+    output::result(if options.json { output::json(&advice) } else { advice.to_string() })
+}
+
+#[derive(Clone, Copy, Serialize)]
+struct Point {
+    size_bytes: u64,
+    miss_ratio: f64,
+}
+
+#[derive(Serialize)]
+struct Advice {
+    shared_buffers_bytes: u64,
+    /// `None` if there is too little traffic to tell.
+    advised_size_bytes: Option<u64>,
+    samples: u64,
+    /// From the smallest size up.
+    curve: Vec<Point>,
+}
+
+impl Advice {
+    fn read(client: &mut Client) -> Result<Self> {
+        let samples = client.query_one("SELECT pg_buffer_advice_samples() AS samples", &[])?;
+        let rows = client.query("SELECT * FROM pg_buffer_advice ORDER BY size_bytes", &[])?;
+        let curve = rows.iter().map(|row| {
+            let miss_ratio = row.try_get("miss_ratio")?;
+            Ok(Point { size_bytes: unsigned(row, "size_bytes")?, miss_ratio })
+        });
+        let curve = curve.collect::<Result<_>>()?;
+        Ok(Self::new(pool_size(client)?, unsigned(&samples, "samples")?, curve))
+    }
+
+    fn new(shared_buffers_bytes: u64, samples: u64, curve: Vec<Point>) -> Self {
+        let best = curve.last().map_or(0.0, |largest| largest.miss_ratio);
+        let advised = curve.iter().find(|point| point.miss_ratio <= best + TOLERANCE);
+        let advised_size_bytes =
+            advised.filter(|_| samples >= FEWEST_SAMPLES).map(|point| point.size_bytes);
+        Self { shared_buffers_bytes, advised_size_bytes, samples, curve }
+    }
+
+    fn miss_ratio(&self, size: u64) -> f64 {
+        let point = self.curve.iter().find(|point| point.size_bytes >= size);
+        point.or(self.curve.last()).map_or(0.0, |point| point.miss_ratio)
+    }
+
+    /// Round sizes up to twice the advised one, with the present size and the largest.
+    fn rows(&self, advised: u64) -> Vec<Point> {
+        let largest = self.curve.last().map_or(0, |point| point.size_bytes);
+        let marked = [advised, self.shared_buffers_bytes, largest];
+        let sizes = self.curve.iter().rev().map(|point| point.size_bytes);
+        let round =
+            sizes.filter(|&size| size <= 2 * advised && round_sizes().any(|round| round == size));
+        let round: Vec<_> = round.take(MOST_ROWS - marked.len()).collect();
+        let shown = |size| marked.contains(&size) || round.contains(&size);
+        self.curve.iter().copied().filter(|point| shown(point.size_bytes)).collect()
+    }
+
+    fn draw(&self, f: &mut fmt::Formatter<'_>, advised: u64) -> fmt::Result {
+        let rows = self.rows(advised);
+        let worst = rows.iter().map(|point| point.miss_ratio).fold(TOLERANCE, f64::max);
+        writeln!(f, "{:>9}  misses", "size")?;
+        for Point { size_bytes, miss_ratio } in rows {
+            let mark = match (size_bytes == self.shared_buffers_bytes, size_bytes == advised) {
+                (true, true) => "< now, advised",
+                (true, false) => "< now",
+                (false, true) => "< advised",
+                (false, false) => "",
+            };
+            let (size, ratio) = (format_size(size_bytes), output::percent(Some(miss_ratio)));
+            let line =
+                format!("{size:>9}  {ratio:>6}  {:BAR_COLUMNS$}  {mark}", bar(miss_ratio / worst));
+            writeln!(f, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(advised) = self.advised_size_bytes else {
+            let samples = self.samples;
+            writeln!(
+                f,
+                "There is too little traffic to tell: {samples} of {FEWEST_SAMPLES} samples."
+            )?;
+            return write!(f, "Run a typical load, and ask again.");
+        };
+        self.draw(f, advised)?;
+        let sizes = [advised, self.shared_buffers_bytes];
+        let [size, present] = sizes.map(format_size);
+        let [then, now] = sizes.map(|size| output::percent(Some(self.miss_ratio(size))));
+        write!(f, "\n{size} is the smallest size whose miss ratio is within a point of the best.")?;
+        if advised != self.shared_buffers_bytes {
+            write!(
+                f,
+                "\nIt would miss {then} of the time, against {now} at the present {present}."
+            )?;
+        }
+        if self.miss_ratio(u64::MAX) >= HIGH_FLOOR {
+            write!(f, "\nMuch is missed at every size: first uses of pages, passing scans, or a")?;
+            write!(
+                f,
+                "\nworking set beyond max_shared_buffers. If the load is new, ask again later."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn bar(share: f64) -> String {
+    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+    let eighths = (share * (8 * BAR_COLUMNS) as f64).round() as usize;
+    "█".repeat(eighths / 8) + EIGHTHS[eighths % 8]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice(present_mb: u64, samples: u64) -> String {
+        let curve = [(1, 0.8), (2, 0.41), (4, 0.025), (8, 0.02), (16, 0.02), (64, 0.02)];
+        let curve = curve.map(|(mb, miss_ratio)| Point { size_bytes: mb << 20, miss_ratio });
+        Advice::new(present_mb << 20, samples, curve.to_vec()).to_string()
+    }
+
+    #[test]
+    fn the_curve_marks_the_present_size_and_the_smallest_good_one() {
+        let expected = "     size  misses
+      1MB   80.0%  ████████████████████████████████████████
+      2MB   41.0%  ████████████████████▌                     < now
+      4MB    2.5%  █▎                                        < advised
+      8MB    2.0%  █
+     64MB    2.0%  █
+
+4MB is the smallest size whose miss ratio is within a point of the best.
+It would miss 2.5% of the time, against 41.0% at the present 2MB.";
+        assert_eq!(advice(2, FEWEST_SAMPLES), expected);
+        assert!(advice(4, FEWEST_SAMPLES).contains("< now, advised"));
+    }
+
+    #[test]
+    fn a_guess_is_not_drawn() {
+        assert!(advice(2, FEWEST_SAMPLES - 1).starts_with("There is too little traffic"));
+    }
+}

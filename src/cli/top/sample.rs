@@ -1,0 +1,163 @@
+//! What `top` reads from the server.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::time::Instant;
+
+use postgres::Client;
+
+use super::map::{KINDS, Map};
+use crate::cli::connect::{Target, unsigned};
+use crate::cli::resize::{Progress, Record};
+use crate::cli::status::{Gauges, max_pool_size, setting};
+use crate::error::Result;
+
+/// To measure a process, the kernel walks its page tables. The time between two measurements is at
+/// least this multiple of the time that one takes.
+const MEMORY_REST: u32 = 20;
+
+pub struct Sample {
+    pub taken: Instant,
+    /// Counts the sampler's connections. The server's counters may start afresh between two.
+    pub connection: u32,
+    pub gauges: Gauges,
+    pub max_bytes: u64,
+    /// Without the sampler's own.
+    pub transactions: u64,
+    pub sessions: i32,
+    pub superuser: bool,
+    pub autosize: bool,
+    pub autosize_reason: Option<String>,
+    pub resize: Option<Progress>,
+    pub last_resize: Option<Record>,
+    pub map: Map,
+    /// The costliest first.
+    pub processes: Vec<Process>,
+}
+
+#[derive(Clone)]
+pub struct Process {
+    pub pid: i32,
+    pub kind: String,
+    pub private_bytes: u64,
+    pub page_table_bytes: u64,
+    /// Its role, state and statement, as far as they may be seen.
+    pub activity: [String; 3],
+}
+
+impl Process {
+    pub fn overhead_bytes(&self) -> u64 {
+        self.private_bytes + self.page_table_bytes
+    }
+}
+
+pub struct Sampler {
+    target: Target,
+    connections: u32,
+    session: Option<Session>,
+}
+
+impl Sampler {
+    pub fn new(target: Target) -> Self {
+        Self { target, connections: 0, session: None }
+    }
+
+    /// After an error, the next call connects again.
+    pub fn take(&mut self) -> Result<Sample> {
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => {
+                self.connections += 1;
+                let client = self.target.connect()?;
+                Session { client, transactions: 0, processes: vec![], memory_due: Instant::now() }
+            }
+        };
+        let sample = session.sample(self.connections)?;
+        self.session = Some(session);
+        Ok(sample)
+    }
+}
+
+struct Session {
+    client: Client,
+    transactions: u64,
+    processes: Vec<Process>,
+    memory_due: Instant,
+}
+
+impl Session {
+    /// One transaction, so that it is easily left out of the throughput.
+    fn sample(&mut self, connection: u32) -> Result<Sample> {
+        self.client.batch_execute("BEGIN")?;
+        let processes = self.processes()?;
+        let client = &mut self.client;
+        let totals =
+            "SELECT numbackends, xact_commit + xact_rollback AS ended FROM pg_stat_database";
+        let totals = client.query_one(totals, &[])?;
+        let reason = "SELECT reason FROM pg_resize_history WHERE cause = 'autosize' ORDER BY id DESC LIMIT 1";
+        let sample = Sample {
+            taken: Instant::now(),
+            connection,
+            gauges: Gauges::read(client)?,
+            max_bytes: max_pool_size(client)?,
+            transactions: unsigned(&totals, "ended")?.saturating_sub(self.transactions),
+            sessions: totals.try_get("numbackends")?,
+            superuser: setting(client, "is_superuser")? == "on",
+            autosize: setting(client, "autosize")? == "on",
+            autosize_reason: client
+                .query_opt(reason, &[])?
+                .map(|row| row.try_get(0))
+                .transpose()?,
+            resize: Progress::read(client)?,
+            last_resize: Record::latest(client)?,
+            map: read_map(client)?,
+            processes,
+        };
+        client.batch_execute("COMMIT")?;
+        self.transactions += 1;
+        Ok(sample)
+    }
+
+    fn processes(&mut self) -> Result<Vec<Process>> {
+        let start = Instant::now();
+        if start >= self.memory_due {
+            self.processes = read_memory(&mut self.client)?;
+            self.memory_due = start + start.elapsed() * MEMORY_REST;
+        }
+        let mut activities = HashMap::<i32, _>::new();
+        let sql = "SELECT pid, usename::text, state, query FROM pg_stat_activity";
+        for row in self.client.query(sql, &[])? {
+            let text = |column| row.try_get(column).map(Option::unwrap_or_default);
+            activities.insert(row.try_get(0)?, [text(1)?, text(2)?, text(3)?]);
+        }
+        let current = |process: &Process| Process {
+            activity: activities.remove(&process.pid).unwrap_or_default(),
+            ..process.clone()
+        };
+        Ok(self.processes.iter().map(current).collect())
+    }
+}
+
+fn read_memory(client: &mut Client) -> Result<Vec<Process>> {
+    let mut processes = Vec::new();
+    for row in client.query("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
+        processes.push(Process {
+            pid: row.try_get("pid")?,
+            kind: row.try_get("backend_type")?,
+            private_bytes: unsigned(&row, "pss_anon")?,
+            page_table_bytes: unsigned(&row, "page_tables")?,
+            activity: Default::default(),
+        });
+    }
+    processes.sort_by_key(|process| (Reverse(process.overhead_bytes()), process.pid));
+    Ok(processes)
+}
+
+fn read_map(client: &mut Client) -> Result<Map> {
+    let mut map = Map::default();
+    for row in client.query("SELECT * FROM pg_buffer_map ORDER BY first_bufferid", &[])? {
+        let [hot, cold, dirty, free] = KINDS.map(|(name, ..)| unsigned(&row, name));
+        map.0.push([hot?, cold?, dirty?, free?]);
+    }
+    Ok(map)
+}
