@@ -18,6 +18,8 @@ pub enum Script {
     TpcB,
     /// Select-only on the last million accounts, which are the last to be loaded.
     Hot,
+    /// Reads the same row each time.
+    OneRow,
     /// `custom.sql` in the server's root directory.
     Custom,
 }
@@ -46,6 +48,11 @@ impl Instance<'_> {
             Script::SelectOnly => command.arg("-S"),
             Script::TpcB => command.args(["-b", "tpcb-like"]),
             Script::Custom => command.arg("-f").arg(self.root().join("custom.sql")),
+            Script::OneRow => {
+                let path = self.root().join("one_row.sql");
+                fs::write(&path, "SELECT bbalance FROM pgbench_branches WHERE bid = 1;\n")?;
+                command.arg("-f").arg(path)
+            }
             Script::Hot => {
                 let last =
                     self.connect()?.number("SELECT count(*) * 100000 FROM pgbench_branches")?;

@@ -1,8 +1,11 @@
 //! Throughput beside PostgreSQL, in alternating rounds.
 
+use std::time::Instant;
+
 use crate::figures::Figures;
-use crate::instance::Instance;
+use crate::instance::{Instance, Kind};
 use crate::pgbench::Script;
+use crate::resize::prewarm;
 use crate::{Options, Result};
 
 fn compare(
@@ -32,7 +35,7 @@ pub fn loaded_pair<'a>(options: &'a Options, settings: &[&str]) -> Result<[Insta
 
 fn warm([ours, theirs]: &[Instance<'_>; 2]) -> Result<()> {
     theirs.connect()?.run("CREATE EXTENSION IF NOT EXISTS pg_prewarm")?;
-    [ours, theirs].into_iter().try_for_each(|server| crate::resize::prewarm(&mut server.connect()?))
+    [ours, theirs].into_iter().try_for_each(|server| prewarm(&mut server.connect()?))
 }
 
 fn scripts(figures: &mut Figures, servers: &[Instance<'_>; 2], modes: &[&str]) -> Result<()> {
@@ -65,8 +68,73 @@ pub fn uncached(options: &Options) -> Result<()> {
 }
 
 pub fn connections(options: &Options) -> Result<()> {
+    let mut servers = loaded_pair(options, &["shared_buffers=2GB"])?;
+    let mut figures = Figures::default();
+    let connect = |server: &Instance<'_>| server.throughput(Script::OneRow, &["-C"]);
+    compare(&mut figures, "connections/s", &servers, connect)?;
+
+    // As near as a postmaster comes to having no pool mapped.
+    let ours = &mut servers[0];
+    for _ in 0..options.rounds {
+        for (size, max) in [("2GB", "1TB"), ("128kB", "128kB")] {
+            ours.stop()?;
+            ours.start(&[&format!("shared_buffers={size}"), &format!("max_shared_buffers={max}")])?;
+            figures.add(format!("connections/s: {size} of pool, {max} mapped"), connect(ours)?);
+        }
+    }
+    Ok(())
+}
+
+pub fn parallel(options: &Options) -> Result<()> {
     let servers = loaded_pair(options, &["shared_buffers=2GB"])?;
-    compare(&mut Figures::default(), "connections/s", &servers, |server| {
-        server.throughput(Script::SelectOnly, &["-C"])
-    })
+    let mut figures = Figures::default();
+    for server in (0..options.rounds).flat_map(|_| &servers) {
+        let [alone, shared] = [0, 2].map(|workers| aggregate(server, workers));
+        let (kind, alone, shared) = (server.kind, alone?, shared?);
+        figures.add(format!("{kind:?}: sum of 10M rows in one process, ms"), alone);
+        figures.add(format!("{kind:?}: with two workers, ms"), shared);
+        figures.add(format!("{kind:?}: times faster"), alone / shared);
+    }
+    Ok(())
+}
+
+/// In milliseconds.
+fn aggregate(server: &Instance<'_>, workers: u32) -> Result<f64> {
+    let mut session = server.connect()?;
+    session.run(&format!("SET max_parallel_workers_per_gather = {workers}"))?;
+    let started = Instant::now();
+    session.run("SELECT sum(abalance), count(*) FROM pgbench_accounts")?;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
+}
+
+/// Each value of one setting, with the other at its default. Point selects make no dynamic segment,
+/// so an aggregate is timed too.
+pub fn memory_types(options: &Options) -> Result<()> {
+    let mut server = Instance::new(options, Kind::Elasticbuf, &[])?;
+    server.initialise(20)?;
+    let mut figures = Figures::default();
+    for _ in 0..options.rounds {
+        for (pool, dynamic) in [
+            ("memfd", "posix"),
+            ("posix", "posix"),
+            ("file", "posix"),
+            ("memfd", "sysv"),
+            ("memfd", "mmap"),
+        ] {
+            server.stop()?;
+            server.start(&[
+                "shared_buffers=512MB",
+                &format!("shared_memory_type={pool}"),
+                &format!("dynamic_shared_memory_type={dynamic}"),
+            ])?;
+            prewarm(&mut server.connect()?)?;
+            for clients in ["2", "4", "6", "8", "10"] {
+                let seconds = options.seconds.div_ceil(5);
+                let tps = server.throughput_over(seconds, Script::SelectOnly, &["-c", clients])?;
+                figures.add(format!("{pool} and {dynamic}: {clients} clients, tps"), tps);
+            }
+            figures.add(format!("{pool} and {dynamic}: aggregate, ms"), aggregate(&server, 2)?);
+        }
+    }
+    Ok(())
 }

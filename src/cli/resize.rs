@@ -120,12 +120,20 @@ pub fn attempt(
     };
     let outcome = interrupt::supervise(client, resize, tick);
     let own = "WHERE id > $1 AND requested_by = pg_backend_pid()";
-    let mut find = || Record::find(client, own, &[&earlier]);
-    // A cancel that was too late for the resize may strike this query instead.
-    match find().or_else(|error| if interrupt::requested() { find() } else { Err(error) }) {
-        Ok(record) => Ok((record, outcome)),
-        Err(error) => Err(outcome.err().unwrap_or(error)),
-    }
+    // A cancel that was too late for the resize may strike the rest of its statement, or this one.
+    let is_late_cancel =
+        |error: &Error| interrupt::requested() && error.code == SqlState::QUERY_CANCELED;
+    let record = loop {
+        match Record::find(client, own, &[&earlier]) {
+            Ok(record) => break record,
+            Err(error) if is_late_cancel(&error) => {}
+            Err(error) => return Err(outcome.err().unwrap_or(error)),
+        }
+    };
+    let done = record.as_ref().is_some_and(|record| record.outcome == "done");
+    let outcome =
+        outcome.or_else(|error| (done && is_late_cancel(&error)).then_some(()).ok_or(error));
+    Ok((record, outcome))
 }
 
 fn start(client: &mut Client, size: &Size, json: bool) -> Result<()> {

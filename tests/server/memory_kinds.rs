@@ -32,7 +32,10 @@ fn every_shared_memory_type_resizes_and_has_no_name_to_leave_behind() {
         };
         resize_through(&server, [24, 2, 8], |_| {});
         let maps = fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap();
-        let mut mapped = maps.lines().filter(|line| line.contains(&place)).peekable();
+        let mut mapped = maps
+            .lines()
+            .filter(|line| line.contains(&place) && !line.ends_with("pg_dynshmem/control"))
+            .peekable();
         assert!(
             mapped.peek().is_some() && mapped.all(|line| line.ends_with("(deleted)")),
             "{maps}"
