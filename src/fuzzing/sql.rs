@@ -93,8 +93,8 @@ impl sql::Host for Host {
         Ok(())
     }
     fn notice(&self, _: Severity, _: Error) {}
-    fn show(&self, name: &str) -> Result<Shown> { Err(Error::unsupported(name)) }
-    fn show_all(&self) -> Vec<Shown> { Vec::new() }
+    fn show(&self, name: &str, _: &Role) -> Result<Shown> { Err(Error::unsupported(name)) }
+    fn show_all(&self, _: &Role) -> Vec<Shown> { Vec::new() }
     fn set(&self, _: &str, _: Option<&str>, _: bool, _: &Role) -> Result<()> { Ok(()) }
     fn reset_all(&self) {}
     fn end_transaction(&self, _: bool) {}

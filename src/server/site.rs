@@ -17,8 +17,8 @@ pub struct Site {
     pub dir: PathBuf,
     pub started: SystemTime,
     pub postmaster: u32,
-    /// The operating-system user that runs the server.
-    pub uid: u32,
+    /// The operating-system user that runs the server, unless strangers appear under the same uid.
+    pub owner: Option<u32>,
     pub settings: RefCell<Settings>,
     pub tls: RefCell<Option<TlsAcceptor>>,
     pub decoy: DecoySecret,

@@ -59,9 +59,10 @@ pub trait Host {
 
     fn notice(&self, severity: Severity, report: Error);
 
-    fn show(&self, name: &str) -> Result<Shown>;
+    fn show(&self, name: &str, caller: &Role) -> Result<Shown>;
 
-    fn show_all(&self) -> Vec<Shown>;
+    /// Leaves out what `caller` may not see.
+    fn show_all(&self, caller: &Role) -> Vec<Shown>;
 
     /// SET, or RESET if `value` is `None`. A `local` change lasts until the transaction ends.
     fn set(&self, name: &str, value: Option<&str>, local: bool, caller: &Role) -> Result<()>;

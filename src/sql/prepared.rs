@@ -94,15 +94,17 @@ impl Session {
 
     fn revalidate(&self, cached: &mut Cached) -> Result<bool> {
         let storage = self.storage();
-        if cached.locked_in != self.transaction_number() {
-            for (relation, purpose) in &cached.plan.tables {
-                if storage.open_table_by_id(relation.table.id, purpose.lock_mode())?.is_none() {
-                    return Ok(false);
-                }
-                self.check_access(relation, *purpose)?;
+        let locked = cached.locked_in == self.transaction_number();
+        for (relation, purpose) in &cached.plan.tables {
+            if !locked
+                && storage.open_table_by_id(relation.table.id, purpose.lock_mode())?.is_none()
+            {
+                return Ok(false);
             }
-            cached.locked_in = self.transaction_number();
+            // A lock lasts as long as the transaction, but a right may not.
+            self.check_access(relation, *purpose)?;
         }
+        cached.locked_in = self.transaction_number();
         // Only now: whoever held up those locks may have changed the tables.
         Ok(cached.catalog_version == storage.catalog_version())
     }

@@ -48,6 +48,21 @@ pub fn is_running(pid: u32) -> bool {
     field(&status, "State").is_some_and(|state| !matches!(state, "Z" | "X"))
 }
 
+/// The uid under which this process sees every user that its namespace does not map, if there are any.
+pub fn unmapped_uid() -> Option<u32> {
+    const USUAL: u32 = 65534;
+    if maps_every_user(&fs::read_to_string("/proc/self/uid_map").ok()?) {
+        return None;
+    }
+    let overflow = fs::read_to_string("/proc/sys/kernel/overflowuid").unwrap_or_default();
+    Some(overflow.trim().parse().unwrap_or(USUAL))
+}
+
+fn maps_every_user(uid_map: &str) -> bool {
+    let length = |range: &str| range.split_whitespace().nth(2)?.parse::<u64>().ok();
+    uid_map.lines().filter_map(length).sum::<u64>() >= u32::MAX.into()
+}
+
 /// The first word after `name:`.
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
@@ -65,6 +80,13 @@ fn bytes(text: &str, name: &str) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_whole_map_leaves_no_user_out() {
+        assert!(maps_every_user("         0          0 4294967295\n"));
+        assert!(!maps_every_user("0 1000 1\n1 100000 65536\n"));
+        assert!(!maps_every_user(""));
+    }
 
     #[test]
     fn a_field_is_matched_by_its_whole_name() {

@@ -1,5 +1,8 @@
 //! Who gets in, and what each role may do to the server.
 
+use std::net::{Shutdown, TcpListener};
+use std::{io, thread};
+
 use postgres::{Client, Config, NoTls};
 
 use crate::common::{RawClient, Server, Sql, wait_for};
@@ -183,4 +186,52 @@ fn a_statement_past_a_limit_gets_an_error_and_its_session_lives_on() {
         assert_eq!(client.error(&sql).code().code(), code, "{}", &sql[..30]);
     }
     assert_eq!(client.value(&format!("SELECT 1{}", "+1".repeat(300))), "301");
+}
+
+#[test]
+fn a_secret_setting_reaches_neither_an_ordinary_role_nor_the_log() {
+    let server = Server::start();
+    let mut admin = server.connect();
+    admin.run("CREATE ROLE app LOGIN");
+    let mut app = server.config().user("app").connect(NoTls).unwrap();
+    for name in ["archive_command", "restore_command", "ssl_key_file"] {
+        admin.run(&format!("ALTER SYSTEM SET {name} = 'sesame'"));
+        admin.run("SELECT pg_reload_conf()");
+        assert_eq!(admin.value(&format!("SHOW {name}")), "sesame");
+        server.wait_for_log(&format!("\"{name}\" changed"));
+        for sql in [format!("SHOW {name}"), format!("SELECT current_setting('{name}', true)")] {
+            assert_eq!(app.error(&sql).code().code(), "42501", "{sql}");
+        }
+    }
+    for sql in ["SHOW ALL", "SELECT * FROM pg_settings"] {
+        assert_eq!(app.rows(sql).len() + 3, admin.rows(sql).len(), "{sql}");
+    }
+    assert!(!server.log().contains("sesame"));
+}
+
+#[test]
+fn a_role_is_judged_as_it_is_when_its_password_has_been_checked() {
+    let server = Server::start_with(&[PASSWORDS]);
+    let mut owner = through_unix_socket(&server);
+    owner.run("CREATE ROLE app");
+    for (change, code) in [("NOLOGIN", "28000"), ("PASSWORD 'new'", "28P01")] {
+        owner.run("ALTER ROLE app LOGIN PASSWORD 'old'");
+        // A relay holds back the server's challenge while the role changes.
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut config = Config::new();
+        config.host("127.0.0.1").port(relay.local_addr().unwrap().port());
+        config.user("app").password("old").dbname("postgres");
+        let login = thread::spawn(move || refusal(&config));
+        let (client, backend) = (relay.accept().unwrap().0, RawClient::silent(&server).0);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _ = io::copy(&mut &client, &mut &backend);
+                let _ = backend.shutdown(Shutdown::Write);
+            });
+            backend.peek(&mut [0]).unwrap();
+            owner.run(&format!("ALTER ROLE app {change}"));
+            let _ = io::copy(&mut &backend, &mut &client);
+        });
+        assert_eq!(login.join().unwrap(), code);
+    }
 }

@@ -14,15 +14,22 @@ use crate::wire::Startup;
 pub fn authenticate(backend: &Backend, startup: &Startup, peer: Peer) -> Result<Option<Role>> {
     let site = &backend.child.site;
     let user = &startup.user;
-    let role = sql::find_role(&backend.storage, user)?;
+    let mut role = sql::find_role(&backend.storage, user)?;
     // The server's own user can read and write its files, so a password would protect nothing.
-    let is_owner = matches!(peer, Peer::Local { uid } if uid == site.uid);
+    let is_owner = matches!(peer, Peer::Local { uid } if Some(uid) == site.owner);
     if !is_owner && site.settings.borrow().auth_method() != "trust" {
         let verifier = role.as_ref().and_then(|role| role.verifier.as_deref());
         let checked = backend.connection.borrow_mut().check_password(user, verifier, &site.decoy);
         if !checked.map_err(with_password_hint)? {
             return Ok(None);
         }
+        // The client sets the pace of the exchange, and the role may have changed meanwhile.
+        let current = sql::find_role(&backend.storage, user)?;
+        if current.as_ref().and_then(|role| role.verifier.as_deref()) != verifier {
+            let message = format!("password authentication failed for user \"{user}\"");
+            return Err(Error::new(SqlState::INVALID_PASSWORD, message));
+        }
+        role = current;
     }
     let refuse = |reason| {
         let message = format!("role \"{user}\" {reason}");

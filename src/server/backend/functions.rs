@@ -67,14 +67,17 @@ pub fn call(
     caller: &Role,
 ) -> Result<Vec<Value>> {
     let value = match (function.name, args) {
-        ("current_setting", [Value::Text(name), missing_ok @ ..]) => match backend.show(name) {
-            Ok(shown) => shown.value.into(),
-            Err(_) if missing_ok == [Value::Bool(true)] => Value::Null,
-            Err(error) => return Err(error),
-        },
+        ("current_setting", [Value::Text(name), missing_ok @ ..]) => {
+            match backend.show(name, caller) {
+                Ok(shown) => shown.value.into(),
+                Err(error) if error.code == SqlState::INSUFFICIENT_PRIVILEGE => return Err(error),
+                Err(_) if missing_ok == [Value::Bool(true)] => Value::Null,
+                Err(error) => return Err(error),
+            }
+        }
         ("set_config", [Value::Text(name), Value::Text(value), Value::Bool(local)]) => {
             backend.set(name, Some(value), *local, caller)?;
-            backend.show(name)?.value.into()
+            backend.show(name, caller)?.value.into()
         }
         ("pg_backend_pid", []) => backend.child.pid.into(),
         ("pg_cancel_backend", &[Value::Int(pid)]) => {

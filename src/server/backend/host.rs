@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use super::functions;
 use super::link::Link;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
-use crate::server::settings::{Description, Scope};
+use crate::server::settings::{Description, Scope, Settings};
 use crate::server::{instance, parallel, resize, views};
 use crate::sql::types::{TimeZone, Value, parse_time_zone};
 use crate::sql::{Crew, FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
@@ -49,9 +49,10 @@ impl Backend {
         });
     }
 
-    /// Every setting.
-    pub fn describe_settings(&self) -> Vec<Description> {
+    /// Every setting that `caller` may see.
+    pub fn describe_settings(&self, caller: &Role) -> Vec<Description> {
         let mut rows = self.child.site.settings.borrow().describe();
+        rows.retain(|row| caller.superuser || !Settings::is_secret(row.name));
         for row in &mut rows {
             if let Some((setting, shown)) = self.live_value(row.name) {
                 (row.reset_val, row.setting, row.shown) = (setting.clone(), setting, shown);
@@ -95,20 +96,25 @@ impl Host for Backend {
         }
     }
 
-    fn show(&self, name: &str) -> Result<Shown> {
+    fn show(&self, name: &str, caller: &Role) -> Result<Shown> {
         let (name, value) = self.child.site.settings.borrow().show(name)?;
+        if !caller.superuser && Settings::is_secret(name) {
+            let message = format!("permission denied to examine \"{name}\"");
+            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+                .with_hint("Connect as a superuser."));
+        }
         let value = self.live_value(name).map_or(value, |(_, shown)| shown);
         // Only SHOW ALL prints descriptions.
         Ok(Shown { name: name.to_owned(), value, description: String::new() })
     }
 
-    fn show_all(&self) -> Vec<Shown> {
+    fn show_all(&self, caller: &Role) -> Vec<Shown> {
         let shown = |row: Description| Shown {
             name: row.name.to_owned(),
             value: row.shown,
             description: row.short_desc.to_owned(),
         };
-        self.describe_settings().into_iter().map(shown).collect()
+        self.describe_settings(caller).into_iter().map(shown).collect()
     }
 
     fn set(&self, name: &str, value: Option<&str>, local: bool, _caller: &Role) -> Result<()> {

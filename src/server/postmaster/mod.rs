@@ -27,6 +27,7 @@ use super::{log, metrics};
 use crate::error::{Error, Result, SqlState};
 use crate::shmem::format_size;
 use crate::sys::process::{self, Forker};
+use crate::sys::procfs;
 use crate::sys::signal::SignalQueue;
 use crate::wire::DecoySecret;
 
@@ -93,7 +94,7 @@ impl Postmaster {
             dir,
             started,
             postmaster: std::process::id(),
-            uid: geteuid().as_raw(),
+            owner: Some(geteuid().as_raw()).filter(|&uid| Some(uid) != procfs::unmapped_uid()),
             metrics_listener: RefCell::new(metrics::listen(&settings)?),
             settings: RefCell::new(settings),
             tls: RefCell::new(None),

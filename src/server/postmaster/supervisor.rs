@@ -18,10 +18,10 @@ use crate::server::{archive, backend, background, log, metrics, parallel, resize
 use crate::storage::Duty;
 use crate::sys::process::{self, Ending, Side};
 use crate::sys::signal::Signal;
-use crate::sys::socket::{self, Listener};
+use crate::sys::socket::{self, Listener, Peer, Socket};
 
-/// The last free slots go only to the Unix socket. Strangers who connect over TCP and then say
-/// nothing cannot keep the administrator out.
+/// The last free slots go only to the server's own user, on the Unix socket. Strangers who connect
+/// and then say nothing cannot keep the administrator out.
 const LOCAL_SLOTS: usize = 4;
 /// The pause after the system has refused a process or a descriptor.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -201,6 +201,13 @@ impl<'a> Supervisor<'a> {
             && self.children.free_slots().len() > kept
     }
 
+    /// Whose a local connection is shows only once it is accepted, so a stranger's cannot wait.
+    fn has_slot_for(&self, socket: &Socket) -> bool {
+        let is_from = |owner| matches!(socket.peer(), Ok(Peer::Local { uid }) if uid == owner);
+        self.children.free_slots().len() > LOCAL_SLOTS
+            || self.postmaster.site.owner.is_none_or(is_from)
+    }
+
     fn accept(&mut self, index: usize) {
         // A signal or another connection may have changed things since the wait.
         let listener = self.postmaster.listeners.sockets().get(index);
@@ -208,6 +215,7 @@ impl<'a> Supervisor<'a> {
         let slot = *self.children.free_slots().last().expect("there is a free slot");
         let job = if self.phase == Phase::Running { Job::Session } else { Job::Refusal };
         match listener.accept() {
+            Ok(Some(socket)) if !self.has_slot_for(&socket) => {}
             Ok(Some(socket)) => {
                 self.spawn(job, slot, |child| backend::serve(child, socket, job == Job::Refusal));
             }
@@ -308,7 +316,12 @@ impl<'a> Supervisor<'a> {
             Ok(reloaded) => {
                 reloaded.warnings.iter().for_each(log::warning);
                 for (name, value) in reloaded.changed {
-                    tracing::info!("parameter \"{name}\" changed to \"{value}\"");
+                    match value {
+                        Some(value) => {
+                            tracing::info!("parameter \"{name}\" changed to \"{value}\"")
+                        }
+                        None => tracing::info!("parameter \"{name}\" changed"),
+                    }
                 }
                 let settings = site.settings.borrow();
                 self.instance.tune(&settings);

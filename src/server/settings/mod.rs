@@ -87,8 +87,8 @@ pub struct Settings {
 
 /// What a reload did, for the postmaster to log.
 pub struct Reloaded {
-    /// Names and new values.
-    pub changed: Vec<(&'static str, String)>,
+    /// Names, and new values unless they are secret.
+    pub changed: Vec<(&'static str, Option<String>)>,
     pub warnings: Vec<Error>,
 }
 
@@ -140,7 +140,8 @@ impl Settings {
                 warnings.extend(slot.pending_restart.then(|| cannot_change(definition)));
             } else if !matches!(slot.base.source, Source::Server | Source::Client) {
                 if differs {
-                    changed.push((definition.name, definition.kind.show(&fresh.base.value)));
+                    let shown = definition.kind.show(&fresh.base.value);
+                    changed.push((definition.name, (!definition.secret).then_some(shown)));
                 }
                 slot.base = fresh.base;
             }
@@ -174,6 +175,11 @@ impl Settings {
     pub fn show(&self, name: &str) -> Result<(&'static str, String)> {
         let index = names::find(name)?;
         Ok((DEFINITIONS[index].name, self.shown(index)))
+    }
+
+    /// Whether only superusers may see the setting's value.
+    pub fn is_secret(name: &str) -> bool {
+        names::find(name).is_ok_and(|index| DEFINITIONS[index].secret)
     }
 
     /// Every setting, sorted by name.

@@ -32,14 +32,16 @@ pub struct Definition {
     pub default: &'static str,
     /// Clients are told of its value without asking.
     pub reported: bool,
+    /// Its value is shown only to superusers, and a reload does not log it.
+    pub secret: bool,
 }
 
-/// An entry reads `getter [as "Name"]: type = default, context, kind [, reported];`.
+/// An entry reads `getter [as "Name"]: type = default, context, kind [, reported | secret];`.
 macro_rules! settings {
     ($(
         #[doc = $description:literal]
         $id:ident $(as $name:literal)? $(: $type:ty)? = $default:expr, $context:ident, $kind:expr
-        $(, $reported:ident)?;
+        $(, $flag:ident)?;
     )*) => {
         const GETTERS: &[&str] = &[$(stringify!($id)),*];
 
@@ -49,7 +51,8 @@ macro_rules! settings {
             context: Context::$context,
             kind: $kind,
             default: $default,
-            reported: !stringify!($($reported)?).is_empty(),
+            reported: stringify!($($flag)?).eq_ignore_ascii_case("reported"),
+            secret: stringify!($($flag)?).eq_ignore_ascii_case("secret"),
         }),*];
 
         impl Settings {
@@ -152,7 +155,7 @@ settings! {
     /// The server's certificate chain, in PEM.
     ssl_cert_file: &str = "server.crt", Sighup, ANY_TEXT;
     /// The server's private key, in PEM.
-    ssl_key_file: &str = "server.key", Sighup, ANY_TEXT;
+    ssl_key_file: &str = "server.key", Sighup, ANY_TEXT, secret;
 
     /// Whether writes are forced to disk.
     fsync: bool = "on", Sighup, Bool;
@@ -168,9 +171,9 @@ settings! {
     /// Whether finished WAL segments are kept until archive_command has copied them.
     archive_mode: bool = "off", Postmaster, Bool;
     /// Shell command that copies the WAL segment at %p, named %f, to an archive.
-    archive_command: &str = "", Sighup, ANY_TEXT;
+    archive_command: &str = "", Sighup, ANY_TEXT, secret;
     /// Shell command that copies the WAL segment named %f from an archive to %p, at start.
-    restore_command: &str = "", Sighup, ANY_TEXT;
+    restore_command: &str = "", Sighup, ANY_TEXT, secret;
 
     /// Least severe message that is logged.
     log_min_messages: &str = "warning", Sighup, LOG_LEVELS;

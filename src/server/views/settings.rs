@@ -26,7 +26,7 @@ pub const COLUMNS: ColumnDefs = &[
 
 pub fn rows(backend: &Backend, caller: &Role, sink: RowSink) -> Result<()> {
     let array = |choices: &[&str]| Value::Array(choices.iter().copied().map(Value::from).collect());
-    backend.describe_settings().into_iter().try_for_each(|row| {
+    backend.describe_settings(caller).into_iter().try_for_each(|row| {
         sink(&[
             row.name.into(),
             row.setting.into(),

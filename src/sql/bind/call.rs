@@ -67,6 +67,11 @@ impl Binder<'_> {
         }
         let (op, ty) =
             overloads.swap_remove(self.choose_signature(name, &signatures, &mut args)?);
+        // A table's owner writes the default, but it runs with the rights of whoever inserts.
+        if self.scope.clause == Clause::Default && matches!(op, Op::Host(_)) {
+            let message = format!("cannot use function {name} in DEFAULT expression");
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+        }
         Ok(Expr::new(op, args, ty))
     }
 

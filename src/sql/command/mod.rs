@@ -40,7 +40,8 @@ impl Session {
             ast::Statement::Show(None) => {
                 let row =
                     |shown: Shown| [shown.name, shown.value, shown.description].map(Value::from);
-                rows.extend(self.host().show_all().into_iter().map(|shown| row(shown).to_vec()));
+                let all = self.host().show_all(&*self.caller()?);
+                rows.extend(all.into_iter().map(|shown| row(shown).to_vec()));
                 "SHOW"
             }
             ast::Statement::Vacuum { tables, reclaim: true } => {
@@ -69,7 +70,7 @@ impl Session {
 
     pub(super) fn show(&self, name: &str) -> Result<Shown> {
         if name != READ_ONLY {
-            return self.host().show(name);
+            return self.host().show(name, &*self.caller()?);
         }
         let value = if self.is_read_only() { "on" } else { "off" }.to_owned();
         Ok(Shown { name: name.to_owned(), value, description: String::new() })

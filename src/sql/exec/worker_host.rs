@@ -37,11 +37,11 @@ impl Host for WorkerHost {
 
     fn notice(&self, _: Severity, _: Error) {}
 
-    fn show(&self, _: &str) -> Result<Shown> {
+    fn show(&self, _: &str, _: &Role) -> Result<Shown> {
         refuse()
     }
 
-    fn show_all(&self) -> Vec<Shown> {
+    fn show_all(&self, _: &Role) -> Vec<Shown> {
         Vec::new()
     }
 

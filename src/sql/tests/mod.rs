@@ -139,11 +139,11 @@ impl Host for TestHost {
         self.notices.borrow_mut().push(report.code.as_str());
     }
 
-    fn show(&self, name: &str) -> Result<Shown> {
+    fn show(&self, name: &str, _: &Role) -> Result<Shown> {
         Err(Error::unsupported(name))
     }
 
-    fn show_all(&self) -> Vec<Shown> {
+    fn show_all(&self, _: &Role) -> Vec<Shown> {
         Vec::new()
     }
 

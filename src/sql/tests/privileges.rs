@@ -75,6 +75,24 @@ fn a_change_of_role_reaches_open_sessions_and_their_plans() {
 }
 
 #[test]
+fn a_demotion_reaches_a_transaction_that_has_the_table_locked() {
+    let database = Database::new();
+    let admin = database.connect("postgres");
+    admin.ok("create role ann superuser; create table t (a int)");
+    let ann = database.connect("ann");
+    ann.ok("begin");
+    let prepared = ann.prepare("select * from t").unwrap();
+    admin.ok("alter role ann nosuperuser");
+    assert_eq!(ann.fetch(&mut ann.session.bind(&prepared, vec![]).unwrap(), 0), ["42501"]);
+}
+
+#[test]
+fn a_default_cannot_borrow_the_rights_of_whoever_inserts() {
+    let database = Database::new();
+    database.connect("postgres").expect("create table t (a int default 1 + tick())", &["0A000"]);
+}
+
+#[test]
 fn only_a_verifier_is_stored() {
     let database = Database::new();
     let (admin, storage) = (database.connect("postgres"), database.attach());
