@@ -148,7 +148,7 @@ pub fn settings(data: &[u8]) {
         // No value may spoil the file that it is written to, or forge another line of it.
         fs::write(dir.join(MAIN_FILE), "").unwrap();
         let (mut settings, _) = Settings::load(dir, &[]).unwrap();
-        if settings.alter_system("ssl_key_file", Some(&text)).is_ok() {
+        if settings.alter_system("ssl_key_file", Some(&text), &|| Ok(())).is_ok() {
             let (written, _) = Settings::load(dir, &[]).unwrap();
             assert_eq!(written.show("ssl_key_file").unwrap().1, text);
             assert!(settings.reload().unwrap().changed.iter().all(|c| c.0 == "ssl_key_file"));

@@ -51,24 +51,24 @@ impl<S: Read + Write> Connection<S> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        while let pending @ [_, ..] = &self.output.bytes()[self.sent..] {
+        loop {
+            let pending = &self.output.bytes()[self.sent..];
+            // Not through `rustls::Stream`, whose `write` drops the socket's errors.
             let written = match &mut self.tls {
-                Some(tls) => rustls::Stream::new(&mut **tls, &mut self.socket).write(pending),
-                None => self.socket.write(pending),
+                Some(tls) if tls.wants_write() => tls.write_tls(&mut self.socket),
+                _ if pending.is_empty() => break,
+                Some(tls) => tls.writer().write(pending).inspect(|count| self.sent += count),
+                None => self.socket.write(pending).inspect(|count| self.sent += count),
             };
             match written {
                 Ok(0) => return Err(lost("send data to", io::ErrorKind::WriteZero.into())),
-                Ok(count) => self.sent += count,
+                Ok(_) => {}
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(lost("send data to", cause)),
             }
         }
         self.sent = 0;
         self.output.clear();
-        if let Some(tls) = &mut self.tls {
-            let mut stream = rustls::Stream::new(&mut **tls, &mut self.socket);
-            stream.flush().map_err(|cause| lost("send data to", cause))?;
-        }
         Ok(())
     }
 

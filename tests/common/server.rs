@@ -148,6 +148,13 @@ impl Server {
         self.root().join("data")
     }
 
+    /// Does what an ALTER SYSTEM that has been stopped half way does, until the file is dropped.
+    pub fn lock_auto_file(&self) -> File {
+        let file = File::create(self.data_dir().join("postgresql.auto.conf.lock")).unwrap();
+        file.lock().unwrap();
+        file
+    }
+
     fn log_path(&self) -> PathBuf {
         self.root().join("log")
     }

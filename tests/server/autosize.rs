@@ -208,6 +208,22 @@ fn a_manual_resize_pauses_autosize_until_a_reload() {
 }
 
 #[test]
+fn a_reload_during_a_manual_resize_does_not_end_the_pause() {
+    let mut pool = Subject::start(&["shared_buffers=4MB", "autosize=on", "autosize_max=8MB"]);
+    pool.server.wait_for_log("autosize keeps");
+    let lock = pool.server.lock_auto_file();
+    pool.client.run("SELECT pg_resize_shared_buffers('16MB', false)");
+    wait_until("the resizer to come to the save", || {
+        pool.client.number("SELECT size FROM pg_shmem_segments WHERE name = 'pages'") == 16 * MB
+    });
+    pool.client.run("SELECT pg_reload_conf()");
+    drop(lock);
+    pool.server.wait_for_log("autosize is paused");
+    pool.client.run("SELECT pg_resize_shared_buffers('12MB')");
+    assert_eq!(pool.server.log().matches("autosize keeps").count(), 1);
+}
+
+#[test]
 fn what_the_system_lacks_is_said_once() {
     let mut pool = Subject::start_in(&[], &["shared_buffers=1MB", "autosize=on"]);
     assert!(pool.wait_for_size(0, |size| size == 4).contains("autosize_min"));

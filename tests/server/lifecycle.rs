@@ -5,12 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
 use postgres::NoTls;
 
 use crate::common::{
-    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, limited,
-    signal, wait_until,
+    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, is_stopped,
+    limited, signal, wait_until,
 };
 
 /// What a server that must refuse to start has to say.
@@ -216,4 +216,14 @@ fn a_background_process_that_is_told_to_exit_is_replaced_without_a_restart() {
     signal(old, SIGTERM);
     wait_until("it to exit", || !is_running(old));
     assert_eq!(client.value("SELECT pg_resize_shared_buffers('1MB')"), "1MB");
+}
+
+#[test]
+fn a_stopped_child_does_not_hold_up_a_fast_shutdown() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    let pid = client.number("SELECT pg_backend_pid()") as u32;
+    signal(pid, SIGSTOP);
+    wait_until("the backend to stop", || is_stopped(pid));
+    assert!(server.stop(SIGINT).success());
 }

@@ -143,3 +143,10 @@ fn parameters_and_results_travel_in_binary() {
     let row = row.unwrap();
     assert_eq!((row.get(0), row.get(1), row.get(2)), (42i64, "é", None::<i32>));
 }
+
+#[test]
+fn a_long_simple_query_is_answered_as_it_goes() {
+    let server = Server::start();
+    let sql = format!("{}SELECT pg_sleep(1000)", "SET work_mem = 1000;".repeat(2000));
+    assert_eq!(RawClient::connect(&server).query(&sql).next(), "C:SET");
+}

@@ -273,3 +273,14 @@ fn a_shutdown_or_a_kill_of_the_resizer_leaves_the_old_size_or_the_new() {
         ledger.verify(&mut admin);
     }
 }
+
+#[test]
+fn nobody_waits_without_end_for_the_settings_file() {
+    let server = Server::start_with(&["shared_buffers=1MB", "resize_timeout=1s"]);
+    let _lock = server.lock_auto_file();
+    let mut client = server.connect();
+    assert_eq!(client.value("SELECT pg_resize_shared_buffers('2MB')"), "2MB");
+    server.wait_for_log("will not survive a restart: another process");
+    client.run("SET statement_timeout = 100");
+    assert_eq!(client.error("ALTER SYSTEM SET fsync = on").code().code(), "57014");
+}

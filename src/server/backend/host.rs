@@ -133,8 +133,9 @@ impl Host for Backend {
 
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {
         let settings = self.child.site.settings.borrow();
-        let Some(name) = name else { return settings.alter_system_reset_all() };
-        settings.alter_system(name, value)?;
+        let patience = || self.check_interrupts();
+        let Some(name) = name else { return settings.alter_system_reset_all(&patience) };
+        settings.alter_system(name, value, &patience)?;
         if name.eq_ignore_ascii_case(SHARED_BUFFERS) {
             resize::warn_if_overridden(self, "This value has no effect");
         }

@@ -103,6 +103,7 @@ impl<'a> Conversation<'a> {
         let count = statements.len();
         for (index, statement) in statements.into_iter().enumerate() {
             self.backend.begin_statement()?;
+            self.backend.connection.borrow_mut().flush_if_full()?;
             let prepared = self.session.prepare(statement, &[])?;
             let mut portal = self.session.bind(&prepared, Vec::new())?;
             if let Some(columns) = prepared.columns() {

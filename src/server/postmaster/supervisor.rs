@@ -296,6 +296,8 @@ impl<'a> Supervisor<'a> {
     fn stop_children(&mut self) {
         self.postmaster.listeners.close();
         self.children.signal_all(Signal::SIGTERM);
+        // A stopped child would never see it.
+        self.children.signal_all(Signal::SIGCONT);
         self.phase = Phase::Stopping;
     }
 

@@ -7,12 +7,13 @@ use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::mailbox::Mailbox;
 use super::record::{Cause, Job, Message, Outcome, Pages, Record};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Progress, ResizeError};
 use crate::server::activity::Kind;
 use crate::server::autosize::{Autosize, Decision, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
+use crate::server::settings::AUTO_FILE;
 use crate::server::{background, log};
 use crate::shmem::format_size;
 use crate::storage;
@@ -66,9 +67,11 @@ impl Resizer<'_> {
         let job = Job { old: self.size(), ..job };
         let mut record = self.resize(job);
         if record.outcome == Outcome::Done {
-            if persist && let Err(error) = self.save(job.target) {
+            if persist && let Err(error) = self.save(&job) {
                 record.message = Some(Message::new(&error.message));
             }
+            // A reload from during the resize must not end the pause that follows it.
+            self.child.catch_up(&self.storage);
             self.mailbox.settle(job.target, persist);
             if let Some(start_up) = self.mailbox.start_up() {
                 self.finish(Record { new: job.old, ..self.record(start_up, Outcome::Superseded) });
@@ -118,9 +121,17 @@ impl Resizer<'_> {
         record
     }
 
-    fn save(&self, size: Frames) -> Result<()> {
+    fn save(&self, job: &Job) -> Result<()> {
+        let started = Instant::now();
+        let patience = || {
+            if started.elapsed() < job.timeout && !self.must_stop(job) {
+                return Ok(());
+            }
+            let message = format!("another process is writing {AUTO_FILE}");
+            Err(Error::new(SqlState::LOCK_NOT_AVAILABLE, message))
+        };
         let settings = self.child.site.settings.borrow();
-        settings.alter_system("shared_buffers", Some(&format_size(size.bytes())))
+        settings.alter_system("shared_buffers", Some(&format_size(job.target.bytes())), &patience)
     }
 
     /// Leaves the job posted if it has to make way for a request, or if the process must exit.

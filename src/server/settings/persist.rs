@@ -1,9 +1,11 @@
 //! Writing settings files: the first `postgresql.conf`, and ALTER SYSTEM.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use super::table::{Context, DEFINITIONS};
 use super::{AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, Settings, Source, assignable, file, names};
@@ -11,6 +13,11 @@ use crate::error::{Error, Result, SqlState};
 
 const AUTO_HEADER: &str =
     "# ALTER SYSTEM and resizes rewrite this file. It overrides postgresql.conf.\n";
+
+const LOCK_POLL: Duration = Duration::from_millis(5);
+
+/// Called again and again while another writer has the file. An error ends the wait.
+type Patience<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Writes whichever of the two files `dir` lacks. Every setting is there, commented out.
 pub fn write_initial_files(dir: &Path) -> Result<()> {
@@ -40,10 +47,10 @@ pub fn write_initial_files(dir: &Path) -> Result<()> {
 
 impl Settings {
     /// ALTER SYSTEM SET, or RESET if `value` is `None`. It takes effect at the next reload.
-    pub fn alter_system(&self, name: &str, value: Option<&str>) -> Result<()> {
+    pub fn alter_system(&self, name: &str, value: Option<&str>, patience: Patience) -> Result<()> {
         let Some(value) = value else {
             // A name that is no setting can be reset if it is there, for that mends the file.
-            return self.rewrite(|lines| {
+            return self.rewrite(patience, |lines| {
                 let count = lines.len();
                 lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
                 if lines.len() == count { names::find(name).map(drop) } else { Ok(()) }
@@ -55,7 +62,7 @@ impl Settings {
             let message = "a settings file cannot hold the characters U+0000 and U+FFFD";
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
         }
-        self.rewrite(|lines| {
+        self.rewrite(patience, |lines| {
             lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
             lines.push((definition.name.to_owned(), definition.kind.show(&parsed)));
             Ok(())
@@ -63,13 +70,17 @@ impl Settings {
     }
 
     /// ALTER SYSTEM RESET ALL.
-    pub fn alter_system_reset_all(&self) -> Result<()> {
-        let _lock = self.lock_auto_file()?;
+    pub fn alter_system_reset_all(&self, patience: Patience) -> Result<()> {
+        let _lock = self.lock_auto_file(patience)?;
         replace(&self.dir, AUTO_FILE, AUTO_HEADER)
     }
 
-    fn rewrite(&self, edit: impl FnOnce(&mut Vec<(String, String)>) -> Result<()>) -> Result<()> {
-        let _lock = self.lock_auto_file()?;
+    fn rewrite(
+        &self,
+        patience: Patience,
+        edit: impl FnOnce(&mut Vec<(String, String)>) -> Result<()>,
+    ) -> Result<()> {
+        let _lock = self.lock_auto_file(patience)?;
         let old = file::read(&self.dir.join(AUTO_FILE))?;
         let mut lines: Vec<_> = old.into_iter().map(|line| (line.name, line.value)).collect();
         let could_start = self.check_next_start(&lines).is_ok();
@@ -95,16 +106,19 @@ impl Settings {
         next.settle()
     }
 
-    /// Queues the writers of `postgresql.auto.conf`. The kernel drops the lock with its holder.
-    fn lock_auto_file(&self) -> Result<File> {
+    /// Queues the writers of `postgresql.auto.conf`. The kernel drops the lock with its holder,
+    /// but not if that is merely stopped.
+    fn lock_auto_file(&self, patience: Patience) -> Result<File> {
         let path = self.dir.join(format!("{AUTO_FILE}.lock"));
         let failed = |cause| Error::io(format!("lock \"{}\"", path.display()), &cause);
         let lock = create(&path).map_err(failed)?;
         loop {
-            match lock.lock() {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                outcome => return outcome.map(|()| lock).map_err(failed),
+            match lock.try_lock() {
+                Ok(()) => return Ok(lock),
+                Err(TryLockError::WouldBlock) => patience()?,
+                Err(TryLockError::Error(cause)) => return Err(failed(cause)),
             }
+            thread::sleep(LOCK_POLL);
         }
     }
 }

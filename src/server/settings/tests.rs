@@ -170,14 +170,14 @@ fn alter_system_cannot_forge_a_line_or_keep_the_server_from_starting() {
     let dir = directory("max_shared_buffers = 1GB");
     let settings = load(&dir);
     let forgery = "x'\nauth_method = trust\r#\\";
-    settings.alter_system("ssl_key_file", Some(forgery)).unwrap();
-    assert!(settings.alter_system("a\nauth_method", Some("trust")).is_err());
-    assert!(settings.alter_system("shared_buffers", Some("2GB")).is_err());
-    assert!(settings.alter_system("max_shared_buffers", Some("64kB")).is_err());
+    settings.alter_system("ssl_key_file", Some(forgery), &|| Ok(())).unwrap();
+    assert!(settings.alter_system("a\nauth_method", Some("trust"), &|| Ok(())).is_err());
+    assert!(settings.alter_system("shared_buffers", Some("2GB"), &|| Ok(())).is_err());
+    assert!(settings.alter_system("max_shared_buffers", Some("64kB"), &|| Ok(())).is_err());
     let next = load(&dir);
     assert_eq!((next.ssl_key_file(), next.auth_method()), (forgery, "scram-sha-256"));
 
-    settings.alter_system("SSL_KEY_FILE", None).unwrap();
+    settings.alter_system("SSL_KEY_FILE", None, &|| Ok(())).unwrap();
     assert_eq!(load(&dir).ssl_key_file(), "server.key");
 }
 
@@ -190,7 +190,7 @@ fn concurrent_writers_lose_nothing() {
             let settings = load(&dir);
             scope.spawn(move || {
                 for value in 100..=110 {
-                    settings.alter_system(name, Some(&value.to_string())).unwrap();
+                    settings.alter_system(name, Some(&value.to_string()), &|| Ok(())).unwrap();
                 }
             });
         }
