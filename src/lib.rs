@@ -20,6 +20,8 @@ pub mod segment {
 }
 
 #[cfg(feature = "server")]
+mod allowance;
+#[cfg(feature = "server")]
 mod cli;
 #[cfg(feature = "server")]
 mod error;
@@ -40,6 +42,9 @@ mod wire;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub use cli::run_command_line;
+#[cfg(feature = "server")]
+#[doc(hidden)]
+pub use sys::heap::CountingAllocator;
 
 /// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sys::signal::{self, Signal, Signals};
 
@@ -24,7 +25,7 @@ pub fn forget_cancel() {
     signal::take(Signal::SIGINT);
 }
 
-/// A backend's cancel, termination and statement timeout.
+/// A backend's cancel, termination, statement timeout and memory limit.
 #[derive(Default)]
 pub struct Interrupts {
     deadline: Cell<Option<Instant>>,
@@ -54,7 +55,10 @@ impl Interrupts {
 
     #[inline]
     pub fn check(&self) -> Result<()> {
-        if STATEMENT_SIGNALS.any_pending() { self.attend() } else { Ok(()) }
+        if STATEMENT_SIGNALS.any_pending() {
+            self.attend()?;
+        }
+        allowance::check()
     }
 
     #[cold]

@@ -5,6 +5,8 @@ pub mod mapping;
 pub mod memory;
 
 #[cfg(feature = "server")]
+pub mod heap;
+#[cfg(feature = "server")]
 pub mod pressure;
 #[cfg(feature = "server")]
 pub mod process;

@@ -72,7 +72,9 @@ fn the_deepest_statements_run_whatever_the_stack_limit() {
             format!("SELECT {}{core}{} FROM t", open.repeat(count), close.repeat(count))
         };
         for (open, close, levels) in shapes {
-            let deepest = nest(open, "a", close, 396 / levels);
+            // Beside an aggregate, a bare column would be an error.
+            let core = if open.contains("max") { "1" } else { "a" };
+            let deepest = nest(open, core, close, 396 / levels);
             client.run(&format!("{deepest}; EXPLAIN {deepest}"));
             assert_eq!(refused(client, &nest(open, "a", close, 401)), "54001", "{open}{close}");
             assert_eq!(refused(client, &nest(open, "a", close, 20_000)), "54001", "{open}{close}");
@@ -116,4 +118,33 @@ fn whatever_a_statement_keeps_counts_against_work_mem() {
     }
     client.run("SET work_mem = '256kB'");
     assert_eq!(client.value("SELECT n FROM t ORDER BY -n LIMIT 1"), "10000");
+}
+
+#[test]
+fn whatever_a_session_holds_counts_against_max_session_memory() {
+    let server = Server::start_with(&["max_session_memory=16MB"]);
+    let client = &mut server.connect();
+    assert_eq!(refused(client, "SET max_session_memory = '1TB'"), "55P02");
+    let columns: Vec<_> = (0..1000).map(|n| format!("c{n} text")).collect();
+    client.run(&format!("CREATE TABLE wide ({}); SET work_mem = '1TB'", columns.join(",")));
+    let all = |term: &str, count| format!("SELECT {}", vec![term; count].join(" AND "));
+    for query in [
+        "SELECT repeat('x', 1000000) || n FROM generate_series(1, 50) n ORDER BY 1".to_owned(),
+        all("(SELECT repeat('x', 1000000)) > ''", 50),
+        all("EXISTS (SELECT * FROM wide)", 300),
+        format!("SELECT {}''{}", "nullif(repeat('x', 1000000), ".repeat(50), ")".repeat(50)),
+    ] {
+        assert_eq!(refused(client, &query), "53200", "{}", &query[..50]);
+    }
+    // A row is refused for its size before it can take the memory.
+    let fields: Vec<_> = (0..50).map(|n| format!("c{n} = repeat('x', 1000000)")).collect();
+    client.run("INSERT INTO wide DEFAULT VALUES");
+    assert_eq!(refused(client, &format!("UPDATE wide SET {}", fields.join(","))), "54000");
+
+    let large = format!("SELECT 1 --{}", "x".repeat(500_000));
+    let raw = &mut RawClient::connect(&server);
+    let mut prepare = |n| raw.parse(&format!("s{n}"), &large).sync().until_ready();
+    assert_eq!((0..50).map(&mut prepare).find(|reply| reply != "1 Z:I").unwrap(), "E:53200 Z:I");
+    assert_eq!(raw.query("DEALLOCATE ALL").until_ready(), "C:DEALLOCATE ALL Z:I");
+    assert_eq!(raw.parse("again", &large).sync().until_ready(), "1 Z:I");
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::functions;
 use super::link::Link;
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
@@ -35,7 +36,9 @@ impl Backend {
 
     pub(super) fn begin_statement(&self) -> Result<()> {
         self.child.catch_up(&self.storage);
-        self.interrupts.begin_statement(self.child.site.settings.borrow().statement_timeout());
+        let settings = self.child.site.settings.borrow();
+        allowance::set(settings.max_session_memory());
+        self.interrupts.begin_statement(settings.statement_timeout());
         self.interrupts.check()
     }
 

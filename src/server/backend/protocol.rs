@@ -7,6 +7,7 @@ use super::host::Backend;
 use super::link::Phase;
 use super::names::{Names, Portal, Statement};
 use super::results::{self, Results};
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::server::activity::State;
 use crate::server::{interrupts, log};
@@ -136,6 +137,9 @@ impl<'a> Conversation<'a> {
         }
         let prepared = statements.pop().map(|statement| self.session.prepare(statement, &types));
         let statement = Statement { text: text.into(), prepared: prepared.transpose()? };
+        if !name.is_empty() {
+            allowance::check_room_to_keep()?;
+        }
         self.statements.insert(name, Rc::new(statement))?;
         self.send().parse_complete();
         Ok(())
@@ -162,7 +166,7 @@ impl<'a> Conversation<'a> {
             (Format::Text, Some(bytes)) => ty.parse(utf8(bytes)?, context),
             (Format::Binary, Some(bytes)) => ty.parse_binary(bytes, context),
         });
-        let values = values.collect::<Result<_>>()?;
+        let values = values.map(|value| allowance::check().and(value)).collect::<Result<_>>()?;
         let columns = statement.columns().map_or(0, <[_]>::len);
         let mut formats = Vec::new();
         if bind.result_formats.for_columns(columns)?.any(|format| format == Format::Binary) {

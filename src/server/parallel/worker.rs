@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::board::Board;
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::server::activity::Kind;
 use crate::server::child::Child;
@@ -19,6 +20,7 @@ struct Worker {
 }
 
 pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
+    allowance::set(child.site.settings.borrow().max_session_memory());
     let storage = Rc::new(child.instance.storage.connect(child.slot, Rc::new(check_termination))?);
     let task = child.instance.segments.attach(task);
     let task = task.map_err(|cause| Error::io("attach a dynamic shared memory segment", &cause))?;
@@ -65,6 +67,6 @@ impl Duties for Worker {
         if Board::of(&self.task).is_dismissed() {
             return Err(Error::new(SqlState::QUERY_CANCELED, "the worker has been dismissed"));
         }
-        check_termination()
+        check_termination().and_then(|()| allowance::check())
     }
 }

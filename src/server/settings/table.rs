@@ -117,6 +117,8 @@ settings! {
     shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
     /// Most memory that one statement may use to sort, group and join.
     work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
+    /// Most private memory that one session may hold, for all purposes.
+    max_session_memory: u64 = "2GB", Sighup, amount(Kilobytes, 16 << 10, INT_MAX);
     /// Most workers that help with one aggregation over a large table.
     max_parallel_workers_per_gather: u32 = "2", User, number(0, 1024);
     /// Kind of memory that a backend shares with its parallel workers.

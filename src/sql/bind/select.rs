@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::Binder;
 use super::scope::{Clause, Scope, missing_table};
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::access::{self, Order};
 use crate::sql::plan::{Column, Expr, Select, SortKey, Source};
@@ -38,6 +39,7 @@ pub fn check_list_length(length: usize) -> Result<()> {
 impl Binder<'_> {
     /// Outputs that are untyped literals take their type from `wanted`, or else become text.
     pub fn select(&mut self, source: &ast::Select, wanted: &[Type]) -> Result<Selected> {
+        allowance::check()?;
         self.enclosing.push(std::mem::take(&mut self.scope));
         let selected = self.select_in_scope(source, wanted);
         let outer = self.enclosing.pop().unwrap_or_default();

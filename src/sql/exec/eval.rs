@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::{Executor, Memo, Rows, row_size};
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
 use crate::sql::host::{FunctionDef, Returns};
@@ -30,6 +31,7 @@ impl Executor<'_> {
     }
 
     fn eval_node(&mut self, expr: &Expr) -> Result<Value> {
+        allowance::check()?;
         let args = &expr.args[..];
         match &expr.op {
             Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),

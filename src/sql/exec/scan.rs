@@ -39,7 +39,9 @@ pub enum Scan {
 pub struct TableScan {
     cursor: Option<Cursor>,
     /// For an IN list: the keys still to look up, the next one last.
-    probes: Vec<Vec<Vec<u8>>>,
+    probes: Vec<Vec<u8>>,
+    /// The keys of the index's earlier columns, which all probes share.
+    prefix: Vec<Vec<u8>>,
 }
 
 impl Scan {
@@ -147,7 +149,7 @@ impl TableScan {
         relation: &Relation,
         path: Option<&IndexScan>,
     ) -> Result<Self> {
-        let mut scan = Self { cursor: None, probes: Vec::new() };
+        let mut scan = Self { cursor: None, probes: Vec::new(), prefix: Vec::new() };
         let Some(path) = path else {
             scan.cursor =
                 Some(executor.session.storage().scan(&relation.table, executor.snapshot()));
@@ -174,7 +176,7 @@ impl TableScan {
                 values.sort_unstable_by(|a, b| if path.backward { a.cmp(b) } else { b.cmp(a) });
                 values.dedup();
                 let keys = values.iter().filter_map(|value| encode_key(ty, value));
-                scan.probes = keys.map(|key| [&equal[..], &[key]].concat()).collect();
+                (scan.probes, scan.prefix) = (keys.collect(), equal);
                 return Ok(scan);
             }
         };
@@ -196,7 +198,9 @@ impl TableScan {
                 return Ok(None);
             };
             let bounds = [Bound::Unbounded, Bound::Unbounded];
-            self.cursor = Some(executor.index_cursor(relation, path, &key, &bounds));
+            self.prefix.push(key);
+            self.cursor = Some(executor.index_cursor(relation, path, &self.prefix, &bounds));
+            self.prefix.pop();
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Executor;
 use crate::error::{Error, Result, SqlState};
+use crate::pool::PAGE_SIZE;
 use crate::sql::Session;
 use crate::sql::plan::Target;
 use crate::sql::relation::Relation;
@@ -12,6 +13,9 @@ use crate::storage::{Loader, Row};
 
 /// After this many rows a statement goes over to the bulk loader, which fills pages of its own.
 const BULK_AFTER_ROWS: u64 = 1000;
+
+/// Room for a row's old version and for its new fields. Storage has the exact limit.
+const MAX_BUFFER_BYTES: usize = 2 * PAGE_SIZE;
 
 /// The encoded fields of one row. They may be set in any order.
 pub struct RowBuffer {
@@ -46,6 +50,10 @@ impl RowBuffer {
     ) -> Result<()> {
         let start = self.bytes.len();
         encode(&mut self.bytes)?;
+        if self.bytes.len() > MAX_BUFFER_BYTES {
+            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "row is too big")
+                .with_hint("A row must fit in one page. Store less in it."));
+        }
         self.fields[column] = Some(start..self.bytes.len());
         Ok(())
     }

@@ -1,0 +1,41 @@
+//! The limit on a session's private memory, whatever holds it.
+//!
+//! An allocation cannot fail without a crash, which would restart every session. So the allocator
+//! only counts, and the count is checked wherever a client can make it grow step after step: with
+//! the interrupts, and for each expression and parameter. Other limits bound a single step.
+
+use std::cell::Cell;
+
+use crate::error::{Error, Result, SqlState};
+use crate::shmem::format_size;
+use crate::sys::heap::held_bytes;
+
+thread_local! {
+    static LIMIT_BYTES: Cell<isize> = const { Cell::new(isize::MAX) };
+}
+
+/// A process that never calls this has no limit.
+pub fn set(bytes: u64) {
+    LIMIT_BYTES.set(bytes.try_into().unwrap_or(isize::MAX));
+}
+
+#[inline]
+pub fn check() -> Result<()> {
+    if held_bytes() <= LIMIT_BYTES.get() { Ok(()) } else { Err(exceeded()) }
+}
+
+/// For what outlasts its transaction. It leaves room for statements, such as the one that frees it.
+pub fn check_room_to_keep() -> Result<()> {
+    if held_bytes() <= LIMIT_BYTES.get() / 2 {
+        return Ok(());
+    }
+    Err(exceeded().with_hint("Prepared statements may take half of it. Close some."))
+}
+
+#[cold]
+fn exceeded() -> Error {
+    let limit = format_size(LIMIT_BYTES.get() as u64);
+    Error::new(SqlState::OUT_OF_MEMORY, "out of memory for this session")
+        .with_detail(format!("max_session_memory is {limit}."))
+        .with_hint("Split the statement, or have a superuser raise max_session_memory.")
+}
