@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-use super::control::{Control, FileRecord};
+use super::control::{self, Control, FileRecord};
 use super::files::{FileState, name_of};
 use super::wal::{Lsn, SEGMENT_SIZE};
 use super::{Duty, Engine, Session};
@@ -69,6 +69,7 @@ impl Session {
     pub(super) fn checkpointer_step(&self) -> Result<Option<Duration>> {
         let engine = &*self.engine;
         let _running = engine.checkpoints.running.lock();
+        self.sync_arrears()?;
         let completed = Lsn(engine.checkpoints.completed.load(SeqCst));
         let uncovered = engine.wal.inserted().0 - completed.0;
         if uncovered == 0 {
@@ -116,6 +117,7 @@ impl Session {
     /// The caller holds `running`. `pace` is told the share of the pages that has been written.
     pub(super) fn checkpoint(&self, mut pace: impl FnMut(f64)) -> Result<()> {
         let (engine, started) = (&*self.engine, Instant::now());
+        self.sync_arrears()?;
         self.record_deferred_aborts()?;
         let (redo, (next_xid, unfinished)) = engine.wal.begin_checkpoint(|| {
             // In this order, because an abort is deferred before its transaction ends.
@@ -152,6 +154,33 @@ impl Session {
         let elapsed = started.elapsed();
         tracing::debug!("checkpoint at {} wrote {pages} pages in {elapsed:.1?}", redo.lsn);
         Ok(())
+    }
+
+    /// Syncs what was written with `fsync` off, or by processes that died. The caller holds
+    /// `running`, or is recovery.
+    pub(super) fn sync_arrears(&self) -> Result<()> {
+        let (engine, in_arrears) = (&*self.engine, &self.engine.tunables.in_arrears);
+        if !engine.fsync() || !in_arrears.swap(false, SeqCst) {
+            return Ok(());
+        }
+        // This outlasts a flush that began with `fsync` off.
+        self.store().flush_wal(engine.wal.inserted());
+        let sync_all = || -> Result<()> {
+            for (dir, names) in [
+                (&engine.dirs.wal, engine.segment_names()?),
+                (&engine.dirs.tables, engine.files.iter().map(|(file, _)| name_of(file)).collect()),
+                (&engine.dirs.root, vec![control::FILE_NAME.to_owned()]),
+            ] {
+                for name in names {
+                    if let Some(file) = dir.open_if_present(&name)? {
+                        file.sync();
+                    }
+                }
+                dir.sync();
+            }
+            Ok(())
+        };
+        sync_all().inspect_err(|_| in_arrears.store(true, SeqCst))
     }
 
     fn sync_file(&self, id: u32, state: &FileState, blocks: u32) -> Result<FileRecord> {

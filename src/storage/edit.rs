@@ -5,6 +5,7 @@
 use super::Session;
 use super::bytes::{Reader, push_counted};
 use super::page::{Kind, Slotted};
+use super::txn::Xid;
 use super::wal::{self, Lsn, RecordKind};
 use crate::pool::{PAGE_SIZE, Page, PageId, WriteGuard};
 
@@ -176,6 +177,11 @@ impl Session {
 
     /// Changes pages and logs that in one record, so that recovery redoes all of it or none.
     pub(super) fn edit_together(&self, edits: &mut [Edit<'_, '_>]) {
+        self.edit_for(self.txn.xid(), edits);
+    }
+
+    /// The record names `xid`, so recovery will not give that id out again.
+    pub(super) fn edit_for(&self, xid: Xid, edits: &mut [Edit<'_, '_>]) {
         // The pages become dirty before the record exists, so a checkpoint whose redo point lies
         // after the record is sure to write them.
         for edit in edits.iter_mut() {
@@ -186,7 +192,7 @@ impl Session {
         let record = &mut *self.record.borrow_mut();
         let end = loop {
             let redo = self.engine.wal.redo();
-            wal::begin_record(record, RecordKind::Edits, self.txn.xid());
+            wal::begin_record(record, RecordKind::Edits, xid);
             edits.iter().for_each(|edit| edit.encode(redo, record));
             // This fails if a checkpoint has begun meanwhile, which calls for more images.
             if let Some(end) = self.append_record(record, |now| now == redo) {

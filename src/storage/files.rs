@@ -9,6 +9,7 @@ use zerocopy::FromZeros;
 use super::Session;
 use super::disk::Open;
 use super::edit::Op;
+use super::heap::SearchHint;
 use super::page::Kind;
 use super::wal::{self, RecordKind};
 use crate::error::{Error, Result, SqlState};
@@ -53,8 +54,7 @@ pub struct FileState {
     // The rest are hints for heap files.
     /// Where inserts go.
     pub target: AtomicU32,
-    /// The space map shows no room below this block.
-    pub search_from: AtomicU32,
+    pub search: SearchHint,
     /// Deleted versions, on pages that the space map points out.
     pub garbage: AtomicU64,
     /// Versions inserted by aborted transactions, which only a full scan finds.
@@ -132,9 +132,10 @@ impl FileTable {
     fn unregister(&self, file: u32) {
         let state = self.state(file);
         // A checkpoint may read `blocks` as soon as the next file has put its id here.
-        for count in [&state.blocks, &state.target, &state.search_from] {
+        for count in [&state.blocks, &state.target] {
             count.store(0, Relaxed);
         }
+        state.search.rewind(0);
         for hint in [&state.garbage, &state.strays, &state.vacuumed_to] {
             hint.store(0, Relaxed);
         }

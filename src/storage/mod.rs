@@ -37,7 +37,7 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
@@ -89,6 +89,8 @@ impl Default for Tunables {
 #[derive(Default)]
 struct SharedTunables {
     fsync: AtomicBool,
+    /// Set at the start and when `fsync` comes on: any file may have writes that were never synced.
+    in_arrears: AtomicBool,
     max_wal_size: AtomicU64,
     checkpoint_timeout_ms: AtomicU64,
 }
@@ -184,7 +186,9 @@ impl Storage {
     pub fn tune(&self, tunables: Tunables) {
         let shared = &self.engine.tunables;
         let timeout_ms = u64::try_from(tunables.checkpoint_timeout.as_millis()).unwrap_or(u64::MAX);
-        shared.fsync.store(tunables.fsync, Relaxed);
+        if !shared.fsync.swap(tunables.fsync, SeqCst) && tunables.fsync {
+            shared.in_arrears.store(true, SeqCst);
+        }
         shared.max_wal_size.store(tunables.max_wal_size, Relaxed);
         shared.checkpoint_timeout_ms.store(timeout_ms, Relaxed);
         self.engine.wake(Duty::Checkpointer);

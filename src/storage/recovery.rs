@@ -49,22 +49,22 @@ struct Replay {
 impl Session {
     /// Runs at every start, clean or not. A crash in the middle of it only means running it again.
     pub fn recover(&self) -> Result<()> {
-        self.roll_forward(&|_, _| Ok(false))
+        self.recover_with(None)
     }
 
     /// Recovers, and where the directory's own WAL ends goes on with an archive's.
     pub fn roll_forward(&self, fetch: Fetch) -> Result<()> {
+        self.recover_with(Some(fetch))
+    }
+
+    fn recover_with(&self, fetch: Option<Fetch>) -> Result<()> {
         let (engine, started) = (&*self.engine, Instant::now());
         let control = Control::read(&engine.dirs.root)?;
-        if engine.fsync() {
-            // A process that died may have made names that it never synced.
-            engine.dirs.root.sync();
-            engine.dirs.tables.sync();
-        }
         let shortened = self.register_files(&control)?;
+        self.sync_arrears()?;
         let mut reader = WalReader::new(&engine.dirs.wal, control.redo)?;
         engine.adopt_segments(control.redo.lsn)?;
-        let replay = self.replay(&control, &mut reader, fetch)?;
+        let replay = self.replay(&control, &mut reader, fetch.unwrap_or(&|_, _| Ok(false)))?;
         engine.resume_archiving(reader.position().lsn)?;
         engine.wal.resume(control.redo.lsn, &mut reader)?;
         engine.checkpoints.resume(control.redo.lsn);
@@ -86,7 +86,15 @@ impl Session {
             tables.iter().for_each(|table| engine.add_litter(table.file, 0, u32::MAX.into()));
         }
         let present = engine.files.iter().map(|(file, _)| file);
-        self.remove_files(&present.filter(|file| !wanted.contains(file)).collect::<Vec<_>>());
+        let orphans: Vec<u32> = present.filter(|file| !wanted.contains(file)).collect();
+        if fetch.is_some() {
+            self.part_from_archive();
+        }
+        self.remove_files(&orphans);
+        // Crash recovery frees the space first, because a full disk may be why it runs.
+        if fetch.is_none() && !orphans.is_empty() {
+            self.part_from_archive();
+        }
         engine.dirs.scratch.create()?;
         for name in engine.dirs.scratch.list()? {
             engine.dirs.scratch.remove(&name)?;
@@ -97,12 +105,20 @@ impl Session {
                 // Replay may have made files, and a checkpoint syncs only their contents.
                 engine.dirs.tables.sync();
             }
-            engine.files.iter().for_each(|(_, state)| state.unsynced.store(true, SeqCst));
             let (from, to) = (control.redo.lsn, reader.position().lsn);
             let (records, elapsed) = (replay.records, started.elapsed());
             tracing::info!("replayed {records} WAL records from {from} to {to} in {elapsed:.1?}");
         }
         Ok(())
+    }
+
+    /// Ends the WAL with a record of this directory's own. No archived segment continues it then,
+    /// so none can go on with work that recovery has undone.
+    fn part_from_archive(&self) {
+        let record = &mut *self.record.borrow_mut();
+        wal::begin_record(record, RecordKind::Padding, Xid::NONE);
+        let end = self.append_record(record, |_| true);
+        self.store().flush_wal(end.expect("nothing objected"));
     }
 
     /// Enters the table files in shared memory. Returns those that are shorter than they were at

@@ -92,7 +92,7 @@ impl Session {
             };
             let Some(block) = next.filter(|&block| block < blocks) else { break };
             remaining += self.vacuum_page(table, block, horizon, access)?;
-            state.search_from.fetch_min(block, Relaxed);
+            state.search.rewind(block);
             from = block + 1;
         }
         // Only a vacuum lowers the counts, and its lock admits one at a time.

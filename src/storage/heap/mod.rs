@@ -7,7 +7,7 @@ pub mod tuple;
 
 pub use modify::Outcome;
 pub use prune::DeadChain;
-pub use space::{SpaceEntry, has_room};
+pub use space::{SearchHint, SpaceEntry, has_room};
 use tuple::Tuple;
 
 use super::txn::Xid;

@@ -85,3 +85,17 @@ fn a_record_that_does_not_fit_starts_the_next_segment() {
     let session = Server::start(&disk.after_power_loss(&mut Random(0)), TINY).connect();
     assert_eq!(session.pairs(&table, &session.snapshot()), [(1, 2)]);
 }
+
+#[test]
+fn a_copy_that_has_opened_takes_no_more_of_the_archive() {
+    let disk = SimulatedDisk::initialised();
+    let (original, copy) = (archiving(&disk), disk.after_kill());
+    // Like an index build, this makes a file before the transaction has an id.
+    original.create_file().unwrap();
+    original.switch_wal();
+    roll_forward(&copy, &original).unwrap();
+    original.create_pairs("t", [(1, 2)]);
+    original.switch_wal();
+    let server = roll_forward(&copy.after_power_loss(&mut Random(0)), &original).unwrap();
+    assert!(contents(&server.connect()).is_empty());
+}

@@ -295,3 +295,39 @@ fn a_cancelled_wait_lets_those_behind_it_through() {
         assert_eq!(waiter.join().unwrap(), SqlState::QUERY_CANCELED);
     });
 }
+
+#[test]
+fn a_waiter_that_loses_its_row_to_a_newcomer_is_no_victim_of_that_ones_deadlock() {
+    let server = Server::empty(ROOMY);
+    let row = Some((files::FIRST_USER_FILE, RowId::default()));
+    let begin = || {
+        let session = server.connect();
+        let xid = session.author().unwrap().xid;
+        (session, xid)
+    };
+    let ((holder, held_by), (newcomer, taken_by)) = (begin(), begin());
+    let (sender, second_xid) = std::sync::mpsc::channel();
+    let first_is_awake = std::sync::Barrier::new(2);
+    thread::scope(|scope| {
+        let first = scope.spawn(|| {
+            let (session, _) = begin();
+            session.wait_for(held_by, row).unwrap();
+            first_is_awake.wait();
+            server.await_waiters(2);
+            session.wait_for(taken_by, row)
+        });
+        server.await_waiters(1);
+        let second = scope.spawn(|| {
+            let (session, xid) = begin();
+            sender.send(xid).unwrap();
+            session.wait_for(held_by, row).and_then(|()| session.wait_for(taken_by, row))
+        });
+        server.await_waiters(2);
+        holder.abort();
+        first_is_awake.wait();
+        newcomer.wait_for(second_xid.recv().unwrap(), None).unwrap();
+        newcomer.abort();
+        assert_eq!(first.join().unwrap(), Ok(()));
+        assert_eq!(second.join().unwrap().unwrap_err().code, SqlState::DEADLOCK_DETECTED);
+    });
+}

@@ -164,3 +164,47 @@ fn a_failed_fsync_ends_the_process_before_the_commit_returns() {
     let log = String::from_utf8_lossy(&output.stderr);
     assert!(log.contains("could not fsync file \"/data/pg_wal/0000000000000001\""), "{log}");
 }
+
+#[test]
+fn an_id_whose_only_record_is_its_abort_is_not_given_out_again() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let (session, checkpointer) = (server.connect(), server.connect());
+    let xid = session.author().unwrap().xid;
+    checkpointer.record_abort(xid).unwrap();
+    checkpointer.store().flush_wal(checkpointer.engine.wal.inserted());
+    assert!(Server::start(&disk.after_kill(), ROOMY).connect().author().unwrap().xid > xid);
+}
+
+#[test]
+fn turning_fsync_on_makes_earlier_writes_durable() {
+    for (seed, restart) in seeds(3).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut disk = SimulatedDisk::initialised();
+        let server = Server::start(&disk, ROOMY);
+        server.storage.tune(Tunables { fsync: false, ..Tunables::default() });
+        let session = server.connect();
+        session.create_pairs("t", (0..500).map(|key| (key, key)));
+        session.shutdown_checkpoint().unwrap();
+        if restart {
+            disk = disk.after_kill();
+            Server::start(&disk, ROOMY);
+        } else {
+            server.storage.tune(Tunables::default());
+            session.background_step(Duty::Checkpointer).unwrap();
+        }
+        let disk = disk.after_power_loss(&mut Random(seed));
+        assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 500);
+    }
+}
+
+#[test]
+fn a_side_file_whose_map_is_written_first_has_no_hole_after_a_crash() {
+    let disk = SimulatedDisk::initialised();
+    let session = Server::start(&disk, ROOMY).connect();
+    let table = session.create_pairs("t", [(0, 0), (1, 1)]);
+    session.request_checkpoint().unwrap();
+    assert!(session.modify(&table, 0, |_| None).unwrap());
+    session.commit(true).unwrap();
+    let disk = disk.after_power_loss(&mut Random(0));
+    assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 1);
+}

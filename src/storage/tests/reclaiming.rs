@@ -160,3 +160,22 @@ fn the_wal_stays_within_its_allowance_and_recycled_segments_replay() {
     assert_eq!(restarted.pairs(&table, &restarted.snapshot()).len(), 50);
     assert_eq!(restarted.pool.read(id).unwrap().0[8191], 49);
 }
+
+#[test]
+fn wide_rows_hide_no_room_from_narrow_ones() {
+    let server = Server::empty(ROOMY);
+    let session = server.connect();
+    let table = session.create_pairs("t", (0..1600).map(|key| (key, 0)));
+    (0..1600).step_by(2).for_each(|key| assert!(session.modify(&table, key, |_| None).unwrap()));
+    session.commit(true).unwrap();
+    session.vacuum(&table).unwrap();
+    let before = session.file_size(table.file());
+    for key in 2000..2750u64 {
+        if key % 75 == 1 {
+            session.insert(&table, [&key.to_be_bytes()[..], &[0; 8000]].map(Some)).unwrap();
+        } else {
+            session.add(&table, (key, 0)).unwrap();
+        }
+    }
+    assert_eq!(session.file_size(table.file()), before + 10 * 8192);
+}

@@ -11,7 +11,7 @@ use super::Xid;
 use crate::error::Result;
 use crate::pool::PageId;
 use crate::shmem::{Arena, Shared};
-use crate::storage::edit::Op;
+use crate::storage::edit::{Edit, Op};
 use crate::storage::files::ABORTS_FILE;
 use crate::storage::page::{CAPACITY, HEADER_SIZE};
 use crate::storage::shared::LockedList;
@@ -91,7 +91,11 @@ impl Session {
         let mut page = self.write_plain_page(id)?;
         let byte = page.0[offset];
         if byte & bit == 0 {
-            self.edit(&mut page, &[Op::patch(offset, &[byte | bit])]);
+            // This may be the only record of the transaction, and another process may write it.
+            self.edit_for(
+                xid,
+                &mut [Edit { page: &mut page, ops: &[Op::patch(offset, &[byte | bit])] }],
+            );
         }
         Ok(())
     }

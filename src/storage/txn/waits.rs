@@ -30,6 +30,8 @@ pub struct Wait {
     conflicts: u8,
     /// It does not yield to earlier waits.
     overtakes: bool,
+    /// It was moved behind `holder`, which may not have got the row.
+    presumed: bool,
 }
 
 impl Wait {
@@ -90,6 +92,15 @@ impl Session {
         blocked.store(true, SeqCst);
         if let Some(met) = locks.find_cycle(&waits, index, true) {
             if let Some(cycle) = locks.find_cycle(&waits, index, false) {
+                // The cycle may not be real. Those that were moved here look again, and if it is,
+                // one of them closes it.
+                let moved_here = |&i: &usize| waits[i].presumed && waits[i].holder == self.slot.0;
+                if cycle.iter().any(moved_here) {
+                    let moved: Vec<usize> = (0..waits.len()).rev().filter(moved_here).collect();
+                    moved.into_iter().for_each(|index| self.unblock(&waits.remove(index)));
+                    let index = position(&waits, self.slot.0).expect("it was not moved");
+                    return self.sleep(waits, index);
+                }
                 let error = self.deadlock(cycle.iter().map(|&index| waits[index].slot));
                 waits.remove(index);
                 blocked.store(false, SeqCst);
@@ -182,7 +193,7 @@ impl Session {
             if wait.awaited != xid {
                 index += 1;
             } else if let Some(first) = woken.iter().find(same_row) {
-                (wait.awaited, wait.holder) = (first.own, first.slot);
+                (wait.awaited, wait.holder, wait.presumed) = (first.own, first.slot, true);
                 locks.lockers[first.slot as usize].awaited.store(true, SeqCst);
                 index += 1;
             } else {

@@ -57,22 +57,19 @@ pub struct OpenSegment {
 }
 
 impl Engine {
-    /// Finds the run of segments from the one that holds `redo`, and makes them durable: a process
-    /// that died may have written more than it synced.
+    /// Finds the run of segments from the one that holds `redo`.
     pub(in crate::storage) fn adopt_segments(&self, redo: Lsn) -> Result<()> {
         let dir = &self.dirs.wal;
         let mut last = redo.segment();
-        while let Some(file) = dir.open_if_present(&name_of(last))? {
-            if self.fsync() {
-                file.sync();
-            }
+        while dir.open_if_present(&name_of(last))?.is_some() {
             *self.wal.state.last_segment.lock() = last;
             last += 1;
         }
-        if self.fsync() {
-            dir.sync();
-        }
         Ok(())
+    }
+
+    pub(in crate::storage) fn segment_names(&self) -> Result<Vec<String>> {
+        Ok(list(&self.dirs.wal)?.into_iter().map(name_of).collect())
     }
 
     pub(in crate::storage) fn ensure_segment(&self, segment: u64) -> Result<()> {
