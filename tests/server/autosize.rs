@@ -51,7 +51,7 @@ impl Subject {
     fn create_table(&mut self) {
         self.client.run("CREATE TABLE t (id int PRIMARY KEY, filler text)");
         let mut copy = self.client.copy_in("COPY t FROM STDIN").unwrap();
-        (0..ROWS).for_each(|id| writeln!(copy, "{id}\t{id:01900}").unwrap());
+        (0..ROWS).for_each(|id| writeln!(copy, "{id}\t{id:01800}").unwrap());
         copy.finish().unwrap();
     }
 

@@ -125,13 +125,13 @@ fn whatever_a_session_holds_counts_against_max_session_memory() {
     let server = Server::start_with(&["max_session_memory=16MB"]);
     let client = &mut server.connect();
     assert_eq!(refused(client, "SET max_session_memory = '1TB'"), "55P02");
-    let columns: Vec<_> = (0..1000).map(|n| format!("c{n} text")).collect();
+    let columns: Vec<_> = (0..500).map(|n| format!("c{n} text")).collect();
     client.run(&format!("CREATE TABLE wide ({}); SET work_mem = '1TB'", columns.join(",")));
     let all = |term: &str, count| format!("SELECT {}", vec![term; count].join(" AND "));
     for query in [
         "SELECT repeat('x', 1000000) || n FROM generate_series(1, 50) n ORDER BY 1".to_owned(),
         all("(SELECT repeat('x', 1000000)) > ''", 50),
-        all("EXISTS (SELECT * FROM wide)", 300),
+        all("EXISTS (SELECT * FROM wide)", 600),
         format!("SELECT {}''{}", "nullif(repeat('x', 1000000), ".repeat(50), ")".repeat(50)),
     ] {
         assert_eq!(refused(client, &query), "53200", "{}", &query[..50]);

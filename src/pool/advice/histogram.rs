@@ -74,9 +74,13 @@ impl Histogram {
         }
     }
 
+    /// Exactly one page of each aligned run of `sampling`, chosen by the run's hash. A range of a
+    /// file then gets its true share, where the luck of each page's own hash could add a third.
     #[inline]
     pub fn follows(&self, id: PageId) -> bool {
-        (hash(id) >> 40) as u32 & (self.sampling - 1) == 0
+        let mask = self.sampling - 1;
+        let run = PageId { file: id.file, block: id.block | mask };
+        ((hash(run) >> 40) as u32 ^ id.block) & mask == 0
     }
 
     pub(super) fn sampling(&self) -> u32 {
@@ -244,6 +248,14 @@ mod tests {
     use super::*;
 
     proptest! {
+        #[test]
+        fn one_page_of_each_run_is_followed(file: u32, block: u32, horizon in 16..u32::MAX) {
+            let histogram = Histogram::new(Frames(horizon));
+            let mask = histogram.sampling - 1;
+            let run = (block & !mask..=block | mask).map(|block| PageId { file, block });
+            prop_assert_eq!(run.filter(|&id| histogram.follows(id)).count(), 1);
+        }
+
         #[test]
         fn a_distance_lies_in_its_bin(bits in 0..=(SETS * WAYS) as u32, shift in 0..17_u32) {
             let (distance, bin) = (bits >> shift, bin_of(bits >> shift));

@@ -1,6 +1,6 @@
 //! The miss ratio at every size, estimated from the live stream of references.
 //!
-//! As in SHARDS, only pages whose hash falls in a fixed share are followed. The number of distinct
+//! As in SHARDS, only a fixed share of the pages, chosen by hash, is followed. The number of distinct
 //! such pages between two uses of one, scaled up by that share, is its reuse distance: the size of
 //! the smallest least-recently-used cache in which the second use would have been a hit. The pool's
 //! own policy often does better, and scale models of it say by how much.

@@ -9,8 +9,9 @@ use crate::pool::{Access, PageId};
 
 /// So many followed pages in a row, each a little further into a file, make a scan.
 const SCAN_STEPS: u32 = 4;
-/// How far the next followed page of a scan may lie, in mean gaps. One in 3,000 lies further.
-const LONGEST_GAP: u32 = 8;
+/// How far the next followed page of a scan may lie, in mean gaps. The file has one within two,
+/// but a scan of an index's leaves skips its inner pages.
+const LONGEST_GAP: u32 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pattern {

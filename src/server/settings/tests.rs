@@ -116,7 +116,7 @@ fn a_reload_is_all_or_nothing() {
 
     fs::write(dir.path().join(MAIN_FILE), "work_mem = 2MB\nport = 9").unwrap();
     let Reloaded { changed, warnings } = settings.reload().unwrap();
-    assert_eq!(changed, [("work_mem", "2MB".into()), ("fsync", "on".into())]);
+    assert_eq!(changed, [("work_mem", Some("2MB".into())), ("fsync", Some("on".into()))]);
     assert_eq!((warnings.len(), settings.port()), (1, 5544));
     let pending = settings.describe().into_iter().filter(|row| row.pending_restart);
     assert_eq!(pending.map(|row| row.name).collect::<Vec<_>>(), ["port"]);

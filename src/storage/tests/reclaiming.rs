@@ -170,8 +170,9 @@ fn wide_rows_hide_no_room_from_narrow_ones() {
     session.commit(true).unwrap();
     session.vacuum(&table).unwrap();
     let before = session.file_size(table.file());
-    for key in 2000..2750u64 {
-        if key % 75 == 1 {
+    // Each of the ten wide rows may cost the narrow ones a quarter of a page.
+    for key in 2000..2550u64 {
+        if key % 55 == 1 {
             session.insert(&table, [&key.to_be_bytes()[..], &[0; 8000]].map(Some)).unwrap();
         } else {
             session.add(&table, (key, 0)).unwrap();
