@@ -55,11 +55,12 @@ fn seed_and_collapse(file: &File, bytes: usize) -> Result<()> {
     }
 }
 
-/// Overwrites a file from start to end. Like an eviction, it does not sync.
-pub fn write(directory: &Path, bytes: u64) -> Result<f64> {
-    let (file, block) = (tempfile::tempfile_in(directory)?, vec![1; 256 << 10]);
-    let pass =
-        || (0..bytes).step_by(block.len()).try_for_each(|offset| file.write_all_at(&block, offset));
+/// Overwrites a file from start to end, from as much memory. Like an eviction, it does not sync.
+pub fn write(directory: &Path, bytes: usize) -> Result<f64> {
+    const RUN: usize = 256 << 10;
+    let (file, memory) = (tempfile::tempfile_in(directory)?, vec![1; bytes]);
+    let runs = || memory.chunks(RUN).zip((0..).step_by(RUN));
+    let pass = || runs().try_for_each(|(run, offset)| file.write_all_at(run, offset));
     pass()?;
     file.sync_all()?;
     let started = Instant::now();

@@ -61,7 +61,8 @@ pub fn full_shrink(options: &Options) -> Result<()> {
                 session.run("VACUUM pgbench_accounts")?;
             }
             let load = server.background(Script::Hot, &[])?;
-            quiet_window()?;
+            // Long enough for the load to have come to every hot page.
+            sleep(2 * WINDOW);
             let reads = session.count("blks_read")?;
             let (_, shrink) = window(|| session.resize("512MB"))?;
             figures.add(format!("{name}: shrink from 2GB to 512MB, ms"), shrink);
@@ -79,7 +80,7 @@ pub fn full_shrink(options: &Options) -> Result<()> {
                 session.run("CHECKPOINT")?;
                 figures.add(
                     format!("{name}: shrink over a plain write"),
-                    shrink / bare::write(server.root(), written as u64)?,
+                    shrink / bare::write(server.root(), written as usize)?,
                 );
             } else if dirty_above.is_none() {
                 figures.add("held beyond 512MB, MB", megabytes(session.resident_bytes()?) - 512.0);
@@ -157,6 +158,7 @@ pub fn large_shrink(options: &Options) -> Result<()> {
         for _ in 0..options.rounds {
             refill(&mut session, from)?;
             let load = server.background(Script::Hot, &[])?;
+            sleep(WINDOW);
             let (quiet, (shrinking, milliseconds)) =
                 (quiet_window()?, window(|| session.resize(to))?);
             let log = load.finish()?;

@@ -73,6 +73,11 @@ impl Memory {
         self.changes(from, to).try_for_each(|(segment, from, to)| segment.grow(from, to))
     }
 
+    /// Part of the work of a `truncate` to `to` or less, and under the same rule.
+    pub fn release(&self, from: Frames, to: Frames) {
+        self.changes(from, to).for_each(|(segment, from, to)| segment.release(from, to));
+    }
+
     /// Nobody may still hold the number of a frame or bucket beyond `to` (rule 7).
     pub fn truncate(&self, to: Frames) -> Result<(), MemoryError> {
         self.changes(to, to).try_for_each(|(segment, _, to)| segment.set_len(to))

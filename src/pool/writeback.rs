@@ -1,6 +1,6 @@
 //! Writing dirty pages out, and dropping pages that nobody wants written.
 
-use std::slice;
+use zerocopy::FromZeros;
 
 use super::frame::Descriptor;
 use super::geometry::FrameId;
@@ -35,6 +35,7 @@ struct Run<'a> {
     active: Option<Active<'a>>,
     first: PageId,
     frames: Vec<FrameId>,
+    /// The first of these hold the frames' copies. The rest are left from longer runs.
     pages: Vec<Page>,
 }
 
@@ -74,14 +75,18 @@ impl<'a> Run<'a> {
         if self.frames.is_empty() {
             (self.active, self.first) = (Some(active.clone()), id);
         }
+        if self.pages.len() == self.frames.len() {
+            self.pages.push(Page::new_zeroed());
+        }
+        // Cloning a page would copy it twice, by way of the stack.
+        self.pages[self.frames.len()].0.copy_from_slice(&pin.page().0);
         self.frames.push(pin.frame());
-        self.pages.extend_from_slice(slice::from_ref(pin.page()));
         Outcome::Taken
     }
 
     fn submit<S: PageStore>(&mut self, store: &S) -> Result<(), S::Error> {
         if !self.frames.is_empty() {
-            store.write(self.first, &mut self.pages)?;
+            store.write(self.first, &mut self.pages[..self.frames.len()])?;
             self.finish(true);
         }
         Ok(())
@@ -93,7 +98,6 @@ impl<'a> Run<'a> {
             active.0.record().writes.add(self.frames.len() as u64);
         }
         self.frames.drain(..).for_each(|frame| active.descriptor(frame).end_write(written));
-        self.pages.clear();
         active.0.control().write_ended.0.notify_all();
     }
 }

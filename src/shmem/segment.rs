@@ -118,6 +118,17 @@ impl Segment {
         Ok(())
     }
 
+    /// Gives back the memory between two sizes, ahead of a truncation that will cover it. Done slice
+    /// by slice, that is cheaper than truncating each time: `ftruncate` walks every process's page
+    /// tables from the new end of the file to the end of the mapping.
+    pub fn release(&self, from_bytes: u64, to_bytes: u64) {
+        let removed = self.rounded(to_bytes)..self.rounded(from_bytes);
+        if !removed.is_empty() {
+            // Where the file system cannot do this, the truncation does all the work.
+            let _ = mapping::punch_hole(&self.file, removed);
+        }
+    }
+
     /// Sets the file's length without backing it. Shrinking gives the memory back, and from then on
     /// any process that touches the part cut off gets SIGBUS.
     pub fn set_len(&self, bytes: u64) -> Result<(), MemoryError> {

@@ -60,9 +60,19 @@ fn hugetlb_size(bytes: u64) -> io::Result<HugetlbSize> {
 
 /// Gives a range of the file real memory.
 pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
+    change_allocation(file, FallocateFlags::empty(), range)
+}
+
+/// Takes the memory from a range of the file, which then reads as zeroes.
+pub fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
+    let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+    change_allocation(file, mode, range)
+}
+
+fn change_allocation(file: &File, mode: FallocateFlags, range: Range<u64>) -> io::Result<()> {
     let (offset, len) = (file_offset(range.start)?, file_offset(range.end - range.start)?);
     loop {
-        match fallocate(file, FallocateFlags::empty(), offset, len) {
+        match fallocate(file, mode, offset, len) {
             Err(Errno::EINTR) => {}
             result => return Ok(result?),
         }

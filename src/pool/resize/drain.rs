@@ -15,6 +15,9 @@ use crate::pool::{PageId, PageStore, replacement};
 /// A free frame is colder than any page.
 const FREE: u32 = u32::MAX;
 
+/// A page in the tail has to be this much warmer than the one it displaces, to be worth its copy.
+const TAIL_HANDICAP: u32 = 2;
+
 /// The outcome of the ranking. It is advice: the pool goes on changing, and each frame is looked at
 /// again under its lock.
 struct Plan {
@@ -48,8 +51,11 @@ impl Plan {
     }
 }
 
-fn coldness(descriptor: &Descriptor, now: Tick) -> u32 {
-    if descriptor.page().is_some() { descriptor.heat().coldness(now).min(FREE - 1) } else { FREE }
+fn coldness(descriptor: &Descriptor, now: Tick, handicap: u32) -> u32 {
+    match descriptor.page() {
+        Some(_) => descriptor.heat().coldness(now).saturating_mul(handicap).min(FREE - 1),
+        None => FREE,
+    }
 }
 
 struct Drain {
@@ -61,7 +67,7 @@ struct Drain {
 impl Drain {
     /// Whether a page has been used since the ranking, and would have won on that showing.
     fn has_warmed(&self, descriptor: &Descriptor) -> bool {
-        let coldness = coldness(descriptor, self.ranked_at);
+        let coldness = coldness(descriptor, self.ranked_at, 1);
         descriptor.heat().used_since(self.ranked_at) && u64::from(coldness) < self.plan.cutoff >> 32
     }
 }
@@ -96,16 +102,16 @@ impl<'a, S: PageStore> Resizer<'a, S> {
     fn rank(&self, target: Frames) -> (Drain, Vec<PageId>) {
         let me = &self.handle.me;
         let now = me.now();
+        let rank_of = |frame, descriptor: &Descriptor| {
+            let handicap = if target.contains(frame) { 1 } else { TAIL_HANDICAP };
+            rank(coldness(descriptor, now, handicap), frame)
+        };
         let mut ranks = Vec::with_capacity(self.backed.0 as usize);
-        me.scan(
-            |frame, descriptor| Some(rank(coldness(descriptor, now), frame)),
-            |rank| ranks.push(rank),
-        );
+        me.scan(|frame, descriptor| Some(rank_of(frame, descriptor)), |rank| ranks.push(rank));
         let plan = Plan::new(ranks, target);
 
         let mut dirty = Vec::new();
-        let loses =
-            |frame, descriptor: &Descriptor| rank(coldness(descriptor, now), frame) >= plan.cutoff;
+        let loses = |frame, descriptor: &Descriptor| rank_of(frame, descriptor) >= plan.cutoff;
         me.scan(
             |frame, descriptor| {
                 descriptor.page().filter(|_| descriptor.io().is_dirty() && loses(frame, descriptor))

@@ -18,7 +18,7 @@ use super::table::{self, Blocked};
 use super::{MemoryError, PageStore};
 use crate::ipc::Generation;
 
-/// 8 MB. One `ftruncate` of much more stalls every other process's `fork` and `exit`.
+/// 8 MB. Freeing much more in one call stalls every other process's `fork` and `exit`.
 const SLICE_FRAMES: u32 = 1024;
 
 /// The longest that the resizer keeps others from a page while it waits for a lock.
@@ -320,17 +320,16 @@ impl<'a, S: PageStore> Resizer<'a, S> {
     }
 
     fn release(&mut self, size: Frames) -> Outcome<S> {
-        // At least once, because a failed slice may have grown some of the segments.
-        loop {
+        let memory = &self.handle.me.core.memory;
+        while self.backed > size {
             let (from, to) =
                 (self.backed, Frames(self.backed.0.saturating_sub(SLICE_FRAMES).max(size.0)));
-            self.handle.me.core.memory.truncate(to)?;
+            memory.release(from, to);
             self.backed = to;
             self.advance(from.0 - to.0)?;
-            if to == size {
-                return Ok(());
-            }
         }
+        // Even with nothing to release, because a failed slice may have grown some of the segments.
+        Ok(memory.truncate(size)?)
     }
 
     fn publish(&self, layout: Layout) -> Generation {
