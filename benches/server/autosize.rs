@@ -178,7 +178,7 @@ pub fn steady(options: &Options) -> Result<()> {
         subject.restart(&["shared_buffers=32MB", "autosize=on", &delay])?;
         let load = subject.look_up(&account, &[])?;
         sleep(3 * round);
-        let (settling, length) = (subject.resizes()?, 5 * round);
+        let (settling, length) = (subject.resizes()?, 30 * options.minutes * SECOND);
         sleep(length);
         figures.add(format!("{name}: resizes while settling"), settling);
         figures

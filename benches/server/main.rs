@@ -45,7 +45,7 @@ struct Options {
     /// The length of a throughput round.
     #[arg(long, default_value_t = 10)]
     seconds: u32,
-    /// The length of the soak.
+    /// The length of the soak, and of the two steady loads together.
     #[arg(long, default_value_t = 10)]
     minutes: u32,
     /// Cargo passes this.

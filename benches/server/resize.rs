@@ -84,8 +84,9 @@ pub fn full_shrink(options: &Options) -> Result<()> {
                 );
             } else if dirty_above.is_none() {
                 figures.add("held beyond 512MB, MB", megabytes(session.resident_bytes()?) - 512.0);
-                let (bare, grow) =
-                    (bare::grow(1536 << 20, &options.huge_pages)?, session.resize("2GB")?);
+                // A virtual machine's host backs memory at its first use. Neither side pays that.
+                let bare = || bare::grow(1536 << 20, &options.huge_pages);
+                let (_, bare, grow) = (bare()?, bare()?, session.resize("2GB")?);
                 figures.add("grow from 512MB to 2GB, ms", grow);
                 figures.add("grow over the bare system calls", grow / bare);
             }
