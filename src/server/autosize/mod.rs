@@ -36,7 +36,7 @@ enum State {
     /// Someone has chosen a size. It stands until the next reload.
     Paused,
     Running {
-        policy: Policy,
+        policy: Box<Policy>,
         due: Instant,
     },
 }
@@ -68,7 +68,7 @@ impl<'a> Autosize<'a> {
                 let [min, max] = [limits.min, limits.max].map(|size| format_size(size.bytes()));
                 tracing::info!("autosize keeps shared_buffers between {min} and {max}");
                 sensors.start_afresh();
-                self.state = State::Running { policy: Policy::default(), due: now + INTERVAL };
+                self.state = State::Running { policy: Box::default(), due: now + INTERVAL };
                 Next::Sleep(Some(INTERVAL))
             }
             State::Running { due, .. } if now < *due => Next::Sleep(Some(*due - now)),
@@ -77,7 +77,7 @@ impl<'a> Autosize<'a> {
                 let observation = sensors.observe();
                 tracing::trace!("autosize sees {observation}");
                 let decision;
-                (*policy, decision) = std::mem::take(policy).step(&limits, &observation);
+                (**policy, decision) = std::mem::take(&mut **policy).step(&limits, &observation);
                 decision.map_or(Next::Sleep(Some(INTERVAL)), Next::Resize)
             }
         }

@@ -29,6 +29,7 @@ impl Stored {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Scan {
     Empty,
     Table(TableScan),
