@@ -140,6 +140,27 @@ impl Error {
         Self::new(SqlState::FEATURE_NOT_SUPPORTED, format!("{construct} is not supported"))
     }
 
+    /// Refuses what only a superuser may do. `what` completes "permission denied".
+    pub fn needs_superuser(what: impl fmt::Display) -> Self {
+        Self::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied {what}"))
+            .with_hint("Connect as a superuser.")
+    }
+
+    /// The hint is the same for every role, so that it tells a stranger nothing.
+    pub fn wrong_password(user: &str) -> Self {
+        let message = format!("password authentication failed for user \"{user}\"");
+        Self::new(SqlState::INVALID_PASSWORD, message).with_hint(
+            "The server's own user can connect through the Unix socket without a password, and \
+             set one with ALTER ROLE.",
+        )
+    }
+
+    /// `how` completes "row is too big".
+    pub fn row_too_big(how: impl fmt::Display) -> Self {
+        Self::new(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("row is too big{how}"))
+            .with_hint("A row must fit in one page. Store less in it.")
+    }
+
     /// A failed system call. `action` completes "could not", and names the file if there is one.
     pub fn io(action: impl fmt::Display, cause: &io::Error) -> Self {
         let code = match cause.kind() {

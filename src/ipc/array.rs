@@ -190,11 +190,15 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
     }
 
     fn release(&self, from: usize, to: usize) -> Result<(), MemoryError> {
-        let held = from.min(self.array.segment.stats().size as usize);
-        (to..held)
-            .step_by(SLICE_BYTES)
-            .rev()
-            .try_for_each(|bytes| self.array.segment.set_len(bytes as u64))
+        let segment = &self.array.segment;
+        let held = from.min(segment.stats().size as usize);
+        if held <= to {
+            return Ok(());
+        }
+        for start in (to..held).step_by(SLICE_BYTES).rev() {
+            segment.release(held.min(start + SLICE_BYTES) as u64, start as u64);
+        }
+        segment.set_len(to as u64)
     }
 
     /// Waits until nobody can see beyond `to`, and zeroes what will stay of the last page.

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::log;
 use super::settings::{Reloaded, Settings};
 use crate::error::Result;
-use crate::sys::socket::Listener;
+use crate::sys::socket::{Listener, Peer};
 use crate::wire::{DecoySecret, TlsAcceptor};
 
 /// The name of the only database, and of the first superuser.
@@ -27,6 +27,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// Whether a client is known to be the user that runs the server.
+    pub fn is_owner(&self, peer: Peer) -> bool {
+        matches!(peer, Peer::Local { uid } if Some(uid) == self.owner)
+    }
+
     /// Reads the settings files again, for this process. After an error nothing has changed.
     pub fn reload_settings(&self) -> Result<Reloaded> {
         let mut settings = self.settings.borrow_mut();

@@ -154,8 +154,7 @@ impl Session {
         if self.caller()?.superuser {
             return Ok(());
         }
-        Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied to {action}"))
-            .with_hint("Connect as a superuser."))
+        Err(Error::needs_superuser(format_args!("to {action}")))
     }
 
     pub(super) fn notice(&self, code: SqlState, message: impl Into<String>) {

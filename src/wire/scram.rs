@@ -91,10 +91,8 @@ impl<S: Read + Write> Connection<S> {
         if !self.receive_within(&mut frame, limit)? {
             return Ok(false);
         }
-        let server_final = exchange.finish(frame.fields().rest())?.ok_or_else(|| {
-            let message = format!("password authentication failed for user \"{user}\"");
-            Error::new(SqlState::INVALID_PASSWORD, message)
-        })?;
+        let server_final =
+            exchange.finish(frame.fields().rest())?.ok_or_else(|| Error::wrong_password(user))?;
         self.send().authentication(AUTHENTICATION_SASL_FINAL, server_final.as_bytes());
         Ok(true)
     }

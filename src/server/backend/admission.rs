@@ -16,18 +16,15 @@ pub fn authenticate(backend: &Backend, startup: &Startup, peer: Peer) -> Result<
     let user = &startup.user;
     let mut role = sql::find_role(&backend.storage, user)?;
     // The server's own user can read and write its files, so a password would protect nothing.
-    let is_owner = matches!(peer, Peer::Local { uid } if Some(uid) == site.owner);
-    if !is_owner && site.settings.borrow().auth_method() != "trust" {
+    if !site.is_owner(peer) && site.settings.borrow().auth_method() != "trust" {
         let verifier = role.as_ref().and_then(|role| role.verifier.as_deref());
-        let checked = backend.connection.borrow_mut().check_password(user, verifier, &site.decoy);
-        if !checked.map_err(with_password_hint)? {
+        if !backend.connection.borrow_mut().check_password(user, verifier, &site.decoy)? {
             return Ok(None);
         }
         // The client sets the pace of the exchange, and the role may have changed meanwhile.
         let current = sql::find_role(&backend.storage, user)?;
         if current.as_ref().and_then(|role| role.verifier.as_deref()) != verifier {
-            let message = format!("password authentication failed for user \"{user}\"");
-            return Err(Error::new(SqlState::INVALID_PASSWORD, message));
+            return Err(Error::wrong_password(user));
         }
         role = current;
     }
@@ -42,17 +39,6 @@ pub fn authenticate(backend: &Backend, startup: &Startup, peer: Peer) -> Result<
             error.with_hint(format!("The first superuser is named \"{POSTGRES}\"."))
         }),
     }
-}
-
-/// The hint is the same for every role, so that it tells a stranger nothing.
-fn with_password_hint(error: Error) -> Error {
-    if error.code != SqlState::INVALID_PASSWORD {
-        return error;
-    }
-    error.with_hint(
-        "The server's own user can connect through the Unix socket without a password, and set one \
-         with ALTER ROLE.",
-    )
 }
 
 /// One of `max_connections`, given back when dropped.

@@ -68,11 +68,12 @@ pub fn call(
 ) -> Result<Vec<Value>> {
     let value = match (function.name, args) {
         ("current_setting", [Value::Text(name), missing_ok @ ..]) => {
+            let is_missing = |error: &Error| error.code != SqlState::INSUFFICIENT_PRIVILEGE;
             match backend.show(name, caller) {
-                Ok(shown) => shown.value.into(),
-                Err(error) if error.code == SqlState::INSUFFICIENT_PRIVILEGE => return Err(error),
-                Err(_) if missing_ok == [Value::Bool(true)] => Value::Null,
-                Err(error) => return Err(error),
+                Err(error) if is_missing(&error) && missing_ok == [Value::Bool(true)] => {
+                    Value::Null
+                }
+                shown => shown?.value.into(),
             }
         }
         ("set_config", [Value::Text(name), Value::Text(value), Value::Bool(local)]) => {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::functions;
 use super::link::Link;
 use crate::allowance;
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
@@ -102,9 +102,7 @@ impl Host for Backend {
     fn show(&self, name: &str, caller: &Role) -> Result<Shown> {
         let (name, value) = self.child.site.settings.borrow().show(name)?;
         if !caller.superuser && Settings::is_secret(name) {
-            let message = format!("permission denied to examine \"{name}\"");
-            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
-                .with_hint("Connect as a superuser."));
+            return Err(Error::needs_superuser(format_args!("to examine \"{name}\"")));
         }
         let value = self.live_value(name).map_or(value, |(_, shown)| shown);
         // Only SHOW ALL prints descriptions.

@@ -18,7 +18,7 @@ use crate::server::{archive, backend, background, log, metrics, parallel, resize
 use crate::storage::Duty;
 use crate::sys::process::{self, Ending, Side};
 use crate::sys::signal::Signal;
-use crate::sys::socket::{self, Listener, Peer, Socket};
+use crate::sys::socket::{self, Listener, Socket};
 
 /// The last free slots go only to the server's own user, on the Unix socket. Strangers who connect
 /// and then say nothing cannot keep the administrator out.
@@ -203,9 +203,10 @@ impl<'a> Supervisor<'a> {
 
     /// Whose a local connection is shows only once it is accepted, so a stranger's cannot wait.
     fn has_slot_for(&self, socket: &Socket) -> bool {
-        let is_from = |owner| matches!(socket.peer(), Ok(Peer::Local { uid }) if uid == owner);
+        let site = &self.postmaster.site;
         self.children.free_slots().len() > LOCAL_SLOTS
-            || self.postmaster.site.owner.is_none_or(is_from)
+            || site.owner.is_none()
+            || socket.peer().is_ok_and(|peer| site.is_owner(peer))
     }
 
     fn accept(&mut self, index: usize) {

@@ -194,9 +194,7 @@ impl Executor<'_> {
     ) -> Result<Option<Vec<Value>>> {
         let caller = self.session.caller()?;
         if function.superuser_only && !caller.superuser {
-            let message = format!("permission denied for function {}", function.name);
-            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
-                .with_hint("Connect as a superuser."));
+            return Err(Error::needs_superuser(format_args!("for function {}", function.name)));
         }
         let args = self.eval_all(args)?;
         if args.iter().any(Value::is_null) {

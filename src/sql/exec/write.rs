@@ -51,8 +51,7 @@ impl RowBuffer {
         let start = self.bytes.len();
         encode(&mut self.bytes)?;
         if self.bytes.len() > MAX_BUFFER_BYTES {
-            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "row is too big")
-                .with_hint("A row must fit in one page. Store less in it."));
+            return Err(Error::row_too_big(""));
         }
         self.fields[column] = Some(start..self.bytes.len());
         Ok(())

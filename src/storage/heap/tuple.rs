@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result};
 use crate::pool::Page;
 use crate::storage::bytes::{array_at, put, u32_at, u64_at};
 use crate::storage::page::{CAPACITY, SLOT_SIZE, Slot, Slotted};
@@ -116,9 +116,8 @@ pub fn build<'a>(
     put(out, COMMAND, author.command.to_le_bytes());
     row::encode(fields, out);
     if out.len() > MAX_SIZE {
-        let message = format!("row is too big: size {}, maximum size {MAX_SIZE}", out.len());
-        return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
-            .with_hint("A row must fit in one page. Store less in it."));
+        let sizes = format!(": size {}, maximum size {MAX_SIZE}", out.len());
+        return Err(Error::row_too_big(sizes));
     }
     Ok(())
 }
