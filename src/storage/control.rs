@@ -1,6 +1,7 @@
 //! The control file: the format version, and all that recovery needs of the last checkpoint.
 
 use super::bytes::Reader;
+use super::crc;
 use super::disk::{Dir, Open};
 use super::txn::Xid;
 use super::wal::{Lsn, Position};
@@ -52,7 +53,7 @@ impl Control {
             out.extend(file.garbage.to_le_bytes());
             out.extend(file.strays.to_le_bytes());
         }
-        out.extend(crc32c::crc32c(&out).to_le_bytes());
+        out.extend(crc::of(&out).to_le_bytes());
         out
     }
 
@@ -60,7 +61,7 @@ impl Control {
     fn open_envelope(bytes: &[u8]) -> Option<(u32, Reader<'_>)> {
         let (body, crc) = bytes.split_last_chunk()?;
         let mut reader = Reader(body.strip_prefix(MAGIC)?);
-        (crc32c::crc32c(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
+        (crc::of(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
     }
 
     fn decode(mut reader: Reader<'_>) -> Option<Self> {

@@ -11,7 +11,7 @@ use super::bytes::{Reader, array_at};
 use super::heap::tuple::{self, Tuple};
 use super::page::Slotted;
 use super::txn::{Fate, Xid};
-use super::{Index, KeyForm, Row, RowId, Session, Table, row};
+use super::{Index, KeyForm, Row, RowId, Session, Table, crc, row};
 use crate::error::{Error, Result, SqlState};
 use crate::ipc::Mutex;
 use crate::pool::PageId;
@@ -136,7 +136,7 @@ impl KeyLocks {
     }
 
     fn of(&self, file: u32, key: &[u8]) -> &Mutex<()> {
-        &self.0[crc32c::crc32c_append(file, key) as usize % KEY_LOCKS]
+        &self.0[crc::append(file, key) as usize % KEY_LOCKS]
     }
 }
 

@@ -12,6 +12,7 @@ mod catalog;
 mod check;
 mod checkpoint;
 mod control;
+mod crc;
 mod cursor;
 mod ddl;
 mod disk;

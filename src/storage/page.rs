@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::bytes::{put, u16_at, u32_at, u64_at};
+use super::crc;
 use super::txn::Xid;
 use super::wal::Lsn;
 use crate::pool::{PAGE_SIZE, Page, PageId};
@@ -79,7 +80,7 @@ pub fn formatted(kind: Kind, level: u8) -> Page {
 /// Covers the page's address too, so that a page written to the wrong place is caught.
 fn checksum(page: &Page, id: PageId) -> u32 {
     let address = u64::from(id.block) << 32 | u64::from(id.file);
-    crc32c::crc32c_append(crc32c::crc32c(&address.to_le_bytes()), &page.0[KIND..])
+    crc::append(crc::of(&address.to_le_bytes()), &page.0[KIND..])
 }
 
 pub fn seal(page: &mut Page, id: PageId) {

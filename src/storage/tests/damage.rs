@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::error::SqlState;
+use crate::storage::crc;
 
 /// With a table, and shut down cleanly.
 fn database(direct_io: bool) -> (TempDir, Rc<Table>) {
@@ -116,7 +117,7 @@ fn a_damaged_control_file_or_a_lost_table_file_stops_the_start() {
 fn another_format_version_is_refused() {
     let (dir, _) = database(false);
     let mut bytes = b"ELASTBUF\x02\0\0\0".to_vec();
-    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    bytes.extend(crc::of(&bytes).to_le_bytes());
     fs::write(dir.path().join("control"), bytes).unwrap();
     assert!(check(dir.path()).unwrap_err().message.contains("has format version 2"));
 }

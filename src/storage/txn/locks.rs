@@ -14,7 +14,7 @@ use super::waits::Wait;
 use crate::error::{Error, Result, SqlState};
 use crate::shmem::{Arena, Shared};
 use crate::storage::shared::LockedList;
-use crate::storage::{Session, TableId};
+use crate::storage::{Session, TableId, crc};
 
 const MAX_LOCKS: usize = 1024;
 /// Lists are interleaved in runs of one cache line, so that memory is touched only as they grow.
@@ -60,7 +60,7 @@ impl LockTag {
 
     /// The right to create a relation of this name. A collision only costs a wait.
     pub fn name(name: &str) -> Self {
-        Self(1 << 32 | u64::from(crc32c::crc32c(name.as_bytes())))
+        Self(1 << 32 | u64::from(crc::of(name.as_bytes())))
     }
 }
 

@@ -6,6 +6,7 @@
 
 use super::{Lsn, Position};
 use crate::storage::bytes::{put, u32_at, u64_at};
+use crate::storage::crc;
 use crate::storage::txn::Xid;
 
 const CRC: usize = 0;
@@ -55,14 +56,14 @@ pub fn finish(record: &mut Vec<u8>) -> u32 {
     let length = record.len();
     assert!(length <= MAX_SIZE);
     put(record, LENGTH, (length as u32).to_le_bytes());
-    let crc = crc32c::crc32c(&record[LENGTH..]);
+    let crc = crc::of(&record[LENGTH..]);
     record.resize(length.next_multiple_of(ALIGNMENT), 0);
     crc
 }
 
 fn complete_crc(record: &[u8], partial_crc: u32, lsn: Lsn) -> u32 {
     let place = u128::from(lsn.0) << 64 | u128::from(u64_at(record, PREVIOUS_CRC));
-    crc32c::crc32c_append(partial_crc, &place.to_le_bytes())
+    crc::append(partial_crc, &place.to_le_bytes())
 }
 
 /// Ties a finished record to its place, and returns the place after it.
@@ -94,7 +95,7 @@ impl<'a> Record<'a> {
         if !(HEADER_SIZE..=MAX_SIZE).contains(&length) || lag > super::BUFFER_SIZE {
             return None;
         }
-        let crc = complete_crc(header, crc32c::crc32c(bytes.get(LENGTH..length)?), lsn);
+        let crc = complete_crc(header, crc::of(bytes.get(LENGTH..length)?), lsn);
         (crc == u32_at(header, CRC)).then(|| Self {
             kind: RecordKind::ALL.into_iter().find(|&kind| kind as u8 == header[KIND]),
             xid: Xid(u64_at(header, XID)),
