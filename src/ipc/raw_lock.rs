@@ -110,8 +110,9 @@ impl RawLock {
         (self.0.load(Relaxed) & READERS).max(self.is_exclusive().into())
     }
 
+    /// Whoever gets `false` also sees what the last exclusive holder wrote.
     pub fn is_exclusive(&self) -> bool {
-        self.0.load(Relaxed) & EXCLUSIVE != 0
+        self.0.load(Acquire) & EXCLUSIVE != 0
     }
 
     #[cold]

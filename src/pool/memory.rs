@@ -144,17 +144,4 @@ impl Window {
         // SAFETY: in bounds.
         unsafe { self.pages.add(frame.0 as usize) }
     }
-
-    /// Starts fetching a page's header, so that the wait overlaps the one for its descriptor.
-    #[inline]
-    pub fn prefetch(self, frame: FrameId) {
-        let page = self.page(frame);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, and every x86-64 processor has SSE.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch(page.as_ptr().cast(), std::arch::x86_64::_MM_HINT_T0);
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        let _ = page;
-    }
 }

@@ -13,9 +13,14 @@ use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
 use super::participant::Active;
 use crate::ipc::{LockMode, RawLock};
+use crate::sys::cache::prefetch;
 
 /// A reader without the lock can be led from chain to chain, so its walk needs a bound.
 const LONGEST_UNLOCKED_WALK: usize = 32;
+
+/// How many buckets ahead a rehash starts to fetch descriptors, which lie at random.
+const REHASH_LOOKAHEAD: u32 = 16;
+const _: () = assert!(REHASH_LOOKAHEAD < PARTITIONS);
 
 #[derive(Default)]
 #[repr(C, align(64))]
@@ -73,14 +78,25 @@ fn parent_of(bucket: u32) -> u32 {
     bucket - (1 << bucket.ilog2())
 }
 
+#[inline]
+fn head_of<'a>(active: &'a Active<'_>, id: PageId) -> &'a Link {
+    active.window().bucket(bucket_of(id, active.0.control().table.buckets()))
+}
+
+/// Starts fetching the bucket of a page that will soon be looked up.
+pub fn expect(active: &Active<'_>, id: PageId) {
+    prefetch(head_of(active, id));
+}
+
 /// Looks without a lock. The answer may be wrong either way (rule 3).
 #[inline]
 pub fn probe(active: &Active<'_>, id: PageId) -> Option<FrameId> {
     let window = active.window();
-    let mut link = window.bucket(bucket_of(id, active.0.control().table.buckets()));
+    let mut link = head_of(active, id);
     for _ in 0..LONGEST_UNLOCKED_WALK {
         let frame = link.get()?;
-        window.prefetch(frame);
+        // The wait for the page's header then overlaps the one for its descriptor.
+        prefetch(window.page(frame).as_ptr());
         let descriptor = window.descriptor(frame);
         if descriptor.holds(id) {
             return Some(frame);
@@ -149,21 +165,17 @@ impl<'a> Partition<'a> {
         &self.active.0.control().table
     }
 
-    fn head(&self, id: PageId) -> &Link {
-        self.active.window().bucket(bucket_of(id, self.state().buckets()))
-    }
-
     /// The frames on a chain, which must be one of this partition's.
     pub fn chain(&self, head: &Link) -> impl Iterator<Item = FrameId> {
         iter::successors(head.get(), |&frame| self.active.descriptor(frame).next.get())
     }
 
     pub fn find(&self, id: PageId) -> Option<FrameId> {
-        self.chain(self.head(id)).find(|&frame| self.active.descriptor(frame).holds(id))
+        self.chain(head_of(self.active, id)).find(|&frame| self.active.descriptor(frame).holds(id))
     }
 
     fn link_to(&self, id: PageId, frame: FrameId) -> &Link {
-        let mut link = self.head(id);
+        let mut link = head_of(self.active, id);
         while link.get() != Some(frame) {
             link =
                 &self.active.descriptor(link.get().expect("a tagged frame is on its chain")).next;
@@ -176,7 +188,7 @@ impl<'a> Partition<'a> {
         if self.find(id).is_some() {
             return false;
         }
-        let head = self.head(id);
+        let head = head_of(self.active, id);
         pin.descriptor().set_page(id);
         pin.descriptor().next.set(head.get());
         head.set(Some(pin.frame()));
@@ -226,7 +238,13 @@ impl Drop for Partition<'_> {
 /// the resizer calls it.
 pub fn step_towards(active: &Active<'_>, target: u32, timeout: Duration) -> Result<bool, Blocked> {
     let buckets = active.0.control().table.buckets();
+    let expect_chain = |bucket| {
+        if let Some(frame) = active.window().bucket(bucket).get() {
+            prefetch(active.descriptor(frame));
+        }
+    };
     if buckets < target {
+        expect_chain(parent_of(buckets + REHASH_LOOKAHEAD));
         Partition::lock(active, buckets, Some(timeout))?.transfer(
             parent_of(buckets),
             buckets,
@@ -234,6 +252,7 @@ pub fn step_towards(active: &Active<'_>, target: u32, timeout: Duration) -> Resu
         );
     } else if buckets > target {
         let last = buckets - 1;
+        expect_chain(last - REHASH_LOOKAHEAD);
         Partition::lock(active, last, Some(timeout))?.transfer(last, parent_of(last), last);
     }
     Ok(buckets != target)

@@ -239,11 +239,14 @@ impl<S: PageStore> Handle<S> {
     /// Writes those of the sorted pages that can be had without waiting, and returns how many.
     pub(super) fn write_unless_busy(&self, ids: &[PageId]) -> Result<usize, S::Error> {
         let (mut run, mut written) = (Run::new(), 0);
-        for &id in ids {
+        for (done, &id) in ids.iter().enumerate() {
             if !run.continues_with(id) {
                 run.submit(&self.store)?;
             }
             let active = self.me.enter();
+            if let Some(&next) = ids.get(done + 1) {
+                table::expect(&active, next);
+            }
             let outcome = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
             written += usize::from(outcome == Some(Outcome::Taken));
         }

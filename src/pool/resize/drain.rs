@@ -3,13 +3,15 @@
 //! The frames are ranked once. The coldest, as many as are to go, lose their pages; each warmer
 //! page in the tail moves into the frame of a loser at the front.
 
+use std::ops::Range;
+
 use super::{LOCK_WAIT, Outcome, Phase, ResizeError, Resizer, SLICE_FRAMES};
 use crate::ipc::LockMode;
 use crate::pool::frame::{Descriptor, Tick};
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
-use crate::pool::table::{Blocked, Partition};
+use crate::pool::table::{self, Blocked, Partition};
 use crate::pool::{PageId, PageStore, replacement};
 
 /// A free frame is colder than any page.
@@ -87,8 +89,7 @@ impl<'a, S: PageStore> Resizer<'a, S> {
             let mut end = size.0;
             while end > target.0 {
                 let start = end.saturating_sub(SLICE_FRAMES).max(target.0);
-                // Free frames are locked too: someone may have claimed one before the barrier.
-                for frame in (start..end).rev().map(FrameId) {
+                for frame in this.occupied(start..end) {
                     this.persist(|this| this.empty(&mut drain, frame))?;
                 }
                 this.advance(end - start)?;
@@ -120,6 +121,19 @@ impl<'a, S: PageStore> Resizer<'a, S> {
         );
         dirty.sort_unstable();
         (Drain { plan, target, ranked_at: now }, dirty)
+    }
+
+    /// Those of some frames of the tail that have a page or may yet get one, from high to low. Since
+    /// the barrier only a frame that was claimed before it can get one, and that frame is locked
+    /// until it has. So the lock is read first.
+    fn occupied(&self, frames: Range<u32>) -> Vec<FrameId> {
+        let active = self.handle.me.enter();
+        let is_occupied = |&frame: &FrameId| {
+            let descriptor = active.descriptor(frame);
+            descriptor.lock.is_exclusive()
+                || descriptor.page().inspect(|&id| table::expect(&active, id)).is_some()
+        };
+        frames.rev().map(FrameId).filter(is_occupied).collect()
     }
 
     /// Moves or evicts whatever is in a frame of the tail.
