@@ -365,6 +365,24 @@ fn a_held_guard_times_a_resize_out_and_a_retry_works() {
 }
 
 #[test]
+fn a_rehash_times_out_only_where_it_gets_no_further() {
+    // The first bucket to be merged is of the last partition.
+    for (partition, gets_further) in [(geometry::PARTITIONS - 1, false), (0, true)] {
+        let (pool, handle, _) = pool(16384);
+        let (active, mut once, mut held) = (handle.me.enter(), Some(partition), Vec::new());
+        let result = handle.resize(Frames(8192), Duration::ZERO, |progress| {
+            // Held from the start of the rehash until the next report.
+            held.clear();
+            let partition = once.take_if(|_| progress.phase == Phase::Rehashing);
+            held.extend(partition.map(|partition| table::Partition::of_bucket(&active, partition)));
+            ControlFlow::Continue(())
+        });
+        assert_eq!(matches!(result, Err(ResizeError::TimedOut { .. })), !gets_further);
+        assert_eq!(pool.size(), Frames(if gets_further { 8192 } else { 16384 }));
+    }
+}
+
+#[test]
 fn a_page_that_is_never_free_of_readers_still_moves() {
     let (pool, handle, store) = pool(2048);
     fill(&handle, 0..2048);

@@ -366,8 +366,11 @@ impl<'a, S: PageStore> Resizer<'a, S> {
         let me = &self.handle.me;
         let slice = |_: &mut Self| {
             let active = me.enter();
-            Ok((0..SLICE_FRAMES * 8)
-                .try_fold(true, |_, _| table::step_towards(&active, size.buckets(), LOCK_WAIT)))
+            let step = || table::step_towards(&active, size.buckets(), LOCK_WAIT);
+            // Only a first step that is blocked counts towards the timeout. A later one ends the slice.
+            Ok(step().map(|moved| {
+                moved && (1..SLICE_FRAMES * 8).try_fold(true, |_, _| step()).unwrap_or(true)
+            }))
         };
         while self.persist(slice)? {
             self.advance(0)?;
