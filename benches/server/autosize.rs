@@ -194,39 +194,48 @@ pub fn steady(options: &Options) -> Result<()> {
 const DAY: [(u32, u32, &str); 6] =
     [(7, 5, "1"), (2, 40, "4"), (8, 100, "8"), (2, 40, "4"), (3, 20, "2"), (2, 5, "1")];
 
+/// The transactions done and the MB-seconds held.
+fn live_a_day(subject: &mut Subject<'_>, hour: Duration) -> Result<(f64, f64)> {
+    let (mut transactions, mut memory) = (0.0, 0.0);
+    for (hours, percent, clients) in DAY {
+        let account = format!("random(1, {})", ACCOUNTS / 100 * percent);
+        let (load, start) = (subject.look_up(&account, &["-c", clients])?, now());
+        let (length, mut at) = (hour * hours, start);
+        while at - start < length.as_micros() as u64 {
+            sleep(SECOND / 10);
+            let before = std::mem::replace(&mut at, now());
+            memory += megabytes(subject.session.resident_bytes()?) * (at - before) as f64 / 1e6;
+        }
+        let window = start..at;
+        transactions += load.finish()?.within(&[window]).per_second * length.as_secs_f64();
+    }
+    Ok((transactions, memory))
+}
+
+/// An hour lasts as long as a throughput round, and so does the shrink delay.
 pub fn day(options: &Options) -> Result<()> {
     let (mut subject, mut figures) = (Subject::new(options, true)?, Figures::default());
-    let hour = SECOND * options.seconds / 4;
-    let delay = format!("autosize_shrink_delay={}s", hour.as_secs().max(1));
-    let mut large = None;
-    for (name, settings) in [
-        ("fixed 384MB", &["shared_buffers=384MB"][..]),
-        ("autosize", &["shared_buffers=32MB", "autosize=on", "autosize_max=384MB", &delay]),
-        ("fixed 32MB", &["shared_buffers=32MB"]),
-    ] {
-        subject.restart(settings)?;
-        let (mut transactions, mut memory) = (0.0, 0.0);
-        for (hours, percent, clients) in DAY {
-            let account = format!("random(1, {})", ACCOUNTS / 100 * percent);
-            let (load, start) = (subject.look_up(&account, &["-c", clients])?, now());
-            let (length, mut at) = (hour * hours, start);
-            while at - start < length.as_micros() as u64 {
-                sleep(SECOND / 10);
-                let before = std::mem::replace(&mut at, now());
-                memory += megabytes(subject.session.resident_bytes()?) * (at - before) as f64 / 1e6;
-            }
-            let window = start..at;
-            transactions += load.finish()?.within(&[window]).per_second * length.as_secs_f64();
+    let delay = format!("autosize_shrink_delay={}s", options.seconds);
+    for _ in 0..options.rounds {
+        let mut large = None;
+        for (name, settings) in [
+            ("fixed 384MB", &["shared_buffers=384MB"][..]),
+            ("autosize", &["shared_buffers=32MB", "autosize=on", "autosize_max=384MB", &delay]),
+            ("fixed 32MB", &["shared_buffers=32MB"]),
+        ] {
+            subject.restart(settings)?;
+            let (transactions, memory) = live_a_day(&mut subject, SECOND * options.seconds)?;
+            let (all_transactions, all_memory) = *large.get_or_insert((transactions, memory));
+            figures.add(format!("{name}: transactions"), transactions);
+            figures.add(format!("{name}: MB-seconds"), memory);
+            figures.add(
+                format!("{name}: transactions, % of the large pool's"),
+                100.0 * transactions / all_transactions,
+            );
+            figures
+                .add(format!("{name}: memory, % of the large pool's"), 100.0 * memory / all_memory);
+            figures.add(format!("{name}: resizes"), subject.resizes()?);
         }
-        let (all_transactions, all_memory) = *large.get_or_insert((transactions, memory));
-        figures.add(format!("{name}: transactions"), transactions);
-        figures.add(format!("{name}: MB-seconds"), memory);
-        figures.add(
-            format!("{name}: transactions, % of the large pool's"),
-            100.0 * transactions / all_transactions,
-        );
-        figures.add(format!("{name}: memory, % of the large pool's"), 100.0 * memory / all_memory);
-        figures.add(format!("{name}: resizes"), subject.resizes()?);
     }
     Ok(())
 }
