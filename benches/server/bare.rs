@@ -55,15 +55,18 @@ fn seed_and_collapse(file: &File, bytes: usize) -> Result<()> {
     }
 }
 
-/// Overwrites a file from start to end, from as much memory. Like an eviction, it does not sync.
-pub fn write(directory: &Path, bytes: usize) -> Result<f64> {
+/// Writes a new file from as much memory, and then overwrites it, for which the kernel has its cache
+/// ready. Like an eviction, neither time includes a sync.
+pub fn write_and_overwrite(directory: &Path, bytes: usize) -> Result<(f64, f64)> {
     const RUN: usize = 256 << 10;
     let (file, memory) = (tempfile::tempfile_in(directory)?, vec![1; bytes]);
-    let runs = || memory.chunks(RUN).zip((0..).step_by(RUN));
-    let pass = || runs().try_for_each(|(run, offset)| file.write_all_at(run, offset));
-    pass()?;
-    file.sync_all()?;
-    let started = Instant::now();
-    pass()?;
-    Ok(started.elapsed().as_secs_f64() * 1e3)
+    let pass = || -> Result<f64> {
+        let started = Instant::now();
+        let mut runs = memory.chunks(RUN).zip((0..).step_by(RUN));
+        runs.try_for_each(|(run, offset)| file.write_all_at(run, offset))?;
+        let milliseconds = started.elapsed().as_secs_f64() * 1e3;
+        file.sync_all()?;
+        Ok(milliseconds)
+    };
+    Ok((pass()?, pass()?))
 }

@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use crate::figures::{Figures, megabytes};
 use crate::instance::{Instance, Kind, Session};
-use crate::pgbench::{Script, now};
+use crate::pgbench::{Script, Summary, now};
 use crate::{Options, Result, bare};
 
 const WINDOW: Duration = Duration::from_secs(3);
+
+/// A virtual machine may hand freed memory to its host within a few seconds, and is then slow to get
+/// it back. Waiting this long before each of two timings has both meet memory in the same state.
+const SETTLE: Duration = Duration::from_secs(8);
 
 /// No checkpoint may clean the pages that a round has just dirtied.
 const SETTINGS: [&str; 4] =
@@ -64,7 +68,8 @@ pub fn full_shrink(options: &Options) -> Result<()> {
             // Long enough for the load to have come to every hot page.
             sleep(2 * WINDOW);
             let reads = session.count("blks_read")?;
-            let (_, shrink) = window(|| session.resize("512MB"))?;
+            let shrink = session.resize("512MB")?;
+            sleep(WINDOW);
             figures.add(format!("{name}: shrink from 2GB to 512MB, ms"), shrink);
             figures.add(
                 format!("{name}: hot pages read again, %"),
@@ -78,15 +83,16 @@ pub fn full_shrink(options: &Options) -> Result<()> {
             figures.add(format!("{name}: written, MB"), megabytes(written));
             if dirty_above == Some(0) {
                 session.run("CHECKPOINT")?;
-                figures.add(
-                    format!("{name}: shrink over a plain write"),
-                    shrink / bare::write(server.root(), written as usize)?,
-                );
+                let (write, overwrite) =
+                    bare::write_and_overwrite(server.root(), written as usize)?;
+                figures.add(format!("{name}: shrink over writing a new file"), shrink / write);
+                figures.add(format!("{name}: shrink over a plain overwrite"), shrink / overwrite);
             } else if dirty_above.is_none() {
                 figures.add("held beyond 512MB, MB", megabytes(session.resident_bytes()?) - 512.0);
-                // A virtual machine's host backs memory at its first use. Neither side pays that.
-                let bare = || bare::grow(1536 << 20, &options.huge_pages);
-                let (_, bare, grow) = (bare()?, bare()?, session.resize("2GB")?);
+                sleep(SETTLE);
+                let bare = bare::grow(1536 << 20, &options.huge_pages)?;
+                sleep(SETTLE);
+                let grow = session.resize("2GB")?;
                 figures.add("grow from 512MB to 2GB, ms", grow);
                 figures.add("grow over the bare system calls", grow / bare);
             }
@@ -111,16 +117,23 @@ pub fn throughput_kept(options: &Options) -> Result<()> {
         }
         let log = load.finish()?;
         for (quiet, resizing) in rounds {
-            let (quiet, resizing) = (log.within(&quiet), log.within(&resizing));
-            figures.add(format!("{script:?}: quiet, tps"), quiet.per_second);
-            figures.add(
-                format!("{script:?}: throughput kept, %"),
-                100.0 * resizing.per_second / quiet.per_second,
-            );
-            figures.add(format!("{script:?}: longest gap when quiet, ms"), quiet.gap_ms);
-            figures.add(format!("{script:?}: longest gap when resizing, ms"), resizing.gap_ms);
-            figures
-                .add(format!("{script:?}: p99 over the quiet p99"), resizing.p99_ms / quiet.p99_ms);
+            let mut add = |name: &str, value| figures.add(format!("{script:?}: {name}"), value);
+            let (small, quiet) = (log.within(&quiet[1..]), log.within(&quiet));
+            let first_seconds = resizing
+                .each_ref()
+                .map(|window| window.start..window.start + WINDOW.as_micros() as u64);
+            add("quiet, tps", quiet.per_second);
+            add("quiet at 512MB, tps", small.per_second);
+            let share =
+                |windows, of: &Summary| 100.0 * log.within(windows).per_second / of.per_second;
+            add("throughput kept in the 3 s windows, %", share(&first_seconds, &quiet));
+            // A shrink is soon over, and a grow gives no frame before its end.
+            add("the shrink's window over quiet at 512MB, %", share(&resizing[..1], &small));
+            add("the whole grow over quiet at 512MB, %", share(&resizing[1..], &small));
+            let resizing = log.within(&resizing);
+            add("longest gap when quiet, ms", quiet.gap_ms);
+            add("longest gap when resizing, ms", resizing.gap_ms);
+            add("p99 over the quiet p99", resizing.p99_ms / quiet.p99_ms);
         }
     }
     Ok(())
@@ -130,6 +143,7 @@ pub fn idle_sessions(options: &Options) -> Result<()> {
     let (server, mut session) = loaded(options, 100)?;
     let mut shrink_and_grow = || -> Result<f64> {
         refill(&mut session, "2GB")?;
+        sleep(SETTLE);
         Ok(session.resize("512MB")? + session.resize("2GB")?)
     };
     let mut figures = Figures::default();
