@@ -234,6 +234,7 @@ pub fn day(options: &Options) -> Result<()> {
             );
             figures
                 .add(format!("{name}: memory, % of the large pool's"), 100.0 * memory / all_memory);
+            figures.add(format!("{name}: pages read"), subject.session.count("blks_read")?);
             figures.add(format!("{name}: resizes"), subject.resizes()?);
         }
     }
