@@ -1,7 +1,7 @@
 //! A data directory that a released version wrote must open for ever.
 //!
 //! If this fails, mend the program or give it a new format version and a way to read this one.
-//! Never make the fixture again.
+//! Never make a fixture again.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,8 @@ use postgres::NoTls;
 
 use crate::common::{Server, Sql, elasticbuf, stdout_of};
 
-/// A line `file PATH SIZE` makes a file of zeroes, and each `OFFSET HEX` after it fills in a part.
+/// A line `file PATH SIZE` makes a file of zeroes. Each `OFFSET HEX` or `OFFSET HEX REPETITIONS`
+/// after it fills in a part.
 fn unpack(listing: &str, dir: &Path) {
     let mut file = None;
     for line in listing.lines() {
@@ -22,14 +23,20 @@ fn unpack(listing: &str, dir: &Path) {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 file.insert(File::create(path).unwrap()).set_len(size.parse().unwrap()).unwrap();
             }
-            [offset, hex] => {
+            [offset, hex, ref repetitions @ ..] => {
                 let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
                 let bytes: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
+                let bytes = bytes.repeat(repetitions.first().map_or(1, |n| n.parse().unwrap()));
                 file.as_ref().unwrap().write_all_at(&bytes, offset.parse().unwrap()).unwrap();
             }
             _ => panic!("bad line {line:?}"),
         }
     }
+}
+
+fn stop_and_check(server: &mut Server) {
+    assert!(server.stop(Signal::SIGINT).success());
+    stdout_of(elasticbuf().arg("check").arg("-D").arg(server.data_dir()).output().unwrap());
 }
 
 #[test]
@@ -58,11 +65,68 @@ fn a_crashed_directory_recovers_answers_and_checks_clean() {
     ] {
         assert_eq!(client.error(statement).code().code(), code, "{statement}");
     }
-    assert!(server.stop(Signal::SIGINT).success());
-    stdout_of(elasticbuf().arg("check").arg("-D").arg(server.data_dir()).output().unwrap());
+    stop_and_check(&mut server);
 
     server.settings.retain(|setting| !setting.starts_with("auth_method"));
     server.launch();
     let mut reader = server.config().user("reader").password("open sesame").connect(NoTls).unwrap();
     assert_eq!(reader.error("SELECT * FROM kinds").code().code(), "42501");
+}
+
+/// Opens a directory that `format_version_1_busy.sql` made, and expects all that it committed and
+/// nothing else.
+fn assert_holds_the_committed_work(listing: &str, crashed: bool) {
+    let mut server = Server::stopped(&[]);
+    unpack(listing, &server.data_dir());
+    server.launch();
+    assert_eq!(server.log().contains("WAL records from"), crashed, "{}", server.log());
+    let mut client = server.connect();
+
+    let name = |n: i32| format!("{}{}", "k".repeat(1500), 100 + n);
+    let item = |n: i32| {
+        let (id, stock) = (if n == 1 { 99 } else { n }, if n % 5 == 0 { n * 10 } else { 0 });
+        vec![id.to_string(), name(n), stock.to_string()]
+    };
+    let items: Vec<_> = (1..=10).chain(25..=40).map(item).collect();
+    assert!(client.rows("SELECT * FROM items ORDER BY name || ''") == items);
+    for item in &items {
+        let by_name = format!("SELECT id FROM items WHERE name = '{}'", item[1]);
+        assert_eq!(client.value(&by_name), item[0]);
+    }
+    for (query, expected) in [
+        ("SELECT id FROM items WHERE id > 38 ORDER BY id", &["39", "40", "99"][..]),
+        ("SELECT id FROM items WHERE stock > 250 ORDER BY stock", &["30", "35", "40"]),
+        ("SELECT * FROM emptied", &["3", "new"]),
+        ("INSERT INTO emptied (note) VALUES ('next') RETURNING id", &["4"]),
+        ("SELECT n FROM created ORDER BY n", &["1", "2", "3", "4", "5", "6"]),
+        ("SELECT n FROM spared ORDER BY n", &["1", "2"]),
+    ] {
+        assert_eq!(client.rows(query).concat(), expected, "{query}");
+    }
+    for (statement, code) in [
+        ("INSERT INTO created VALUES (6)", "23505"),
+        (&format!("INSERT INTO items VALUES (0, '{}', 0)", name(40)), "23505"),
+        ("SELECT * FROM dropped", "42P01"),
+        ("SELECT * FROM uncommitted", "42P01"),
+    ] {
+        assert_eq!(client.error(statement).code().code(), code, "{statement}");
+    }
+    // The keys and rows of the transaction that never ended are free.
+    client.batch_execute(&format!("INSERT INTO items VALUES (60, '{}', 0)", name(60))).unwrap();
+    client.batch_execute("DELETE FROM items WHERE id IN (30, 40)").unwrap();
+    client.batch_execute("VACUUM").unwrap();
+    assert_eq!(client.value("SELECT count(*) FROM items"), "25");
+    stop_and_check(&mut server);
+}
+
+#[test]
+fn splits_and_definitions_that_are_only_in_the_wal_are_recovered() {
+    let listing = include_str!("../fixtures/format_version_1_busy_crashed.txt");
+    assert_holds_the_committed_work(listing, true);
+}
+
+#[test]
+fn a_directory_that_was_shut_down_cleanly_opens_without_replay() {
+    let listing = include_str!("../fixtures/format_version_1_busy_clean.txt");
+    assert_holds_the_committed_work(listing, false);
 }
