@@ -7,8 +7,8 @@
 use std::cell::Cell;
 
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::format_size;
-use crate::sys::heap::held_bytes;
+use crate::runtime::heap::held_bytes;
+use crate::sizing::format_size;
 
 thread_local! {
     static LIMIT_BYTES: Cell<isize> = const { Cell::new(isize::MAX) };

@@ -2,6 +2,7 @@
 //!
 //! - [`pool`] caches 8 kB pages from a store of your own, for forked processes or for threads.
 //! - [`segment`] is the mechanism underneath, as a plain array.
+//! - [`sizing`] reads memory limits and chooses a size, for this pool or any other cache.
 //!
 //! With `default-features = false` this is all that the crate contains. The default `server`
 //! feature adds the `elasticbuf` program, a PostgreSQL-style server that uses the same pool.
@@ -11,6 +12,7 @@
 mod ipc;
 pub mod pool;
 mod shmem;
+pub mod sizing;
 mod sys;
 
 /// A resizable segment of shared memory.
@@ -31,6 +33,8 @@ mod faults;
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(feature = "server")]
+mod runtime;
+#[cfg(feature = "server")]
 mod server;
 #[cfg(feature = "server")]
 mod sql;
@@ -44,7 +48,7 @@ mod wire;
 pub use cli::run_command_line;
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use sys::heap::CountingAllocator;
+pub use runtime::heap::CountingAllocator;
 
 /// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
 #[cfg(test)]

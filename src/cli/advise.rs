@@ -10,7 +10,7 @@ use super::connect::{self, unsigned};
 use super::output;
 use super::status::{pool_size, round_sizes};
 use crate::error::Result;
-use crate::shmem::format_size;
+use crate::sizing::format_size;
 
 /// A size is nearly as good as the best if its miss ratio is within this much.
 const TOLERANCE: f64 = 0.01;

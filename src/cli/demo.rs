@@ -20,8 +20,8 @@ use super::connect::Target;
 use super::resize::{self, Size};
 use super::{check, interrupt, output};
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::{approximate_size, format_size};
-use crate::sys::process::{end_with_this_thread, send};
+use crate::runtime::process::{end_with_this_thread, send};
+use crate::sizing::{approximate_size, format_size};
 
 const DEFAULT_OUTPUT: &str = "elasticbuf-demo";
 const CLIENTS: u32 = 8;

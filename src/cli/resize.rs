@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::connect::{self, Target, is_connection_string, unsigned};
 use super::{bad_usage, duration, interrupt, output};
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::{BareNumber, approximate_size, format_size, parse_size};
+use crate::sizing::{BareNumber, approximate_size, format_size, parse_size};
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]

@@ -10,7 +10,7 @@ use super::connect::{self, unsigned};
 use super::output;
 use super::resize::{Progress, Record};
 use crate::error::Result;
-use crate::shmem::{approximate_size, format_size};
+use crate::sizing::{approximate_size, format_size};
 
 const BLOCK_BYTES: u64 = 8192;
 /// Beyond this many, the text shows only the processes that cost the most.

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 pub use self::sql::sql;
 use crate::error::Result;
 use crate::server::settings::{AUTO_FILE, MAIN_FILE, Settings, parse_duration};
-use crate::shmem::{BareNumber, format_size, parse_size};
+use crate::sizing::{BareNumber, format_size, parse_size};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
 use crate::sql::types::{FixedContext, Type, Value, utf8};
 pub use crate::storage::fuzzing::storage;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use tempfile::TempDir;
 
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Frames, Pool, PoolConfig};
-use crate::shmem::Arena;
+use crate::runtime::main_arena;
+use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
 use crate::sql::{self, FunctionDef, Role, RowSink, Session, Severity, Shown, ViewDef};
 use crate::storage::{self, Config, Duty, Storage, Tunables};
@@ -61,7 +61,7 @@ fn run(session: &Session, text: &str) -> Result<()> {
 }
 
 fn create_database() -> (Rc<storage::Session>, TempDir) {
-    let (dir, arena) = (TempDir::new().unwrap(), Arena::new().unwrap());
+    let (dir, arena) = (TempDir::new().unwrap(), main_arena().unwrap());
     storage::initialise(dir.path()).unwrap();
     let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
     let config = Config { dir: dir.path().into(), direct_io: false, archiving: false };

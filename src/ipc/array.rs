@@ -11,11 +11,10 @@ use std::{fmt, slice, thread};
 use zerocopy::FromZeros;
 
 use super::barrier::Notice;
-use super::lock::Mutex;
 use super::roster::{Member, Roster};
+use super::{Mutex, MutexGuard};
 use crate::shmem::{
-    Arena, Backing, Budget, FileKind, HugePages, MemoryError, PageSize, Segment, SegmentStats,
-    Shared,
+    Arena, Backing, Budget, HugePages, Memfds, MemoryError, PageSize, Segment, SegmentStats, Shared,
 };
 
 /// One `ftruncate` of much more stalls every other process's `fork` and `exit`.
@@ -88,7 +87,7 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         let max_bytes = max_len.saturating_mul(size_of::<T>()) as u64;
         let needed = |page: PageSize| page.round_up(max_bytes).unwrap_or(u64::MAX);
         let segment = Arc::new(Backing::choose(huge_pages, None, needed, |backing| {
-            Segment::new("array", max_bytes, backing, &FileKind::Memfd)
+            Segment::new("array", max_bytes, backing, &Memfds)
         })?);
 
         let mapping = Arc::clone(&segment);
@@ -166,7 +165,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
         if len > array.max_len {
             return Err(ArrayError::AboveMaximum);
         }
-        let _turn = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
+        let _turn: MutexGuard<'_, ()> = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
         let (from, to) = (Extent::from(array.roster.latest().1).visible, len * size_of::<T>());
         if to > from {
             self.allocate(from, to).or_else(|error| self.release(to, from).and(Err(error)))?;

@@ -11,7 +11,6 @@ use super::raw_mutex::RawMutex;
 use crate::shmem::{Arena, Shared};
 
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
-#[cfg(feature = "server")]
 pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 
 /// A mutex over a large value that takes no memory until it is touched.

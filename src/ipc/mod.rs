@@ -1,16 +1,12 @@
 //! Coordination between processes through shared memory. Nothing here knows about the pool.
 //!
-//! `barrier`, `event`, `latch`, `raw_lock` and `raw_mutex` take their atomics and futexes from
+//! `barrier`, `event`, `raw_lock` and `raw_mutex` take their atomics and futexes from
 //! `primitives` alone, so that `tests/loom` can compile the same files against loom's.
 
 mod array;
 mod barrier;
 mod event;
-#[cfg(feature = "server")]
-mod latch;
 mod lock;
-#[cfg(feature = "server")]
-mod process_table;
 mod raw_lock;
 mod raw_mutex;
 mod roster;
@@ -18,17 +14,11 @@ mod roster;
 pub use array::{ArrayError, ArrayHandle, SharedArray, View};
 pub use barrier::{Generation, Notice};
 pub use event::EventCount;
-#[cfg(feature = "server")]
-pub use latch::Latch;
-#[cfg(feature = "server")]
-pub use lock::MutexGuard;
-pub use lock::{Mutex, zeroed_mutex};
-#[cfg(feature = "server")]
-pub use process_table::{ProcessSlot, ProcessTable, SlotId};
+pub use lock::{Mutex, MutexGuard, zeroed_mutex};
 pub use raw_lock::{LockMode, RawLock};
 pub use roster::{Member, Roster};
 
-mod primitives {
+pub mod primitives {
     pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
     pub use crate::sys::futex;

@@ -60,8 +60,7 @@ impl<S: PageStore> Handle<S> {
     }
 
     /// One frame, if the pool has it.
-    #[cfg(feature = "server")]
-    pub(crate) fn buffer(&self, frame: u32) -> Option<BufferInfo> {
+    pub fn buffer(&self, frame: u32) -> Option<BufferInfo> {
         let (active, frame) = (self.me.enter(), FrameId(frame));
         let is_live = active.layout().live.contains(frame);
         is_live.then(|| BufferInfo::of(frame, active.descriptor(frame)))

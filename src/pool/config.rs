@@ -1,9 +1,10 @@
 //! What a pool is made with.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::geometry::{Frames, Geometry};
-use crate::shmem::{Backing, FileKind, HugePages, MemoryError};
+use crate::shmem::{Backing, HugePages, Memfds, MemoryError, SegmentFiles};
 
 /// The settings of a new [`Pool`](super::Pool).
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ pub struct PoolConfig {
     pub(super) participants: usize,
     pub(super) barrier_signal: Option<i32>,
     pub(super) cgroup: Option<PathBuf>,
-    pub(super) file_kind: FileKind,
+    pub(crate) files: Arc<dyn SegmentFiles>,
 }
 
 impl PoolConfig {
@@ -30,7 +31,7 @@ impl PoolConfig {
             participants: 128,
             barrier_signal: None,
             cgroup: None,
-            file_kind: FileKind::Memfd,
+            files: Arc::new(Memfds),
         }
     }
 
@@ -60,11 +61,6 @@ impl PoolConfig {
     /// The cgroup directory whose memory limits a grow must respect. The default is the process's own.
     pub fn cgroup(self, directory: impl Into<PathBuf>) -> Self {
         Self { cgroup: Some(directory.into()), ..self }
-    }
-
-    #[cfg(feature = "server")]
-    pub(crate) fn file_kind(self, file_kind: FileKind) -> Self {
-        Self { file_kind, ..self }
     }
 
     /// How many hugetlb pages a pool of the given size takes.

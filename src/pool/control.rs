@@ -18,7 +18,7 @@ use super::replacement::Hands;
 use super::table::TableState;
 use crate::ipc::{self, EventCount, Mutex, Roster};
 use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
-use crate::sys::memory::memory_limit;
+use crate::sizing::MemoryLimits;
 
 /// Keeps a value that is often written off its neighbours' cache line.
 #[derive(Default)]
@@ -124,8 +124,9 @@ impl Core {
         let control = arena.place(Control::default()).map_err(&failed)?;
         let records = arena.zeroed(config.participants).map_err(&failed)?;
 
-        let horizon = Frames::from_bytes(memory_limit(config.cgroup.as_deref()))
-            .map_or(config.max, |limit| limit.min(config.max));
+        let horizon =
+            Frames::from_bytes(MemoryLimits::new(config.cgroup.as_deref()).read().limit_bytes)
+                .map_or(config.max, |limit| limit.min(config.max));
         let histogram = arena.place(Histogram::new(horizon)).map_err(&failed)?;
         let sampler = ipc::zeroed_mutex(&arena).map_err(&failed)?;
 

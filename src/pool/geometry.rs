@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::PAGE_SIZE;
-use crate::shmem::{PageSize, format_size};
+use crate::shmem::PageSize;
+use crate::sizing::format_size;
 
 pub const DESCRIPTOR_BYTES: u64 = 32;
 pub const BUCKET_BYTES: u64 = 4;

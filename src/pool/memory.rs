@@ -35,7 +35,7 @@ impl Memory {
         };
         let Geometry(max) = Geometry::of(config.max);
         let reserve = |index: usize, backing| {
-            Segment::new(Geometry::NAMES[index], max[index], backing, &config.file_kind)
+            Segment::new(Geometry::NAMES[index], max[index], backing, &*config.files)
         };
         let segments = [reserve(0, backing)?, reserve(1, metadata)?, reserve(2, metadata)?];
         let memory = Self { segments, budget: Budget::new(config.cgroup.as_deref()) };

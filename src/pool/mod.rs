@@ -16,6 +16,7 @@ mod guard;
 mod handle;
 mod layout;
 mod memory;
+mod monitor;
 mod participant;
 mod replacement;
 mod resize;
@@ -23,7 +24,7 @@ mod table;
 mod writeback;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -31,8 +32,6 @@ use std::sync::Arc;
 use nix::sys::signal::Signal;
 
 pub use self::advice::MissCurve;
-#[cfg(feature = "server")]
-pub(crate) use self::advice::{Tally, Traffic};
 pub use self::audit::{AuditError, BufferInfo};
 pub use self::config::{PoolConfig, PoolError};
 use self::control::Core;
@@ -40,6 +39,7 @@ pub use self::control::Stats;
 pub use self::geometry::Frames;
 pub use self::guard::{ReadGuard, WriteGuard};
 pub use self::handle::{Access, Handle};
+pub use self::monitor::PoolMonitor;
 pub use self::resize::{Phase, Progress, ResizeError, ResizeReport};
 pub use crate::shmem::{HugePages, MemoryError, PageKind, SegmentStats};
 
@@ -166,10 +166,9 @@ impl Pool {
         self.0.histogram.curve(self.0.references())
     }
 
-    /// The samples taken since the pool was made.
-    #[cfg(feature = "server")]
-    pub(crate) fn tally(&self) -> Tally {
-        self.0.histogram.tally(self.0.references())
+    /// The pool as an [`Autosizer`](crate::sizing::Autosizer) sees it.
+    pub fn monitor(&self) -> PoolMonitor {
+        PoolMonitor::new(self.clone())
     }
 
     /// Counts since the pool was made, over all handles.

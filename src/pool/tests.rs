@@ -15,7 +15,7 @@ use super::*;
 
 /// Keeps one number per page, which a page holds at both ends so that a torn copy shows.
 #[derive(Clone, Default)]
-struct Store(Arc<Disk>);
+pub struct Store(Arc<Disk>);
 
 #[derive(Default)]
 struct Disk {
@@ -73,7 +73,7 @@ fn id(block: u32) -> PageId {
     PageId { file: 1, block }
 }
 
-fn config(frames: u32) -> PoolConfig {
+pub fn config(frames: u32) -> PoolConfig {
     PoolConfig::new(Frames(frames), Frames(1 << 16)).huge_pages(HugePages::Off)
 }
 
@@ -90,7 +90,7 @@ fn resize_within(
     handle.resize(Frames(frames), timeout, |_| ControlFlow::Continue(()))
 }
 
-fn resize(handle: &Handle<Store>, frames: u32) -> ResizeReport {
+pub fn resize(handle: &Handle<Store>, frames: u32) -> ResizeReport {
     resize_within(handle, frames, Duration::from_secs(120)).unwrap()
 }
 
@@ -98,7 +98,7 @@ fn touch(handle: &Handle<Store>, blocks: impl Iterator<Item = u32>) {
     blocks.for_each(|block| drop(handle.read(id(block)).unwrap()));
 }
 
-fn fill(handle: &Handle<Store>, blocks: impl Iterator<Item = u32>) {
+pub fn fill(handle: &Handle<Store>, blocks: impl Iterator<Item = u32>) {
     blocks.for_each(|block| put(&mut handle.create(id(block)).unwrap(), u64::from(block) + 1));
 }
 
@@ -238,24 +238,6 @@ fn the_kernel_holds_what_the_size_needs() {
         assert_eq!(handle.audit(), Ok(()));
         assert_eq!(pool.0.control.table.buckets(), Frames(frames).buckets());
     }
-}
-
-#[test]
-#[cfg(feature = "server")]
-fn every_kind_of_file_resizes_and_leaves_no_name_behind() {
-    use crate::shmem::FileKind;
-    let directory = tempfile::tempdir().unwrap();
-    for kind in [FileKind::Posix, FileKind::Disk(directory.path().into())] {
-        let pool = Pool::new(config(16).huge_pages(HugePages::Try).file_kind(kind)).unwrap();
-        let handle = pool.attach(Store::default()).unwrap();
-        for frames in [1000, 100] {
-            resize(&handle, frames);
-            fill(&handle, 0..frames);
-            assert_eq!(handle.audit(), Ok(()));
-        }
-        assert!(pool.segments()[0].resident_size <= 2 << 20);
-    }
-    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 
 #[test]

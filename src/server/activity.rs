@@ -10,7 +10,7 @@ use std::{io, thread};
 
 use zerocopy::FromZeros;
 
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 use crate::sql::Role;
 use crate::sql::types::timestamp_from;

@@ -9,9 +9,9 @@ use super::child::Child;
 use super::interrupts::check_termination;
 use super::{background, log};
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::process;
+use crate::runtime::signal::{self, Signal};
 use crate::storage::{Segment, Session};
-use crate::sys::process;
-use crate::sys::signal::{self, Signal};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);

@@ -8,10 +8,10 @@ use super::instance::{Instance, background_slot};
 use super::log;
 use super::site::Site;
 use crate::error::Result;
-use crate::ipc::{Latch, SlotId};
+use crate::runtime::process;
+use crate::runtime::signal::{self, Signal};
+use crate::runtime::{Latch, SlotId};
 use crate::storage;
-use crate::sys::process;
-use crate::sys::signal::{self, Signal};
 
 /// The exit status of a child that has reported an error and left shared memory in order.
 pub const FAILED: i32 = 1;

@@ -11,8 +11,8 @@ use nix::unistd::geteuid;
 use super::listeners::Listeners;
 use super::settings;
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::procfs;
 use crate::storage;
-use crate::sys::procfs;
 
 const PID_FILE: &str = "postmaster.pid";
 /// Present while the directory is being filled, so that a start that was cut short can be repeated.

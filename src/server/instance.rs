@@ -4,6 +4,7 @@ use std::error::Error as StdError;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::activity::{ActivityTable, Kind};
@@ -12,13 +13,16 @@ use super::parallel::{MAX_WORKERS, Requests};
 use super::resize::{Mailbox, Sizes};
 use super::settings::{Settings, Source};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::{Mutex, ProcessTable, SlotId};
+use crate::ipc::Mutex;
 use crate::pool::{Frames, HugePages, PageKind, Pool, PoolConfig, SegmentStats};
-use crate::shmem::dynamic::DynamicSegments;
-use crate::shmem::{Arena, FileKind, Shared, approximate_size, format_size};
+use crate::runtime::dynamic::DynamicSegments;
+use crate::runtime::signal::Signal;
+use crate::runtime::{DiskFiles, PosixFiles, ProcessTable, SlotId, main_arena};
+use crate::runtime::{process, procfs};
+use crate::shmem::{Arena, Memfds, SegmentFiles, Shared};
+use crate::sizing::{MemoryLimits, approximate_size, format_size};
 use crate::storage::{self, Storage, Tunables};
-use crate::sys::signal::Signal;
-use crate::sys::{memory, process, procfs};
+use crate::sys::memory;
 
 pub const HUGETLB_PAGES: &str = "shared_memory_size_in_huge_pages";
 
@@ -60,7 +64,7 @@ impl Instance {
     pub fn new(dir: &Path, settings: &mut Settings, sizes: Sizes) -> Result<Self> {
         let slots = FIRST_CLIENT_SLOT + settings.max_connections() + SPARE_SLOTS;
         let failed = |cause: io::Error| Error::io("create shared memory", &cause);
-        let arena = Arena::new().map_err(failed)?;
+        let arena = main_arena().map_err(failed)?;
         #[cfg(feature = "faults")]
         crate::faults::install(&arena).map_err(failed)?;
         let pool = create_pool(dir, settings, sizes.settled, slots)?;
@@ -123,24 +127,25 @@ pub fn hugetlb_pages(settings: &Settings, size: Frames) -> i64 {
 }
 
 fn create_pool(dir: &Path, settings: &Settings, size: Frames, participants: u32) -> Result<Pool> {
-    let (file_kind, huge_pages) = match (settings.shared_memory_type(), settings.huge_pages()) {
-        (kind @ ("posix" | "file"), HugePages::On) => {
-            let message =
-                format!("huge_pages = on cannot be used with shared_memory_type = {kind}");
-            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
-                .with_hint("Set shared_memory_type = memfd, or huge_pages = try."));
-        }
-        ("file", _) => (FileKind::Disk(dir.to_owned()), HugePages::Off),
-        ("posix", huge_pages) => (FileKind::Posix, huge_pages),
-        (_, huge_pages) => (FileKind::Memfd, huge_pages),
-    };
+    let (files, huge_pages): (Arc<dyn SegmentFiles>, _) =
+        match (settings.shared_memory_type(), settings.huge_pages()) {
+            (kind @ ("posix" | "file"), HugePages::On) => {
+                let message =
+                    format!("huge_pages = on cannot be used with shared_memory_type = {kind}");
+                return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                    .with_hint("Set shared_memory_type = memfd, or huge_pages = try."));
+            }
+            ("file", _) => (Arc::new(DiskFiles(dir.to_owned())), HugePages::Off),
+            ("posix", huge_pages) => (Arc::new(PosixFiles), huge_pages),
+            (_, huge_pages) => (Arc::new(Memfds), huge_pages),
+        };
     let create = |initial| {
         let mut config = PoolConfig::new(initial, settings.max_shared_buffers())
-            .file_kind(file_kind.clone())
             .huge_pages(huge_pages)
             .participants(participants as usize)
             .huge_page_size(settings.huge_page_size().unwrap_or(0))
             .barrier_signal(Signal::SIGUSR1 as i32);
+        config.files = Arc::clone(&files);
         if let Some(directory) = settings.cgroup() {
             config = config.cgroup(directory);
         }
@@ -169,7 +174,10 @@ fn no_pool(settings: &Settings, size: Frames, cause: &dyn StdError) -> Error {
 /// reserved.
 pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
     let size = settings.shared_buffers().bytes();
-    let limit = memory::memory_limit(settings.cgroup().as_deref()).min(memory::file_size_limit());
+    let limit = MemoryLimits::new(settings.cgroup().as_deref())
+        .read()
+        .limit_bytes
+        .min(memory::file_size_limit());
     // hugetlb pages are outside the cgroup's limit, and are all taken before the server listens.
     if size > limit && settings.huge_pages() != HugePages::On {
         let (size, limit) = (format_size(size), approximate_size(limit));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
-use crate::sys::signal::{self, Signal, Signals};
+use crate::runtime::signal::{self, Signal, Signals};
 
 /// The signals that can end a statement.
 pub const STATEMENT_SIGNALS: Signals =

@@ -9,7 +9,7 @@ use std::path::{self, Path, PathBuf};
 
 use super::settings::Settings;
 use crate::error::{Error, Result, SqlState};
-use crate::sys::socket::Listener;
+use crate::runtime::socket::Listener;
 
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 const EVERYWHERE: [IpAddr; 2] =

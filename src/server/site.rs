@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::log;
 use super::settings::{Reloaded, Settings};
 use crate::error::Result;
-use crate::sys::socket::{Listener, Peer};
+use crate::runtime::socket::{Listener, Peer};
 use crate::wire::{DecoySecret, TlsAcceptor};
 
 /// The name of the only database, and of the first superuser.

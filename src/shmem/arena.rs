@@ -10,7 +10,7 @@ use std::{io, mem, process};
 use parking_lot::Mutex;
 use zerocopy::FromZeros;
 
-use super::backing::{Backing, FileKind, MemoryError};
+use super::backing::{Backing, Memfds, MemoryError};
 use super::segment::{Segment, SegmentStats};
 
 /// No two values share a cache line, nor the pair of lines that the processor fetches together.
@@ -27,19 +27,9 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// The server's main arena.
-    #[cfg(feature = "server")]
-    pub fn new() -> io::Result<Self> {
-        Self::with_capacity("main", 256 << 20).map_err(io::Error::other)
-    }
-
     pub fn with_capacity(name: &'static str, capacity_bytes: usize) -> Result<Self, MemoryError> {
-        let segment = Arc::new(Segment::new(
-            name,
-            capacity_bytes as u64,
-            Backing::small(),
-            &FileKind::Memfd,
-        )?);
+        let segment =
+            Arc::new(Segment::new(name, capacity_bytes as u64, Backing::small(), &Memfds)?);
         Ok(Self { segment, capacity_bytes, used_bytes: Mutex::new(0), creator: process::id() })
     }
 

@@ -1,12 +1,14 @@
 //! Which kind of page backs a segment, and whether there is room for more of them.
 
 use std::fs::File;
+use std::panic::RefUnwindSafe;
 use std::path::Path;
 use std::{fmt, io};
 
-use super::size::{PageSize, approximate_size};
+use super::page_size::PageSize;
+use crate::sizing::{MemoryLimits, approximate_size};
 use crate::sys::mapping::{self, Mapping};
-use crate::sys::memory::{self, Gauge};
+use crate::sys::memory;
 
 /// Whether to use huge pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,35 +23,19 @@ pub enum HugePages {
     Off,
 }
 
-/// The kind of file behind a segment. None of them keeps a name, so none outlives its processes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum FileKind {
-    #[default]
-    Memfd,
-    #[cfg(feature = "server")]
-    Posix,
-    /// An ordinary file in this directory.
-    #[cfg(feature = "server")]
-    Disk(std::path::PathBuf),
+/// Makes the file behind each segment. A file keeps no name, so it does not outlive its processes.
+pub trait SegmentFiles: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// Fails with `Unsupported` if this kind of file cannot have the backing's kind of page.
+    fn create(&self, name: &str, backing: Backing) -> io::Result<File>;
 }
 
-impl FileKind {
-    pub(super) fn create(&self, name: &str, backing: Backing) -> io::Result<File> {
+#[derive(Debug)]
+pub struct Memfds;
+
+impl SegmentFiles for Memfds {
+    fn create(&self, name: &str, backing: Backing) -> io::Result<File> {
         let hugetlb = (backing.kind == PageKind::Hugetlb).then_some(backing.page.bytes());
-        match self {
-            Self::Memfd => mapping::memory_file(name, hugetlb),
-            #[cfg(feature = "server")]
-            Self::Posix if hugetlb.is_none() => mapping::nameless_posix_file(name),
-            #[cfg(feature = "server")]
-            Self::Disk(directory) if backing.kind == PageKind::Small => {
-                tempfile::tempfile_in(directory)
-            }
-            #[cfg(feature = "server")]
-            _ => Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                "this kind of file cannot have such huge pages",
-            )),
-        }
+        mapping::memory_file(name, hugetlb)
     }
 }
 
@@ -187,14 +173,14 @@ fn probe_collapse(page: PageSize) -> io::Result<()> {
 
 /// Says whether an allocation fits, before it is tried.
 #[derive(Clone, Debug)]
-pub struct Budget(Gauge);
+pub struct Budget(MemoryLimits);
 
 impl Budget {
     /// The most that is kept back for private memory and the kernel; a sixteenth of a small limit.
     const MARGIN_BYTES: u64 = 256 << 20;
 
     pub fn new(cgroup: Option<&Path>) -> Self {
-        Self(Gauge::new(cgroup))
+        Self(MemoryLimits::new(cgroup))
     }
 
     pub fn check(&self, backing: Backing, needed: u64) -> Result<(), MemoryError> {

@@ -1,15 +1,11 @@
-//! Sizes, and shared memory that is inherited across `fork`. Nothing here knows about pages.
+//! Shared memory that is inherited across `fork`. Nothing here knows about the pool's pages.
 
 mod arena;
 mod backing;
-#[cfg(feature = "server")]
-pub mod dynamic;
+mod page_size;
 mod segment;
-mod size;
 
 pub use arena::{Arena, Shared};
-pub use backing::{Backing, Budget, FileKind, HugePages, MemoryError, PageKind};
+pub use backing::{Backing, Budget, HugePages, Memfds, MemoryError, PageKind, SegmentFiles};
+pub use page_size::PageSize;
 pub use segment::{Segment, SegmentStats};
-#[cfg(feature = "server")]
-pub use size::{BareNumber, approximate_size, parse_size};
-pub use size::{PageSize, format_size};

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
-use super::backing::{Backing, FileKind, MemoryError, PageKind};
+use super::backing::{Backing, MemoryError, PageKind, SegmentFiles};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
 
@@ -44,13 +44,13 @@ impl Segment {
         name: &'static str,
         max_bytes: u64,
         backing: Backing,
-        kind: &FileKind,
+        files: &dyn SegmentFiles,
     ) -> Result<Self, MemoryError> {
         let no_room = |source| MemoryError::AddressSpace { bytes: max_bytes, source };
         let reserved_bytes = backing.page.round_up(max_bytes.max(1));
         let reserved_bytes =
             reserved_bytes.ok_or_else(|| no_room(io::ErrorKind::OutOfMemory.into()))?;
-        let file = kind
+        let file = files
             .create(&format!("elasticbuf-{name}"), backing)
             .map_err(MemoryError::system("create"))?;
         let mapping =

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::wal::{BACKLOG, Lsn};
 use super::{Engine, Session};
 use crate::error::Result;
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
 
 /// How long a commit that did not wait for the disk may stay undurable, besides the flush itself.
 const LAZY_COMMIT_DELAY: Duration = Duration::from_millis(100);

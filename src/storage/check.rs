@@ -15,9 +15,9 @@ use super::row::Fields;
 use super::wal::WalReader;
 use super::{Config, Index, RowId, Session, Storage, Table};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Frames, HugePages, Page, PageId, PageStore, Pool, PoolConfig};
-use crate::shmem::Arena;
+use crate::runtime::main_arena;
+use crate::runtime::{ProcessTable, SlotId};
 
 const POOL_BYTES: u64 = 32 << 20;
 const MAX_PROBLEMS: usize = 100;
@@ -54,7 +54,7 @@ pub fn check(dir: &Path) -> Result<CheckReport> {
     let frames = Frames::from_bytes(POOL_BYTES).expect("a legal size");
     let config = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(1);
     let pool = Pool::new(config).map_err(|cause| no_memory(&cause))?;
-    let arena = Arena::new().map_err(|cause| no_memory(&cause))?;
+    let arena = main_arena().map_err(|cause| no_memory(&cause))?;
     let processes = ProcessTable::new(&arena, 1).map_err(|cause| no_memory(&cause))?;
     let config = Config { dir: dir.to_owned(), direct_io: false, archiving: false };
     Storage::new(config, &arena, pool, processes)?.connect(SlotId(0), Rc::new(|| Ok(())))?.check()

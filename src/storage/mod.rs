@@ -57,8 +57,8 @@ pub use txn::{LockMode, Snapshot};
 pub use wal::Segment;
 
 use crate::error::{Error, Result};
-use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Handle, Pool};
+use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
 use disk::{Disk, Layout, OsDisk};
 

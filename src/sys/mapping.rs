@@ -26,22 +26,6 @@ pub fn memory_file(name: &str, hugetlb_page_bytes: Option<u64>) -> io::Result<Fi
     }
 }
 
-/// Creates an empty POSIX shared memory object and removes its name, so that, like a memfd, it goes
-/// with the last process that has it open.
-#[cfg(feature = "server")]
-pub fn nameless_posix_file(name: &str) -> io::Result<File> {
-    use nix::fcntl::OFlag;
-    let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let name = format!(
-        "/{name}.{:016x}",
-        getrandom::u64().map_err(|cause| io::Error::other(cause.to_string()))?
-    );
-    let file =
-        mman::shm_open(name.as_str(), flags, nix::sys::stat::Mode::from_bits_truncate(0o600))?;
-    mman::shm_unlink(name.as_str())?;
-    Ok(file.into())
-}
-
 fn hugetlb_size(bytes: u64) -> io::Result<HugetlbSize> {
     Ok(match bytes.is_power_of_two().then(|| bytes.ilog2()) {
         Some(16) => HugetlbSize::Huge64KB,

@@ -4,18 +4,3 @@ pub mod cache;
 pub mod futex;
 pub mod mapping;
 pub mod memory;
-
-#[cfg(feature = "server")]
-pub mod heap;
-#[cfg(feature = "server")]
-pub mod pressure;
-#[cfg(feature = "server")]
-pub mod process;
-#[cfg(feature = "server")]
-pub mod procfs;
-#[cfg(feature = "server")]
-pub mod signal;
-#[cfg(feature = "server")]
-pub mod socket;
-#[cfg(feature = "server")]
-pub mod sysv;

@@ -7,7 +7,7 @@
 mod barrier;
 #[path = "../../src/ipc/event.rs"]
 mod event;
-#[path = "../../src/ipc/latch.rs"]
+#[path = "../../src/runtime/latch.rs"]
 mod latch;
 mod primitives;
 #[path = "../../src/ipc/raw_lock.rs"]

@@ -5,7 +5,7 @@
 
 use super::report::{Report, Resize, Sample};
 use crate::cli::output::{count, milliseconds};
-use crate::shmem::approximate_size;
+use crate::sizing::approximate_size;
 
 const WIDTH: f64 = 900.0;
 const LEFT: f64 = 78.0;

@@ -11,7 +11,7 @@ use crate::cli::interrupt;
 use crate::cli::output::{count, milliseconds, percent};
 use crate::cli::resize::{Record, Size};
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::approximate_size;
+use crate::sizing::approximate_size;
 
 #[derive(Serialize)]
 pub struct Report {

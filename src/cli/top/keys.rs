@@ -5,7 +5,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use crate::cli::connect::Target;
 use crate::cli::status::{max_pool_size, pool_size, round_sizes};
 use crate::error::Result;
-use crate::shmem::format_size;
+use crate::sizing::format_size;
 
 pub enum Action {
     Quit,

@@ -9,7 +9,7 @@ use ratatui::widgets::{Row, Table};
 use super::sample::{Process, Sample};
 use crate::cli::output;
 use crate::cli::status::hit_ratio;
-use crate::shmem::{approximate_size, format_size};
+use crate::sizing::{approximate_size, format_size};
 
 const HISTORY_LENGTH: usize = 30;
 const GAUGE_COLUMNS: usize = 20;

@@ -9,6 +9,7 @@ use super::miniature::{MODELS, slots_of};
 use super::{SETS, WAYS};
 use crate::pool::table::hash;
 use crate::pool::{Frames, PageId};
+use crate::sizing::Traffic;
 
 /// At most one page in this many is followed, which bounds the cost.
 const DENSEST_SAMPLING: u32 = 16;
@@ -192,7 +193,6 @@ impl Tally {
         f64::from(self.sampling) * (1.0 + self.counts[DROPPED] / self.counts[TAKEN].max(1.0))
     }
 
-    #[cfg(feature = "server")]
     pub fn since(&self, earlier: &Self) -> Traffic {
         let between = self.less(&earlier.counts);
         let scaled = |counter: usize| (between.counts[counter] * between.weight()) as u64;
@@ -205,18 +205,6 @@ impl Tally {
             reuses: reuses.filter(|&(_, count)| count > 0).collect(),
         }
     }
-}
-
-/// The references of some stretch of time, scaled up from one page in `sampling`. Passing scans
-/// count only among the `references`.
-#[cfg(feature = "server")]
-#[derive(Clone, Debug, Default)]
-pub struct Traffic {
-    pub sampling: u32,
-    pub references: u64,
-    pub first_uses: u64,
-    /// Reuse distances in bytes, and how many references had each.
-    pub reuses: Vec<(u64, u64)>,
 }
 
 /// An estimate of the miss ratio at every size of a pool, for recent traffic. What a passing scan

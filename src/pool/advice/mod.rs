@@ -13,9 +13,7 @@ mod stack;
 use zerocopy::FromZeros;
 
 use self::histogram::Event;
-pub use self::histogram::{Histogram, MissCurve};
-#[cfg(feature = "server")]
-pub use self::histogram::{Tally, Traffic};
+pub use self::histogram::{Histogram, MissCurve, Tally};
 use self::miniature::{Miniatures, Residence};
 pub use self::scan::ScanDetector;
 use self::scan::{Pattern, Repeats};

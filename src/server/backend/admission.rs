@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::host::Backend;
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::socket::Peer;
 use crate::server::site::POSTGRES;
 use crate::sql::{self, Role};
-use crate::sys::socket::Peer;
 use crate::wire::Startup;
 
 /// Establishes the client's role. `None` if the client leaves, as psql does to ask for a password.

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use super::host::Backend;
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::process;
+use crate::runtime::signal::Signal;
 use crate::server::activity::Kind;
 use crate::server::resize;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, RegClass, Text, Void};
 use crate::sql::types::Value;
 use crate::sql::{FunctionDef, Host, Returns, Role, Severity};
 use crate::storage::LockMode;
-use crate::sys::process;
-use crate::sys::signal::Signal;
 
 const fn public(name: &'static str, args: &'static [Type], result: Type) -> FunctionDef {
     FunctionDef { name, args, result: Returns::Value(result), superuser_only: false }

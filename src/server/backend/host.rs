@@ -7,6 +7,7 @@ use super::functions;
 use super::link::Link;
 use crate::allowance;
 use crate::error::{Error, Result};
+use crate::runtime::signal::{self, Signal};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
@@ -15,7 +16,6 @@ use crate::server::{instance, parallel, resize, views};
 use crate::sql::types::{TimeZone, Value, parse_time_zone};
 use crate::sql::{Crew, FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
 use crate::storage;
-use crate::sys::signal::{self, Signal};
 use crate::wire::{self, Connection};
 
 const SHARED_BUFFERS: &str = "shared_buffers";

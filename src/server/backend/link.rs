@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::signal::{Signal, Signals};
+use crate::runtime::socket::{Readiness, Socket};
 use crate::server::interrupts::{self, Interrupts, STATEMENT_SIGNALS};
-use crate::sys::signal::{Signal, Signals};
-use crate::sys::socket::{Readiness, Socket};
 
 /// What the session is doing, which decides what may break off a wait. Termination always may.
 #[derive(Clone, Copy)]

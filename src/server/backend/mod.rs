@@ -20,10 +20,10 @@ use self::protocol::Conversation;
 use super::child::Child;
 use super::interrupts::Interrupts;
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::process;
+use crate::runtime::signal::Signal;
+use crate::runtime::socket::{Peer, Socket};
 use crate::sql;
-use crate::sys::process;
-use crate::sys::signal::Signal;
-use crate::sys::socket::{Peer, Socket};
 use crate::wire::{Connection, Opening, Severity};
 
 /// Serves a connection from its first byte to its last.

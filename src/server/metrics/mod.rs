@@ -19,8 +19,8 @@ use super::interrupts::check_termination;
 use super::log;
 use super::settings::Settings;
 use crate::error::{Error, Result, SqlState};
-use crate::sys::signal::{self, Signal, Signals};
-use crate::sys::socket::{self, Listener, Readiness, Socket};
+use crate::runtime::signal::{self, Signal, Signals};
+use crate::runtime::socket::{self, Listener, Readiness, Socket};
 
 /// One more displaces the oldest, so silent connections cannot keep a real scraper out.
 const MAX_SCRAPES: usize = 64;

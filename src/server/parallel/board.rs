@@ -4,8 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::MAX_WORKERS;
-use crate::ipc::SlotId;
-use crate::shmem::dynamic::{DynamicSegment, Handle};
+use crate::runtime::SlotId;
+use crate::runtime::dynamic::{DynamicSegment, Handle};
 
 /// In the gate: no more workers may enter.
 const CLOSED: u64 = 1 << 63;

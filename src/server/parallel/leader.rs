@@ -2,13 +2,13 @@
 
 use super::board::Board;
 use crate::error::{Error, Result};
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
+use crate::runtime::dynamic::DynamicSegment;
+use crate::runtime::process;
+use crate::runtime::signal::Signal;
 use crate::server::backend::Backend;
 use crate::server::log;
-use crate::shmem::dynamic::DynamicSegment;
 use crate::sql::{Crew, Host};
-use crate::sys::process;
-use crate::sys::signal::Signal;
 
 struct Leader<'a> {
     backend: &'a Backend,

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
+use crate::runtime::dynamic::Handle;
 use crate::server::instance::FIRST_WORKER_SLOT;
-use crate::shmem::dynamic::Handle;
 use crate::shmem::{Arena, Shared};
 
 /// For all sessions together.

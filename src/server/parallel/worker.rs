@@ -5,14 +5,14 @@ use std::rc::Rc;
 use super::board::Board;
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::dynamic::{DynamicSegment, Handle};
+use crate::runtime::signal::{self, Signal};
 use crate::server::activity::Kind;
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::log;
-use crate::shmem::dynamic::{DynamicSegment, Handle};
 use crate::sql::{self, Duties};
 use crate::storage;
-use crate::sys::signal::{self, Signal};
 
 struct Worker {
     task: DynamicSegment,

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Release;
 
-use crate::ipc::{ProcessTable, SlotId};
+use crate::runtime::process;
+use crate::runtime::signal::Signal;
+use crate::runtime::{ProcessTable, SlotId};
 use crate::server::activity::Kind;
 use crate::server::instance::FIRST_CLIENT_SLOT;
-use crate::sys::process;
-use crate::sys::signal::Signal;
 
 /// What a child was started for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

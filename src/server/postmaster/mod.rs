@@ -25,10 +25,10 @@ use super::site::Site;
 use super::systemd::ServiceManager;
 use super::{log, metrics};
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::format_size;
-use crate::sys::process::{self, Forker};
-use crate::sys::procfs;
-use crate::sys::signal::SignalQueue;
+use crate::runtime::process::{self, Forker};
+use crate::runtime::procfs;
+use crate::runtime::signal::SignalQueue;
+use crate::sizing::format_size;
 use crate::wire::DecoySecret;
 
 /// How many crashes in a row, each before recovery has ended, make the server give up.

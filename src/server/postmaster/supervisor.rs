@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use super::Postmaster;
 use super::children::{Children, Job};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
+use crate::runtime::process::{self, Ending, Side};
+use crate::runtime::signal::Signal;
+use crate::runtime::socket::{self, Listener, Socket};
 use crate::server::activity::Kind;
 use crate::server::child::{self, Child};
 use crate::server::instance::{Instance, background_slot};
 use crate::server::settings::Source;
 use crate::server::{archive, backend, background, log, metrics, parallel, resize};
 use crate::storage::Duty;
-use crate::sys::process::{self, Ending, Side};
-use crate::sys::signal::Signal;
-use crate::sys::socket::{self, Listener, Socket};
 
 /// The last free slots go only to the server's own user, on the Unix socket. Strangers who connect
 /// and then say nothing cannot keep the administrator out.

@@ -9,11 +9,13 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use super::record::{Cause, Job, Outcome, Record};
-use crate::ipc::{Mutex, ProcessSlot, ProcessTable};
+use crate::ipc::Mutex;
 use crate::pool::{Frames, Progress};
+use crate::runtime::{ProcessSlot, ProcessTable};
 use crate::server::activity::Kind;
 use crate::server::instance::background_slot;
-use crate::shmem::{Arena, Shared, format_size};
+use crate::shmem::{Arena, Shared};
+use crate::sizing::format_size;
 
 const HISTORY_LENGTH: usize = 256;
 

@@ -3,10 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, SqlState};
-use crate::ipc::SlotId;
 use crate::pool::{Frames, Progress, ResizeError};
-use crate::server::autosize::Reason;
-use crate::shmem::format_size;
+use crate::runtime::SlotId;
+use crate::sizing::{Reason, format_size};
 
 #[derive(Clone, Copy)]
 pub struct Requester {

@@ -11,9 +11,8 @@ use crate::server::backend::Backend;
 use crate::server::instance::Instance;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::Source;
-use crate::shmem::format_size;
+use crate::sizing::{MemoryLimits, format_size};
 use crate::sql::{Host, Severity};
-use crate::sys::memory;
 
 /// How long a cancelled caller waits to learn where the resize stopped.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,9 +23,11 @@ pub fn to_size(backend: &Backend, text: &str, wait: bool) -> Result<String> {
     let bounds = Bounds {
         current: mailbox.sizes().settled,
         max: pool.max_size(),
-        memory_limit_bytes: memory::memory_limit(
+        memory_limit_bytes: MemoryLimits::new(
             backend.child.site.settings.borrow().cgroup().as_deref(),
-        ),
+        )
+        .read()
+        .limit_bytes,
     };
     let job = submit(backend, target::resolve(text, &bounds)?, true)?;
     if wait {

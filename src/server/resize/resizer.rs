@@ -10,12 +10,12 @@ use super::record::{Cause, Job, Message, Outcome, Pages, Record};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Progress, ResizeError};
 use crate::server::activity::Kind;
-use crate::server::autosize::{Autosize, Decision, Next};
+use crate::server::autosize::{Autosize, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::AUTO_FILE;
 use crate::server::{background, log};
-use crate::shmem::format_size;
+use crate::sizing::{Decision, format_size};
 use crate::storage;
 
 /// At start-up the pool doubles, or grows by this much if that is less, before clients get the
@@ -81,7 +81,9 @@ impl Resizer<'_> {
         record.outcome
     }
 
-    fn serve_autosize(&self, Decision { target, reason }: Decision) {
+    fn serve_autosize(&self, Decision { target_bytes, reason }: Decision) {
+        let target =
+            Frames::from_bytes(target_bytes).expect("a size within the range it was given");
         let (old, timeout) = (self.size(), self.child.site.settings.borrow().resize_timeout());
         let (cause, started) = (Cause::Autosize(reason), SystemTime::now());
         let make = |id| Job { id, cause, started, old, target, timeout, progress: None };

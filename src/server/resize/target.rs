@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PAGE_SIZE};
-use crate::shmem::{BareNumber, format_size, parse_size};
+use crate::sizing::{format_size, resolve_size};
 
 /// What a size can be relative to, and how large it may be.
 pub struct Bounds {
@@ -13,28 +13,8 @@ pub struct Bounds {
 
 /// Reads `2GB`, `+256MB`, `-256MB` or `25%`.
 pub fn resolve(text: &str, bounds: &Bounds) -> Result<Frames> {
-    let text = text.trim();
-    let amount = |text| amount(text, bounds.memory_limit_bytes);
-    let bytes = match (text.strip_prefix('+'), text.strip_prefix('-')) {
-        (Some(more), _) => bounds.current.bytes().saturating_add(amount(more)?),
-        (_, Some(less)) => bounds.current.bytes().saturating_sub(amount(less)?),
-        _ => amount(text)?,
-    };
-    within(bytes, bounds.max)
-}
-
-fn amount(text: &str, memory_limit_bytes: u64) -> Result<u64> {
-    let Some(percent) = text.strip_suffix('%') else {
-        return parse_size(text, BareNumber::Blocks)
-            .map_err(|cause| invalid(cause.to_string(), cause.hint()));
-    };
-    let percent = percent.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
-    let percent: f64 = percent.ok_or_else(|| {
-        let hint = "Write a share of the memory limit from 0% to 100%, as in 25%.";
-        invalid(format!("{text:?} is not a percentage"), hint.to_owned())
-    })?;
-    // Whole megabytes, so that the size reads well.
-    Ok((memory_limit_bytes as f64 * percent / 100.0) as u64 >> 20 << 20)
+    let bytes = resolve_size(text, bounds.current.bytes(), bounds.memory_limit_bytes);
+    within(bytes.map_err(|cause| invalid(cause.to_string(), cause.hint()))?, bounds.max)
 }
 
 /// Rounds to the nearest frame, as the settings files do.

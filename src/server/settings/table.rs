@@ -8,7 +8,7 @@ use super::value::Kind::{self, Bool, Choice, Text};
 use super::value::Unit::{Blocks, Kilobytes, Megabytes, Milliseconds, Seconds};
 use super::value::{FromValue, Unit};
 use crate::pool::{Frames, HugePages};
-use crate::shmem::dynamic::DynamicKind;
+use crate::runtime::dynamic::DynamicKind;
 use crate::wire::Severity;
 
 /// When, and by whom, a setting can be changed.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::table::Definition;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, PAGE_SIZE};
-use crate::shmem::dynamic::DynamicKind;
-use crate::shmem::{BareNumber, format_size, parse_size};
+use crate::runtime::dynamic::DynamicKind;
+use crate::sizing::{BareNumber, format_size, parse_size};
 use crate::wire::Severity;
 
 pub enum Kind {

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{DATABASE_OID, bigint, buffers};
 use crate::error::Result;
+use crate::runtime::procfs::ProcessMemory;
 use crate::server::activity::Kind;
 use crate::server::child::Child;
 use crate::server::instance::Instance;
@@ -11,7 +12,6 @@ use crate::server::site::POSTGRES;
 use crate::sql::types::Type::{self, Int4, Int8, Name, Oid, Text};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, Role, RowSink};
-use crate::sys::procfs::ProcessMemory;
 
 pub const ACTIVITY: ColumnDefs = &[
     ("datid", Oid),

@@ -24,7 +24,7 @@ use super::Session;
 use super::plan::Plan;
 use super::types::Value;
 use crate::error::{Error, Result, SqlState};
-use crate::shmem::format_size;
+use crate::sizing::format_size;
 use crate::storage::Snapshot;
 
 pub struct Executor<'a> {

@@ -14,9 +14,9 @@ use tempfile::TempDir;
 use super::types::{TimeZone, Type, Value};
 use super::*;
 use crate::error::{Error, Result};
-use crate::ipc::{ProcessTable, SlotId};
 use crate::pool::{Frames, Pool, PoolConfig};
-use crate::shmem::Arena;
+use crate::runtime::main_arena;
+use crate::runtime::{ProcessTable, SlotId};
 use crate::storage::{self, Config, Storage, Tunables};
 
 const SESSIONS: usize = 4;
@@ -39,7 +39,7 @@ impl Database {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         storage::initialise(dir.path()).unwrap();
-        let arena = Arena::new().unwrap();
+        let arena = main_arena().unwrap();
         let frames = Frames::from_bytes(4 << 20).unwrap();
         let pool = Pool::new(PoolConfig::new(frames, frames)).unwrap();
         let processes = ProcessTable::new(&arena, SESSIONS).unwrap();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
 use super::Xid;
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 use crate::storage::shared::LockedList;
 

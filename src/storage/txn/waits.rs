@@ -9,7 +9,7 @@ use zerocopy::FromZeros;
 
 use super::{LockTag, Locks, Xid};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
 use crate::storage::shared::ListGuard;
 use crate::storage::{RowId, Session};
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use super::segments::{self, SEGMENT_SIZE, name_of};
 use super::{Lsn, Position, record};
 use crate::error::{Error, Result, SqlState};
-use crate::ipc::SlotId;
+use crate::runtime::SlotId;
 use crate::storage::disk::{File, Open, WAL_DIR};
 use crate::storage::{Engine, Session};
 

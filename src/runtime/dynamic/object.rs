@@ -11,9 +11,9 @@ use nix::sys::mman::{shm_open, shm_unlink};
 use nix::sys::stat::Mode;
 
 use super::Handle;
+use crate::runtime::sysv::{SysvMapping, SysvSegment};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
-use crate::sys::sysv::{SysvMapping, SysvSegment};
 
 /// The numbers are kept in the control segment, for the next start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

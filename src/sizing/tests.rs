@@ -4,18 +4,17 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::policy::{Limits, Memory, Observation, Policy};
-use super::{INTERVAL, Reason};
-use crate::pool::{Frames, PAGE_SIZE, Traffic};
-use crate::sys::memory::Reading;
+use super::policy::{AutosizeConfig, Memory, Observation, Policy};
+use super::reason::Rule;
+use super::{AUTOSIZE_INTERVAL as INTERVAL, MemoryReading, Reason, Traffic};
 
 const MB: u64 = 1 << 20;
 const SAMPLING: u64 = 32;
 /// What one followed page stands for.
-const SAMPLE_BYTES: u64 = SAMPLING * PAGE_SIZE as u64;
+const SAMPLE_BYTES: u64 = SAMPLING * 8192;
 
-fn megabytes(count: u64) -> Frames {
-    Frames::from_bytes(count * MB).unwrap()
+fn megabytes(count: u64) -> u64 {
+    count * MB
 }
 
 /// Lookups by key: each makes three references that always hit, and one to a table.
@@ -36,8 +35,8 @@ fn uniform(table_mb: u64) -> Load {
 /// A least-recently-used pool in a cgroup.
 struct World {
     policy: Policy,
-    limits: Limits,
-    size: Frames,
+    config: AutosizeConfig,
+    size: u64,
     limit_mb: u64,
     others_mb: u64,
     stalled: Duration,
@@ -57,7 +56,7 @@ impl World {
         let shrink_delay = Duration::from_secs(20);
         Self {
             policy: Policy::default(),
-            limits: Limits { min: megabytes(16), max: megabytes(2048), shrink_delay },
+            config: AutosizeConfig { min: megabytes(16), max: megabytes(2048), shrink_delay },
             size: megabytes(size_mb),
             limit_mb: 16_384,
             others_mb: 100,
@@ -79,7 +78,7 @@ impl World {
     }
 
     fn size_mb(&self) -> u64 {
-        self.size.bytes() / MB
+        self.size / MB
     }
 
     /// Returns how many resizes were asked for.
@@ -96,7 +95,7 @@ impl World {
         let lookups = (load.per_second as f64 * INTERVAL.as_secs_f64()) as u64;
         let mut traffic =
             Traffic { sampling: SAMPLING as u32, references: 4 * lookups, ..Traffic::default() };
-        let capacity = (self.size.bytes() / SAMPLE_BYTES) as usize;
+        let capacity = (self.size / SAMPLE_BYTES) as usize;
         self.cached = self.cached.min(capacity);
         let mut misses = 0;
         for _ in 0..lookups.div_ceil(SAMPLING) {
@@ -127,20 +126,20 @@ impl World {
     }
 
     fn observe(&mut self, elapsed: Duration, traffic: Traffic, is_full: bool) {
-        let (limit_bytes, used) = (self.limit_mb * MB, self.others_mb * MB + self.size.bytes());
-        let memory = Memory::Ordinary(Reading {
+        let (limit_bytes, used) = (self.limit_mb * MB, self.others_mb * MB + self.size);
+        let memory = Memory::Ordinary(MemoryReading {
             limit_bytes,
             available_bytes: limit_bytes.saturating_sub(used),
             excess_bytes: used.saturating_sub(limit_bytes),
         });
         let (size, stalled) = (self.size, self.stalled);
         let seen = Observation { elapsed, size, traffic, is_full, stalled, memory };
-        let (policy, decision) = std::mem::take(&mut self.policy).step(&self.limits, &seen);
+        let (policy, decision) = std::mem::take(&mut self.policy).step(&self.config, &seen);
         self.policy = policy;
         if let Some(decision) = decision {
-            assert_ne!(decision.target, size, "{}", decision.reason);
+            assert_ne!(decision.target_bytes, size, "{}", decision.reason);
             self.decisions.push(decision.reason);
-            self.size = if self.resizes_fail { size } else { decision.target };
+            self.size = if self.resizes_fail { size } else { decision.target_bytes };
         }
     }
 }
@@ -204,7 +203,7 @@ fn a_lowered_limit_is_met_in_one_step_and_a_raised_one_is_used() {
     let mut world = World::settled(uniform(400));
     world.limit_mb = 300;
     assert_eq!(world.run(0.5, uniform(400)), 1);
-    assert!(matches!(world.decisions.last(), Some(Reason::NearLimit { .. })));
+    assert!(matches!(world.decisions.last(), Some(Reason(Rule::NearLimit { .. }))));
     assert!((150..=170).contains(&world.size_mb()), "{}", world.size);
     assert_eq!(world.run(120.0, uniform(400)), 0);
     world.limit_mb = 4096;
@@ -251,8 +250,8 @@ fn a_resize_that_fails_is_tried_less_and_less_often() {
 #[test]
 fn a_recorded_trace_is_followed_up_and_down() {
     let mut world = World::new(4);
-    world.limits.min = world.size;
-    world.limits.shrink_delay = Duration::from_secs(8);
+    world.config.min = world.size;
+    world.config.shrink_delay = Duration::from_secs(8);
     let mut sizes_mb = Vec::new();
     for phase in include_str!("pgbench.trace").split("\n\n") {
         for line in phase.lines() {
@@ -269,7 +268,7 @@ fn a_recorded_trace_is_followed_up_and_down() {
                     }
                 }
             }
-            let is_full = traffic.reuses.iter().any(|reuse| reuse.0 > world.size.bytes());
+            let is_full = traffic.reuses.iter().any(|reuse| reuse.0 > world.size);
             world.observe(elapsed, traffic, is_full);
         }
         sizes_mb.push(world.size_mb());
@@ -286,7 +285,7 @@ proptest! {
         phases in prop::collection::vec((1..20_u32, 0..8000_u64, 1..300_u64, 1..6, 64..600_u64), 1..8),
     ) {
         let mut world = World::new(64);
-        world.limits.max = megabytes(200);
+        world.config.max = megabytes(200);
         for (seconds, per_second, table_mb, skew, limit_mb) in phases {
             world.limit_mb = limit_mb;
             for _ in 0..2 * seconds {

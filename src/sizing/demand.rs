@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::pool::Traffic;
+use super::cache::Traffic;
 
 /// Sizes are in bytes, and counts are of references.
 #[derive(Clone, Debug, Default)]

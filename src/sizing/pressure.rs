@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::memory::own_cgroups;
+use super::limits::own_cgroups;
 
 /// Reads the running total. The kernel's own triggers are fed by the same figure, but setting one
 /// needs a writable cgroup, which a container seldom has.
+#[derive(Debug)]
 pub struct StallClock(PathBuf);
 
 impl StallClock {

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::time::Duration;
 
+use super::cache::Traffic;
 use super::demand::Demand;
-use super::reason::Reason;
-use crate::pool::{Frames, Traffic};
-use crate::sys::memory::Reading;
+use super::limits::MemoryReading;
+use super::reason::{Reason, Rule};
 
 // Shares of all references. Each is well below the last, so that no rule undoes another's work.
 /// A grow has to turn this many into hits.
@@ -49,15 +49,17 @@ const URGENT_WAIT: Duration = Duration::from_secs(2);
 /// Sizes are chosen in whole huge pages.
 const GRAIN: u64 = 2 << 20;
 
-pub struct Limits {
-    pub min: Frames,
-    pub max: Frames,
-    pub shrink_delay: Duration,
+/// The range within which autosize chooses, and how long it waits before it shrinks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AutosizeConfig {
+    pub(super) min: u64,
+    pub(super) max: u64,
+    pub(super) shrink_delay: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Memory {
-    Ordinary(Reading),
+    Ordinary(MemoryReading),
     /// Such pages are set aside, so giving them back would relieve no shortage.
     Hugetlb {
         free_bytes: u64,
@@ -68,7 +70,7 @@ pub enum Memory {
 #[derive(Clone, Debug)]
 pub struct Observation {
     pub elapsed: Duration,
-    pub size: Frames,
+    pub size: u64,
     pub traffic: Traffic,
     /// Whether a page had to make way for another.
     pub is_full: bool,
@@ -86,9 +88,13 @@ impl fmt::Display for Observation {
     }
 }
 
+/// A resize that autosize wants.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Decision {
-    pub target: Frames,
+    /// The new size: a multiple of 2 MB, or one end of the configured range.
+    pub target_bytes: u64,
+    /// Why, for a log.
     pub reason: Reason,
 }
 
@@ -125,36 +131,36 @@ pub struct Policy {
     /// Like the kernel's, the trigger fires at most once in a window.
     next_trigger: Duration,
     /// The size that the last observation's decision asked for.
-    asked: Option<Frames>,
+    asked: Option<u64>,
     after_shortage: Backoff,
     after_failure: Backoff,
     failed_at: Option<Duration>,
 }
 
 impl Policy {
-    pub fn step(mut self, limits: &Limits, seen: &Observation) -> (Self, Option<Decision>) {
-        self.remember(limits, seen);
+    pub fn step(mut self, config: &AutosizeConfig, seen: &Observation) -> (Self, Option<Decision>) {
+        self.remember(config, seen);
         if self.asked.take().is_some_and(|asked| asked != seen.size) {
             self.failed_at = Some(self.now);
             self.after_failure.set_back(self.now);
         }
         let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
-        let decision = self.relieve(limits, seen).filter(|_| may_hurry).or_else(|| {
+        let decision = self.relieve(config, seen).filter(|_| may_hurry).or_else(|| {
             let may_try = self.now >= self.after_failure.until;
-            self.grow(limits, seen).or_else(|| self.shrink(limits, seen)).filter(|_| may_try)
+            self.grow(config, seen).or_else(|| self.shrink(config, seen)).filter(|_| may_try)
         });
-        if let Some(Decision { target, reason }) = decision {
+        if let Some(Decision { target_bytes: target, reason }) = decision {
             self.asked = Some(target);
-            match reason {
-                Reason::Misses { .. } => self.watched_since = self.now,
-                Reason::Oversized { .. } | Reason::Idle { .. } => self.recent = Demand::default(),
+            match reason.0 {
+                Rule::Misses { .. } => self.watched_since = self.now,
+                Rule::Oversized { .. } | Rule::Idle { .. } => self.recent = Demand::default(),
                 _ => {}
             }
         }
         (self, decision)
     }
 
-    fn remember(&mut self, limits: &Limits, seen: &Observation) {
+    fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) {
         self.now += seen.elapsed;
         let [fast, slow] =
             HALF_LIFE_SECONDS.map(|life| 0.5_f64.powf(seen.elapsed.as_secs_f64() / life));
@@ -163,12 +169,12 @@ impl Policy {
         self.recent.add(&seen.traffic, seen.elapsed);
 
         self.epoch.add(&seen.traffic, seen.elapsed);
-        if self.epoch.seconds >= (limits.shrink_delay / EPOCHS).as_secs_f64() {
-            self.epochs.push_back((self.now, self.epoch_working_set(limits)));
+        if self.epoch.seconds >= (config.shrink_delay / EPOCHS).as_secs_f64() {
+            self.epochs.push_back((self.now, self.epoch_working_set(config)));
             self.epoch = Demand::default();
         }
         while let Some((ended, _)) =
-            self.epochs.pop_front_if(|(ended, _)| *ended + limits.shrink_delay <= self.now)
+            self.epochs.pop_front_if(|(ended, _)| *ended + config.shrink_delay <= self.now)
         {
             self.watched_since = self.watched_since.max(ended);
         }
@@ -177,38 +183,38 @@ impl Policy {
         self.stalls.push_back((self.now, seen.stalled));
     }
 
-    fn epoch_working_set(&self, limits: &Limits) -> u64 {
+    fn epoch_working_set(&self, config: &AutosizeConfig) -> u64 {
         let Demand { references, seconds, .. } = self.epoch;
         let tolerated = (references * CAUSED_BY_SHRINKING).max(seconds * READS_CAUSED_BY_SHRINKING);
-        self.epoch.working_set(tolerated, limits.max.bytes())
+        self.epoch.working_set(tolerated, config.max)
     }
 
     /// Gives memory up when it is short, whatever that costs in misses.
-    fn relieve(&mut self, limits: &Limits, seen: &Observation) -> Option<Decision> {
+    fn relieve(&mut self, config: &AutosizeConfig, seen: &Observation) -> Option<Decision> {
         let Memory::Ordinary(reading) = seen.memory else { return None };
-        let (size, reserve) = (seen.size.bytes(), reserve(reading));
+        let (size, reserve) = (seen.size, reserve(reading));
         let stalled: Duration = self.stalls.iter().map(|&(_, stalled)| stalled).sum();
-        let (target, reason) = if size_leaving(reserve, size, reading) < size {
-            let Reading { limit_bytes, available_bytes, .. } = reading;
+        let (target, rule) = if size_leaving(reserve, size, reading) < size {
+            let MemoryReading { limit_bytes, available_bytes, .. } = reading;
             let target = size_leaving(reserve * 3 / 2, size, reading);
-            (target, Reason::NearLimit { limit_bytes, available_bytes })
+            (target, Rule::NearLimit { limit_bytes, available_bytes })
         } else if stalled >= STALL && self.now >= self.next_trigger {
             self.next_trigger = self.now + STALL_WINDOW;
-            (size - size / 8, Reason::Stalls { stalled, window: STALL_WINDOW })
+            (size - size / 8, Rule::Stalls { stalled, window: STALL_WINDOW })
         } else {
             return None;
         };
         self.stalls.clear();
         self.after_shortage.set_back(self.now);
-        let target = limits.fit(target / GRAIN * GRAIN);
-        (target < seen.size).then_some(Decision { target, reason })
+        let target = config.fit(target / GRAIN * GRAIN);
+        (target < seen.size).then_some(Decision { target_bytes: target, reason: Reason(rule) })
     }
 
-    fn grow(&self, limits: &Limits, seen: &Observation) -> Option<Decision> {
+    fn grow(&self, config: &AutosizeConfig, seen: &Observation) -> Option<Decision> {
         if self.now < self.after_shortage.until {
             return None;
         }
-        let size = seen.size.bytes();
+        let size = seen.size;
         let affordable = match seen.memory {
             Memory::Ordinary(reading) => size_leaving(2 * reserve(reading), size, reading),
             // Descriptors and buckets take their share, each in whole pages.
@@ -216,9 +222,9 @@ impl Policy {
                 (size + free_bytes - free_bytes / 128).saturating_sub(2 * GRAIN)
             }
         };
-        let largest = (affordable / GRAIN * GRAIN).min(limits.max.bytes());
-        if seen.size < limits.min && limits.min.bytes() <= largest {
-            return Some(Decision { target: limits.min, reason: Reason::BelowMinimum });
+        let largest = (affordable / GRAIN * GRAIN).min(config.max);
+        if seen.size < config.min && config.min <= largest {
+            return Some(Decision { target_bytes: config.min, reason: Reason(Rule::BelowMinimum) });
         }
 
         let Demand { references, seconds, .. } = self.recent;
@@ -227,7 +233,7 @@ impl Policy {
             .max(seconds * READS_WORTH_GROWING)
             .max(FEWEST_MISSES * f64::from(seen.traffic.sampling));
         // Memory that comes free a little at a time must not be taken a little at a time.
-        let has_room = largest >= (size + size / 16).min(limits.max.bytes());
+        let has_room = largest >= (size + size / 16).min(config.max);
         if !seen.is_full || saved < worthwhile || !has_room {
             return None;
         }
@@ -236,31 +242,36 @@ impl Policy {
             times(working_set_bytes, AFTER_GROWING).max(self.recent.extrapolate(working_set_bytes));
         // At most double: the next step comes when this one is full, if the load lasts that long.
         let target = wanted.min(2 * size).next_multiple_of(GRAIN).min(largest);
-        let reason = Reason::Misses { gain: saved / references.max(saved), working_set_bytes };
-        Some(Decision { target: Frames::from_bytes(target)?, reason })
+        let rule = Rule::Misses { gain: saved / references.max(saved), working_set_bytes };
+        Some(Decision { target_bytes: target, reason: Reason(rule) })
     }
 
-    fn shrink(&self, limits: &Limits, seen: &Observation) -> Option<Decision> {
-        if seen.size > limits.max {
-            return Some(Decision { target: limits.max, reason: Reason::AboveMaximum });
+    fn shrink(&self, config: &AutosizeConfig, seen: &Observation) -> Option<Decision> {
+        if seen.size > config.max {
+            return Some(Decision { target_bytes: config.max, reason: Reason(Rule::AboveMaximum) });
         }
-        let delay = limits.shrink_delay;
+        let delay = config.shrink_delay;
         let epochs = self.epochs.iter().map(|&(_, working_set)| working_set);
-        let working_set_bytes = epochs.fold(self.epoch_working_set(limits), u64::max);
-        let target = limits.fit(times(working_set_bytes, AFTER_SHRINKING).next_multiple_of(GRAIN));
-        let reason = match working_set_bytes {
-            0 => Reason::Idle { delay },
-            _ => Reason::Oversized { working_set_bytes, delay },
+        let working_set_bytes = epochs.fold(self.epoch_working_set(config), u64::max);
+        let target = config.fit(times(working_set_bytes, AFTER_SHRINKING).next_multiple_of(GRAIN));
+        let rule = match working_set_bytes {
+            0 => Rule::Idle { delay },
+            _ => Rule::Oversized { working_set_bytes, delay },
         };
-        let is_oversized = seen.size.bytes() > times(working_set_bytes, OVERSIZED);
+        let is_oversized = seen.size > times(working_set_bytes, OVERSIZED);
         (self.now >= self.watched_since + delay && is_oversized && target < seen.size)
-            .then_some(Decision { target, reason })
+            .then_some(Decision { target_bytes: target, reason: Reason(rule) })
     }
 }
 
-impl Limits {
-    fn fit(&self, bytes: u64) -> Frames {
-        Frames::from_bytes(bytes.clamp(self.min.bytes(), self.max.bytes())).unwrap_or(self.min)
+impl AutosizeConfig {
+    /// The cache must be able to take both sizes exactly. A minimum above the maximum is lowered to it.
+    pub fn new(min_bytes: u64, max_bytes: u64, shrink_delay: Duration) -> Self {
+        Self { min: min_bytes.min(max_bytes), max: max_bytes, shrink_delay }
+    }
+
+    fn fit(&self, bytes: u64) -> u64 {
+        bytes.clamp(self.min, self.max)
     }
 }
 
@@ -270,13 +281,13 @@ fn times(bytes: u64, factor: f64) -> u64 {
 
 /// With less than this free, memory is short. A shrink frees one and a half times as much, and a
 /// grow leaves twice as much.
-fn reserve(reading: Reading) -> u64 {
+fn reserve(reading: MemoryReading) -> u64 {
     (reading.limit_bytes / 10).min(LARGEST_RESERVE)
 }
 
 /// The size of the pool at which `free` would be available. The limit also bounds it directly,
 /// because part of the pool may be in swap, or charged to a cgroup that the server has left.
-fn size_leaving(free: u64, size: u64, reading: Reading) -> u64 {
+fn size_leaving(free: u64, size: u64, reading: MemoryReading) -> u64 {
     let share = size.saturating_add(reading.available_bytes).saturating_sub(reading.excess_bytes);
     share.min(reading.limit_bytes).saturating_sub(free)
 }

@@ -3,10 +3,16 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::shmem::approximate_size;
+use super::size::approximate_size;
 
+/// Why autosize wants a resize. It prints as a clause for a log, and holds no pointer, so it may be
+/// kept in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
+pub struct Reason(pub(super) Rule);
+
+/// The rule that applied, with the figures that it went by.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rule {
     BelowMinimum,
     AboveMaximum,
     /// `gain` is the share of references that more memory would turn into hits.
@@ -33,29 +39,29 @@ pub enum Reason {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::BelowMinimum => f.write_str("the pool is below autosize_min"),
-            Self::AboveMaximum => f.write_str("the pool is above autosize_max"),
-            Self::Misses { gain, working_set_bytes } => write!(
+        match self.0 {
+            Rule::BelowMinimum => f.write_str("the pool is below autosize_min"),
+            Rule::AboveMaximum => f.write_str("the pool is above autosize_max"),
+            Rule::Misses { gain, working_set_bytes } => write!(
                 f,
                 "the working set is at least {}, and holding it would raise the hit ratio by {:.1} points",
                 approximate_size(working_set_bytes),
                 gain * 100.0
             ),
-            Self::Oversized { working_set_bytes, delay } => write!(
+            Rule::Oversized { working_set_bytes, delay } => write!(
                 f,
                 "the working set has been at most {} for {} s",
                 approximate_size(working_set_bytes),
                 delay.as_secs()
             ),
-            Self::Idle { delay } => write!(f, "the pool has been idle for {} s", delay.as_secs()),
-            Self::NearLimit { limit_bytes, available_bytes } => write!(
+            Rule::Idle { delay } => write!(f, "the pool has been idle for {} s", delay.as_secs()),
+            Rule::NearLimit { limit_bytes, available_bytes } => write!(
                 f,
                 "memory is short: {} is free under a limit of {}",
                 approximate_size(available_bytes),
                 approximate_size(limit_bytes)
             ),
-            Self::Stalls { stalled, window } => write!(
+            Rule::Stalls { stalled, window } => write!(
                 f,
                 "memory pressure (PSI) stalled tasks for {} ms within {} s",
                 stalled.as_millis(),

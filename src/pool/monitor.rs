@@ -1,0 +1,49 @@
+//! The pool's side of autosize.
+
+use std::fmt;
+
+use super::advice::Tally;
+use super::{PageKind, Pool};
+use crate::sizing::{Cache, Traffic};
+
+/// Reports a [`Pool`]'s size and traffic to an [`Autosizer`](crate::sizing::Autosizer).
+pub struct PoolMonitor {
+    pool: Pool,
+    /// The sampler's totals when the traffic was last taken.
+    taken: Tally,
+}
+
+impl PoolMonitor {
+    pub(super) fn new(pool: Pool) -> Self {
+        Self { taken: tally(&pool), pool }
+    }
+}
+
+fn tally(Pool(core): &Pool) -> Tally {
+    core.histogram.tally(core.references())
+}
+
+impl Cache for PoolMonitor {
+    fn size_bytes(&self) -> u64 {
+        self.pool.size().bytes()
+    }
+
+    fn evictions(&self) -> u64 {
+        self.pool.stats().evictions
+    }
+
+    fn take_traffic(&mut self) -> Traffic {
+        let earlier = std::mem::replace(&mut self.taken, tally(&self.pool));
+        self.taken.since(&earlier)
+    }
+
+    fn hugetlb_page_bytes(&self) -> Option<u64> {
+        (self.pool.page_kind() == PageKind::Hugetlb).then(|| self.pool.segments()[0].page_size)
+    }
+}
+
+impl fmt::Debug for PoolMonitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PoolMonitor").field(&self.pool).finish()
+    }
+}

@@ -1,0 +1,27 @@
+//! What a tree of server processes needs and the library does not: `fork`, signals, sockets,
+//! latches, the process table, and shared memory that is made after `fork`.
+
+pub mod dynamic;
+pub mod heap;
+mod latch;
+pub mod process;
+mod process_table;
+pub mod procfs;
+mod segment_files;
+pub mod signal;
+pub mod socket;
+mod sysv;
+
+use std::io;
+
+pub use self::latch::Latch;
+pub use self::process_table::{ProcessSlot, ProcessTable, SlotId};
+pub use self::segment_files::{DiskFiles, PosixFiles};
+// The name under which `latch` finds its atomics, here and in `tests/loom`.
+use crate::ipc::primitives;
+use crate::shmem::Arena;
+
+/// The arena for all of the server's shared state that has a fixed size.
+pub fn main_arena() -> io::Result<Arena> {
+    Arena::with_capacity("main", 256 << 20).map_err(io::Error::other)
+}

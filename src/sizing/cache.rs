@@ -1,0 +1,38 @@
+//! What autosize needs to know of the cache that it steers.
+
+/// A cache whose size an [`Autosizer`](super::Autosizer) can choose.
+/// [`Pool::monitor`](crate::pool::Pool::monitor) gives one for this crate's pool.
+pub trait Cache {
+    /// Its present size.
+    fn size_bytes(&self) -> u64;
+
+    /// How many pages have had to make way for others, as a running total.
+    fn evictions(&self) -> u64;
+
+    /// The references since the last call.
+    fn take_traffic(&mut self) -> Traffic;
+
+    /// The size of its hugetlb pages, if it is on them. Their supply then bounds it, in place of the
+    /// memory limit.
+    fn hugetlb_page_bytes(&self) -> Option<u64> {
+        None
+    }
+}
+
+/// The references to a cache in some stretch of time. Start from the default, which is none.
+///
+/// The counts are of all references: those taken from a sample are already scaled up. Passing scans
+/// count only among the `references`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// One page in this many was followed. It says how far the counts can be trusted.
+    pub sampling: u32,
+    /// Hits and misses together.
+    pub references: u64,
+    /// References to pages that had not been seen before, which miss at any size.
+    pub first_uses: u64,
+    /// Reuse distances, each with the number of references that had it. A distance is the size in
+    /// bytes of the smallest least-recently-used cache in which the reference would have hit.
+    pub reuses: Vec<(u64, u64)>,
+}
