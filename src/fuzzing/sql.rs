@@ -10,7 +10,7 @@ use crate::pool::{Frames, Pool, PoolConfig};
 use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
-use crate::sql::{self, FunctionDef, Role, RowSink, Session, Severity, Shown, ViewDef};
+use crate::sql::{self, Role, Session, Severity, Shown};
 use crate::storage::{self, Config, Duty, Storage, Tunables};
 
 const TABLES: &str = "
@@ -77,21 +77,24 @@ fn create_database() -> (Rc<storage::Session>, TempDir) {
 
 fn connect(storage: &Rc<storage::Session>) -> Session {
     let role = sql::find_role(storage, "postgres").unwrap().unwrap();
-    Session::new(storage.clone(), Rc::new(Host { budget: ROW_BUDGET.into() }), role)
+    Session::new(storage.clone(), Rc::new(BareHost { budget: ROW_BUDGET.into() }), role)
 }
 
 /// A server with no settings, views or functions.
-struct Host {
+struct BareHost {
     budget: Cell<u32>,
 }
 
-#[rustfmt::skip]
-impl sql::Host for Host {
+impl sql::Interruptible for BareHost {
     fn check_interrupts(&self) -> Result<()> {
         let left = self.budget.get().checked_sub(1);
         self.budget.set(left.ok_or_else(|| Error::new(SqlState::QUERY_CANCELED, "too long"))?);
         Ok(())
     }
+}
+
+#[rustfmt::skip]
+impl sql::Host for BareHost {
     fn notice(&self, _: Severity, _: Error) {}
     fn show(&self, name: &str, _: &Role) -> Result<Shown> { Err(Error::unsupported(name)) }
     fn show_all(&self, _: &Role) -> Vec<Shown> { Vec::new() }
@@ -103,12 +106,11 @@ impl sql::Host for Host {
     fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }
     fn work_memory(&self) -> usize { 1 << 20 }
     fn max_parallel_workers(&self) -> u32 { 0 }
-    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn sql::Crew + '_>> { None }
+    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn sql::Workers + '_>> { None }
     fn hash_password(&self, password: &str) -> Result<String> { Ok(password.into()) }
-    fn views(&self) -> &'static [ViewDef] { &[] }
-    fn view_rows(&self, view: &ViewDef, _: &Role, _: RowSink) -> Result<()> { panic!("{view:?}") }
-    fn functions(&self) -> &'static [FunctionDef] { &[] }
-    fn call(&self, f: &FunctionDef, _: &[Value], _: &Role) -> Result<Vec<Value>> { panic!("{f:?}") }
+    fn view_names(&self) -> Vec<&'static str> { Vec::new() }
+    fn view(self: Rc<Self>, _: &str) -> Option<sql::HostView> { None }
+    fn functions(self: Rc<Self>, _: &str) -> Vec<sql::HostFunction> { Vec::new() }
 }
 
 /// Checks that each value is of the type announced for its column.

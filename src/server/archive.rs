@@ -69,7 +69,7 @@ pub fn run_archiver(child: &Child) -> Result<()> {
 
 /// The last checkpoint, with an attempt to leave all of the WAL in the archive.
 pub fn shut_down(child: &Child, storage: &Session) -> Result<()> {
-    if !child.site.settings.borrow().archive_mode() || !has_command(child) {
+    if !child.settings().archive_mode() || !has_command(child) {
         return storage.shutdown_checkpoint();
     }
     storage.switch_wal();
@@ -86,7 +86,7 @@ pub fn shut_down(child: &Child, storage: &Session) -> Result<()> {
 
 /// Recovers, and goes on through the archive if there is a command to read it with.
 pub fn recover(child: &Child, storage: &Session) -> Result<()> {
-    let template = child.site.settings.borrow().restore_command().to_owned();
+    let template = child.settings().restore_command().to_owned();
     if template.is_empty() {
         return storage.recover();
     }
@@ -103,7 +103,7 @@ pub fn recover(child: &Child, storage: &Session) -> Result<()> {
 }
 
 fn has_command(child: &Child) -> bool {
-    !child.site.settings.borrow().archive_command().is_empty()
+    !child.settings().archive_command().is_empty()
 }
 
 /// A reload ends the wait early, since it may have brought a command that works.
@@ -123,7 +123,7 @@ fn archive(
     segment: Segment,
     deadline: Option<Instant>,
 ) -> Result<()> {
-    let command = expand(child.site.settings.borrow().archive_command(), segment, &segment.path());
+    let command = expand(child.settings().archive_command(), segment, &segment.path());
     let result = run(child, &command, deadline).and_then(|status| {
         if status.success() {
             return storage.mark_archived(segment);

@@ -1,11 +1,13 @@
 //! What every child of the postmaster does first and last.
 
+use std::cell::{Ref, RefMut};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Release;
 
 use super::activity::{Activity, Kind};
 use super::instance::{Instance, background_slot};
 use super::log;
+use super::settings::Settings;
 use super::site::Site;
 use crate::error::Result;
 use crate::runtime::process;
@@ -46,6 +48,14 @@ impl Child {
         let result = main(&child);
         child.activity().disappear();
         process::exit(result.inspect_err(log::fatal).map_or(FAILED, |()| 0))
+    }
+
+    pub fn settings(&self) -> Ref<'_, Settings> {
+        self.site.settings.borrow()
+    }
+
+    pub fn settings_mut(&self) -> RefMut<'_, Settings> {
+        self.site.settings.borrow_mut()
     }
 
     pub fn latch(&self) -> &Latch {

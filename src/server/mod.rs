@@ -17,8 +17,8 @@ mod postmaster;
 mod resize;
 pub mod settings;
 mod site;
+mod system;
 mod systemd;
-mod views;
 
 pub use directory::lock_directory;
 pub use postmaster::{ServeOptions, serve, setting_at_start};

@@ -1,5 +1,8 @@
 //! What the SQL layer needs from the process that it runs in.
 
+use std::fmt;
+use std::rc::Rc;
+
 use super::roles::Role;
 use super::types::{TimeZone, Type, Value};
 use crate::error::{Error, Result};
@@ -14,22 +17,39 @@ pub enum Severity {
 pub type ColumnDefs = &'static [(&'static str, Type)];
 
 /// A system view whose rows the host supplies.
-#[derive(Debug)]
-pub struct ViewDef {
+pub struct HostView {
     pub name: &'static str,
     pub columns: ColumnDefs,
+    pub rows: Box<ViewBody>,
 }
 
-/// A function that the host implements. Overloads are separate entries with one name.
+type ViewBody = dyn Fn(&Role, RowSink) -> Result<()>;
+
+impl fmt::Debug for HostView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// One overload of a function that the host implements.
 ///
 /// It is called once per evaluation, never ahead of time, and a NULL argument gives NULL without
 /// a call.
-#[derive(Debug)]
-pub struct FunctionDef {
+pub struct HostFunction {
     pub name: &'static str,
     pub args: &'static [Type],
     pub result: Returns,
     pub superuser_only: bool,
+    pub body: Box<FunctionBody>,
+}
+
+/// For [`Returns::Row`], the result is an array of one value for each column.
+type FunctionBody = dyn Fn(&Role, &[Value]) -> Result<Value>;
+
+impl fmt::Debug for HostFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.name, self.args)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,12 +71,15 @@ pub struct Shown {
 /// Takes the rows of a view one at a time. An error ends the scan.
 pub type RowSink<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;
 
-/// The server, as a session sees it.
-pub trait Host {
+/// A process that runs plans: a backend or a parallel worker.
+pub trait Interruptible {
     /// Fails if the statement was cancelled or the process must exit. Called about once per row,
     /// with no page pinned.
     fn check_interrupts(&self) -> Result<()>;
+}
 
+/// The server, as a session sees it.
+pub trait Host: Interruptible {
     fn notice(&self, severity: Severity, report: Error);
 
     fn show(&self, name: &str, caller: &Role) -> Result<Shown>;
@@ -87,38 +110,28 @@ pub trait Host {
 
     /// Has up to `count` other processes pass `task` to [`run_task`](super::run_task). They may
     /// come late or never.
-    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Crew + '_>>;
+    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Workers + '_>>;
 
     /// The verifier to store for a password, which may already be one.
     fn hash_password(&self, password: &str) -> Result<String>;
 
-    fn views(&self) -> &'static [ViewDef];
+    /// The names of all system views, in the order of their oids.
+    fn view_names(&self) -> Vec<&'static str>;
 
-    fn view_rows(&self, view: &ViewDef, caller: &Role, sink: RowSink) -> Result<()>;
+    fn view(self: Rc<Self>, name: &str) -> Option<HostView>;
 
-    fn functions(&self) -> &'static [FunctionDef];
-
-    /// Returns one value, or one per column for [`Returns::Row`].
-    fn call(&self, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>>;
+    /// The overloads of the function `name`.
+    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction>;
 }
 
 /// The workers on one task, as their leader sees them. None reads the table once this is dropped.
-pub trait Crew {
+pub trait Workers {
     /// A number that no other process on the task gets, counting from zero. `None` if the task has
     /// been given up.
     fn claim_portion(&self) -> Option<u64>;
 
     /// Waits for the workers, and passes the result of each to `take`. False if one is missing.
     fn gather(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool>;
-}
-
-/// The server, as a parallel worker sees it.
-pub trait Duties {
-    /// As [`Crew::claim_portion`].
-    fn claim_portion(&self) -> Option<u64>;
-
-    /// As [`Host::check_interrupts`].
-    fn check_interrupts(&self) -> Result<()>;
 }
 
 /// The other end of a statement. No page is pinned during any of these calls.

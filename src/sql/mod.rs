@@ -23,7 +23,8 @@ pub mod types;
 
 pub use exec::run_task;
 pub use host::{
-    Client, ColumnDefs, Crew, Duties, FunctionDef, Host, Returns, RowSink, Severity, Shown, ViewDef,
+    Client, ColumnDefs, Host, HostFunction, HostView, Interruptible, Returns, RowSink, Severity,
+    Shown, Workers,
 };
 pub use plan::Column;
 pub use portal::{Outcome, Portal};

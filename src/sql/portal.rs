@@ -106,7 +106,7 @@ impl Session {
             }
             State::Suspended(suspended) => {
                 let (reading, frame, rows) = *suspended;
-                self.stream(&reading.0, Executor { session: self, frame }, rows, max_rows, client)?
+                self.stream(&reading.0, Executor::new(self, frame), rows, max_rows, client)?
             }
             State::Buffered(rows, tag) => send_buffered(rows, tag, max_rows, client)?,
             State::Done => {
@@ -156,7 +156,7 @@ impl Session {
         if !matches!(&plan.root, Root::Select(select) if !select.for_update) {
             self.require_writable(plan.root.command())?;
         }
-        Ok(Executor { session: self, frame: Frame::new(self, plan, parameters) })
+        Ok(Executor::new(self, Frame::new(self, plan, parameters)))
     }
 
     fn stream(

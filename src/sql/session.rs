@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::time::SystemTime;
 
-use super::host::{Host, Severity};
+use super::host::{Host, HostFunction, HostView, Severity};
 use super::pg_catalog;
 use super::portal::Reading;
 use super::relation::Relation;
 use super::roles::{Role, Roles};
 use super::syntax::ast::Transaction;
 use super::syntax::{self, Statement};
-use super::types::{Context, TimeZone, timestamp_from};
+use super::types::{Context, RelationNames, TimeZone, timestamp_from};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::{self, LockMode, Table};
 
@@ -120,6 +120,14 @@ impl Session {
 
     pub(super) fn host(&self) -> &dyn Host {
         &*self.host
+    }
+
+    pub(super) fn host_view(&self, name: &str) -> Option<HostView> {
+        Rc::clone(&self.host).view(name)
+    }
+
+    pub(super) fn host_functions(&self, name: &str) -> Vec<HostFunction> {
+        Rc::clone(&self.host).functions(name)
     }
 
     pub(super) fn role_oid(&self) -> u32 {
@@ -289,6 +297,12 @@ impl Context for Session {
         self.role.name.clone()
     }
 
+    fn relation_names(&self) -> Option<&dyn RelationNames> {
+        Some(self)
+    }
+}
+
+impl RelationNames for Session {
     fn relation_oid(&self, name: &str) -> Result<Option<u32>> {
         if let Some(oid) = pg_catalog::builtin_oid(self, name) {
             return Ok(Some(oid));

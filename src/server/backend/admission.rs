@@ -63,7 +63,7 @@ pub fn admit<'a>(
             .with_hint(format!("The only database is named \"{POSTGRES}\".")));
     }
     let seat = take_seat(backend, role)?;
-    let mut settings = backend.child.site.settings.borrow_mut();
+    let mut settings = backend.child.settings_mut();
     for (name, value) in &startup.settings {
         settings.set_from_client(name, value)?;
     }
@@ -86,7 +86,7 @@ pub fn admit<'a>(
 }
 
 fn take_seat<'a>(backend: &'a Backend, role: &Role) -> Result<Seat<'a>> {
-    let settings = backend.child.site.settings.borrow();
+    let settings = backend.child.settings();
     let max = settings.max_connections();
     let limit = if role.superuser { max } else { max - settings.superuser_reserved_connections() };
     let sessions = &backend.child.instance.counters.sessions;

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::functions;
 use super::link::Link;
 use crate::allowance;
 use crate::error::{Error, Result};
@@ -11,14 +10,13 @@ use crate::runtime::signal::{self, Signal};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::interrupts::Interrupts;
-use crate::server::settings::{Description, Scope, Settings};
-use crate::server::{instance, parallel, resize, views};
-use crate::sql::types::{TimeZone, Value, parse_time_zone};
-use crate::sql::{Crew, FunctionDef, Host, Role, RowSink, Severity, Shown, ViewDef};
+use crate::server::settings::{Description, Scope};
+use crate::server::system::{self, Caller};
+use crate::server::{parallel, resize};
+use crate::sql::types::{TimeZone, parse_time_zone};
+use crate::sql::{Host, HostFunction, HostView, Interruptible, Role, Severity, Shown, Workers};
 use crate::storage;
 use crate::wire::{self, Connection};
-
-const SHARED_BUFFERS: &str = "shared_buffers";
 
 pub struct Backend {
     pub child: Child,
@@ -36,7 +34,7 @@ impl Backend {
 
     pub(super) fn begin_statement(&self) -> Result<()> {
         self.child.catch_up(&self.storage);
-        let settings = self.child.site.settings.borrow();
+        let settings = self.child.settings();
         allowance::set(settings.max_session_memory());
         self.interrupts.begin_statement(settings.statement_timeout());
         self.interrupts.check()
@@ -44,7 +42,7 @@ impl Backend {
 
     /// Queues a ParameterStatus for each reported setting that has changed.
     pub(super) fn report_parameters(&self) {
-        self.child.site.settings.borrow_mut().report_changes(|name, value| {
+        self.child.settings_mut().report_changes(|name, value| {
             self.connection.borrow_mut().send().parameter_status(name, value);
             if name == "application_name" {
                 self.activity().set_application(value);
@@ -52,35 +50,13 @@ impl Backend {
         });
     }
 
-    /// Every setting that `caller` may see.
-    pub fn describe_settings(&self, caller: &Role) -> Vec<Description> {
-        let mut rows = self.child.site.settings.borrow().describe();
-        rows.retain(|row| caller.superuser || !Settings::is_secret(row.name));
-        for row in &mut rows {
-            if let Some((setting, shown)) = self.live_value(row.name) {
-                (row.reset_val, row.setting, row.shown) = (setting.clone(), setting, shown);
-            }
-        }
-        rows
-    }
-
-    /// For a setting that follows the pool, whatever this process last read: its value as a number,
-    /// and as SHOW prints it.
-    fn live_value(&self, name: &str) -> Option<(String, String)> {
-        let sizes = self.child.instance.mailbox.sizes();
-        match name {
-            SHARED_BUFFERS => Some((sizes.settled.get().to_string(), sizes.to_string())),
-            instance::HUGETLB_PAGES => {
-                let pages =
-                    instance::hugetlb_pages(&self.child.site.settings.borrow(), sizes.settled);
-                Some((pages.to_string(), pages.to_string()))
-            }
-            _ => None,
-        }
+    fn caller<'a>(&'a self, role: &'a Role) -> Caller<'a> {
+        let Self { child, storage, .. } = self;
+        Caller { role, host: self, child, instance: &child.instance, storage }
     }
 }
 
-impl Host for Backend {
+impl Interruptible for Backend {
     #[inline]
     fn check_interrupts(&self) -> Result<()> {
         if signal::take(Signal::SIGUSR1) {
@@ -88,25 +64,21 @@ impl Host for Backend {
         }
         self.interrupts.check()
     }
+}
 
+impl Host for Backend {
     fn notice(&self, severity: Severity, report: Error) {
         let severity = match severity {
             Severity::Notice => wire::Severity::Notice,
             Severity::Warning => wire::Severity::Warning,
         };
-        if severity >= self.child.site.settings.borrow().client_min_messages() {
+        if severity >= self.child.settings().client_min_messages() {
             self.connection.borrow_mut().send().report(severity, &report);
         }
     }
 
     fn show(&self, name: &str, caller: &Role) -> Result<Shown> {
-        let (name, value) = self.child.site.settings.borrow().show(name)?;
-        if !caller.superuser && Settings::is_secret(name) {
-            return Err(Error::needs_superuser(format_args!("to examine \"{name}\"")));
-        }
-        let value = self.live_value(name).map_or(value, |(_, shown)| shown);
-        // Only SHOW ALL prints descriptions.
-        Ok(Shown { name: name.to_owned(), value, description: String::new() })
+        system::show_setting(&self.caller(caller), name)
     }
 
     fn show_all(&self, caller: &Role) -> Vec<Shown> {
@@ -115,53 +87,53 @@ impl Host for Backend {
             value: row.shown,
             description: row.short_desc.to_owned(),
         };
-        self.describe_settings(caller).into_iter().map(shown).collect()
+        system::describe_settings(&self.caller(caller)).into_iter().map(shown).collect()
     }
 
     fn set(&self, name: &str, value: Option<&str>, local: bool, _caller: &Role) -> Result<()> {
         let scope = if local { Scope::Local } else { Scope::Session };
-        self.child.site.settings.borrow_mut().set(name, value, scope)
+        self.child.settings_mut().set(name, value, scope)
     }
 
     fn reset_all(&self) {
-        self.child.site.settings.borrow_mut().reset_all();
+        self.child.settings_mut().reset_all();
     }
 
     fn end_transaction(&self, committed: bool) {
         self.activity().count_transaction(committed);
-        self.child.site.settings.borrow_mut().end_transaction(committed);
+        self.child.settings_mut().end_transaction(committed);
     }
 
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {
-        let settings = self.child.site.settings.borrow();
+        let settings = self.child.settings();
         let patience = || self.check_interrupts();
         let Some(name) = name else { return settings.alter_system_reset_all(&patience) };
         settings.alter_system(name, value, &patience)?;
-        if name.eq_ignore_ascii_case(SHARED_BUFFERS) {
-            resize::warn_if_overridden(self, "This value has no effect");
+        if name.eq_ignore_ascii_case("shared_buffers") {
+            resize::warn_if_overridden(self, &settings, "This value has no effect");
         }
         Ok(())
     }
 
     fn synchronous_commit(&self) -> bool {
-        self.child.site.settings.borrow().synchronous_commit()
+        self.child.settings().synchronous_commit()
     }
 
     fn work_memory(&self) -> usize {
-        self.child.site.settings.borrow().work_mem() as usize
+        self.child.settings().work_mem() as usize
     }
 
     fn max_parallel_workers(&self) -> u32 {
-        let wanted = self.child.site.settings.borrow().max_parallel_workers_per_gather();
+        let wanted = self.child.settings().max_parallel_workers_per_gather();
         wanted.min(parallel::MAX_WORKERS as u32)
     }
 
-    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Crew + '_>> {
-        parallel::start_workers(self, count, task)
+    fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Workers + '_>> {
+        parallel::start_workers(self, &self.child, count, task)
     }
 
     fn time_zone(&self) -> TimeZone {
-        let settings = self.child.site.settings.borrow();
+        let settings = self.child.settings();
         let name = settings.time_zone();
         let mut cached = self.time_zone.borrow_mut();
         cached.take_if(|(cached_name, _)| cached_name != name);
@@ -174,19 +146,33 @@ impl Host for Backend {
         wire::hash_password(password)
     }
 
-    fn views(&self) -> &'static [ViewDef] {
-        views::DEFINITIONS
+    fn view_names(&self) -> Vec<&'static str> {
+        let mut names: Vec<_> = system::views().map(|view| view.name).collect();
+        names.sort_unstable();
+        names
     }
 
-    fn view_rows(&self, view: &ViewDef, caller: &Role, sink: RowSink) -> Result<()> {
-        views::rows(self, view, caller, sink)
+    fn view(self: Rc<Self>, name: &str) -> Option<HostView> {
+        let view = system::views().find(|view| view.name == name)?;
+        Some(HostView {
+            name: view.name,
+            columns: view.columns,
+            rows: Box::new(move |role, sink| view.read(&self.caller(role), sink)),
+        })
     }
 
-    fn functions(&self) -> &'static [FunctionDef] {
-        functions::DEFINITIONS
-    }
-
-    fn call(&self, function: &FunctionDef, args: &[Value], caller: &Role) -> Result<Vec<Value>> {
-        functions::call(self, function, args, caller)
+    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction> {
+        let overloads = system::functions().filter(|function| function.name == name);
+        let bound = overloads.map(|function| {
+            let backend = Rc::clone(&self);
+            HostFunction {
+                name: function.name,
+                args: function.args,
+                result: function.result,
+                superuser_only: function.superuser_only,
+                body: Box::new(move |role, args| function.call(&backend.caller(role), args)),
+            }
+        });
+        bound.collect()
     }
 }

@@ -1,9 +1,6 @@
 //! The process that serves one client.
 
 mod admission;
-#[cfg(feature = "faults")]
-mod fault_functions;
-mod functions;
 mod host;
 mod link;
 mod names;
@@ -14,7 +11,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
-pub use self::host::Backend;
+use self::host::Backend;
 use self::link::{Link, Phase};
 use self::protocol::Conversation;
 use super::child::Child;
@@ -31,7 +28,7 @@ pub fn serve(child: &Child, socket: Socket, shutting_down: bool) -> Result<()> {
     // A peer that has no address has gone already.
     let Ok(peer) = socket.peer() else { return Ok(()) };
     let interrupts = Rc::new(Interrupts::default());
-    let deadline = Instant::now() + child.site.settings.borrow().authentication_timeout();
+    let deadline = Instant::now() + child.settings().authentication_timeout();
     let link = Link::new(socket, Rc::clone(&interrupts), Phase::Authenticating { deadline });
     let check = Rc::clone(&interrupts);
     let storage = child.instance.storage.connect(child.slot, Rc::new(move || check.check()))?;

@@ -6,23 +6,24 @@ use crate::runtime::SlotId;
 use crate::runtime::dynamic::DynamicSegment;
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
-use crate::server::backend::Backend;
+use crate::server::child::Child;
 use crate::server::log;
-use crate::sql::{Crew, Host};
+use crate::sql::{Interruptible, Workers};
 
 struct Leader<'a> {
-    backend: &'a Backend,
+    process: &'a dyn Interruptible,
+    child: &'a Child,
     task: DynamicSegment,
     workers: Vec<SlotId>,
 }
 
 /// Asks for workers, and does not wait for them. `None` if there can be none.
 pub fn start_workers<'a>(
-    backend: &'a Backend,
+    process: &'a dyn Interruptible,
+    child: &'a Child,
     count: u32,
     task: &[u8],
-) -> Option<Box<dyn Crew + 'a>> {
-    let child = &backend.child;
+) -> Option<Box<dyn Workers + 'a>> {
     let requests = &child.instance.worker_requests;
     if !requests.any_free() {
         return None;
@@ -32,7 +33,7 @@ pub fn start_workers<'a>(
     Board::of(&task).set_leader(child.slot);
     let workers = (0..count).map_while(|_| requests.post(task.handle())).collect();
     process::send(child.site.postmaster, Signal::SIGUSR2);
-    Some(Box::new(Leader { backend, task, workers }))
+    Some(Box::new(Leader { process, child, task, workers }))
 }
 
 fn go_on_alone(verb: &str, cause: &std::io::Error) {
@@ -40,15 +41,15 @@ fn go_on_alone(verb: &str, cause: &std::io::Error) {
     log::warning(&error.with_detail("The statement runs without parallel workers."));
 }
 
-impl Crew for Leader<'_> {
+impl Workers for Leader<'_> {
     fn claim_portion(&self) -> Option<u64> {
         Board::of(&self.task).claim_portion()
     }
 
     fn gather(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
-        let (board, child) = (Board::of(&self.task), &self.backend.child);
+        let (board, child) = (Board::of(&self.task), self.child);
         while !board.close() {
-            self.backend.check_interrupts()?;
+            self.process.check_interrupts()?;
             child.latch().wait(None);
         }
         if board.is_dismissed() {
@@ -68,7 +69,7 @@ impl Crew for Leader<'_> {
 
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        let (board, child) = (Board::of(&self.task), &self.backend.child);
+        let (board, child) = (Board::of(&self.task), self.child);
         board.dismiss();
         self.workers.iter().for_each(|&slot| child.instance.processes.slot(slot).latch.set());
         // Not even a cancel ends this wait: the workers read under this process's locks and

@@ -11,22 +11,22 @@ use crate::server::activity::Kind;
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::log;
-use crate::sql::{self, Duties};
+use crate::sql::{self, Interruptible};
 use crate::storage;
 
 struct Worker {
     task: DynamicSegment,
-    storage: Rc<storage::Session>,
+    storage: storage::Session,
 }
 
 pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
-    allowance::set(child.site.settings.borrow().max_session_memory());
-    let storage = Rc::new(child.instance.storage.connect(child.slot, Rc::new(check_termination))?);
+    allowance::set(child.settings().max_session_memory());
+    let storage = child.instance.storage.connect(child.slot, Rc::new(check_termination))?;
     let task = child.instance.segments.attach(task);
     let task = task.map_err(|cause| Error::io("attach a dynamic shared memory segment", &cause))?;
     let Some(task) = task.filter(|task| Board::of(task).enter()) else { return Ok(()) };
     child.activity().appear(child.pid, Kind::ParallelWorker);
-    let worker = Rc::new(Worker { task, storage });
+    let worker = Worker { task, storage };
     let board = Board::of(&worker.task);
     let result = work(child, &worker);
     match &result {
@@ -48,18 +48,14 @@ pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
     Ok(())
 }
 
-fn work(child: &Child, worker: &Rc<Worker>) -> Result<DynamicSegment> {
-    let storage = Rc::clone(&worker.storage);
-    let result = sql::run_task(storage, worker.task.payload(), Rc::<Worker>::clone(worker))?;
+fn work(child: &Child, worker: &Worker) -> Result<DynamicSegment> {
+    let claim_portion = || Board::of(&worker.task).claim_portion();
+    let result = sql::run_task(worker, &worker.storage, worker.task.payload(), &claim_portion)?;
     let result = child.instance.segments.create(&result);
     result.map_err(|cause| Error::io("create a dynamic shared memory segment", &cause))
 }
 
-impl Duties for Worker {
-    fn claim_portion(&self) -> Option<u64> {
-        Board::of(&self.task).claim_portion()
-    }
-
+impl Interruptible for Worker {
     fn check_interrupts(&self) -> Result<()> {
         if signal::take(Signal::SIGUSR1) {
             self.storage.pool().safe_point();

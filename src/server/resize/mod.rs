@@ -7,5 +7,5 @@ mod resizer;
 mod target;
 
 pub use mailbox::{Mailbox, Sizes};
-pub use request::{status, to_configured_size, to_size, warn_if_overridden};
+pub use request::{Requester, warn_if_overridden};
 pub use resizer::run_resizer;

@@ -8,7 +8,7 @@ use crate::runtime::SlotId;
 use crate::sizing::{Reason, format_size};
 
 #[derive(Clone, Copy)]
-pub struct Requester {
+pub struct Origin {
     pub pid: u32,
     pub slot: SlotId,
 }
@@ -18,7 +18,7 @@ pub enum Cause {
     StartUp,
     Autosize(Reason),
     Request {
-        by: Requester,
+        by: Origin,
         /// Whether the new size is written to `postgresql.auto.conf`.
         persist: bool,
     },
@@ -40,7 +40,7 @@ impl Cause {
         }
     }
 
-    pub fn requester(self) -> Option<Requester> {
+    pub fn requester(self) -> Option<Origin> {
         match self {
             Self::StartUp | Self::Autosize(_) => None,
             Self::Request { by, .. } => Some(by),

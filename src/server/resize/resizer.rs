@@ -84,7 +84,7 @@ impl Resizer<'_> {
     fn serve_autosize(&self, Decision { target_bytes, reason }: Decision) {
         let target =
             Frames::from_bytes(target_bytes).expect("a size within the range it was given");
-        let (old, timeout) = (self.size(), self.child.site.settings.borrow().resize_timeout());
+        let (old, timeout) = (self.size(), self.child.settings().resize_timeout());
         let (cause, started) = (Cause::Autosize(reason), SystemTime::now());
         let make = |id| Job { id, cause, started, old, target, timeout, progress: None };
         let Some(job) = self.mailbox.post_own(make) else { return };
@@ -132,7 +132,7 @@ impl Resizer<'_> {
             let message = format!("another process is writing {AUTO_FILE}");
             Err(Error::new(SqlState::LOCK_NOT_AVAILABLE, message))
         };
-        let settings = self.child.site.settings.borrow();
+        let settings = self.child.settings();
         settings.alter_system("shared_buffers", Some(&format_size(job.target.bytes())), &patience)
     }
 

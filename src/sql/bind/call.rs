@@ -53,10 +53,10 @@ impl Binder<'_> {
     }
 
     pub fn named_function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
-        let of_host = self.session.host().functions().iter().filter(|f| f.name == name).map(|f| {
+        let of_host = self.session.host_functions(name).into_iter().map(|f| {
             // There is no record type, so a row is given in its text form.
             let ty = if let Returns::Value(ty) = f.result { ty } else { Type::Text };
-            (f.args, (Op::Host(f), ty))
+            (f.args, (Op::Host(Rc::new(f)), ty))
         });
         let of_catalog = pg_catalog::functions().iter().filter(|f| f.name == name);
         let of_catalog = of_catalog.map(|f| (f.args, (Op::Catalog(f), f.result)));

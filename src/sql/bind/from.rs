@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Binder;
 use super::scope::Clause;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::host::{ColumnDefs, FunctionDef, Returns};
+use crate::sql::host::{ColumnDefs, Returns};
 use crate::sql::pg_catalog;
 use crate::sql::plan::{Expr, Op, Source};
 use crate::sql::relation::{ColumnDef, Use};
@@ -100,8 +100,9 @@ impl Binder<'_> {
                 described(table.columns),
             ));
         }
-        let view = self.session.host().views().iter().find(|view| view.name == name.name)?;
-        Some((Source::View { view, memo: self.new_memo() }, described(view.columns)))
+        let view = Rc::new(self.session.host_view(&name.name)?);
+        let columns = described(view.columns);
+        Some((Source::View { view, memo: self.new_memo() }, columns))
     }
 
     fn function_source(
@@ -121,14 +122,12 @@ impl Binder<'_> {
             return Ok((Source::Series(args), one_column(ty)));
         }
         let call = self.function(&name.name, args)?;
-        Ok(match call.op {
-            Op::Host(function @ FunctionDef { result: Returns::Row(columns), .. }) => {
-                (Source::Function(function, call.args), described(columns))
-            }
-            _ => {
-                let columns = one_column(call.ty);
-                (Source::Value(Box::new(call)), columns)
-            }
-        })
+        if let Op::Host(function) = &call.op
+            && let Returns::Row(columns) = function.result
+        {
+            return Ok((Source::Function(Rc::clone(function), call.args), described(columns)));
+        }
+        let columns = one_column(call.ty);
+        Ok((Source::Value(Box::new(call)), columns))
     }
 }

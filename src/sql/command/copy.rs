@@ -40,7 +40,7 @@ impl Session {
         // FREEZE is a hint. Without it rows are merely hidden from older snapshots, as usual.
         let options = options(copy, Direction::From, &names)?;
         let mut reader = Reader::new(options, target.relation.name(), names);
-        let mut executor = Executor { session: self, frame: Frame::default() };
+        let mut executor = Executor::new(self, Frame::default());
         let mut inserter = Inserter::new(target);
         client.begin_copy_in(target.given.len())?;
         let mut more = true;

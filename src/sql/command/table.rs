@@ -7,7 +7,7 @@ use crate::sql::exec::describe_duplicate;
 use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, Use, encode_meta, resolve_type};
 use crate::sql::syntax::MAX_NAME_BYTES;
 use crate::sql::syntax::ast::{ColumnSpec, Ddl, Key, KeyKind, Name};
-use crate::sql::types::{Type, Value};
+use crate::sql::types::{RelationNames, Type, Value};
 use crate::sql::{Session, bind};
 use crate::storage::{IndexColumn, IndexDefinition};
 
@@ -71,7 +71,7 @@ impl Session {
     }
 
     fn is_taken(&self, name: &str) -> Result<bool> {
-        self.context().relation_oid(name).map(|oid| oid.is_some())
+        self.relation_oid(name).map(|oid| oid.is_some())
     }
 
     fn open_exclusively(&self, name: &Name, command: &str) -> Result<Rc<Relation>> {

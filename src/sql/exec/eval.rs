@@ -7,7 +7,7 @@ use super::{Executor, Memo, Rows, row_size};
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
-use crate::sql::host::{FunctionDef, Returns};
+use crate::sql::host::{HostFunction, Returns};
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::plan::{Comparison, Expr, Op, Select, Subquery, SubqueryUse};
 use crate::sql::types::{Context, Type, Value};
@@ -35,7 +35,7 @@ impl Executor<'_> {
         let args = &expr.args[..];
         match &expr.op {
             Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),
-            Op::Cast(cast) => cast.apply(self.eval(&args[0])?, self.session),
+            Op::Cast(cast) => cast.apply(self.eval(&args[0])?, self.context),
             Op::Compare(how) => self.comparison(*how, args),
             Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
             Op::Between => self.between(args),
@@ -56,7 +56,7 @@ impl Executor<'_> {
             Op::Catalog(function) => self.catalog_call(function, args),
             Op::Host(function) => self.host_value(function, args),
             Op::NextValue(relation, column) => {
-                self.session.storage().next_value(&relation.table, *column).map(Value::Int)
+                self.storage.next_value(&relation.table, *column).map(Value::Int)
             }
             Op::Subquery(subquery) => self.subquery(subquery, args),
         }
@@ -171,9 +171,9 @@ impl Executor<'_> {
 
     fn function(&mut self, function: &Function, args: &[Expr]) -> Result<Value> {
         match args {
-            [only] => function.call(&[self.eval(only)?], self.session),
-            [_, _] => function.call(&self.pair(args)?, self.session),
-            _ => function.call(&self.eval_all(args)?, self.session),
+            [only] => function.call(&[self.eval(only)?], self.context),
+            [_, _] => function.call(&self.pair(args)?, self.context),
+            _ => function.call(&self.eval_all(args)?, self.context),
         }
     }
 
@@ -182,17 +182,17 @@ impl Executor<'_> {
         if args.iter().any(Value::is_null) {
             Ok(Value::Null)
         } else {
-            (function.call)(self.session, &args)
+            (function.call)(self.session()?, &args)
         }
     }
 
-    /// `None` if an argument is NULL.
+    /// The row or the single value that `function` returns. `None` if an argument is NULL.
     pub(super) fn host_call(
         &mut self,
-        function: &FunctionDef,
+        function: &HostFunction,
         args: &[Expr],
     ) -> Result<Option<Vec<Value>>> {
-        let caller = self.session.caller()?;
+        let caller = self.session()?.caller()?;
         if function.superuser_only && !caller.superuser {
             return Err(Error::needs_superuser(format_args!("for function {}", function.name)));
         }
@@ -200,16 +200,19 @@ impl Executor<'_> {
         if args.iter().any(Value::is_null) {
             return Ok(None);
         }
-        self.session.host().call(function, &args, &caller).map(Some)
+        Ok(Some(match (function.result, (function.body)(&caller, &args)?) {
+            (Returns::Row(_), Value::Array(row)) => row.to_vec(),
+            (_, value) => vec![value],
+        }))
     }
 
-    fn host_value(&mut self, function: &FunctionDef, args: &[Expr]) -> Result<Value> {
+    fn host_value(&mut self, function: &HostFunction, args: &[Expr]) -> Result<Value> {
         let Some(mut values) = self.host_call(function, args)? else { return Ok(Value::Null) };
         Ok(match function.result {
             Returns::Value(_) => values.pop().unwrap_or(Value::Null),
             Returns::Row(columns) => {
                 let types = columns.iter().map(|column| column.1);
-                record_text(types.zip(&values), self.session).into()
+                record_text(types.zip(&values), self.context).into()
             }
         })
     }

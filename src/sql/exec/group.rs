@@ -138,7 +138,7 @@ impl GroupTable {
         other: Partial,
     ) -> Result<()> {
         for (key, accumulators) in other {
-            executor.session.host().check_interrupts()?;
+            executor.check_interrupts()?;
             self.scratch = key;
             let position = self.position_of_scratch(executor, grouping)?;
             for (state, other) in self.groups[position].states.iter_mut().zip(accumulators) {
@@ -168,7 +168,7 @@ impl Groups {
     /// Puts the next group that passes HAVING into its slots. Returns false if there is none.
     pub fn advance(&mut self, executor: &mut Executor, grouping: &Grouping) -> Result<bool> {
         for group in &mut self.0 {
-            executor.session.host().check_interrupts()?;
+            executor.check_interrupts()?;
             for ((_, slot), value) in grouping.keys.iter().zip(group.key) {
                 executor.frame.slots[slot.0] = value;
             }

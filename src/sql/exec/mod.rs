@@ -10,7 +10,6 @@ mod modify;
 mod parallel;
 mod scan;
 mod select;
-mod worker_host;
 mod write;
 
 use std::collections::HashSet;
@@ -20,15 +19,22 @@ pub use parallel::run_task;
 pub use select::Rows;
 pub use write::{Inserter, RowBuffer, describe_duplicate};
 
-use super::Session;
 use super::plan::Plan;
-use super::types::Value;
+use super::types::{Context, Value};
+use super::{Interruptible, Session};
 use crate::error::{Error, Result, SqlState};
 use crate::sizing::format_size;
-use crate::storage::Snapshot;
+use crate::storage::{self, Snapshot};
 
+/// Runs one plan, in a backend or in a parallel worker.
 pub struct Executor<'a> {
-    pub session: &'a Session,
+    process: &'a dyn Interruptible,
+    storage: &'a storage::Session,
+    context: &'a dyn Context,
+    /// `None` in a parallel worker.
+    session: Option<&'a Session>,
+    /// The most that `frame.memory` may reach.
+    work_memory: usize,
     pub frame: Frame,
 }
 
@@ -72,15 +78,34 @@ fn row_size(row: &[Value]) -> usize {
     BOOKKEEPING + row.iter().map(Value::memory_size).sum::<usize>()
 }
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
+    pub fn new(session: &'a Session, frame: Frame) -> Self {
+        Self {
+            process: session.host(),
+            storage: session.storage(),
+            context: session,
+            session: Some(session),
+            work_memory: session.host().work_memory(),
+            frame,
+        }
+    }
+
+    /// For the parts of a plan that are never given to a parallel worker.
+    fn session(&self) -> Result<&'a Session> {
+        self.session.ok_or_else(|| Error::unsupported("use of the session in a parallel worker"))
+    }
+
+    fn check_interrupts(&self) -> Result<()> {
+        self.process.check_interrupts()
+    }
+
     /// Counts `bytes` against the statement's allowance. `purpose` completes "out of memory for".
     fn charge(&mut self, bytes: usize, purpose: &str) -> Result<()> {
         self.frame.memory += bytes;
-        let limit = self.session.host().work_memory();
-        if self.frame.memory <= limit {
+        if self.frame.memory <= self.work_memory {
             return Ok(());
         }
-        let limit = format_size(limit as u64);
+        let limit = format_size(self.work_memory as u64);
         Err(Error::new(SqlState::OUT_OF_MEMORY, format!("out of memory for {purpose}"))
             .with_detail(format!("The statement needs more than work_mem, which is {limit}."))
             .with_hint(

@@ -26,7 +26,7 @@ impl Executor<'_> {
             for (&column, value) in target.given.iter().zip(values) {
                 inserter.row.set(&target.relation, column, value)?;
             }
-            inserter.insert_row(executor.session)?;
+            inserter.insert_row(executor.session()?)?;
             executor.add_returned(insert.returning.as_ref(), &inserter.row, returned)
         };
         let mut values = Vec::with_capacity(target.given.len());
@@ -42,20 +42,20 @@ impl Executor<'_> {
                 while let Some(row) = rows.next(self, select)? {
                     values.clear();
                     for (value, cast) in row.iter().zip(casts) {
-                        values.push(cast.apply(value.clone(), self.session)?);
+                        values.push(cast.apply(value.clone(), self.context)?);
                     }
                     add(self, &values)?;
                 }
             }
         }
-        inserter.finish(self.session)
+        inserter.finish(self.session()?)
     }
 
     fn change(&mut self, change: &Change, returned: &mut Vec<Vec<Value>>) -> Result<u64> {
         let Source::Table(relation, path) = &change.scan.source else {
             unreachable!("only tables are bound as the target of a change")
         };
-        let (session, storage) = (self.session, self.session.storage());
+        let (session, storage) = (self.session()?, self.storage);
         let mut scan = TableScan::open(self, relation, path.as_ref())?;
         let mut buffer = RowBuffer::new(relation);
         let mut count = 0;
@@ -102,7 +102,7 @@ impl Executor<'_> {
         mut claim: impl FnMut(&mut Self, &Row) -> Result<Outcome>,
     ) -> Result<bool> {
         loop {
-            self.session.host().check_interrupts()?;
+            self.check_interrupts()?;
             self.load(&step.fetches, |column| row.field(column))?;
             if !self.all_hold(&step.conditions)? {
                 return Ok(false);

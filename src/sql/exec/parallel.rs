@@ -1,18 +1,15 @@
 //! Aggregation over a scan that the session's process, the leader, shares with parallel workers.
 
-use std::rc::Rc;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::group::GroupTable;
-use super::worker_host::WorkerHost;
 use super::{Executor, Frame};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::parallel::workers_for;
 use crate::sql::plan::{Expr, Fetch, Grouping, Select, Source};
-use crate::sql::types::Value;
-use crate::sql::{Duties, Role, Session};
+use crate::sql::types::{Context, RelationNames, TimeZone, Value, parse_time_zone};
+use crate::sql::{Interruptible, Session};
 use crate::storage::{self, SharedScan};
 
 /// All that a worker is told.
@@ -26,6 +23,49 @@ struct Task {
     slots: Vec<Value>,
     parameters: Vec<Value>,
     work_memory: usize,
+    context: LeaderContext,
+}
+
+/// The leader's [`Context`], as it was when the task began.
+#[derive(Serialize, Deserialize)]
+struct LeaderContext {
+    time_zone: String,
+    transaction_start: i64,
+    statement_start: i64,
+    user: String,
+}
+
+impl LeaderContext {
+    fn of(leader: &Session) -> Result<Self> {
+        Ok(Self {
+            time_zone: leader.show("TimeZone")?.value,
+            transaction_start: leader.transaction_start(),
+            statement_start: leader.statement_start(),
+            user: leader.user(),
+        })
+    }
+}
+
+impl Context for LeaderContext {
+    fn time_zone(&self) -> TimeZone {
+        parse_time_zone(&self.time_zone).unwrap_or(TimeZone::UTC)
+    }
+
+    fn transaction_start(&self) -> i64 {
+        self.transaction_start
+    }
+
+    fn statement_start(&self) -> i64 {
+        self.statement_start
+    }
+
+    fn user(&self) -> String {
+        self.user.clone()
+    }
+
+    fn relation_names(&self) -> Option<&dyn RelationNames> {
+        None
+    }
 }
 
 fn garbled(cause: postcard::Error) -> Error {
@@ -45,33 +85,36 @@ impl Executor<'_> {
     /// `None` if the leader must do it alone: the query does not suit, no worker can be had, or one
     /// has failed. If the failure lies in the data, the leader then meets it too.
     pub(super) fn aggregate_in_parallel(&mut self, select: &Select) -> Result<Option<GroupTable>> {
-        let workers = workers_for(self.session, select);
-        let Some(task) = (workers > 0).then(|| self.task(select)).flatten() else {
+        let session = self.session()?;
+        let count = workers_for(session, select);
+        if count == 0 {
             return Ok(None);
-        };
-        let Some(crew) = self.session.host().start_workers(workers, &encode(&task)?) else {
+        }
+        let Some(task) = self.task(select, LeaderContext::of(session)?) else { return Ok(None) };
+        let Some(workers) = session.host().start_workers(count, &encode(&task)?) else {
             return Ok(None);
         };
         let memory = self.frame.memory;
-        let mut groups = self.aggregate_portions(&task, &|| crew.claim_portion())?;
-        if crew.gather(&mut |result| groups.merge(self, &task.grouping, decode(result)?))? {
+        let mut groups = self.aggregate_portions(&task, &|| workers.claim_portion())?;
+        if workers.gather(&mut |result| groups.merge(self, &task.grouping, decode(result)?))? {
             return Ok(Some(groups));
         }
         self.frame.memory = memory;
         Ok(None)
     }
 
-    fn task(&mut self, select: &Select) -> Option<Task> {
+    fn task(&mut self, select: &Select, context: LeaderContext) -> Option<Task> {
         let step = &select.steps[0];
         let Source::Table(relation, _) = &step.source else { return None };
         Some(Task {
-            scan: self.session.storage().share_scan(&relation.table, self.snapshot())?,
+            scan: self.storage.share_scan(&relation.table, self.snapshot())?,
             fetches: step.fetches.clone(),
             conditions: step.conditions.clone(),
             grouping: Grouping { having: None, ..select.grouping.clone()? },
             slots: self.frame.slots.clone(),
             parameters: self.frame.parameters.clone(),
-            work_memory: self.session.host().work_memory(),
+            work_memory: self.work_memory,
+            context,
         })
     }
 
@@ -81,12 +124,12 @@ impl Executor<'_> {
         task: &Task,
         claim: &dyn Fn() -> Option<u64>,
     ) -> Result<GroupTable> {
-        let (storage, snapshot) = (self.session.storage(), self.snapshot().clone());
+        let (storage, snapshot) = (self.storage, self.snapshot().clone());
         let mut groups = GroupTable::new(self, &task.grouping)?;
         let open = |portion| storage.scan_portion(&task.scan, &snapshot, portion);
         while let Some(mut cursor) = claim().and_then(open) {
             while let Some(row) = storage.next(&mut cursor)? {
-                self.session.host().check_interrupts()?;
+                self.check_interrupts()?;
                 self.load(&task.fetches, |column| row.field(column))?;
                 if self.all_hold(&task.conditions)? {
                     groups.add_row(self, &task.grouping)?;
@@ -98,12 +141,15 @@ impl Executor<'_> {
 }
 
 /// Does a worker's share of a task that was given to [`Host::start_workers`], and returns its result.
+/// `claim_portion` is as [`Workers::claim_portion`].
 ///
 /// [`Host::start_workers`]: crate::sql::Host::start_workers
+/// [`Workers::claim_portion`]: crate::sql::Workers::claim_portion
 pub fn run_task(
-    storage: Rc<storage::Session>,
+    process: &dyn Interruptible,
+    storage: &storage::Session,
     task: &[u8],
-    duties: Rc<dyn Duties>,
+    claim_portion: &dyn Fn() -> Option<u64>,
 ) -> Result<Vec<u8>> {
     let mut task: Task = decode(task)?;
     let frame = Frame {
@@ -112,9 +158,8 @@ pub fn run_task(
         snapshot: Some(storage.join_scan(&task.scan)),
         ..Frame::default()
     };
-    let host = WorkerHost { duties: Rc::clone(&duties), work_memory: task.work_memory };
-    // The leader has checked permissions. The worker opens nothing, and has no rights.
-    let session = Session::new(storage, Rc::new(host), Role::default());
-    let mut executor = Executor { session: &session, frame };
-    encode(&executor.aggregate_portions(&task, &|| duties.claim_portion())?.into_partial())
+    // The leader has checked permissions. The worker opens nothing, and has no role.
+    let (context, work_memory) = (&task.context, task.work_memory);
+    let mut executor = Executor { process, storage, context, session: None, work_memory, frame };
+    encode(&executor.aggregate_portions(&task, claim_portion)?.into_partial())
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
+use crate::sql::Session;
 use crate::sql::host::RowSink;
 use crate::sql::plan::{Expr, Fetch, IndexScan, Restriction, Source, Step};
 use crate::sql::relation::Relation;
@@ -47,7 +48,6 @@ pub struct TableScan {
 
 impl Scan {
     pub fn open(executor: &mut Executor, step: &Step) -> Result<Self> {
-        let session = executor.session;
         let one_row = |row: &[Value]| {
             let mut rows = Stored::default();
             rows.push_fetched(&step.fetches, row);
@@ -63,11 +63,13 @@ impl Scan {
             Source::Function(function, args) => {
                 Ok(executor.host_call(function, args)?.map_or(Self::Empty, |row| one_row(&row)))
             }
-            Source::Catalog { table, memo } => Self::system(executor, step, *memo, |sink| {
-                (table.rows)(session)?.iter().try_for_each(|row| sink(row))
-            }),
-            Source::View { view, memo } => Self::system(executor, step, *memo, |sink| {
-                session.host().view_rows(view, &*session.caller()?, sink)
+            Source::Catalog { table, memo } => {
+                Self::system(executor, step, *memo, |session, sink| {
+                    (table.rows)(session)?.iter().try_for_each(|row| sink(row))
+                })
+            }
+            Source::View { view, memo } => Self::system(executor, step, *memo, |session, sink| {
+                (view.rows)(&*session.caller()?, sink)
             }),
         }
     }
@@ -94,15 +96,15 @@ impl Scan {
         executor: &mut Executor,
         step: &Step,
         memo: usize,
-        read: impl FnOnce(RowSink) -> Result<()>,
+        read: impl FnOnce(&Session, RowSink) -> Result<()>,
     ) -> Result<Self> {
         if let Some(Memo::Rows(rows)) = &executor.frame.memos[memo] {
             return Ok(Self::stored(rows.clone()));
         }
         let mut rows = Stored::default();
-        read(&mut |row| {
+        read(executor.session()?, &mut |row| {
             rows.push_fetched(&step.fetches, row);
-            executor.session.host().check_interrupts()
+            executor.check_interrupts()
         })?;
         let rows = Rc::new(rows);
         executor.frame.memos[memo] = Some(Memo::Rows(rows.clone()));
@@ -111,7 +113,7 @@ impl Scan {
 
     /// Loads the next row into the step's slots. Returns false if there is none.
     pub fn advance(&mut self, executor: &mut Executor, step: &Step) -> Result<bool> {
-        executor.session.host().check_interrupts()?;
+        executor.check_interrupts()?;
         let fetches = &step.fetches[..];
         match self {
             Self::Table(scan) => match scan.next(executor, step)? {
@@ -152,8 +154,7 @@ impl TableScan {
     ) -> Result<Self> {
         let mut scan = Self { cursor: None, probes: Vec::new(), prefix: Vec::new() };
         let Some(path) = path else {
-            scan.cursor =
-                Some(executor.session.storage().scan(&relation.table, executor.snapshot()));
+            scan.cursor = Some(executor.storage.scan(&relation.table, executor.snapshot()));
             return Ok(scan);
         };
         let columns = &relation.table.indexes[path.index].columns;
@@ -188,7 +189,7 @@ impl TableScan {
     pub fn next(&mut self, executor: &mut Executor, step: &Step) -> Result<Option<Row>> {
         loop {
             if let Some(cursor) = &mut self.cursor
-                && let Some(row) = executor.session.storage().next(cursor)?
+                && let Some(row) = executor.storage.next(cursor)?
             {
                 return Ok(Some(row));
             }
@@ -208,7 +209,7 @@ impl TableScan {
 
 impl Executor<'_> {
     pub(super) fn snapshot(&mut self) -> &Snapshot {
-        self.frame.snapshot.get_or_insert_with(|| self.session.storage().snapshot())
+        self.frame.snapshot.get_or_insert_with(|| self.storage.snapshot())
     }
 
     /// A bound that the column's type cannot hold is dropped. The row is tested anyway.
@@ -234,7 +235,7 @@ impl Executor<'_> {
         let [lower, upper] = bounds.each_ref().map(|bound| bound.as_ref().map(Vec::as_slice));
         let direction = if path.backward { Direction::Backward } else { Direction::Forward };
         let (table, range) = (&relation.table, KeyRange { equal: &equal, lower, upper });
-        let storage = self.session.storage();
+        let storage = self.storage;
         storage.index_scan(table, &table.indexes[path.index], &range, direction, self.snapshot())
     }
 

@@ -79,7 +79,7 @@ impl Rows {
             self.sorted = Some(self.sort(executor, select)?.into_iter());
         }
         while let Some(row) = self.sorted.as_mut().and_then(Iterator::next) {
-            executor.session.host().check_interrupts()?;
+            executor.check_interrupts()?;
             self.row = row;
             let Input::Candidates(_, ids) = &self.input else { return Ok(true) };
             let position = self.row.pop().and_then(|position| position.as_int());
@@ -98,7 +98,7 @@ impl Rows {
         select: &Select,
         id: RowId,
     ) -> Result<bool> {
-        let (storage, table) = (executor.session.storage(), locked_table(select));
+        let (storage, table) = (executor.storage, locked_table(select));
         let newest = match storage.lock_row(table, id)? {
             Outcome::Done => return Ok(true),
             Outcome::Gone => return Ok(false),
@@ -152,7 +152,7 @@ impl Rows {
 
 impl Input {
     fn advance(&mut self, executor: &mut Executor, select: &Select) -> Result<bool> {
-        let (storage, first) = (executor.session.storage(), &select.steps[0]);
+        let (storage, first) = (executor.storage, &select.steps[0]);
         match (self, &select.grouping) {
             (Self::Joined(join), _) => join.advance(executor, &select.steps),
             (Self::Grouped(groups), Some(grouping)) => groups.advance(executor, grouping),

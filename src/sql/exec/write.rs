@@ -139,7 +139,7 @@ impl<'t> Inserter<'t> {
 
     /// Starts a row with the defaults of the columns that will not be given.
     pub fn begin_row(&mut self, executor: &mut Executor) -> Result<()> {
-        executor.session.host().check_interrupts()?;
+        executor.check_interrupts()?;
         self.row.clear();
         for (column, default) in &self.target.defaults {
             self.row.set(&self.target.relation, *column, &executor.eval(default)?)?;

@@ -28,7 +28,7 @@ pub fn find(name: &str) -> Option<&'static CatalogTable> {
 
 /// The oid and name of every relation that has no storage.
 fn builtins(session: &Session) -> impl Iterator<Item = (u32, &'static str)> {
-    let views = session.host().views().iter().map(|view| view.name);
+    let views = session.host().view_names();
     (FIRST_BUILTIN_OID..).zip(tables::ALL.iter().map(|table| table.name).chain(views))
 }
 

@@ -9,7 +9,6 @@ use super::{
     SubqueryUse,
 };
 use crate::sql::Session;
-use crate::sql::host::{FunctionDef, ViewDef};
 use crate::sql::pg_catalog::CatalogTable;
 use crate::sql::relation::Relation;
 use crate::sql::types::Value;
@@ -61,9 +60,9 @@ struct Printer<'a> {
 fn source_name(source: &Source) -> &str {
     match source {
         Source::Table(relation, _) => relation.name(),
-        Source::Catalog { table: CatalogTable { name, .. }, .. }
-        | Source::View { view: ViewDef { name, .. }, .. }
-        | Source::Function(FunctionDef { name, .. }, _) => name,
+        Source::Catalog { table: CatalogTable { name, .. }, .. } => name,
+        Source::View { view, .. } => view.name,
+        Source::Function(function, _) => function.name,
         Source::Series(_) => "generate_series",
         Source::Nothing | Source::Value(_) => "",
     }

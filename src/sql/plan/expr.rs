@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Select;
 use crate::sql::functions::{Function, Volatility};
-use crate::sql::host::FunctionDef;
+use crate::sql::host::HostFunction;
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::relation::Relation;
 use crate::sql::syntax::ast::Operator;
@@ -59,7 +59,7 @@ pub enum Op {
     /// A built-in function or operator.
     Function(Rc<(Operator, Function)>),
     Catalog(&'static CatalogFunction),
-    Host(&'static FunctionDef),
+    Host(Rc<HostFunction>),
     /// The default of a SERIAL column.
     NextValue(Rc<Relation>, u16),
     /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.

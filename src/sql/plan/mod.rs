@@ -12,7 +12,7 @@ pub use expr::{Comparison, Expr, Op, Slot, Subquery, SubqueryUse};
 use serde::{Deserialize, Serialize};
 
 use super::functions::Aggregate;
-use super::host::{FunctionDef, ViewDef};
+use super::host::{HostFunction, HostView};
 use super::pg_catalog::CatalogTable;
 use super::relation::{ColumnDef, Relation, Use};
 use super::types::{Cast, Type};
@@ -101,12 +101,12 @@ pub enum Source {
         memo: usize,
     },
     View {
-        view: &'static ViewDef,
+        view: Rc<HostView>,
         memo: usize,
     },
     /// `generate_series`, with its start, stop and step.
     Series(Vec<Expr>),
-    Function(&'static FunctionDef, Vec<Expr>),
+    Function(Rc<HostFunction>, Vec<Expr>),
     /// A function with one value.
     Value(Box<Expr>),
 }

@@ -130,11 +130,13 @@ struct TestHost {
     calls: Cell<i64>,
 }
 
-impl Host for TestHost {
+impl Interruptible for TestHost {
     fn check_interrupts(&self) -> Result<()> {
         Ok(())
     }
+}
 
+impl Host for TestHost {
     fn notice(&self, _: Severity, report: Error) {
         self.notices.borrow_mut().push(report.code.as_str());
     }
@@ -177,7 +179,7 @@ impl Host for TestHost {
         0
     }
 
-    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn super::Crew + '_>> {
+    fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn Workers + '_>> {
         None
     }
 
@@ -185,22 +187,26 @@ impl Host for TestHost {
         Ok(format!("hash of {password}"))
     }
 
-    fn views(&self) -> &'static [ViewDef] {
-        &[]
+    fn view_names(&self) -> Vec<&'static str> {
+        Vec::new()
     }
 
-    fn view_rows(&self, view: &ViewDef, _: &Role, _: RowSink) -> Result<()> {
-        Err(Error::unsupported(view.name))
+    fn view(self: Rc<Self>, _: &str) -> Option<HostView> {
+        None
     }
 
-    fn functions(&self) -> &'static [FunctionDef] {
-        const RESULT: Returns = Returns::Value(Type::Int8);
-        &[FunctionDef { name: "tick", args: &[], result: RESULT, superuser_only: true }]
-    }
-
-    fn call(&self, _: &FunctionDef, _: &[Value], _: &Role) -> Result<Vec<Value>> {
-        self.calls.set(self.calls.get() + 1);
-        Ok(vec![self.calls.get().into()])
+    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction> {
+        let tick = HostFunction {
+            name: "tick",
+            args: &[],
+            result: Returns::Value(Type::Int8),
+            superuser_only: true,
+            body: Box::new(move |_, _| {
+                self.calls.set(self.calls.get() + 1);
+                Ok(self.calls.get().into())
+            }),
+        };
+        [tick].into_iter().filter(|function| function.name == name).collect()
     }
 }
 

@@ -9,6 +9,12 @@ pub trait Context {
     fn transaction_start(&self) -> i64;
     fn statement_start(&self) -> i64;
     fn user(&self) -> String;
+    /// `None` in a parallel worker, which reads no catalog.
+    fn relation_names(&self) -> Option<&dyn RelationNames>;
+}
+
+/// What `regclass` needs of the catalog.
+pub trait RelationNames {
     /// Looks up a table, index or view by its bare name.
     fn relation_oid(&self, name: &str) -> Result<Option<u32>>;
     fn relation_name(&self, oid: u32) -> Option<String>;
@@ -41,6 +47,13 @@ impl Context for FixedContext {
         "postgres".into()
     }
 
+    fn relation_names(&self) -> Option<&dyn RelationNames> {
+        Some(self)
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+impl RelationNames for FixedContext {
     fn relation_oid(&self, name: &str) -> Result<Option<u32>> {
         Ok((name == "My table").then_some(16384))
     }

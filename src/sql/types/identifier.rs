@@ -31,7 +31,9 @@ pub(super) fn find_relation(text: &str, cx: &dyn Context) -> Result<u32> {
         }
         _ => return Err(Error::unsupported("a relation name with a database in it")),
     };
-    cx.relation_oid(truncate_name(name))?.ok_or_else(|| {
+    let names =
+        cx.relation_names().ok_or_else(|| Error::unsupported("regclass in a parallel worker"))?;
+    names.relation_oid(truncate_name(name))?.ok_or_else(|| {
         let message = format!("relation \"{}\" does not exist", parts.join("."));
         Error::new(SqlState::UNDEFINED_TABLE, message)
     })

@@ -22,9 +22,9 @@ mod value;
 use std::fmt;
 
 pub use cast::{Cast, Coercion, common_type};
-pub use context::Context;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use context::FixedContext;
+pub use context::{Context, RelationNames};
 pub use datetime::{parse_time_zone, timestamp_from};
 pub use identifier::quote_identifier;
 pub use jiff::tz::TimeZone;

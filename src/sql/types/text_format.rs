@@ -56,10 +56,12 @@ impl Type {
             Value::Null => {}
             Value::Bool(b) => put(if *b { "t" } else { "f" }),
             Value::Int(0) if self == Self::RegClass => put("-"),
-            Value::Int(oid) if self == Self::RegClass => match cx.relation_name(*oid as u32) {
-                Some(name) => put(&quote_identifier(&name)),
-                None => put(&oid.to_string()),
-            },
+            Value::Int(oid) if self == Self::RegClass => {
+                match cx.relation_names().and_then(|names| names.relation_name(*oid as u32)) {
+                    Some(name) => put(&quote_identifier(&name)),
+                    None => put(&oid.to_string()),
+                }
+            }
             Value::Int(n) => put(itoa::Buffer::new().format(*n)),
             Value::Float(x) => put(&float::format(self, *x)),
             Value::Numeric(n) => put(&n.to_string()),

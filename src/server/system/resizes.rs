@@ -1,14 +1,57 @@
-//! `pg_stat_progress_resize` and `pg_resize_history`.
+//! Asking for a resize, and following it.
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::bigint;
+use super::{Arguments, Caller, SystemFunction, View, bigint, function, row_function, view};
 use crate::error::Result;
-use crate::server::instance::Instance;
-use crate::sql::types::Type::{self, Float8, Int4, Int8, Text};
+use crate::server::resize::Requester;
+use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Text};
+use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const PROGRESS: ColumnDefs = &[
+pub const VIEWS: &[View] = &[
+    view("pg_stat_progress_resize", PROGRESS, progress),
+    view("pg_resize_history", HISTORY, history),
+];
+
+pub const FUNCTIONS: &[SystemFunction] = &[
+    function("pg_resize_shared_buffers", &[], Bool, |caller, _| {
+        requester(caller).resize_to_configured_size().map(Value::from)
+    })
+    .superuser_only(),
+    function("pg_resize_shared_buffers", &[Text], Text, |caller, args| {
+        requester(caller).resize(args.text(0)?, true).map(Value::from)
+    })
+    .superuser_only(),
+    function("pg_resize_shared_buffers", &[Text, Bool], Text, |caller, args| {
+        requester(caller).resize(args.text(0)?, args.bool(1)?).map(Value::from)
+    })
+    .superuser_only(),
+    row_function("pg_get_buffer_resize_status", STATUS, status),
+];
+
+fn requester<'a>(&Caller { host, child, instance, .. }: &Caller<'a>) -> Requester<'a> {
+    Requester { host, child, mailbox: &instance.mailbox, pool: &instance.pool }
+}
+
+const STATUS: ColumnDefs = &[
+    ("active_nbuffers", Int4),
+    ("current_nbuffers", Int4),
+    ("target_nbuffers", Int4),
+    ("resizer_pid", Int4),
+];
+
+fn status(Caller { instance, .. }: &Caller, _: Arguments) -> Result<Value> {
+    // Read first: if there is no job now, the sizes read after it are those that the last one left.
+    let job = instance.mailbox.current();
+    let sizes = instance.pool.sizes();
+    let pid = job.map_or(0, |_| instance.mailbox.resizer().pid.load(Acquire));
+    let target = job.map_or(sizes.current, |job| job.target);
+    let row = [sizes.active.get(), sizes.current.get(), target.get(), pid];
+    Ok(Value::Array(row.map(Value::from).into()))
+}
+
+const PROGRESS: ColumnDefs = &[
     ("id", Int8),
     ("pid", Int4),
     ("requested_by", Int4),
@@ -22,7 +65,7 @@ pub const PROGRESS: ColumnDefs = &[
     ("started_at", Type::TIMESTAMPTZ),
 ];
 
-pub fn progress(instance: &Instance, sink: RowSink) -> Result<()> {
+fn progress(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
     let Some(job) = instance.mailbox.current() else { return Ok(()) };
     sink(&[
         bigint(job.id),
@@ -39,7 +82,7 @@ pub fn progress(instance: &Instance, sink: RowSink) -> Result<()> {
     ])
 }
 
-pub const HISTORY: ColumnDefs = &[
+const HISTORY: ColumnDefs = &[
     ("id", Int8),
     ("started_at", Type::TIMESTAMPTZ),
     ("requested_by", Int4),
@@ -56,7 +99,7 @@ pub const HISTORY: ColumnDefs = &[
     ("reason", Text),
 ];
 
-pub fn history(instance: &Instance, sink: RowSink) -> Result<()> {
+fn history(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
     instance.mailbox.history().iter().try_for_each(|record| {
         let job = record.job;
         sink(&[

@@ -1,13 +1,19 @@
-//! `pg_stat_archiver`.
+//! The WAL archive.
 
-use super::bigint;
+use super::{Caller, SystemFunction, View, bigint, function, view};
 use crate::error::Result;
 use crate::server::archive::{Statistics, Tally};
-use crate::server::instance::Instance;
 use crate::sql::types::Type::{self, Int8, Text};
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const COLUMNS: ColumnDefs = &[
+pub const VIEWS: &[View] = &[view("pg_stat_archiver", COLUMNS, rows)];
+
+pub const FUNCTIONS: &[SystemFunction] = &[function("pg_switch_wal", &[], Text, |caller, _| {
+    Ok(caller.storage.switch_wal().to_string().into())
+})
+.superuser_only()];
+
+const COLUMNS: ColumnDefs = &[
     ("archived_count", Int8),
     ("last_archived_wal", Text),
     ("last_archived_time", Type::TIMESTAMPTZ),
@@ -17,8 +23,8 @@ pub const COLUMNS: ColumnDefs = &[
     ("stats_reset", Type::TIMESTAMPTZ),
 ];
 
-pub fn rows(instance: &Instance, sink: RowSink) -> Result<()> {
-    let Statistics { archived, failed, since } = *instance.archiver.lock();
+fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
+    let Statistics { archived, failed, since } = *caller.instance.archiver.lock();
     let columns = |Tally { count, last }| {
         let name = last.map(|(segment, _)| segment.to_string());
         [bigint(count), name.into(), last.map(|(_, time)| time).into()]

@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use super::bigint;
+use super::{Caller, View, bigint, view};
 use crate::error::Result;
-use crate::server::backend::Backend;
 use crate::sql::types::Type::Int8;
 use crate::sql::{ColumnDefs, RowSink};
+
+pub const VIEWS: &[View] = &[view("pg_buffer_map", COLUMNS, rows)];
 
 const REGIONS: u64 = 1024;
 const SAMPLES_PER_REGION: u64 = 32;
 const HOT_USAGE: u32 = 2;
 
-pub const COLUMNS: ColumnDefs = &[
+const COLUMNS: ColumnDefs = &[
     ("first_bufferid", Int8),
     ("buffers", Int8),
     ("hot", Int8),
@@ -21,13 +22,13 @@ pub const COLUMNS: ColumnDefs = &[
     ("free", Int8),
 ];
 
-pub fn rows(backend: &Backend, sink: RowSink) -> Result<()> {
-    let frames = backend.child.instance.pool.size().get().into();
+fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
+    let frames = caller.instance.pool.size().get().into();
     split(0..frames, REGIONS).try_for_each(|region| {
         let [mut hot, mut cold, mut dirty, mut free] = [0; 4];
         for part in split(region.clone(), SAMPLES_PER_REGION) {
             // A frame that a shrink has just taken away counts as free.
-            let buffer = backend.storage.pool().buffer(part.start as u32);
+            let buffer = caller.storage.pool().buffer(part.start as u32);
             *match buffer.filter(|buffer| buffer.page.is_some()) {
                 None => &mut free,
                 Some(buffer) if buffer.dirty => &mut dirty,

@@ -1,0 +1,111 @@
+//! What is in the pool, and the segments that hold it.
+
+use super::{Arguments, Caller, DATABASE_OID, SystemFunction, View, bigint, function, view};
+use crate::error::{Error, Result, SqlState};
+use crate::pool::BufferInfo;
+use crate::sql::types::Type::{Bool, Int2, Int4, Int8, Oid, RegClass, Text};
+use crate::sql::types::Value;
+use crate::sql::{self, ColumnDefs, RowSink};
+use crate::storage::{LockMode, Table};
+
+pub const VIEWS: &[View] = &[
+    // It shows which parts of other roles' tables are in use.
+    view("pg_buffercache", CACHE, cache).superuser_only(),
+    view("pg_shmem_segments", SEGMENTS, segments),
+];
+
+pub const FUNCTIONS: &[SystemFunction] = &[
+    function("pg_prewarm", &[RegClass], Int8, |caller, args| {
+        Ok(prewarm(caller, args.int(0)?)?.into())
+    }),
+    function("pg_check_buffers", &[], Bool, check_buffers).superuser_only(),
+];
+
+/// PostgreSQL's oid for the tablespace `pg_default`.
+const TABLESPACE_OID: u32 = 1663;
+
+const CACHE: ColumnDefs = &[
+    ("bufferid", Int4),
+    ("relfilenode", Oid),
+    ("reltablespace", Oid),
+    ("reldatabase", Oid),
+    ("relforknumber", Int2),
+    ("relblocknumber", Int8),
+    ("isdirty", Bool),
+    ("usagecount", Int2),
+    ("pinning_backends", Int4),
+];
+
+fn cache(caller: &Caller, sink: RowSink) -> Result<()> {
+    let mut result = Ok(());
+    caller.storage.pool().buffers(|buffer| {
+        if result.is_ok() {
+            result = caller.host.check_interrupts().and_then(|()| sink(&cache_row(buffer)));
+        }
+    });
+    result
+}
+
+fn cache_row(buffer: BufferInfo) -> [Value; CACHE.len()] {
+    let number = Value::from(buffer.frame + 1);
+    let Some(page) = buffer.page else {
+        let mut row = [const { Value::Null }; CACHE.len()];
+        row[0] = number;
+        return row;
+    };
+    [
+        number,
+        page.file.into(),
+        TABLESPACE_OID.into(),
+        DATABASE_OID.into(),
+        Value::Int(0),
+        page.block.into(),
+        buffer.dirty.into(),
+        buffer.usage.into(),
+        buffer.pins.into(),
+    ]
+}
+
+const SEGMENTS: ColumnDefs = &[
+    ("name", Text),
+    ("size", Int8),
+    ("reserved_size", Int8),
+    ("resident_size", Int8),
+    ("page_size", Int8),
+];
+
+fn segments(caller: &Caller, sink: RowSink) -> Result<()> {
+    caller.instance.shared_segments().try_for_each(|segment| {
+        sink(&[
+            segment.name.into(),
+            bigint(segment.size),
+            bigint(segment.reserved_size),
+            bigint(segment.resident_size),
+            bigint(segment.page_size),
+        ])
+    })
+}
+
+fn prewarm(caller: &Caller, relation: i64) -> Result<i64> {
+    let storage = caller.storage;
+    let file_in = |table: &Table| {
+        table.files().find_map(|(file, id)| (i64::from(id) == relation).then_some(file))
+    };
+    let listed = storage.tables()?.into_iter().find(|table| file_in(table).is_some());
+    // The file may have been replaced or dropped before the lock was had.
+    let locked = listed.map(|table| storage.open_table_by_id(table.id, LockMode::Read));
+    let locked = locked.transpose()?.flatten();
+    let Some((table, file)) = locked.and_then(|table| file_in(&table).map(|file| (table, file)))
+    else {
+        let message = format!("relation with OID {relation} is not a table or an index");
+        return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
+    };
+    sql::check_access(&table, caller.role)?;
+    Ok(storage.prewarm(file)? as i64)
+}
+
+fn check_buffers(caller: &Caller, _: Arguments) -> Result<Value> {
+    caller.storage.pool().audit().map(|()| true.into()).map_err(|broken| {
+        Error::new(SqlState::DATA_CORRUPTED, format!("the buffer pool is inconsistent: {broken}"))
+    })
+}

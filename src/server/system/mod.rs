@@ -1,0 +1,167 @@
+//! The system views, and the SQL functions that act on the server rather than on values.
+//!
+//! Each file has one topic, and lists its `VIEWS` and `FUNCTIONS` together with their code. Adding
+//! one means adding an entry there, and a row to `docs/monitoring.md`.
+
+mod advice;
+mod archiver;
+mod buffers;
+#[cfg(feature = "faults")]
+mod faults;
+mod map;
+mod memory;
+mod processes;
+mod resizes;
+mod settings;
+
+pub use self::settings::{describe_settings, show_setting};
+use super::child::Child;
+use super::instance::Instance;
+use crate::error::{Error, Result, SqlState};
+use crate::sql::types::{Type, Value};
+use crate::sql::{ColumnDefs, Host, Returns, Role, RowSink};
+use crate::storage;
+
+const VIEWS: &[&[View]] = &[
+    advice::VIEWS,
+    archiver::VIEWS,
+    buffers::VIEWS,
+    map::VIEWS,
+    memory::VIEWS,
+    processes::VIEWS,
+    resizes::VIEWS,
+    settings::VIEWS,
+];
+
+const FUNCTIONS: &[&[SystemFunction]] = &[
+    advice::FUNCTIONS,
+    archiver::FUNCTIONS,
+    buffers::FUNCTIONS,
+    #[cfg(feature = "faults")]
+    faults::FUNCTIONS,
+    processes::FUNCTIONS,
+    resizes::FUNCTIONS,
+    settings::FUNCTIONS,
+];
+
+/// PostgreSQL's oid for the database `postgres`.
+const DATABASE_OID: u32 = 5;
+
+pub fn views() -> impl Iterator<Item = &'static View> {
+    VIEWS.iter().copied().flatten()
+}
+
+pub fn functions() -> impl Iterator<Item = &'static SystemFunction> {
+    FUNCTIONS.iter().copied().flatten()
+}
+
+/// The session that reads a view or calls a function.
+pub struct Caller<'a> {
+    pub role: &'a Role,
+    pub host: &'a dyn Host,
+    pub child: &'a Child,
+    pub instance: &'a Instance,
+    pub storage: &'a storage::Session,
+}
+
+pub struct View {
+    pub name: &'static str,
+    pub columns: ColumnDefs,
+    superuser_only: bool,
+    rows: fn(&Caller, RowSink) -> Result<()>,
+}
+
+const fn view(
+    name: &'static str,
+    columns: ColumnDefs,
+    rows: fn(&Caller, RowSink) -> Result<()>,
+) -> View {
+    View { name, columns, superuser_only: false, rows }
+}
+
+impl View {
+    const fn superuser_only(self) -> Self {
+        Self { superuser_only: true, ..self }
+    }
+
+    pub fn read(&self, caller: &Caller, sink: RowSink) -> Result<()> {
+        if self.superuser_only && !caller.role.superuser {
+            let message = format!("permission denied for view {}", self.name);
+            return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+        }
+        (self.rows)(caller, sink)
+    }
+}
+
+/// One overload of a function. The SQL layer checks `superuser_only`, and passes no NULL.
+pub struct SystemFunction {
+    pub name: &'static str,
+    pub args: &'static [Type],
+    pub result: Returns,
+    pub superuser_only: bool,
+    body: Body,
+}
+
+type Body = fn(&Caller, Arguments) -> Result<Value>;
+
+const fn function(
+    name: &'static str,
+    args: &'static [Type],
+    result: Type,
+    body: Body,
+) -> SystemFunction {
+    SystemFunction { name, args, result: Returns::Value(result), superuser_only: false, body }
+}
+
+/// A function that returns one row, as an array.
+const fn row_function(name: &'static str, columns: ColumnDefs, body: Body) -> SystemFunction {
+    SystemFunction { name, args: &[], result: Returns::Row(columns), superuser_only: false, body }
+}
+
+impl SystemFunction {
+    const fn superuser_only(self) -> Self {
+        Self { superuser_only: true, ..self }
+    }
+
+    pub fn call(&self, caller: &Caller, values: &[Value]) -> Result<Value> {
+        (self.body)(caller, Arguments { values, types: self.args })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Arguments<'a> {
+    values: &'a [Value],
+    types: &'static [Type],
+}
+
+impl<'a> Arguments<'a> {
+    fn get<T>(self, index: usize, read: impl Fn(&'a Value) -> Option<T>) -> Result<T> {
+        let value = &self.values[index];
+        read(value).ok_or_else(|| value.mismatch(self.types[index]))
+    }
+
+    fn bool(self, index: usize) -> Result<bool> {
+        self.get(index, Value::as_bool)
+    }
+
+    fn int(self, index: usize) -> Result<i64> {
+        self.get(index, Value::as_int)
+    }
+
+    fn float(self, index: usize) -> Result<f64> {
+        self.get(index, Value::as_float)
+    }
+
+    fn text(self, index: usize) -> Result<&'a str> {
+        self.get(index, Value::as_str)
+    }
+}
+
+/// The result of a function of type `void`.
+fn void((): ()) -> Value {
+    "".into()
+}
+
+fn bigint(count: u64) -> Value {
+    Value::Int(i64::try_from(count).unwrap_or(i64::MAX))
+}

@@ -1,0 +1,130 @@
+//! Reading, changing and reloading settings.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::{Arguments, Caller, SystemFunction, View, function, view};
+use crate::error::{Error, Result, SqlState};
+use crate::runtime::process;
+use crate::runtime::signal::Signal;
+use crate::server::instance::{self, HUGETLB_PAGES};
+use crate::server::settings::{Description, Settings};
+use crate::sql::types::Type::{Bool, Int4, Text, TextArray};
+use crate::sql::types::Value;
+use crate::sql::{ColumnDefs, RowSink, Severity, Shown};
+
+pub const VIEWS: &[View] = &[view("pg_settings", COLUMNS, rows)];
+
+pub const FUNCTIONS: &[SystemFunction] = &[
+    function("current_setting", &[Text], Text, |caller, args| {
+        current_setting(caller, args.text(0)?, false)
+    }),
+    function("current_setting", &[Text, Bool], Text, |caller, args| {
+        current_setting(caller, args.text(0)?, args.bool(1)?)
+    }),
+    function("set_config", &[Text, Text, Bool], Text, |caller, args| {
+        caller.host.set(args.text(0)?, Some(args.text(1)?), args.bool(2)?, caller.role)?;
+        current_setting(caller, args.text(0)?, false)
+    }),
+    function("pg_reload_conf", &[], Bool, reload).superuser_only(),
+];
+
+const COLUMNS: ColumnDefs = &[
+    ("name", Text),
+    ("setting", Text),
+    ("unit", Text),
+    ("short_desc", Text),
+    ("context", Text),
+    ("vartype", Text),
+    ("source", Text),
+    ("min_val", Text),
+    ("max_val", Text),
+    ("enumvals", TextArray),
+    ("boot_val", Text),
+    ("reset_val", Text),
+    ("sourcefile", Text),
+    ("sourceline", Int4),
+    ("pending_restart", Bool),
+];
+
+fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
+    let array = |choices: &[&str]| Value::Array(choices.iter().copied().map(Value::from).collect());
+    describe_settings(caller).into_iter().try_for_each(|row| {
+        sink(&[
+            row.name.into(),
+            row.setting.into(),
+            row.unit.into(),
+            row.short_desc.into(),
+            row.context.into(),
+            row.vartype.into(),
+            row.source.into(),
+            row.min_val.into(),
+            row.max_val.into(),
+            row.enumvals.map_or(Value::Null, array),
+            row.boot_val.into(),
+            row.reset_val.into(),
+            row.sourcefile.filter(|_| caller.role.superuser).into(),
+            row.sourceline.filter(|_| caller.role.superuser).into(),
+            row.pending_restart.into(),
+        ])
+    })
+}
+
+/// Every setting that the caller may see.
+pub fn describe_settings(caller: &Caller) -> Vec<Description> {
+    let mut rows = caller.child.settings().describe();
+    rows.retain(|row| caller.role.superuser || !Settings::is_secret(row.name));
+    for row in &mut rows {
+        if let Some((setting, shown)) = live_value(caller, row.name) {
+            (row.reset_val, row.setting, row.shown) = (setting.clone(), setting, shown);
+        }
+    }
+    rows
+}
+
+pub fn show_setting(caller: &Caller, name: &str) -> Result<Shown> {
+    let (name, value) = caller.child.settings().show(name)?;
+    if !caller.role.superuser && Settings::is_secret(name) {
+        return Err(Error::needs_superuser(format_args!("to examine \"{name}\"")));
+    }
+    let value = live_value(caller, name).map_or(value, |(_, shown)| shown);
+    // Only SHOW ALL prints descriptions.
+    Ok(Shown { name: name.to_owned(), value, description: String::new() })
+}
+
+/// For a setting that follows the pool, whatever this process last read: its value as a number,
+/// and as SHOW prints it.
+fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
+    let sizes = caller.instance.mailbox.sizes();
+    match name {
+        "shared_buffers" => Some((sizes.settled.get().to_string(), sizes.to_string())),
+        HUGETLB_PAGES => {
+            let pages = instance::hugetlb_pages(&caller.child.settings(), sizes.settled);
+            Some((pages.to_string(), pages.to_string()))
+        }
+        _ => None,
+    }
+}
+
+fn current_setting(caller: &Caller, name: &str, missing_ok: bool) -> Result<Value> {
+    match show_setting(caller, name) {
+        Err(error) if missing_ok && error.code != SqlState::INSUFFICIENT_PRIVILEGE => {
+            Ok(Value::Null)
+        }
+        shown => Ok(shown?.value.into()),
+    }
+}
+
+/// Waits until the postmaster has read the files, so that the next statement can rely on them.
+fn reload(Caller { host, child, instance, .. }: &Caller, _: Arguments) -> Result<Value> {
+    let counters = &instance.counters;
+    let ticket = counters.reloads_asked.fetch_add(1, AcqRel) + 1;
+    process::send(child.site.postmaster, Signal::SIGHUP);
+    while counters.reloads_done.load(Acquire) < ticket {
+        host.check_interrupts()?;
+        child.latch().wait(None);
+    }
+    if let Err(error) = child.site.reload_settings() {
+        host.notice(Severity::Warning, error.with_detail("The old settings stay in force."));
+    }
+    Ok(true.into())
+}
