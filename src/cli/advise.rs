@@ -4,13 +4,14 @@ use std::fmt;
 
 use clap::Args;
 use postgres::Client;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::connect::{self, unsigned};
 use super::output;
+use super::records::{self, Printed};
 use super::status::{pool_size, round_sizes};
 use crate::error::Result;
-use crate::sizing::format_size;
+use crate::sizing::{AdvicePoint, format_size};
 
 /// A size is nearly as good as the best if its miss ratio is within this much.
 const TOLERANCE: f64 = 0.01;
@@ -37,12 +38,6 @@ pub fn run(options: &Options) -> Result<()> {
     output::result(if options.json { output::json(&advice) } else { advice.to_string() })
 }
 
-#[derive(Clone, Copy, Serialize)]
-struct Point {
-    size_bytes: u64,
-    miss_ratio: f64,
-}
-
 #[derive(Serialize)]
 struct Advice {
     shared_buffers_bytes: u64,
@@ -50,22 +45,23 @@ struct Advice {
     advised_size_bytes: Option<u64>,
     samples: u64,
     /// From the smallest size up.
-    curve: Vec<Point>,
+    #[serde(serialize_with = "serialize_curve")]
+    curve: Vec<AdvicePoint>,
+}
+
+fn serialize_curve<S: Serializer>(curve: &[AdvicePoint], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(curve.iter().copied().map(Printed))
 }
 
 impl Advice {
     fn read(client: &mut Client) -> Result<Self> {
-        let samples = client.query_one("SELECT pg_buffer_advice_samples() AS samples", &[])?;
-        let rows = client.query("SELECT * FROM pg_buffer_advice ORDER BY size_bytes", &[])?;
-        let curve = rows.iter().map(|row| {
-            let miss_ratio = row.try_get("miss_ratio")?;
-            Ok(Point { size_bytes: unsigned(row, "size_bytes")?, miss_ratio })
-        });
-        let curve = curve.collect::<Result<_>>()?;
+        let samples =
+            client.query_typed_one("SELECT pg_buffer_advice_samples() AS samples", &[])?;
+        let curve = records::advice(client)?;
         Ok(Self::new(pool_size(client)?, unsigned(&samples, "samples")?, curve))
     }
 
-    fn new(shared_buffers_bytes: u64, samples: u64, curve: Vec<Point>) -> Self {
+    fn new(shared_buffers_bytes: u64, samples: u64, curve: Vec<AdvicePoint>) -> Self {
         let best = curve.last().map_or(0.0, |largest| largest.miss_ratio);
         let advised = curve.iter().find(|point| point.miss_ratio <= best + TOLERANCE);
         let advised_size_bytes =
@@ -79,7 +75,7 @@ impl Advice {
     }
 
     /// Round sizes up to twice the advised one, with the present size and the largest.
-    fn rows(&self, advised: u64) -> Vec<Point> {
+    fn rows(&self, advised: u64) -> Vec<AdvicePoint> {
         let largest = self.curve.last().map_or(0, |point| point.size_bytes);
         let marked = [advised, self.shared_buffers_bytes, largest];
         let sizes = self.curve.iter().rev().map(|point| point.size_bytes);
@@ -94,7 +90,7 @@ impl Advice {
         let rows = self.rows(advised);
         let worst = rows.iter().map(|point| point.miss_ratio).fold(TOLERANCE, f64::max);
         writeln!(f, "{:>9}  misses", "size")?;
-        for Point { size_bytes, miss_ratio } in rows {
+        for AdvicePoint { size_bytes, miss_ratio } in rows {
             let mark = match (size_bytes == self.shared_buffers_bytes, size_bytes == advised) {
                 (true, true) => "< now, advised",
                 (true, false) => "< now",
@@ -154,7 +150,7 @@ mod tests {
 
     fn advice(present_mb: u64, samples: u64) -> String {
         let curve = [(1, 0.8), (2, 0.41), (4, 0.025), (8, 0.02), (16, 0.02), (64, 0.02)];
-        let curve = curve.map(|(mb, miss_ratio)| Point { size_bytes: mb << 20, miss_ratio });
+        let curve = curve.map(|(mb, miss_ratio)| AdvicePoint { size_bytes: mb << 20, miss_ratio });
         Advice::new(present_mb << 20, samples, curve.to_vec()).to_string()
     }
 

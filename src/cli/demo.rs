@@ -106,7 +106,7 @@ fn demonstrate(options: &Options, dir: &Path, files: &Files) -> Result<()> {
     let mut client = start_server(dir, direct_io, &target)?;
     bench::create_tables(&mut client, options.scale)?;
     client.batch_execute("CHECKPOINT")?;
-    resize::attempt(&mut client, &size(small), || {})?.1?;
+    resize::attempt(&mut client, &size(small), None, |_| {}).1?;
 
     let [data, small_text, large_text, medium_text] =
         [data_bytes, small, large, medium].map(approximate_size);

@@ -44,11 +44,10 @@ pub fn error() -> Error {
     Error::new(SqlState::QUERY_CANCELED, "interrupted")
 }
 
-/// Runs `work`, calling `tick` meanwhile, and cancels its statements on a request to stop.
+/// Runs `work`, and cancels its statements on a request to stop.
 pub fn supervise<T: Send>(
     client: &mut Client,
     work: impl FnOnce(&mut Client) -> Result<T> + Send,
-    mut tick: impl FnMut(),
 ) -> Result<T> {
     let token = client.cancel_token();
     let (done, finished) = mpsc::channel();
@@ -59,7 +58,7 @@ pub fn supervise<T: Send>(
                 Ok(outcome) => return outcome,
                 // A cancel that arrives between statements does nothing, so it is repeated.
                 Err(RecvTimeoutError::Timeout) if requested() => drop(token.cancel_query(NoTls)),
-                Err(RecvTimeoutError::Timeout) => tick(),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => unreachable!("the worker always answers"),
             }
         }

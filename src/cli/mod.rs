@@ -7,6 +7,7 @@ mod connect;
 mod demo;
 mod interrupt;
 mod output;
+mod records;
 mod resize;
 mod status;
 mod top;

@@ -1,4 +1,4 @@
-//! `elasticbuf resize`, and reading what the server says about resizes.
+//! `elasticbuf resize`.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -6,14 +6,15 @@ use std::{fmt, thread};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use postgres::types::ToSql;
-use postgres::{Client, Row};
+use postgres::Client;
+use postgres::types::Type;
 use serde::Serialize;
 
-use super::connect::{self, Target, is_connection_string, unsigned};
+use super::connect::{self, is_connection_string, unsigned};
+use super::records::{self, Printed};
 use super::{bad_usage, duration, interrupt, output};
 use crate::error::{Error, Result, SqlState};
-use crate::sizing::{BareNumber, approximate_size, format_size, parse_size};
+use crate::sizing::{BareNumber, ResizeOutcome, ResizeRecord, format_size, parse_size};
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
@@ -43,6 +44,10 @@ pub struct Options {
 pub struct Size(String);
 
 impl Size {
+    pub fn from_bytes(bytes: u64) -> Self {
+        Self(format_size(bytes))
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         if let Some(share) = text.strip_suffix('%') {
@@ -76,26 +81,21 @@ pub fn run(mut options: Options) -> Result<()> {
     }
     let size = Size::parse(options.size.as_deref().unwrap_or_default())
         .unwrap_or_else(|mistake| bad_usage(&mistake));
-    let target = options.connection.target();
-    let mut client = target.connect()?;
-    if let Some(timeout) = options.timeout {
-        client.batch_execute(&format!("SET resize_timeout = {}", timeout.as_millis()))?;
-    }
+    let mut client = options.connection.target().connect()?;
     if options.no_wait {
-        return start(&mut client, &size, options.json);
+        return start_only(&mut client, &size, options.timeout, options.json);
     }
 
     interrupt::watch();
-    let mut bar = io::stderr().is_terminal().then(|| Bar::new(&target)).flatten();
-    let attempt = attempt(&mut client, &size, || bar.iter_mut().for_each(Bar::update));
+    let bar = io::stderr().is_terminal().then(|| progress_bar(0));
+    let draw = |client: &mut Client| bar.iter().for_each(|bar| draw_progress(bar, client));
+    let (record, result) = attempt(&mut client, &size, options.timeout, draw);
     drop(bar);
-    let (record, outcome) = attempt?;
     // In words, the server's error says all that the record of a failure does.
-    if let Some(record) = record.filter(|_| outcome.is_ok() || options.json) {
-        record.print(options.json)?;
+    if let Some(record) = record.filter(|_| result.is_ok() || options.json) {
+        print(record, options.json)?;
     }
-    outcome.map_err(|mut error| {
-        // The server speaks of a statement, which this command's user never saw.
+    result.map_err(|mut error| {
         if interrupt::requested() && error.code == SqlState::QUERY_CANCELED {
             error.message = "the resize was cancelled".to_owned();
         }
@@ -103,47 +103,82 @@ pub fn run(mut options: Options) -> Result<()> {
     })
 }
 
-/// Resizes, and waits. A request that the server refuses outright leaves no record.
+/// Resizes, and calls `tick` until that has ended. A request to stop cancels the resize.
+/// There is no record if the server refused the request, or has gone.
 pub fn attempt(
     client: &mut Client,
     size: &Size,
-    tick: impl FnMut(),
-) -> Result<(Option<Record>, Result<()>)> {
-    // An earlier session may have had this one's pid.
-    let earlier = Record::latest(client)?.map_or(0, |record| record.id);
-    let resize = |client: &mut Client| {
-        if interrupt::requested() {
-            return Err(interrupt::error());
-        }
-        client.execute("SELECT pg_resize_shared_buffers($1::text)", &[&size.0])?;
-        Ok(())
+    timeout: Option<Duration>,
+    tick: impl FnMut(&mut Client),
+) -> (Option<ResizeRecord>, Result<()>) {
+    let id = match start(client, size, timeout) {
+        Ok(id) => id,
+        Err(error) => return (None, Err(error)),
     };
-    let outcome = interrupt::supervise(client, resize, tick);
-    let own = "WHERE id > $1 AND requested_by = pg_backend_pid()";
-    // A cancel that was too late for the resize may strike the rest of its statement, or this one.
-    let is_late_cancel =
-        |error: &Error| interrupt::requested() && error.code == SqlState::QUERY_CANCELED;
-    let record = loop {
-        match Record::find(client, own, &[&earlier]) {
-            Ok(record) => break record,
-            Err(error) if is_late_cancel(&error) => {}
-            Err(error) => return Err(outcome.err().unwrap_or(error)),
-        }
-    };
-    let done = record.as_ref().is_some_and(|record| record.outcome == "done");
-    let outcome =
-        outcome.or_else(|error| (done && is_late_cancel(&error)).then_some(()).ok_or(error));
-    Ok((record, outcome))
+    let result = follow(client, id, tick);
+    match records::record_of(client, id) {
+        Ok(record) => (record, result),
+        Err(error) => (None, result.and(Err(error))),
+    }
 }
 
-fn start(client: &mut Client, size: &Size, json: bool) -> Result<()> {
-    let row = client.query_one("SELECT pg_resize_shared_buffers($1::text, false)", &[&size.0])?;
-    let target: &str = row.try_get(0)?;
+/// Returns the job's id.
+fn start(client: &mut Client, size: &Size, timeout: Option<Duration>) -> Result<u64> {
+    if interrupt::requested() {
+        return Err(interrupt::error());
+    }
+    let size = (&size.0 as _, Type::TEXT);
+    let row = match timeout.map(milliseconds) {
+        None => client.query_typed_one("SELECT pg_start_resize($1) AS id", &[size]),
+        Some(timeout) => {
+            let sql = "SELECT pg_start_resize($1, $2) AS id";
+            client.query_typed_one(sql, &[size, (&timeout, Type::INT4)])
+        }
+    };
+    unsigned(&row?, "id")
+}
+
+/// Each statement stands alone, so a pooler may pass each to another backend.
+fn follow(client: &mut Client, id: u64, mut tick: impl FnMut(&mut Client)) -> Result<()> {
+    let (signed_id, patience) = (id.cast_signed(), milliseconds(interrupt::TICK));
+    let arguments = [(&signed_id as _, Type::INT8), (&patience as _, Type::INT4)];
+    while !client.query_typed_one("SELECT pg_wait_for_resize($1, $2)", &arguments)?.try_get(0)? {
+        if interrupt::requested() {
+            cancel_job(client, id)?;
+        }
+        tick(client);
+    }
+    Ok(())
+}
+
+fn cancel_job(client: &mut Client, id: u64) -> Result<()> {
+    client.query_typed("SELECT pg_cancel_resize($1)", &[(&id.cast_signed(), Type::INT8)])?;
+    Ok(())
+}
+
+fn milliseconds(time: Duration) -> i32 {
+    time.as_millis().try_into().unwrap_or(i32::MAX)
+}
+
+fn start_only(
+    client: &mut Client,
+    size: &Size,
+    timeout: Option<Duration>,
+    json: bool,
+) -> Result<()> {
+    let id = start(client, size, timeout)?;
+    // A job is in the history before it leaves the progress view, so this order cannot miss it.
+    let job = match records::progress(client)?.filter(|progress| progress.job.id == id) {
+        Some(progress) => Some(progress.job),
+        None => records::record_of(client, id)?.map(|record| record.job),
+    };
+    let bytes = job.map(|job| job.target_size_bytes);
     if json {
-        let bytes = parse_size(target, BareNumber::Refused).ok();
-        let started = serde_json::json!({ "outcome": "started", "target_size_bytes": bytes });
+        let started =
+            serde_json::json!({ "id": id, "outcome": "started", "target_size_bytes": bytes });
         return output::result(output::json(&started));
     }
+    let target = bytes.map_or_else(|| size.to_string(), format_size);
     output::result(format!(
         "resizing shared_buffers to {target}; `elasticbuf status` shows how far"
     ))
@@ -151,156 +186,31 @@ fn start(client: &mut Client, size: &Size, json: bool) -> Result<()> {
 
 fn cancel(client: &mut Client, json: bool) -> Result<()> {
     let refusal = |message| Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message);
-    let signalled = "SELECT id, pg_cancel_backend(pid) FROM pg_stat_progress_resize";
-    let row = client.query_opt(signalled, &[])?.ok_or_else(|| refusal("no resize is under way"))?;
-    let id: i64 = row.try_get("id")?;
+    let id = records::progress(client)?.ok_or_else(|| refusal("no resize is under way"))?.job.id;
+    cancel_job(client, id)?;
     loop {
-        if let Some(record) = Record::find(client, "WHERE id = $1", &[&id])? {
-            record.print(json)?;
-            let too_late = record.outcome == "done";
+        if let Some(record) = records::record_of(client, id)? {
+            print(record, json)?;
+            let too_late = record.outcome == ResizeOutcome::Done;
             return if too_late { Err(refusal("the resize finished first")) } else { Ok(()) };
         }
         thread::sleep(interrupt::TICK);
     }
 }
 
-/// A resize that has ended.
-#[derive(Clone, Serialize)]
-pub struct Record {
-    #[serde(skip)]
-    id: i64,
-    pub outcome: String,
-    pub old_size_bytes: u64,
-    pub target_size_bytes: u64,
-    pub new_size_bytes: u64,
-    pub duration_ms: f64,
-    pub pages_moved: u64,
-    pub pages_written: u64,
-    pub pages_evicted: u64,
-    pub message: Option<String>,
+fn print(record: ResizeRecord, json: bool) -> Result<()> {
+    let record = Printed(record);
+    output::result(if json { output::json(&record) } else { record.to_string() })
 }
 
-impl Record {
-    pub fn latest(client: &mut Client) -> Result<Option<Self>> {
-        Self::find(client, "", &[])
-    }
-
-    fn find(
-        client: &mut Client,
-        filter: &str,
-        values: &[&(dyn ToSql + Sync)],
-    ) -> Result<Option<Self>> {
-        let sql = format!("SELECT * FROM pg_resize_history {filter} ORDER BY id DESC LIMIT 1");
-        client.query_opt(&sql, values)?.as_ref().map(Self::read).transpose()
-    }
-
-    fn read(row: &Row) -> Result<Self> {
-        Ok(Self {
-            id: row.try_get("id")?,
-            outcome: row.try_get("outcome")?,
-            old_size_bytes: unsigned(row, "old_size")?,
-            target_size_bytes: unsigned(row, "target_size")?,
-            new_size_bytes: unsigned(row, "new_size")?,
-            duration_ms: row.try_get("duration_ms")?,
-            pages_moved: unsigned(row, "pages_moved")?,
-            pages_written: unsigned(row, "pages_written")?,
-            pages_evicted: unsigned(row, "pages_evicted")?,
-            message: row.try_get("message")?,
-        })
-    }
-
-    fn print(&self, json: bool) -> Result<()> {
-        output::result(if json { output::json(self) } else { self.to_string() })
-    }
-}
-
-impl fmt::Display for Record {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [old, target, new] =
-            [self.old_size_bytes, self.target_size_bytes, self.new_size_bytes].map(format_size);
-        let [moved, evicted, written] =
-            [self.pages_moved, self.pages_evicted, self.pages_written].map(output::count);
-        let (time, outcome) = (output::milliseconds(self.duration_ms), &self.outcome);
-        if outcome != "done" {
-            write!(
-                f,
-                "resize from {old} to {target} {outcome} after {time}; shared_buffers is {new}"
-            )
-        } else if self.new_size_bytes > self.old_size_bytes {
-            write!(f, "shared_buffers grew from {old} to {new} in {time}; every cached page kept")
-        } else if self.new_size_bytes < self.old_size_bytes {
-            write!(f, "shared_buffers shrank from {old} to {new} in {time}; ")?;
-            write!(f, "{moved} pages moved, {evicted} evicted, {written} written")
-        } else {
-            write!(f, "shared_buffers is already {new}")
-        }
-    }
-}
-
-/// A resize that is under way.
-#[derive(Serialize)]
-pub struct Progress {
-    phase: String,
-    old_size_bytes: u64,
-    target_size_bytes: u64,
-    bytes_done: u64,
-    bytes_total: u64,
-    waiting_for_pid: Option<i32>,
-}
-
-impl Progress {
-    pub fn read(client: &mut Client) -> Result<Option<Self>> {
-        let Some(row) = client.query_opt("SELECT * FROM pg_stat_progress_resize", &[])? else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            phase: row.try_get("phase")?,
-            old_size_bytes: unsigned(&row, "old_size")?,
-            target_size_bytes: unsigned(&row, "target_size")?,
-            bytes_done: unsigned(&row, "bytes_done")?,
-            bytes_total: unsigned(&row, "bytes_total")?,
-            waiting_for_pid: row.try_get("waiting_for_pid")?,
-        }))
-    }
-
-    /// Of the present phase.
-    pub fn share_done(&self) -> f64 {
-        self.bytes_done as f64 / self.bytes_total.max(1) as f64
-    }
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [old, target] = [self.old_size_bytes, self.target_size_bytes].map(format_size);
-        let [done, total] = [self.bytes_done, self.bytes_total].map(approximate_size);
-        write!(f, "{old} to {target}: {}, ", self.phase)?;
-        match self.waiting_for_pid {
-            Some(pid) => write!(f, "waiting for pid {pid}"),
-            None => write!(f, "{done} of {total}"),
-        }
-    }
-}
-
-/// Follows the resize through a second session. It is a nicety, so its failures are passed over.
-struct Bar {
-    bar: ProgressBar,
-    observer: Client,
-}
-
-impl Bar {
-    fn new(target: &Target) -> Option<Self> {
-        let observer = target.connect().ok()?;
-        Some(Self { bar: progress_bar(0), observer })
-    }
-
-    fn update(&mut self) {
-        if let Ok(Some(progress)) = Progress::read(&mut self.observer) {
-            self.bar.update(|state| {
-                state.set_len(progress.bytes_total.max(1));
-                state.set_pos(progress.bytes_done);
-            });
-            self.bar.set_message(progress.to_string());
-        }
+/// The bar is a nicety, so a failure to read the progress is passed over.
+fn draw_progress(bar: &ProgressBar, client: &mut Client) {
+    if let Ok(Some(progress)) = records::progress(client) {
+        bar.update(|state| {
+            state.set_len(progress.bytes_total.max(1));
+            state.set_pos(progress.bytes_done);
+        });
+        bar.set_message(Printed(progress).to_string());
     }
 }
 

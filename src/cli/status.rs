@@ -3,14 +3,15 @@
 use std::fmt;
 
 use clap::Args;
+use postgres::types::Type;
 use postgres::{Client, Row};
 use serde::Serialize;
 
 use super::connect::{self, unsigned};
 use super::output;
-use super::resize::{Progress, Record};
+use super::records::{self, Printed};
 use crate::error::Result;
-use crate::sizing::{approximate_size, format_size};
+use crate::sizing::{ResizeProgress, ResizeRecord, approximate_size, format_size};
 
 const BLOCK_BYTES: u64 = 8192;
 /// Beyond this many, the text shows only the processes that cost the most.
@@ -45,8 +46,9 @@ pub struct Gauges {
 impl Gauges {
     pub fn read(client: &mut Client) -> Result<Self> {
         let shared_buffers_bytes = pool_size(client)?;
-        let segments = client.query("SELECT resident_size FROM pg_shmem_segments", &[])?;
-        let blocks = client.query_one("SELECT blks_hit, blks_read FROM pg_stat_database", &[])?;
+        let segments = client.query_typed("SELECT resident_size FROM pg_shmem_segments", &[])?;
+        let blocks =
+            client.query_typed_one("SELECT blks_hit, blks_read FROM pg_stat_database", &[])?;
         Ok(Self {
             shared_buffers_bytes,
             resident_bytes: segments
@@ -60,8 +62,8 @@ impl Gauges {
 }
 
 pub fn pool_size(client: &mut Client) -> Result<u64> {
-    let row =
-        client.query_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
+    let row = client
+        .query_typed_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
     Ok(u64::from(row.try_get::<_, i32>(0)?.unsigned_abs()) * BLOCK_BYTES)
 }
 
@@ -79,7 +81,10 @@ pub fn hit_ratio(hits: u64, reads: u64) -> Option<f64> {
 }
 
 pub fn setting(client: &mut Client, name: &str) -> Result<String> {
-    let row = client.query_one("SELECT setting FROM pg_settings WHERE name = $1", &[&name])?;
+    let row = client.query_typed_one(
+        "SELECT setting FROM pg_settings WHERE name = $1",
+        &[(&name, Type::TEXT)],
+    )?;
     Ok(row.try_get(0)?)
 }
 
@@ -90,8 +95,8 @@ struct Status {
     gauges: Gauges,
     max_shared_buffers_bytes: u64,
     huge_pages_status: String,
-    resize: Option<Progress>,
-    last_resize: Option<Record>,
+    resize: Option<Printed<ResizeProgress>>,
+    last_resize: Option<Printed<ResizeRecord>>,
     segments: Vec<Segment>,
     processes: Vec<Process>,
     /// Counts shared memory once.
@@ -132,25 +137,25 @@ struct Memory {
 impl Status {
     fn read(client: &mut Client) -> Result<Self> {
         let (mut processes, mut total) = (Vec::new(), None);
-        for row in client.query("SELECT * FROM pg_stat_memory ORDER BY pid", &[])? {
+        for row in client.query_typed("SELECT * FROM pg_stat_memory ORDER BY pid", &[])? {
             let (backend_type, memory) = (row.try_get("backend_type")?, Memory::read(&row)?);
             match row.try_get("pid")? {
                 Some(pid) => processes.push(Process { pid, backend_type, memory }),
                 None => total = Some(memory),
             }
         }
-        let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
+        let segments = client.query_typed("SELECT * FROM pg_shmem_segments", &[])?;
         Ok(Self {
             server_version: setting(client, "server_version")?,
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
             huge_pages_status: setting(client, "huge_pages_status")?,
-            resize: Progress::read(client)?,
-            last_resize: Record::latest(client)?,
+            resize: records::progress(client)?.map(Printed),
+            last_resize: records::last_record(client, None)?.map(Printed),
             segments: segments.iter().map(Segment::read).collect::<Result<_>>()?,
             processes,
             total,
-            shown_size: client.query_one("SHOW shared_buffers", &[])?.try_get(0)?,
+            shown_size: client.query_typed_one("SHOW shared_buffers", &[])?.try_get(0)?,
         })
     }
 

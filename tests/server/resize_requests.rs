@@ -284,3 +284,44 @@ fn nobody_waits_without_end_for_the_settings_file() {
     client.run("SET statement_timeout = 100");
     assert_eq!(client.error("ALTER SYSTEM SET fsync = on").code().code(), "57014");
 }
+
+#[test]
+fn any_session_can_follow_and_cancel_a_resize_by_its_id() {
+    let server = Server::start_with(&["shared_buffers=8MB"]);
+    let (mut starter, mut other) = (server.connect(), server.connect());
+    let resizer = stop_resizer(&server);
+    let id = starter.number("SELECT pg_start_resize('16MB')");
+    assert_eq!(other.number("SELECT id FROM pg_stat_progress_resize"), id);
+    assert_eq!(other.value(&format!("SELECT pg_wait_for_resize({id}, 1)")), "f");
+    assert_eq!(other.value(&format!("SELECT pg_cancel_resize({id} + 1)")), "f");
+
+    // A bystander's timeout ends its own wait, and leaves the resize alone.
+    let wait = format!("SELECT pg_wait_for_resize({id})");
+    let error = other.error(&format!("SET statement_timeout = 100; {wait}"));
+    assert_eq!((error.code().code(), error.detail()), ("57014", None));
+    thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(other.value(&wait), "t"));
+        let active = format!("SELECT 1 FROM pg_stat_activity WHERE query = '{wait}'");
+        wait_until("the wait", || !starter.rows(&active).is_empty());
+        signal(resizer, SIGCONT);
+    });
+    assert_eq!(starter.value(&wait), "t");
+    assert_eq!(starter.value(&format!("SELECT pg_cancel_resize({id})")), "f");
+
+    stop_resizer(&server);
+    let id = starter.number("SELECT pg_start_resize('32MB', 5000)");
+    assert_eq!(other.value(&format!("SELECT pg_cancel_resize({id})")), "t");
+    signal(resizer, SIGCONT);
+    let error = starter.error(&format!("SELECT pg_wait_for_resize({id})"));
+    assert_eq!(error.code().code(), "57014");
+    assert_eq!(error.detail(), Some("shared_buffers stands at 16MB."));
+
+    for (call, code) in [
+        ("pg_wait_for_resize(99)", "55000"),
+        ("pg_wait_for_resize(-1)", "22023"),
+        ("pg_wait_for_resize(1, -1)", "22023"),
+        ("pg_start_resize('8MB', 0)", "22023"),
+    ] {
+        assert_eq!(other.error(&format!("SELECT {call}")).code().code(), code, "{call}");
+    }
+}

@@ -5,6 +5,7 @@
 
 use super::report::{Report, Resize, Sample};
 use crate::cli::output::{count, milliseconds};
+use crate::cli::records::Printed;
 use crate::sizing::approximate_size;
 
 const WIDTH: f64 = 900.0;
@@ -245,19 +246,24 @@ impl Chart {
 
 impl Resize {
     fn end(&self) -> f64 {
-        self.second + self.record.as_ref().map_or(0.0, |record| record.duration_ms / 1000.0)
+        self.second
+            + self.record.as_ref().map_or(0.0, |Printed(record)| record.duration.as_secs_f64())
     }
 
     fn caption(&self) -> (String, String) {
-        let Some(record) = &self.record else {
+        let Some(Printed(record)) = &self.record else {
             return (format!("resize to {}", self.requested), "refused".to_owned());
         };
-        let verb = if record.target_size_bytes < record.old_size_bytes { "shrink" } else { "grow" };
-        let how = match self.error {
-            None => format!("took {}", milliseconds(record.duration_ms)),
-            Some(_) => record.outcome.clone(),
+        let verb = if record.job.target_size_bytes < record.job.old_size_bytes {
+            "shrink"
+        } else {
+            "grow"
         };
-        (format!("{verb} to {}", approximate_size(record.target_size_bytes)), how)
+        let how = match self.error {
+            None => format!("took {}", milliseconds(record.duration_ms())),
+            Some(_) => record.outcome.name().to_owned(),
+        };
+        (format!("{verb} to {}", approximate_size(record.job.target_size_bytes)), how)
     }
 }
 
@@ -280,9 +286,9 @@ fn memory_series(report: &Report) -> (Points, Points) {
     let samples = report.samples.iter().filter(clear);
     readings.extend(samples.map(|s| (s.second, s.shared_buffers_bytes, s.resident_bytes)));
     for resize in &report.resizes {
-        let Some(record) = &resize.record else { continue };
+        let Some(Printed(record)) = &resize.record else { continue };
         readings.extend(
-            resize.resident_before_bytes.map(|b| (resize.second, record.old_size_bytes, b)),
+            resize.resident_before_bytes.map(|b| (resize.second, record.job.old_size_bytes, b)),
         );
         readings
             .extend(resize.resident_after_bytes.map(|b| (resize.end(), record.new_size_bytes, b)));

@@ -9,9 +9,10 @@ use super::tables::Balances;
 use super::workload::Workload;
 use crate::cli::interrupt;
 use crate::cli::output::{count, milliseconds, percent};
-use crate::cli::resize::{Record, Size};
+use crate::cli::records::Printed;
+use crate::cli::resize::Size;
 use crate::error::{Error, Result, SqlState};
-use crate::sizing::approximate_size;
+use crate::sizing::{ResizeRecord, approximate_size};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -67,7 +68,7 @@ pub struct Resize {
     pub second: f64,
     pub requested: Size,
     #[serde(flatten)]
-    pub record: Option<Record>,
+    pub record: Option<Printed<ResizeRecord>>,
     pub error: Option<String>,
     pub resident_before_bytes: Option<u64>,
     pub resident_after_bytes: Option<u64>,

@@ -10,6 +10,7 @@ use super::report::{BalanceCheck, Report, Resize, Sample};
 use super::tables::Balances;
 use super::workload::{Teller, Workload};
 use crate::cli::connect::Target;
+use crate::cli::records::Printed;
 use crate::cli::resize::{self, Size};
 use crate::cli::status::{Gauges, hit_ratio, setting};
 use crate::cli::{interrupt, output};
@@ -150,12 +151,11 @@ fn follow_schedule(client: &mut Client, schedule: &[Step], start: Instant) -> Ve
             |client: &mut Client| Gauges::read(client).ok().map(|now| now.resident_bytes);
         let resident_before_bytes = resident(client);
         let second = start.elapsed().as_secs_f64();
-        let (record, outcome) =
-            resize::attempt(client, &step.size, || {}).unwrap_or_else(|error| (None, Err(error)));
+        let (record, outcome) = resize::attempt(client, &step.size, None, |_| {});
         let resize = Resize {
             second,
             requested: step.size.clone(),
-            record,
+            record: record.map(Printed),
             error: outcome.err().map(|error| error.to_string()),
             resident_before_bytes,
             resident_after_bytes: resident(client),

@@ -32,11 +32,14 @@ const KEYS: &str = "
 
 /// The scale of the tables, if they are there and filled.
 pub fn scale(client: &mut Client) -> Result<Option<u32>> {
-    if client.query("SELECT 1 FROM pg_class WHERE relname = 'pgbench_branches'", &[])?.is_empty() {
+    if client
+        .query_typed("SELECT 1 FROM pg_class WHERE relname = 'pgbench_branches'", &[])?
+        .is_empty()
+    {
         return Ok(None);
     }
     let branches: i64 =
-        client.query_one("SELECT count(*) FROM pgbench_branches", &[])?.try_get(0)?;
+        client.query_typed_one("SELECT count(*) FROM pgbench_branches", &[])?.try_get(0)?;
     Ok((1..=MAX_SCALE).contains(&branches).then_some(branches as u32))
 }
 
@@ -63,7 +66,7 @@ pub fn create(client: &mut Client, scale: u32) -> Result<()> {
         client.batch_execute(KEYS)?;
         Ok(client.batch_execute("COMMIT")?)
     };
-    interrupt::supervise(client, load, || {})
+    interrupt::supervise(client, load)
         .map_err(|error| if interrupt::requested() { interrupt::error() } else { error })
 }
 
@@ -103,7 +106,7 @@ pub struct Balances {
 impl Balances {
     pub fn read(client: &mut Client) -> Result<Self> {
         let mut number = |what: &str| -> Result<i64> {
-            let row = client.query_one(&format!("SELECT {what}"), &[])?;
+            let row = client.query_typed_one(&format!("SELECT {what}"), &[])?;
             Ok(row.try_get::<_, Option<i64>>(0)?.unwrap_or(0))
         };
         Ok(Self {

@@ -3,9 +3,9 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::cli::connect::Target;
+use crate::cli::resize::{self, Size};
 use crate::cli::status::{max_pool_size, pool_size, round_sizes};
 use crate::error::Result;
-use crate::sizing::format_size;
 
 pub enum Action {
     Quit,
@@ -35,8 +35,7 @@ impl Step {
     pub fn take(self, target: &Target) -> Result<()> {
         let mut client = target.connect()?;
         let size = self.applied_to(pool_size(&mut client)?, max_pool_size(&mut client)?);
-        client.execute("SELECT pg_resize_shared_buffers($1::text)", &[&format_size(size)])?;
-        Ok(())
+        resize::attempt(&mut client, &Size::from_bytes(size), None, |_| {}).1
     }
 
     /// The next round size, within the pool's bounds.

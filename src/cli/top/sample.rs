@@ -8,9 +8,10 @@ use postgres::Client;
 
 use super::map::{KINDS, Map};
 use crate::cli::connect::{Target, unsigned};
-use crate::cli::resize::{Progress, Record};
+use crate::cli::records;
 use crate::cli::status::{Gauges, max_pool_size, setting};
 use crate::error::Result;
+use crate::sizing::{ResizeCause, ResizeProgress, ResizeRecord};
 
 /// To measure a process, the kernel walks its page tables. The time between two measurements is at
 /// least this multiple of the time that one takes.
@@ -28,8 +29,8 @@ pub struct Sample {
     pub superuser: bool,
     pub autosize: bool,
     pub autosize_reason: Option<String>,
-    pub resize: Option<Progress>,
-    pub last_resize: Option<Record>,
+    pub resize: Option<ResizeProgress>,
+    pub last_resize: Option<ResizeRecord>,
     pub map: Map,
     /// The costliest first.
     pub processes: Vec<Process>,
@@ -93,8 +94,8 @@ impl Session {
         let client = &mut self.client;
         let totals =
             "SELECT numbackends, xact_commit + xact_rollback AS ended FROM pg_stat_database";
-        let totals = client.query_one(totals, &[])?;
-        let reason = "SELECT reason FROM pg_resize_history WHERE cause = 'autosize' ORDER BY id DESC LIMIT 1";
+        let totals = client.query_typed_one(totals, &[])?;
+        let last_autosize = records::last_record(client, Some(ResizeCause::Autosize))?;
         let sample = Sample {
             taken: Instant::now(),
             connection,
@@ -104,12 +105,9 @@ impl Session {
             sessions: totals.try_get("numbackends")?,
             superuser: setting(client, "is_superuser")? == "on",
             autosize: setting(client, "autosize")? == "on",
-            autosize_reason: client
-                .query_opt(reason, &[])?
-                .map(|row| row.try_get(0))
-                .transpose()?,
-            resize: Progress::read(client)?,
-            last_resize: Record::latest(client)?,
+            autosize_reason: last_autosize.and_then(|record| Some(record.reason?.to_string())),
+            resize: records::progress(client)?,
+            last_resize: records::last_record(client, None)?,
             map: read_map(client)?,
             processes,
         };
@@ -126,7 +124,7 @@ impl Session {
         }
         let mut activities = HashMap::<i32, _>::new();
         let sql = "SELECT pid, usename::text, state, query FROM pg_stat_activity";
-        for row in self.client.query(sql, &[])? {
+        for row in self.client.query_typed(sql, &[])? {
             let text = |column| row.try_get(column).map(Option::unwrap_or_default);
             activities.insert(row.try_get(0)?, [text(1)?, text(2)?, text(3)?]);
         }
@@ -140,7 +138,7 @@ impl Session {
 
 fn read_memory(client: &mut Client) -> Result<Vec<Process>> {
     let mut processes = Vec::new();
-    for row in client.query("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
+    for row in client.query_typed("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
         processes.push(Process {
             pid: row.try_get("pid")?,
             kind: row.try_get("backend_type")?,
@@ -155,7 +153,7 @@ fn read_memory(client: &mut Client) -> Result<Vec<Process>> {
 
 fn read_map(client: &mut Client) -> Result<Map> {
     let mut map = Map::default();
-    for row in client.query("SELECT * FROM pg_buffer_map ORDER BY first_bufferid", &[])? {
+    for row in client.query_typed("SELECT * FROM pg_buffer_map ORDER BY first_bufferid", &[])? {
         let [hot, cold, dirty, free] = KINDS.map(|(name, ..)| unsigned(&row, name));
         map.0.push([hot?, cold?, dirty?, free?]);
     }

@@ -8,6 +8,7 @@ use ratatui::widgets::{Row, Table};
 
 use super::sample::{Process, Sample};
 use crate::cli::output;
+use crate::cli::records::Printed;
 use crate::cli::status::hit_ratio;
 use crate::sizing::{approximate_size, format_size};
 
@@ -103,10 +104,13 @@ impl Screen {
         let ratio = output::percent(rates.and_then(|rates| rates.hit_ratio));
         let hits = format!("{ratio}, {} reads/s", rate(|rates| rates.reads));
 
-        let resize = match (&sample.resize, &sample.last_resize) {
-            (Some(progress), _) => format!("{} {progress}", gauge(progress.share_done())),
+        let resize = match (sample.resize, sample.last_resize) {
+            (Some(progress), _) => {
+                let share_done = progress.bytes_done as f64 / progress.bytes_total.max(1) as f64;
+                format!("{} {}", gauge(share_done), Printed(progress))
+            }
             (None, Some(record)) => {
-                record.to_string().replace("shared_buffers ", "").replace("pages ", "")
+                Printed(record).to_string().replace("shared_buffers ", "").replace("pages ", "")
             }
             (None, None) => "none yet".to_owned(),
         };

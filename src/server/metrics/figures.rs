@@ -53,7 +53,7 @@ fn segments(page: &mut Page, instance: &Instance) {
 
 fn resizes(page: &mut Page, instance: &Instance) {
     let job = instance.mailbox.current();
-    let target = job.map_or(instance.pool.size(), |job| job.target);
+    let target = job.map_or(instance.pool.size(), |job| job.target());
     page.single("resize_in_progress", "Whether a resize is under way.", u8::from(job.is_some()));
     page.single("resize_target_bytes", "Size that the pool is heading for.", target.bytes());
     let outcomes = instance.mailbox.outcomes();

@@ -4,18 +4,19 @@
 //! atomics alone.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 use std::{fmt, io};
 
-use super::record::{Cause, Job, Outcome, Record};
 use crate::ipc::Mutex;
 use crate::pool::{Frames, Progress};
-use crate::runtime::{ProcessSlot, ProcessTable};
+use crate::runtime::{ProcessSlot, ProcessTable, SlotId};
 use crate::server::activity::Kind;
 use crate::server::instance::background_slot;
 use crate::shmem::{Arena, Shared};
-use crate::sizing::format_size;
+use crate::sizing::{
+    InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord, format_size,
+};
 
 const HISTORY_LENGTH: usize = 256;
 
@@ -40,29 +41,63 @@ impl fmt::Display for Sizes {
     }
 }
 
+/// A job that has not ended, with the resizer's instructions for it.
+#[derive(Clone, Copy)]
+pub struct PostedJob {
+    pub progress: ResizeProgress,
+    pub timeout: Duration,
+    /// Whether the new size is written to `postgresql.auto.conf`.
+    pub persist: bool,
+}
+
+impl PostedJob {
+    pub(super) fn new(job: ResizeJob, timeout: Duration) -> Self {
+        Self { progress: ResizeProgress::new(job), timeout, persist: false }
+    }
+
+    pub fn job(&self) -> &ResizeJob {
+        &self.progress.job
+    }
+
+    pub fn target(&self) -> Frames {
+        Frames::from_bytes(self.job().target_size_bytes).expect("it was a number of frames")
+    }
+}
+
 struct Jobs {
     last_id: u64,
     /// The resizer's own job, which makes way for a request. The growth at start-up goes on if that
     /// fails; a job of autosize ends at once.
-    own: Option<Job>,
-    request: Option<Job>,
+    own: Option<PostedJob>,
+    request: Option<PostedJob>,
 }
 
-struct Board {
+impl Jobs {
+    fn find(&mut self, id: u64) -> Option<&mut PostedJob> {
+        [&mut self.own, &mut self.request]
+            .into_iter()
+            .flatten()
+            .find(|posted| posted.job().id == id)
+    }
+}
+
+struct MailboxState {
     jobs: Mutex<Jobs>,
     /// The id of the latest job to be cancelled, for each cause: both can be waiting to be seen.
     cancelled: [AtomicU64; 2],
     /// How many jobs have ended in each way.
-    outcomes: [AtomicU64; Outcome::NAMES.len()],
+    outcomes: [AtomicU64; ResizeOutcome::NAMED.len()],
     settled_bytes: AtomicU64,
     configured_bytes: AtomicU64,
     overtaken_bytes: AtomicU64,
 }
 
 pub struct Mailbox {
-    board: Shared<Board>,
+    state: Shared<MailboxState>,
     /// A ring, indexed by id.
-    history: Shared<[Mutex<Option<Record>>]>,
+    history: Shared<[Mutex<Option<ResizeRecord>>]>,
+    /// For each slot, whether its process is to be woken when a job ends.
+    waiting: Shared<[AtomicBool]>,
     processes: ProcessTable,
 }
 
@@ -74,19 +109,14 @@ impl Mailbox {
         first: Frames,
         sizes: Sizes,
     ) -> io::Result<Self> {
-        let start_up = (first < sizes.settled).then(|| Job {
-            id: 1,
-            cause: Cause::StartUp,
-            started: SystemTime::now(),
-            old: first,
-            target: sizes.settled,
+        let start_up = (first < sizes.settled).then(|| {
+            let job = ResizeJob::new(1, ResizeCause::StartUp, first.bytes(), sizes.settled.bytes());
             // Nobody is waiting for an answer, and a request takes over at once.
-            timeout: Duration::from_secs(86_400),
-            progress: None,
+            PostedJob::new(job, Duration::from_secs(86_400))
         });
-        let board = Board {
+        let state = MailboxState {
             jobs: Mutex::new(Jobs {
-                last_id: start_up.map_or(0, |job| job.id),
+                last_id: start_up.map_or(0, |posted| posted.job().id),
                 own: start_up,
                 request: None,
             }),
@@ -97,23 +127,24 @@ impl Mailbox {
             overtaken_bytes: sizes.overtaken.map_or(0, Frames::bytes).into(),
         };
         let history = arena.place_slice(HISTORY_LENGTH, |_| Mutex::new(None))?;
-        Ok(Self { board: arena.place(board)?, history, processes })
+        let waiting = arena.zeroed(processes.len())?;
+        Ok(Self { state: arena.place(state)?, history, waiting, processes })
     }
 
     pub fn sizes(&self) -> Sizes {
         let load =
             |bytes: &AtomicU64| Frames::from_bytes(bytes.load(Acquire)).unwrap_or(Frames::MIN);
         Sizes {
-            settled: load(&self.board.settled_bytes),
-            configured: load(&self.board.configured_bytes),
-            overtaken: Frames::from_bytes(self.board.overtaken_bytes.load(Acquire)),
+            settled: load(&self.state.settled_bytes),
+            configured: load(&self.state.configured_bytes),
+            overtaken: Frames::from_bytes(self.state.overtaken_bytes.load(Acquire)),
         }
     }
 
     /// Records what a reload has read. `before` is the configured size from before it read the
     /// files: if a resize has saved its size since, the reload may have missed that, and yields.
     pub fn reconfigure(&self, before: Frames, now: Frames) {
-        let _ = self.board.configured_bytes.compare_exchange(
+        let _ = self.state.configured_bytes.compare_exchange(
             before.bytes(),
             now.bytes(),
             AcqRel,
@@ -123,45 +154,53 @@ impl Mailbox {
 
     pub(super) fn settle(&self, size: Frames, also_configured: bool) {
         if also_configured {
-            self.board.configured_bytes.store(size.bytes(), Release);
+            self.state.configured_bytes.store(size.bytes(), Release);
         }
-        self.board.settled_bytes.store(size.bytes(), Release);
-        self.board.overtaken_bytes.store(0, Release);
+        self.state.settled_bytes.store(size.bytes(), Release);
+        self.state.overtaken_bytes.store(0, Release);
     }
 
     /// Leaves the configured size alone: someone may have reloaded it, and be about to apply it.
     pub(super) fn settle_by_autosize(&self, size: Frames) {
-        self.board.overtaken_bytes.store(self.board.configured_bytes.load(Acquire), Release);
-        self.board.settled_bytes.store(size.bytes(), Release);
+        self.state.overtaken_bytes.store(self.state.configured_bytes.load(Acquire), Release);
+        self.state.settled_bytes.store(size.bytes(), Release);
     }
 
     /// The job that the resizer is doing, or is about to do.
-    pub fn current(&self) -> Option<Job> {
-        let jobs = self.board.jobs.lock();
+    pub fn current(&self) -> Option<PostedJob> {
+        let jobs = self.state.jobs.lock();
         jobs.request.or(jobs.own)
+    }
+
+    /// `None` once the job has ended. The mailbox then has room for another.
+    pub(super) fn posted(&self, id: u64) -> Option<ResizeJob> {
+        self.state.jobs.lock().find(id).map(|posted| *posted.job())
     }
 
     pub fn resizer(&self) -> &ProcessSlot {
         self.processes.slot(background_slot(Kind::Resizer))
     }
 
-    /// Posts the job that `make` builds from an id, or returns the request that is in the way.
-    pub(super) fn submit(&self, make: impl FnOnce(u64) -> Job) -> Result<Job, Box<Job>> {
-        let mut jobs = self.board.jobs.lock();
-        if let Some(running) = jobs.request {
-            return Err(Box::new(running));
+    /// Posts the request that `make` builds from an id, or returns the one that is in the way.
+    pub(super) fn submit(
+        &self,
+        make: impl FnOnce(u64) -> PostedJob,
+    ) -> Result<ResizeJob, ResizeJob> {
+        let mut jobs = self.state.jobs.lock();
+        if let Some(running) = &jobs.request {
+            return Err(*running.job());
         }
         jobs.last_id += 1;
-        let job = make(jobs.last_id);
-        jobs.request = Some(job);
+        let posted = make(jobs.last_id);
+        jobs.request = Some(posted);
         drop(jobs);
         self.resizer().latch.set();
-        Ok(job)
+        Ok(*posted.job())
     }
 
     /// Posts a job of the resizer's own, unless another has come since it last looked.
-    pub(super) fn post_own(&self, make: impl FnOnce(u64) -> Job) -> Option<Job> {
-        let mut jobs = self.board.jobs.lock();
+    pub(super) fn post_own(&self, make: impl FnOnce(u64) -> PostedJob) -> Option<PostedJob> {
+        let mut jobs = self.state.jobs.lock();
         if jobs.request.or(jobs.own).is_some() {
             return None;
         }
@@ -172,72 +211,85 @@ impl Mailbox {
 
     /// Returns whether there was a resize to cancel.
     pub fn cancel_current(&self) -> bool {
-        self.current().inspect(|job| self.cancel(job)).is_some()
+        self.current().is_some_and(|posted| self.cancel(posted.job().id))
     }
 
-    pub(super) fn cancel(&self, job: &Job) {
-        self.cancellations(job).fetch_max(job.id, Release);
+    /// Returns whether the job had yet to end.
+    pub fn cancel(&self, id: u64) -> bool {
+        let Some(job) = self.posted(id) else { return false };
+        self.cancellations(&job).fetch_max(id, Release);
         self.resizer().latch.set();
+        true
     }
 
-    pub(super) fn is_cancelled(&self, job: &Job) -> bool {
+    pub(super) fn is_cancelled(&self, job: &ResizeJob) -> bool {
         self.cancellations(job).load(Acquire) == job.id
     }
 
-    fn cancellations(&self, job: &Job) -> &AtomicU64 {
-        &self.board.cancelled[usize::from(job.cause.requester().is_some())]
+    fn cancellations(&self, job: &ResizeJob) -> &AtomicU64 {
+        &self.state.cancelled[usize::from(job.cause == ResizeCause::Request)]
     }
 
     /// Publishes progress, unless a reader is in the way: a resize does not wait for one.
-    /// Returns whether `job` should yield to a request.
-    pub(super) fn report(&self, job: &Job, progress: Progress) -> bool {
-        let Some(mut jobs) = self.board.jobs.try_lock() else { return false };
-        let Jobs { own, request, .. } = &mut *jobs;
-        let outranked = request.is_some_and(|request| request.id != job.id);
-        for posted in [own, request].into_iter().flatten().filter(|posted| posted.id == job.id) {
-            posted.progress = Some(progress);
+    /// Returns whether the job should yield to a request.
+    pub(super) fn report(&self, id: u64, progress: &Progress) -> bool {
+        let Some(mut jobs) = self.state.jobs.try_lock() else { return false };
+        if let Some(PostedJob { progress: shown, .. }) = jobs.find(id) {
+            shown.phase = InlineText::new(progress.phase.name());
+            (shown.bytes_done, shown.bytes_total) = (progress.bytes_done, progress.bytes_total);
+            shown.waiting_for_pid = progress.waiting_for;
         }
-        outranked
+        jobs.request.is_some_and(|request| request.job().id != id)
     }
 
-    pub(super) fn start_up(&self) -> Option<Job> {
-        self.board.jobs.lock().own.filter(|job| matches!(job.cause, Cause::StartUp))
+    pub(super) fn start_up(&self) -> Option<ResizeJob> {
+        let own = self.state.jobs.lock().own.map(|posted| *posted.job());
+        own.filter(|job| job.cause == ResizeCause::StartUp)
+    }
+
+    /// Runs `wait`, during which the end of any job sets the latch of the process in `slot`.
+    pub(super) fn while_waiting<T>(&self, slot: SlotId, wait: impl FnOnce() -> T) -> T {
+        // The lock on the jobs orders this with `finish`: a waiter that finds its job still posted
+        // has set its flag before the job is taken down.
+        let flag = &self.waiting[slot.0 as usize];
+        flag.store(true, Relaxed);
+        let result = wait();
+        flag.store(false, Relaxed);
+        result
     }
 
     /// Puts a job into the history and only then takes it down, so it is always in one of the two.
-    pub(super) fn finish(&self, record: Record) {
-        let Job { id, cause, .. } = record.job;
-        self.board.outcomes[record.outcome.index()].fetch_add(1, Relaxed);
+    pub(super) fn finish(&self, record: ResizeRecord) {
+        let id = record.job.id;
+        for (_, count) in self.outcome_counts().filter(|(name, _)| *name == record.outcome.name()) {
+            count.fetch_add(1, Relaxed);
+        }
         *self.history[id as usize % HISTORY_LENGTH].lock() = Some(record);
-        let mut jobs = self.board.jobs.lock();
-        jobs.own.take_if(|job| job.id == id);
-        jobs.request.take_if(|job| job.id == id);
+        let mut jobs = self.state.jobs.lock();
+        jobs.own.take_if(|posted| posted.job().id == id);
+        jobs.request.take_if(|posted| posted.job().id == id);
         drop(jobs);
-        // If the requester has left, the slot's next owner is woken for nothing, which is harmless.
-        if let Some(requester) = cause.requester() {
-            self.processes.slot(requester.slot).latch.set();
+        for (slot, _) in (0..).zip(self.waiting.iter()).filter(|(_, flag)| flag.load(Relaxed)) {
+            self.processes.slot(SlotId(slot)).latch.set();
         }
     }
 
-    /// Whether a request has yet to end. After it has, the mailbox has room for another.
-    pub(super) fn is_posted(&self, job: &Job) -> bool {
-        self.board.jobs.lock().request.is_some_and(|request| request.id == job.id)
+    /// `None` if the job has not ended, or ended so long ago that it has been forgotten.
+    pub(super) fn record(&self, id: u64) -> Option<ResizeRecord> {
+        self.history[id as usize % HISTORY_LENGTH].lock().filter(|record| record.job.id == id)
     }
 
-    /// `None` if the job has not ended, or ended so long ago that it has been forgotten.
-    pub(super) fn record(&self, job: &Job) -> Option<Record> {
-        self.history[job.id as usize % HISTORY_LENGTH]
-            .lock()
-            .filter(|record| record.job.id == job.id)
+    fn outcome_counts(&self) -> impl Iterator<Item = (&'static str, &AtomicU64)> {
+        ResizeOutcome::NAMED.map(ResizeOutcome::name).into_iter().zip(&self.state.outcomes)
     }
 
     /// How many jobs have ended, by the name of their outcome.
     pub fn outcomes(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Outcome::NAMES.into_iter().zip(self.board.outcomes.iter().map(|count| count.load(Relaxed)))
+        self.outcome_counts().map(|(name, count)| (name, count.load(Relaxed)))
     }
 
     /// Oldest first.
-    pub fn history(&self) -> Vec<Record> {
+    pub fn history(&self) -> Vec<ResizeRecord> {
         let mut records: Vec<_> = self.history.iter().filter_map(|entry| *entry.lock()).collect();
         records.sort_by_key(|record| record.job.id);
         records

@@ -1,7 +1,7 @@
 //! Resizing as the server does it: sessions ask, one process works, and everyone can watch.
 
+mod errors;
 mod mailbox;
-mod record;
 mod request;
 mod resizer;
 mod target;

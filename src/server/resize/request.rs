@@ -1,16 +1,16 @@
 //! A session's side of a resize: it posts the job and waits.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::mailbox::Mailbox;
-use super::record::{Cause, Job, Origin, stands_at};
+use super::errors::{failure, stands_at, unsaved};
+use super::mailbox::{Mailbox, PostedJob};
 use super::target::{self, Bounds};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::{Settings, Source};
-use crate::sizing::{MemoryLimits, format_size};
+use crate::sizing::{MemoryLimits, ResizeCause, ResizeJob, format_size};
 use crate::sql::{Host, Severity};
 
 /// How long a cancelled caller waits to learn where the resize stopped.
@@ -27,33 +27,35 @@ pub struct Requester<'a> {
 impl Requester<'_> {
     /// Resizes to the size that `text` gives, saves it, and returns it.
     pub fn resize(&self, text: &str, wait: bool) -> Result<String> {
-        let Self { mailbox, pool, .. } = self;
-        let bounds = Bounds {
-            current: mailbox.sizes().settled,
-            max: pool.max_size(),
-            memory_limit_bytes: MemoryLimits::new(self.child.settings().cgroup().as_deref())
-                .read()
-                .limit_bytes,
-        };
-        let job = self.submit(target::resolve(text, &bounds)?, true)?;
+        let job = self.submit(self.resolve(text)?, true, None)?;
         if wait {
-            self.wait_for(&job)?;
+            self.wait(job.id, None)?;
         }
-        self.mention_autosize();
-        warn_if_overridden(
-            self.host,
-            &self.child.settings(),
-            "The new size lasts until the next restart",
-        );
-        Ok(format_size(job.target.bytes()))
+        self.mention_consequences();
+        Ok(format_size(job.target_size_bytes))
+    }
+
+    /// Posts a resize to the size that `text` gives. A `timeout` replaces `resize_timeout`.
+    pub fn start(&self, text: &str, timeout: Option<Duration>) -> Result<ResizeJob> {
+        self.submit(self.resolve(text)?, true, timeout).inspect(|_| self.mention_consequences())
+    }
+
+    fn resolve(&self, text: &str) -> Result<Frames> {
+        let limits = MemoryLimits::new(self.child.settings().cgroup().as_deref());
+        let bounds = Bounds {
+            current: self.mailbox.sizes().settled,
+            max: self.pool.max_size(),
+            memory_limit_bytes: limits.read().limit_bytes,
+        };
+        target::resolve(text, &bounds)
     }
 
     /// Resizes to the size that the last reload read. Failure is a warning and `false`.
     pub fn resize_to_configured_size(&self) -> Result<bool> {
-        let Self { mailbox, pool, .. } = self;
-        let target = target::within(mailbox.sizes().configured.bytes(), pool.max_size());
-        match target.and_then(|target| self.wait_for(&self.submit(target, false)?)) {
-            Ok(()) => {
+        let target = target::within(self.mailbox.sizes().configured.bytes(), self.pool.max_size());
+        let job = target.and_then(|target| self.submit(target, false, None));
+        match job.and_then(|job| self.wait(job.id, None)) {
+            Ok(_) => {
                 self.mention_autosize();
                 Ok(true)
             }
@@ -69,6 +71,12 @@ impl Requester<'_> {
         }
     }
 
+    fn mention_consequences(&self) {
+        self.mention_autosize();
+        let consequence = "The new size lasts until the next restart";
+        warn_if_overridden(self.host, &self.child.settings(), consequence);
+    }
+
     fn mention_autosize(&self) {
         if self.child.settings().autosize() {
             let message = "this resize pauses autosize until the next reload or restart";
@@ -79,69 +87,85 @@ impl Requester<'_> {
         }
     }
 
-    fn submit(&self, target: Frames, persist: bool) -> Result<Job> {
-        let child = self.child;
-        let by = Origin { pid: child.pid, slot: child.slot };
-        let timeout = child.settings().resize_timeout();
-        let submitted = self.mailbox.submit(|id| Job {
-            id,
-            cause: Cause::Request { by, persist },
-            started: SystemTime::now(),
-            old: self.pool.size(),
-            target,
-            timeout,
-            progress: None,
+    fn submit(
+        &self,
+        target: Frames,
+        persist: bool,
+        timeout: Option<Duration>,
+    ) -> Result<ResizeJob> {
+        let timeout = timeout.unwrap_or(self.child.settings().resize_timeout());
+        let submitted = self.mailbox.submit(|id| {
+            let job =
+                ResizeJob::new(id, ResizeCause::Request, self.pool.size().bytes(), target.bytes());
+            let job = ResizeJob { requested_by: Some(self.child.pid), ..job };
+            PostedJob { persist, ..PostedJob::new(job, timeout) }
         });
         submitted.map_err(|running| {
-            let [old, target] = [running.old, running.target].map(|size| format_size(size.bytes()));
+            let [old, target] =
+                [running.old_size_bytes, running.target_size_bytes].map(format_size);
             let message = format!("a resize from {old} to {target} is already in progress");
             Error::new(SqlState::OBJECT_IN_USE, message)
                 .with_hint("Wait for it to end, or stop it with: elasticbuf resize --cancel")
         })
     }
 
-    /// Waits on the latch alone. The socket is not watched, so a lost client cancels nothing.
-    fn wait_for(&self, job: &Job) -> Result<()> {
-        let Self { mailbox, pool, .. } = self;
-        let mut interruption = None;
-        while mailbox.is_posted(job) {
-            if let Err(error) = self.host.check_interrupts() {
-                mailbox.cancel(job);
-                self.wait_for_cancellation(job);
-                interruption = Some(error);
-                break;
+    /// Waits for a job, which need not be this session's. False if `timeout` passes first. It waits
+    /// on the latch alone: the socket is not watched, so a lost client cancels nothing.
+    pub fn wait(&self, id: u64, timeout: Option<Duration>) -> Result<bool> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        let interruption = match self.sleep(id, deadline, || self.host.check_interrupts()) {
+            Ok(true) => None,
+            Ok(false) => return Ok(false),
+            Err(error) if self.is_requester_of(id) => {
+                self.mailbox.cancel(id);
+                // A caller that is being terminated does not wait: the resizer may be exiting too.
+                let _ = self.sleep(id, Some(Instant::now() + CANCEL_PATIENCE), check_termination);
+                Some(error)
             }
-            self.child.latch().wait(None);
-        }
-        match (mailbox.record(job), interruption) {
+            Err(error) => return Err(error),
+        };
+        match (self.mailbox.record(id), interruption) {
             // The size has changed, and the caller must be told so even if a cancel has come since.
-            (Some(record), _) if record.failure().is_none() => {
-                record
-                    .unsaved()
-                    .into_iter()
-                    .for_each(|warning| self.host.notice(Severity::Warning, warning));
-                Ok(())
+            (Some(record), _) if failure(&record).is_none() => {
+                if let Some(warning) = unsaved(&record) {
+                    self.host.notice(Severity::Warning, warning);
+                }
+                Ok(true)
             }
-            (Some(record), Some(error)) => Err(error.with_detail(stands_at(record.new))),
-            (Some(record), None) => record.failure().map_or(Ok(()), Err),
+            (Some(record), Some(error)) => Err(error.with_detail(stands_at(record.new_size_bytes))),
+            (Some(record), None) => failure(&record).map_or(Ok(true), Err),
             (None, Some(error)) => Err(error.with_detail("The resize has been told to stop.")),
             (None, None) => {
-                let message = "the outcome of the resize has already left pg_resize_history";
+                let message = format!("resize {id} is neither under way nor in pg_resize_history");
                 Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
-                    .with_detail(stands_at(pool.size())))
+                    .with_detail(stands_at(self.pool.size().bytes())))
             }
         }
     }
 
-    /// A caller that is being terminated does not wait: the resizer may be exiting too.
-    fn wait_for_cancellation(&self, job: &Job) {
-        let start = Instant::now();
-        while let Some(left) = CANCEL_PATIENCE.checked_sub(start.elapsed())
-            && check_termination().is_ok()
-            && self.mailbox.is_posted(job)
-        {
-            self.child.latch().wait(Some(left));
-        }
+    fn is_requester_of(&self, id: u64) -> bool {
+        let job = self.mailbox.posted(id).or_else(|| Some(self.mailbox.record(id)?.job));
+        job.is_some_and(|job| job.requested_by == Some(self.child.pid))
+    }
+
+    /// Sleeps until the job has ended, and then returns true, or until the deadline.
+    fn sleep(
+        &self,
+        id: u64,
+        deadline: Option<Instant>,
+        check_interrupts: impl Fn() -> Result<()>,
+    ) -> Result<bool> {
+        self.mailbox.while_waiting(self.child.slot, || {
+            while self.mailbox.posted(id).is_some() {
+                check_interrupts()?;
+                let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+                if left == Some(Duration::ZERO) {
+                    return Ok(false);
+                }
+                self.child.latch().wait(left);
+            }
+            Ok(true)
+        })
     }
 }
 

@@ -1,12 +1,12 @@
 //! The process that resizes the pool.
 
 use std::ops::ControlFlow;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::mailbox::Mailbox;
-use super::record::{Cause, Job, Message, Outcome, Pages, Record};
+use super::errors::{failure, record_failure, unsaved};
+use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Progress, ResizeError};
 use crate::server::activity::Kind;
@@ -15,7 +15,9 @@ use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::AUTO_FILE;
 use crate::server::{background, log};
-use crate::sizing::{Decision, format_size};
+use crate::sizing::{
+    Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
+};
 use crate::storage;
 
 /// At start-up the pool doubles, or grows by this much if that is less, before clients get the
@@ -33,12 +35,12 @@ pub fn run_resizer(child: &Child) -> Result<()> {
             autosize.reloaded();
         }
         match job {
-            Some(job @ Job { cause: Cause::Request { persist, .. }, .. }) => {
-                if resizer.serve_request(job, persist) == Outcome::Done {
+            Some(posted) if posted.job().cause == ResizeCause::Request => {
+                if resizer.serve_request(posted) == ResizeOutcome::Done {
                     autosize.pause();
                 }
             }
-            Some(job) => resizer.grow_at_start_up(job),
+            Some(posted) => resizer.grow_at_start_up(&posted),
             None => match autosize.next() {
                 Next::Sleep(pause) => drop(child.latch().wait(pause)),
                 Next::Resize(decision) => {
@@ -62,19 +64,22 @@ impl Resizer<'_> {
         self.child.instance.pool.size()
     }
 
-    fn serve_request(&self, job: Job, persist: bool) -> Outcome {
+    fn serve_request(&self, mut posted: PostedJob) -> ResizeOutcome {
         // One of the resizer's own resizes may have ended since the job was posted.
-        let job = Job { old: self.size(), ..job };
-        let mut record = self.resize(job);
-        if record.outcome == Outcome::Done {
-            if persist && let Err(error) = self.save(&job) {
-                record.message = Some(Message::new(&error.message));
+        let old_size_bytes = self.size().bytes();
+        posted.progress.job.old_size_bytes = old_size_bytes;
+        let mut record = self.resize(&posted);
+        if record.outcome == ResizeOutcome::Done {
+            if posted.persist
+                && let Err(error) = self.save(&posted)
+            {
+                record.message = Some(InlineText::new(&error.message));
             }
             // A reload from during the resize must not end the pause that follows it.
             self.child.catch_up(&self.storage);
-            self.mailbox.settle(job.target, persist);
+            self.mailbox.settle(posted.target(), posted.persist);
             if let Some(start_up) = self.mailbox.start_up() {
-                self.finish(Record { new: job.old, ..self.record(start_up, Outcome::Superseded) });
+                self.finish(ResizeRecord::new(start_up, ResizeOutcome::Superseded, old_size_bytes));
             }
         }
         self.finish(record);
@@ -82,121 +87,117 @@ impl Resizer<'_> {
     }
 
     fn serve_autosize(&self, Decision { target_bytes, reason }: Decision) {
-        let target =
-            Frames::from_bytes(target_bytes).expect("a size within the range it was given");
         let (old, timeout) = (self.size(), self.child.settings().resize_timeout());
-        let (cause, started) = (Cause::Autosize(reason), SystemTime::now());
-        let make = |id| Job { id, cause, started, old, target, timeout, progress: None };
-        let Some(job) = self.mailbox.post_own(make) else { return };
+        let job = |id| ResizeJob::new(id, ResizeCause::Autosize, old.bytes(), target_bytes);
+        let Some(posted) = self.mailbox.post_own(|id| PostedJob::new(job(id), timeout)) else {
+            return;
+        };
+        let target = posted.target();
         tracing::info!("autosize is resizing shared_buffers from {old} to {target}: {reason}");
-        let mut record = self.resize(job);
+        let mut record = self.resize(&posted);
+        record.reason = Some(InlineText::new(&reason.to_string()));
         match record.outcome {
-            Outcome::Done => self.mailbox.settle_by_autosize(target),
-            Outcome::Cancelled if !self.must_stop(&job) => {
-                (record.outcome, record.message) = (Outcome::Superseded, None);
+            ResizeOutcome::Done => self.mailbox.settle_by_autosize(target),
+            ResizeOutcome::Cancelled if !self.must_stop(posted.job()) => {
+                (record.outcome, record.message) = (ResizeOutcome::Superseded, None);
             }
             _ => {}
         }
         self.finish(record);
     }
 
-    fn resize(&self, job: Job) -> Record {
-        let started = Instant::now();
-        let mut pages = Pages::default();
-        let result = self.storage.pool().resize(job.target, job.timeout, |progress| {
-            pages =
-                Pages::new(progress.pages_moved, progress.pages_written, progress.pages_evicted);
-            let outranked = self.mailbox.report(&job, *progress);
+    fn resize(&self, posted: &PostedJob) -> ResizeRecord {
+        let (job, started) = (posted.job(), Instant::now());
+        let mut pages = (0, 0, 0);
+        let result = self.storage.pool().resize(posted.target(), posted.timeout, |progress| {
+            pages = (progress.pages_moved, progress.pages_written, progress.pages_evicted);
+            let outranked = self.mailbox.report(job.id, progress);
             #[cfg(feature = "faults")]
-            crate::faults::reach(progress.phase.name(), || self.must_stop(&job));
-            stop_if(outranked || self.must_stop(&job))
+            crate::faults::reach(progress.phase.name(), || self.must_stop(job));
+            stop_if(outranked || self.must_stop(job))
         });
-        let mut record =
-            Record { duration: started.elapsed(), pages, ..self.record(job, Outcome::Done) };
+        let mut record = ResizeRecord { duration: started.elapsed(), ..self.done(job) };
         match result {
-            Ok(report) => {
-                record.pages =
-                    Pages::new(report.pages_moved, report.pages_written, report.pages_evicted);
-            }
-            Err(error) => record.fail(&error),
+            Ok(report) => pages = (report.pages_moved, report.pages_written, report.pages_evicted),
+            Err(error) => record_failure(&mut record, &error),
         }
+        (record.pages_moved, record.pages_written, record.pages_evicted) = pages;
         record
     }
 
-    fn save(&self, job: &Job) -> Result<()> {
+    fn save(&self, posted: &PostedJob) -> Result<()> {
         let started = Instant::now();
-        let patience = || {
-            if started.elapsed() < job.timeout && !self.must_stop(job) {
+        let keep_waiting = || {
+            if started.elapsed() < posted.timeout && !self.must_stop(posted.job()) {
                 return Ok(());
             }
             let message = format!("another process is writing {AUTO_FILE}");
             Err(Error::new(SqlState::LOCK_NOT_AVAILABLE, message))
         };
-        let settings = self.child.settings();
-        settings.alter_system("shared_buffers", Some(&format_size(job.target.bytes())), &patience)
+        let size = format_size(posted.job().target_size_bytes);
+        self.child.settings().alter_system("shared_buffers", Some(&size), &keep_waiting)
     }
 
     /// Leaves the job posted if it has to make way for a request, or if the process must exit.
-    fn grow_at_start_up(&self, job: Job) {
-        let [size, target] = [self.size(), job.target].map(|size| format_size(size.bytes()));
+    fn grow_at_start_up(&self, posted: &PostedJob) {
+        let (size, target) = (self.size(), posted.target());
         tracing::info!(
             "still allocating memory: {size} of shared_buffers = {target} is in use so far"
         );
         let mut result = Ok(());
-        while result.is_ok() && self.size() < job.target {
+        while result.is_ok() && self.size() < target {
             // The pool would log every phase of every step.
-            result = with_default(NoSubscriber::new(), || self.step(&job));
+            result = with_default(NoSubscriber::new(), || self.step(posted));
         }
-        let mut record = self.record(job, Outcome::Done);
+        let mut record = self.done(posted.job());
         match result {
             Ok(()) => {}
-            Err(ResizeError::Cancelled) if !self.mailbox.is_cancelled(&job) => return,
-            Err(error) => record.fail(&error),
+            Err(ResizeError::Cancelled) if !self.mailbox.is_cancelled(posted.job()) => return,
+            Err(error) => record_failure(&mut record, &error),
         }
         self.mailbox.settle(self.size(), false);
         self.finish(record);
     }
 
-    fn step(&self, job: &Job) -> Result<(), ResizeError<Error>> {
-        let from = self.size().bytes();
+    fn step(&self, posted: &PostedJob) -> Result<(), ResizeError<Error>> {
+        let (job, from) = (posted.job(), self.size().bytes());
         let to = Frames::from_bytes(from + from.min(LARGEST_STEP_BYTES));
-        let to = to.map_or(job.target, |to| to.min(job.target));
+        let to = to.map_or(posted.target(), |to| to.min(posted.target()));
         let observe = |step: &Progress| {
             // Shown as one allocation, whatever the phase of this step.
             let mut whole = *step;
-            whole.bytes_total = job.target.bytes() - job.old.bytes();
+            whole.bytes_total = job.target_size_bytes - job.old_size_bytes;
             let allocated = if step.bytes_total == 0 { to.bytes() } else { from + step.bytes_done };
-            whole.bytes_done = allocated - job.old.bytes();
-            let outranked = self.mailbox.report(job, whole);
+            whole.bytes_done = allocated - job.old_size_bytes;
+            let outranked = self.mailbox.report(job.id, &whole);
             stop_if(outranked || self.must_stop(job))
         };
-        self.storage.pool().resize(to, job.timeout, observe).map(drop)
+        self.storage.pool().resize(to, posted.timeout, observe).map(drop)
     }
 
-    fn must_stop(&self, job: &Job) -> bool {
+    fn must_stop(&self, job: &ResizeJob) -> bool {
         self.mailbox.is_cancelled(job) || check_termination().is_err()
     }
 
-    fn record(&self, job: Job, outcome: Outcome) -> Record {
-        let duration = job.started.elapsed().unwrap_or_default();
-        Record { job, outcome, new: self.size(), duration, pages: Pages::default(), message: None }
+    fn done(&self, job: &ResizeJob) -> ResizeRecord {
+        ResizeRecord::new(*job, ResizeOutcome::Done, self.size().bytes())
     }
 
-    fn finish(&self, record: Record) {
-        let [old, new] = [record.job.old, record.new].map(|size| format_size(size.bytes()));
-        let millis = record.duration.as_secs_f64() * 1e3;
-        let Pages { moved, written, evicted } = record.pages;
+    fn finish(&self, record: ResizeRecord) {
+        let [old, new] = [record.job.old_size_bytes, record.new_size_bytes].map(format_size);
+        let millis = record.duration_ms();
+        let ResizeRecord { pages_moved, pages_written, pages_evicted, .. } = record;
         match (record.outcome, record.job.cause) {
-            (Outcome::Done, Cause::StartUp) => {
+            (ResizeOutcome::Done, ResizeCause::StartUp) => {
                 tracing::info!("finished allocating shared_buffers = {new} after {millis:.0} ms");
             }
-            (Outcome::Done, _) => tracing::info!(
+            (ResizeOutcome::Done, _) => tracing::info!(
                 "resized shared_buffers from {old} to {new} in {millis:.0} ms: \
-                 {moved} pages moved, {written} written, {evicted} evicted"
+                 {pages_moved} pages moved, {pages_written} written, {pages_evicted} evicted"
             ),
             _ => {}
         }
-        record.failure().or(record.unsaved()).iter().for_each(log::warning);
+        failure(&record).or(unsaved(&record)).iter().for_each(log::warning);
         self.mailbox.finish(record);
     }
 }

@@ -1,10 +1,12 @@
 //! Asking for a resize, and following it.
 
 use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use super::{Arguments, Caller, SystemFunction, View, bigint, function, row_function, view};
-use crate::error::Result;
+use crate::error::{Error, Result, SqlState};
 use crate::server::resize::Requester;
+use crate::sizing::ResizeProgress;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Text};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink};
@@ -27,11 +29,49 @@ pub const FUNCTIONS: &[SystemFunction] = &[
         requester(caller).resize(args.text(0)?, args.bool(1)?).map(Value::from)
     })
     .superuser_only(),
+    function("pg_start_resize", &[Text], Int8, |caller, args| {
+        Ok(bigint(requester(caller).start(args.text(0)?, None)?.id))
+    })
+    .superuser_only(),
+    function("pg_start_resize", &[Text, Int4], Int8, |caller, args| {
+        let timeout = milliseconds(args.int(1)?, 1)?;
+        Ok(bigint(requester(caller).start(args.text(0)?, Some(timeout))?.id))
+    })
+    .superuser_only(),
+    function("pg_wait_for_resize", &[Int8], Bool, |caller, args| {
+        requester(caller).wait(job_id(args)?, None).map(Value::from)
+    })
+    .superuser_only(),
+    function("pg_wait_for_resize", &[Int8, Int4], Bool, |caller, args| {
+        let timeout = milliseconds(args.int(1)?, 0)?;
+        requester(caller).wait(job_id(args)?, Some(timeout)).map(Value::from)
+    })
+    .superuser_only(),
+    function("pg_cancel_resize", &[Int8], Bool, |caller, args| {
+        Ok(caller.instance.mailbox.cancel(job_id(args)?).into())
+    })
+    .superuser_only(),
     row_function("pg_get_buffer_resize_status", STATUS, status),
 ];
 
 fn requester<'a>(&Caller { host, child, instance, .. }: &Caller<'a>) -> Requester<'a> {
     Requester { host, child, mailbox: &instance.mailbox, pool: &instance.pool }
+}
+
+fn job_id(args: Arguments) -> Result<u64> {
+    let id = args.int(0)?;
+    let invalid = |_| {
+        Error::new(SqlState::INVALID_PARAMETER_VALUE, format!("{id} is not the id of a resize"))
+    };
+    u64::try_from(id).map_err(invalid)
+}
+
+fn milliseconds(given: i64, least: i64) -> Result<Duration> {
+    if given < least {
+        let message = format!("the timeout must be at least {least} ms");
+        return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
+    }
+    Ok(Duration::from_millis(given.unsigned_abs()))
 }
 
 const STATUS: ColumnDefs = &[
@@ -46,7 +86,7 @@ fn status(Caller { instance, .. }: &Caller, _: Arguments) -> Result<Value> {
     let job = instance.mailbox.current();
     let sizes = instance.pool.sizes();
     let pid = job.map_or(0, |_| instance.mailbox.resizer().pid.load(Acquire));
-    let target = job.map_or(sizes.current, |job| job.target);
+    let target = job.map_or(sizes.current, |job| job.target());
     let row = [sizes.active.get(), sizes.current.get(), target.get(), pid];
     Ok(Value::Array(row.map(Value::from).into()))
 }
@@ -66,19 +106,20 @@ const PROGRESS: ColumnDefs = &[
 ];
 
 fn progress(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
-    let Some(job) = instance.mailbox.current() else { return Ok(()) };
+    let Some(posted) = instance.mailbox.current() else { return Ok(()) };
+    let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid } = posted.progress;
     sink(&[
         bigint(job.id),
         instance.mailbox.resizer().pid.load(Acquire).into(),
-        job.cause.requester().map(|requester| requester.pid).into(),
+        job.requested_by.into(),
         job.cause.name().into(),
-        job.progress.map_or("starting", |progress| progress.phase.name()).into(),
-        bigint(job.old.bytes()),
-        bigint(job.target.bytes()),
-        bigint(job.progress.map_or(0, |progress| progress.bytes_done)),
-        bigint(job.progress.map_or(0, |progress| progress.bytes_total)),
-        job.progress.and_then(|progress| progress.waiting_for).into(),
-        job.started.into(),
+        (*phase).into(),
+        bigint(job.old_size_bytes),
+        bigint(job.target_size_bytes),
+        bigint(bytes_done),
+        bigint(bytes_total),
+        waiting_for_pid.into(),
+        job.started_at.into(),
     ])
 }
 
@@ -104,19 +145,19 @@ fn history(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
         let job = record.job;
         sink(&[
             bigint(job.id),
-            job.started.into(),
-            job.cause.requester().map(|requester| requester.pid).into(),
+            job.started_at.into(),
+            job.requested_by.into(),
             job.cause.name().into(),
             record.outcome.name().into(),
-            bigint(job.old.bytes()),
-            bigint(job.target.bytes()),
-            bigint(record.new.bytes()),
-            (record.duration.as_micros() as f64 / 1e3).into(),
-            bigint(record.pages.moved),
-            bigint(record.pages.written),
-            bigint(record.pages.evicted),
-            record.message.as_ref().map(|message| message.as_str()).into(),
-            job.cause.reason().map(|reason| reason.to_string()).into(),
+            bigint(job.old_size_bytes),
+            bigint(job.target_size_bytes),
+            bigint(record.new_size_bytes),
+            record.duration_ms().into(),
+            bigint(record.pages_moved),
+            bigint(record.pages_written),
+            bigint(record.pages_evicted),
+            record.message.as_deref().into(),
+            record.reason.as_deref().into(),
         ])
     })
 }

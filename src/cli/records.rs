@@ -1,0 +1,183 @@
+//! The records of `sizing`: reading them from the server's views, and printing them.
+
+use std::fmt;
+use std::time::Duration;
+
+use postgres::types::Type;
+use postgres::{Client, Row};
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::connect::unsigned;
+use super::output;
+use crate::error::{Error, Result, SqlState};
+use crate::sizing::{
+    AdvicePoint, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord,
+    approximate_size, format_size,
+};
+
+/// A record as the commands print it: with `Display` in words, and with `Serialize` as JSON.
+#[derive(Clone, Copy)]
+pub struct Printed<T>(pub T);
+
+/// The resize that is under way.
+pub fn progress(client: &mut Client) -> Result<Option<ResizeProgress>> {
+    let Some(row) = client.query_typed_opt("SELECT * FROM pg_stat_progress_resize", &[])? else {
+        return Ok(None);
+    };
+    Ok(Some(ResizeProgress {
+        job: job(&row)?,
+        phase: InlineText::new(row.try_get("phase")?),
+        bytes_done: unsigned(&row, "bytes_done")?,
+        bytes_total: unsigned(&row, "bytes_total")?,
+        waiting_for_pid: pid(&row, "waiting_for_pid")?,
+    }))
+}
+
+/// `None` until the job has ended.
+pub fn record_of(client: &mut Client, id: u64) -> Result<Option<ResizeRecord>> {
+    let sql = "SELECT * FROM pg_resize_history WHERE id = $1";
+    let row = client.query_typed_opt(sql, &[(&id.cast_signed(), Type::INT8)])?;
+    row.as_ref().map(record).transpose()
+}
+
+/// The last resize to have ended, of those that had `cause` if one is given.
+pub fn last_record(
+    client: &mut Client,
+    cause: Option<ResizeCause>,
+) -> Result<Option<ResizeRecord>> {
+    let sql =
+        "SELECT * FROM pg_resize_history WHERE $1 IS NULL OR cause = $1 ORDER BY id DESC LIMIT 1";
+    let row = client.query_typed_opt(sql, &[(&cause.map(ResizeCause::name), Type::TEXT)])?;
+    row.as_ref().map(record).transpose()
+}
+
+/// From the smallest size up.
+pub fn advice(client: &mut Client) -> Result<Vec<AdvicePoint>> {
+    let point = |row: &Row| {
+        let miss_ratio = row.try_get("miss_ratio")?;
+        Ok(AdvicePoint { size_bytes: unsigned(row, "size_bytes")?, miss_ratio })
+    };
+    let rows = client.query_typed("SELECT * FROM pg_buffer_advice ORDER BY size_bytes", &[])?;
+    rows.iter().map(point).collect()
+}
+
+fn job(row: &Row) -> Result<ResizeJob> {
+    Ok(ResizeJob {
+        id: unsigned(row, "id")?,
+        cause: named(row, "cause", ResizeCause::from_name)?,
+        requested_by: pid(row, "requested_by")?,
+        started_at: row.try_get("started_at")?,
+        old_size_bytes: unsigned(row, "old_size")?,
+        target_size_bytes: unsigned(row, "target_size")?,
+    })
+}
+
+fn record(row: &Row) -> Result<ResizeRecord> {
+    let text = |column| row.try_get::<_, Option<&str>>(column);
+    let duration_ms: f64 = row.try_get("duration_ms")?;
+    Ok(ResizeRecord {
+        job: job(row)?,
+        outcome: named(row, "outcome", ResizeOutcome::from_name)?,
+        new_size_bytes: unsigned(row, "new_size")?,
+        duration: Duration::from_micros((duration_ms * 1e3).round() as u64),
+        pages_moved: unsigned(row, "pages_moved")?,
+        pages_written: unsigned(row, "pages_written")?,
+        pages_evicted: unsigned(row, "pages_evicted")?,
+        message: text("message")?.map(InlineText::new),
+        reason: text("reason")?.map(InlineText::new),
+    })
+}
+
+fn pid(row: &Row, column: &str) -> Result<Option<u32>> {
+    Ok(row.try_get::<_, Option<i32>>(column)?.map(i32::unsigned_abs))
+}
+
+fn named<T>(row: &Row, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
+    let name: &str = row.try_get(column)?;
+    from_name(name).ok_or_else(|| {
+        let message = format!("the server gave an unknown {column} for a resize: {name:?}");
+        Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+            .with_hint("Use a version of this command that is as new as the server.")
+    })
+}
+
+impl fmt::Display for Printed<ResizeProgress> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid } = self.0;
+        let [old, target] = [job.old_size_bytes, job.target_size_bytes].map(format_size);
+        let [done, total] = [bytes_done, bytes_total].map(approximate_size);
+        write!(f, "{old} to {target}: {phase}, ")?;
+        match waiting_for_pid {
+            Some(pid) => write!(f, "waiting for pid {pid}"),
+            None => write!(f, "{done} of {total}"),
+        }
+    }
+}
+
+impl Serialize for Printed<ResizeProgress> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(progress) = self;
+        let mut json = serializer.serialize_struct("ResizeProgress", 7)?;
+        json.serialize_field("id", &progress.job.id)?;
+        json.serialize_field("phase", &*progress.phase)?;
+        json.serialize_field("old_size_bytes", &progress.job.old_size_bytes)?;
+        json.serialize_field("target_size_bytes", &progress.job.target_size_bytes)?;
+        json.serialize_field("bytes_done", &progress.bytes_done)?;
+        json.serialize_field("bytes_total", &progress.bytes_total)?;
+        json.serialize_field("waiting_for_pid", &progress.waiting_for_pid)?;
+        json.end()
+    }
+}
+
+impl fmt::Display for Printed<ResizeRecord> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(record) = self;
+        let (old_bytes, new_bytes) = (record.job.old_size_bytes, record.new_size_bytes);
+        let [old, target, new] =
+            [old_bytes, record.job.target_size_bytes, new_bytes].map(format_size);
+        let [moved, evicted, written] =
+            [record.pages_moved, record.pages_evicted, record.pages_written].map(output::count);
+        let time = output::milliseconds(record.duration_ms());
+        if record.outcome != ResizeOutcome::Done {
+            let outcome = record.outcome.name();
+            write!(
+                f,
+                "resize from {old} to {target} {outcome} after {time}; shared_buffers is {new}"
+            )
+        } else if new_bytes > old_bytes {
+            write!(f, "shared_buffers grew from {old} to {new} in {time}; every cached page kept")
+        } else if new_bytes < old_bytes {
+            write!(f, "shared_buffers shrank from {old} to {new} in {time}; ")?;
+            write!(f, "{moved} pages moved, {evicted} evicted, {written} written")
+        } else {
+            write!(f, "shared_buffers is already {new}")
+        }
+    }
+}
+
+impl Serialize for Printed<ResizeRecord> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(record) = self;
+        let mut json = serializer.serialize_struct("ResizeRecord", 10)?;
+        json.serialize_field("id", &record.job.id)?;
+        json.serialize_field("outcome", record.outcome.name())?;
+        json.serialize_field("old_size_bytes", &record.job.old_size_bytes)?;
+        json.serialize_field("target_size_bytes", &record.job.target_size_bytes)?;
+        json.serialize_field("new_size_bytes", &record.new_size_bytes)?;
+        json.serialize_field("duration_ms", &record.duration_ms())?;
+        json.serialize_field("pages_moved", &record.pages_moved)?;
+        json.serialize_field("pages_written", &record.pages_written)?;
+        json.serialize_field("pages_evicted", &record.pages_evicted)?;
+        json.serialize_field("message", &record.message.as_deref())?;
+        json.end()
+    }
+}
+
+impl Serialize for Printed<AdvicePoint> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut json = serializer.serialize_struct("AdvicePoint", 2)?;
+        json.serialize_field("size_bytes", &self.0.size_bytes)?;
+        json.serialize_field("miss_ratio", &self.0.miss_ratio)?;
+        json.end()
+    }
+}
