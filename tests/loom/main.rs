@@ -1,4 +1,4 @@
-//! Every interleaving of the real lock, latch and barrier code, under loom's memory model.
+//! The real lock, latch and barrier code under loom's memory model, with a bound on preemptions.
 //!
 //! loom reports two unordered accesses to a cell as a failure, so "memory" here is a cell, and
 //! truncating it is a write.
