@@ -24,17 +24,16 @@ const BAR_COLUMNS: usize = 40;
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
-#[group(skip)]
-pub struct Options {
+pub struct AdviseOptions {
     /// Print the advice and the whole curve as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: connect::Options,
+    connection: connect::ConnectionOptions,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let advice = Advice::read(&mut options.connection.target().connect()?)?;
+pub fn run(options: &AdviseOptions) -> Result<()> {
+    let advice = Advice::read(&mut options.connection.endpoint().connect()?)?;
     output::result(if options.json { output::json(&advice) } else { advice.to_string() })
 }
 

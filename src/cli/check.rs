@@ -9,13 +9,13 @@ use crate::error::{Error, Result, SqlState};
 use crate::{server, storage};
 
 #[derive(Args)]
-pub struct Options {
+pub struct CheckOptions {
     /// Data directory
     #[arg(short = 'D', long, value_name = "DIR")]
     data_dir: PathBuf,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &CheckOptions) -> Result<()> {
     output::result(verify(&options.data_dir)?)
 }
 

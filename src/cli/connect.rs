@@ -19,7 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 // A command that takes these sets `disable_help_flag`, for -h names the host.
 #[derive(Args, Default)]
 #[command(next_help_heading = "Connection")]
-pub struct Options {
+pub struct ConnectionOptions {
     /// Host name, or directory of the Unix socket [env: PGHOST] [default: /tmp]
     #[arg(short, long)]
     host: Option<String>,
@@ -41,16 +41,16 @@ pub struct Options {
 
 /// Where a server is, and how to log in.
 #[derive(Clone)]
-pub struct Target(Config);
+pub struct Endpoint(Config);
 
-impl Options {
-    pub fn target(&self) -> Target {
+impl ConnectionOptions {
+    pub fn endpoint(&self) -> Endpoint {
         let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
         self.resolve(variable).unwrap_or_else(|mistake| bad_usage(&mistake))
     }
 
     /// As in psql, the URI overrides the options, and they override the environment.
-    fn resolve(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Target, String> {
+    fn resolve(&self, variable: impl Fn(&str) -> Option<String>) -> Result<Endpoint, String> {
         let text = self.uri.as_ref().or(self.dbname.as_ref()).map_or("", String::as_str);
         let mut uri = Config::new();
         if is_connection_string(text) {
@@ -99,7 +99,7 @@ impl Options {
         config.notice_callback(|notice| {
             output::report(&notice.severity().to_lowercase(), &from_server(&notice));
         });
-        Ok(Target(config))
+        Ok(Endpoint(config))
     }
 }
 
@@ -116,11 +116,11 @@ fn implied_ports(text: &str) -> usize {
     usize::from(!address.is_empty() && !has_port)
 }
 
-impl Target {
+impl Endpoint {
     /// The superuser, through a socket in `directory`, whatever the environment says.
     pub fn local(directory: &std::path::Path) -> Self {
         let host = Some(directory.display().to_string());
-        Options { host, ..Options::default() }
+        ConnectionOptions { host, ..ConnectionOptions::default() }
             .resolve(|_| None)
             .expect("there is no URI to misread")
     }
@@ -186,19 +186,22 @@ pub fn unsigned(row: &Row, column: &str) -> Result<u64> {
 mod tests {
     use super::*;
 
-    fn resolve(options: &Options, environment: &[(&str, &str)]) -> String {
+    fn resolve(options: &ConnectionOptions, environment: &[(&str, &str)]) -> String {
         let variable = |name: &str| {
             environment.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string())
         };
-        let Target(config) = options.resolve(variable).unwrap();
+        let Endpoint(config) = options.resolve(variable).unwrap();
         format!("{:?} {:?} {}", config.get_hosts(), config.get_ports(), config.get_user().unwrap())
     }
 
     #[test]
     fn the_uri_overrides_options_which_override_the_environment() {
         let environment = [("PGHOST", "e"), ("PGPORT", "1"), ("PGUSER", "env")];
-        assert_eq!(resolve(&Options::default(), &[]), r#"[Unix("/tmp")] [5544] postgres"#);
-        assert_eq!(resolve(&Options::default(), &environment), r#"[Tcp("e")] [1] env"#);
+        assert_eq!(
+            resolve(&ConnectionOptions::default(), &[]),
+            r#"[Unix("/tmp")] [5544] postgres"#
+        );
+        assert_eq!(resolve(&ConnectionOptions::default(), &environment), r#"[Tcp("e")] [1] env"#);
         let cases = [
             ("postgres", r#"[Tcp("e")] [2] env"#),
             ("postgresql://ann:a%3Ab@u:5432/postgres", r#"[Tcp("u")] [5432] ann"#),
@@ -208,7 +211,11 @@ mod tests {
             ("port=5 user=bob", r#"[Tcp("e")] [5] bob"#),
         ];
         for (uri, expected) in cases {
-            let options = Options { port: Some(2), uri: Some(uri.into()), ..Options::default() };
+            let options = ConnectionOptions {
+                port: Some(2),
+                uri: Some(uri.into()),
+                ..ConnectionOptions::default()
+            };
             assert_eq!(resolve(&options, &environment), expected, "{uri}");
         }
     }
@@ -216,6 +223,6 @@ mod tests {
     #[test]
     fn a_demand_for_tls_is_not_ignored() {
         let variable = |name: &str| (name == "PGSSLMODE").then(|| "verify-full".to_owned());
-        assert!(Options::default().resolve(variable).is_err());
+        assert!(ConnectionOptions::default().resolve(variable).is_err());
     }
 }

@@ -15,8 +15,8 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use postgres::Client;
 use tempfile::TempDir;
 
-use super::bench::{self, Files, Plan, Report, Step, Workload};
-use super::connect::Target;
+use super::bench::{self, OutputFiles, RunPlan, RunReport, ScheduledResize, Workload};
+use super::connect::Endpoint;
 use super::resize::{self, Size};
 use super::{check, interrupt, output};
 use crate::error::{Error, Result, SqlState};
@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const LOG_FILE: &str = "log";
 
 #[derive(Args)]
-pub struct Options {
+pub struct DemoOptions {
     /// Size of the tables, in units of 100,000 accounts; the pool's sizes follow from it
     #[arg(short, long, value_name = "N", default_value_t = 16, value_parser = value_parser!(u32).range(1..=bench::MAX_SCALE))]
     scale: u32,
@@ -68,11 +68,11 @@ impl Scratch {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &DemoOptions) -> Result<()> {
     let files = match &options.output {
-        Some(prefix) => Files::new(prefix)?,
-        None => Files::new(Path::new(DEFAULT_OUTPUT)).or_else(|_| {
-            Files::new(&env::temp_dir().join(format!("{DEFAULT_OUTPUT}-{}", process::id())))
+        Some(prefix) => OutputFiles::new(prefix)?,
+        None => OutputFiles::new(Path::new(DEFAULT_OUTPUT)).or_else(|_| {
+            OutputFiles::new(&env::temp_dir().join(format!("{DEFAULT_OUTPUT}-{}", process::id())))
         })?,
     };
     interrupt::on_signal(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP], || {
@@ -88,7 +88,7 @@ pub fn run(options: &Options) -> Result<()> {
     outcome
 }
 
-fn demonstrate(options: &Options, dir: &Path, files: &Files) -> Result<()> {
+fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result<()> {
     let data_bytes = u64::from(options.scale) * bench::BYTES_PER_SCALE;
     // Far too small for the data; room for all of it; and room for the part that is used most.
     let all = data_bytes.next_power_of_two();
@@ -102,8 +102,8 @@ fn demonstrate(options: &Options, dir: &Path, files: &Files) -> Result<()> {
             "its file system has no direct I/O, so the kernel's cache will hide misses",
         );
     }
-    let target = Target::local(dir);
-    let mut client = start_server(dir, direct_io, &target)?;
+    let endpoint = Endpoint::local(dir);
+    let mut client = start_server(dir, direct_io, &endpoint)?;
     bench::create_tables(&mut client, options.scale)?;
     client.batch_execute("CHECKPOINT")?;
     resize::attempt(&mut client, &size(small), None, |_| {}).1?;
@@ -116,19 +116,19 @@ fn demonstrate(options: &Options, dir: &Path, files: &Files) -> Result<()> {
     ));
     let duration = options.duration;
     let schedule = vec![
-        Step { at: duration / 5, size: size(large) },
-        Step { at: duration * 7 / 10, size: size(medium) },
+        ScheduledResize { at: duration / 5, size: size(large) },
+        ScheduledResize { at: duration * 7 / 10, size: size(medium) },
     ];
     let (workload, scale) = (Workload::Skewed, options.scale);
-    let plan = Plan { workload, scale, clients: CLIENTS, rate: None, duration, schedule };
-    let report = bench::execute(&target, &mut client, &plan)?;
+    let plan = RunPlan { workload, scale, clients: CLIENTS, rate: None, duration, schedule };
+    let report = bench::execute(&endpoint, &mut client, &plan)?;
     output::result(format!("\n{report}"))?;
     let verified = verify(&report, client, dir);
     files.write(&report)?;
     verified
 }
 
-fn verify(report: &Report, mut client: Client, dir: &Path) -> Result<()> {
+fn verify(report: &RunReport, mut client: Client, dir: &Path) -> Result<()> {
     report.verdict()?;
     client.batch_execute("SELECT pg_check_buffers()")?;
     output::result("pool          its frames, lookup table and counts pass their audit")?;
@@ -157,7 +157,7 @@ fn supports_direct_io(dir: &Path) -> bool {
 }
 
 /// It listens only on a socket in `dir`, so it needs no free port and admits no other user.
-fn start_server(dir: &Path, direct_io: bool, target: &Target) -> Result<Client> {
+fn start_server(dir: &Path, direct_io: bool, endpoint: &Endpoint) -> Result<Client> {
     let spawn = || -> io::Result<()> {
         let mut command = Command::new(env::current_exe()?);
         command.arg("serve").arg("-D").arg(dir.join("data"));
@@ -179,7 +179,7 @@ fn start_server(dir: &Path, direct_io: bool, target: &Target) -> Result<Client> 
     spawn().map_err(|cause| Error::io("start the server", &cause))?;
     wait_for("start", |exit| match exit {
         Some(status) => Some(Err(failure(format!("the server did not start ({status})")))),
-        None => target.connect().ok().map(Ok),
+        None => endpoint.connect().ok().map(Ok),
     })
 }
 

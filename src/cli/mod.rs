@@ -29,19 +29,19 @@ enum Command {
     /// Run the server in the foreground
     Serve(Serve),
     /// Change the size of a running server's buffer pool
-    Resize(resize::Options),
+    Resize(resize::ResizeOptions),
     /// Show the pool, any resize under way, and the memory of each process
-    Status(status::Options),
+    Status(status::StatusOptions),
     /// Watch the pool live, and resize it with + and -
-    Top(top::Options),
+    Top(top::TopOptions),
     /// Draw the miss ratio at each pool size, and name the smallest good size
-    Advise(advise::Options),
+    Advise(advise::AdviseOptions),
     /// Run a pgbench-style load through a schedule of resizes, and chart it
-    Bench(bench::Options),
+    Bench(bench::BenchOptions),
     /// Grow and shrink a temporary server under load, and verify the result
-    Demo(demo::Options),
+    Demo(demo::DemoOptions),
     /// Verify the data directory of a stopped server
-    Check(check::Options),
+    Check(check::CheckOptions),
     #[command(flatten)]
     Document(Document),
 }

@@ -18,8 +18,7 @@ use crate::sizing::{BareNumber, ResizeOutcome, ResizeRecord, format_size, parse_
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
-#[group(skip)]
-pub struct Options {
+pub struct ResizeOptions {
     /// The new size (2GB), a change (+256MB, -256MB), or a share of the memory limit (25%)
     #[arg(allow_hyphen_values = true, required_unless_present = "cancel")]
     size: Option<String>,
@@ -36,7 +35,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: connect::Options,
+    connection: connect::ConnectionOptions,
 }
 
 /// A size that is well formed. The server works out what it comes to, and whether it is in range.
@@ -69,7 +68,7 @@ impl fmt::Display for Size {
     }
 }
 
-pub fn run(mut options: Options) -> Result<()> {
+pub fn run(mut options: ResizeOptions) -> Result<()> {
     if options.cancel {
         // With no size before it, a URI lands in the size's place.
         match options.size.take() {
@@ -77,11 +76,11 @@ pub fn run(mut options: Options) -> Result<()> {
             Some(_) => bad_usage("--cancel takes no size"),
             None => {}
         }
-        return cancel(&mut options.connection.target().connect()?, options.json);
+        return cancel(&mut options.connection.endpoint().connect()?, options.json);
     }
     let size = Size::parse(options.size.as_deref().unwrap_or_default())
         .unwrap_or_else(|mistake| bad_usage(&mistake));
-    let mut client = options.connection.target().connect()?;
+    let mut client = options.connection.endpoint().connect()?;
     if options.no_wait {
         return start_only(&mut client, &size, options.timeout, options.json);
     }

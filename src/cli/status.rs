@@ -19,17 +19,16 @@ const LISTED_PROCESSES: usize = 20;
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
-#[group(skip)]
-pub struct Options {
+pub struct StatusOptions {
     /// Print the status as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    connection: connect::Options,
+    connection: connect::ConnectionOptions,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let status = Status::read(&mut options.connection.target().connect()?)?;
+pub fn run(options: &StatusOptions) -> Result<()> {
+    let status = ServerStatus::read(&mut options.connection.endpoint().connect()?)?;
     output::result(if options.json { output::json(&status) } else { status.to_string() })
 }
 
@@ -89,7 +88,7 @@ pub fn setting(client: &mut Client, name: &str) -> Result<String> {
 }
 
 #[derive(Serialize)]
-struct Status {
+struct ServerStatus {
     server_version: String,
     #[serde(flatten)]
     gauges: Gauges,
@@ -97,17 +96,17 @@ struct Status {
     huge_pages_status: String,
     resize: Option<Printed<ResizeProgress>>,
     last_resize: Option<Printed<ResizeRecord>>,
-    segments: Vec<Segment>,
-    processes: Vec<Process>,
+    segments: Vec<SegmentStatus>,
+    processes: Vec<ProcessStatus>,
     /// Counts shared memory once.
-    total: Option<Memory>,
+    total: Option<MemoryUsage>,
     /// As SHOW has it, with any size that is pending.
     #[serde(skip)]
     shown_size: String,
 }
 
 #[derive(Serialize)]
-struct Segment {
+struct SegmentStatus {
     name: String,
     size_bytes: u64,
     resident_bytes: u64,
@@ -116,15 +115,15 @@ struct Segment {
 }
 
 #[derive(Serialize)]
-struct Process {
+struct ProcessStatus {
     pid: i32,
     backend_type: String,
     #[serde(flatten)]
-    memory: Memory,
+    memory: MemoryUsage,
 }
 
 #[derive(Serialize)]
-struct Memory {
+struct MemoryUsage {
     rss_anon_bytes: u64,
     rss_file_bytes: u64,
     rss_shmem_bytes: u64,
@@ -134,13 +133,13 @@ struct Memory {
     overhead_bytes: u64,
 }
 
-impl Status {
+impl ServerStatus {
     fn read(client: &mut Client) -> Result<Self> {
         let (mut processes, mut total) = (Vec::new(), None);
         for row in client.query_typed("SELECT * FROM pg_stat_memory ORDER BY pid", &[])? {
-            let (backend_type, memory) = (row.try_get("backend_type")?, Memory::read(&row)?);
+            let (backend_type, memory) = (row.try_get("backend_type")?, MemoryUsage::read(&row)?);
             match row.try_get("pid")? {
-                Some(pid) => processes.push(Process { pid, backend_type, memory }),
+                Some(pid) => processes.push(ProcessStatus { pid, backend_type, memory }),
                 None => total = Some(memory),
             }
         }
@@ -152,7 +151,7 @@ impl Status {
             huge_pages_status: setting(client, "huge_pages_status")?,
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
-            segments: segments.iter().map(Segment::read).collect::<Result<_>>()?,
+            segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
             processes,
             total,
             shown_size: client.query_typed_one("SHOW shared_buffers", &[])?.try_get(0)?,
@@ -178,7 +177,7 @@ impl Status {
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for ServerStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Gauges { resident_bytes, blocks_hit, blocks_read, .. } = self.gauges;
         let ratio = output::percent(hit_ratio(blocks_hit, blocks_read));
@@ -200,13 +199,17 @@ impl fmt::Display for Status {
             )?;
         }
         let heading = ["segment", "size", "resident", "reserved", "page"];
-        writeln!(f, "\n{}", output::table(heading, self.segments.iter().map(Segment::cells)))?;
+        writeln!(
+            f,
+            "\n{}",
+            output::table(heading, self.segments.iter().map(SegmentStatus::cells))
+        )?;
         writeln!(f, "\n{}", self.process_table())?;
         write!(f, "Overhead is Pss_Anon plus VmPTE. The total counts shared memory once.")
     }
 }
 
-impl Segment {
+impl SegmentStatus {
     fn read(row: &Row) -> Result<Self> {
         Ok(Self {
             name: row.try_get("name")?,
@@ -225,7 +228,7 @@ impl Segment {
     }
 }
 
-impl Memory {
+impl MemoryUsage {
     fn read(row: &Row) -> Result<Self> {
         let bytes = |column| unsigned(row, column);
         Ok(Self {

@@ -3,7 +3,7 @@
 //! Every axis starts at zero, so that no dip or gain looks larger than it is. The few elements
 //! needed are written directly: a plotting crate has no marks or labels that span panels.
 
-use super::report::{Report, Resize, Sample};
+use super::report::{LoadSample, Resize, RunReport};
 use crate::cli::output::{count, milliseconds};
 use crate::cli::records::Printed;
 use crate::sizing::approximate_size;
@@ -30,7 +30,7 @@ const ORANGE: &str = "#bc4c00";
 /// Seconds and values. A value that is missing breaks the line.
 type Points = Vec<(f64, Option<f64>)>;
 
-pub fn draw(report: &Report) -> String {
+pub fn draw(report: &RunReport) -> String {
     let bottom = PANELS_TOP + PANEL_HEIGHTS.iter().map(|height| height + TITLE_HEIGHT).sum::<f64>();
     let height = bottom + 40.0;
     let mut chart = Chart { svg: String::new(), seconds: report.seconds.max(1.0), top: PANELS_TOP };
@@ -41,7 +41,7 @@ pub fn draw(report: &Report) -> String {
     chart.add(format!(r#"<rect width="{WIDTH}" height="{height}" rx="8" fill="white"/>"#));
     chart.heading(report);
 
-    let series = |value: fn(&Sample) -> Option<f64>| per_interval(&report.samples, value);
+    let series = |value: fn(&LoadSample) -> Option<f64>| per_interval(&report.samples, value);
     let [memory, throughput, latency, hits] = PANEL_HEIGHTS;
     chart.memory_panel(report, memory);
     chart.panel("Transactions per second", throughput, GREEN, &series(|s| Some(s.tps)), |tps| {
@@ -112,7 +112,7 @@ impl Chart {
         self.add(format!(r#"<text x="{x:.1}" y="{y:.1}" fill="{colour}" {style}>{text}</text>"#));
     }
 
-    fn heading(&mut self, report: &Report) {
+    fn heading(&mut self, report: &RunReport) {
         let title = match report.resizes.is_empty() {
             true => "elasticbuf under load",
             false => "Resizing shared_buffers under load",
@@ -164,7 +164,7 @@ impl Chart {
         self.series(points, &scale, colour);
     }
 
-    fn memory_panel(&mut self, report: &Report, height: f64) {
+    fn memory_panel(&mut self, report: &RunReport, height: f64) {
         let (pool, resident) = memory_series(report);
         let powers_of_two = (17..).map(|power| 2_f64.powi(power));
         let axis = Axis::reaching(highest(&pool).max(highest(&resident)), 5, powers_of_two);
@@ -268,18 +268,18 @@ impl Resize {
 }
 
 /// Each sample describes the whole interval before it, so it is drawn as a step across that.
-fn per_interval(samples: &[Sample], value: fn(&Sample) -> Option<f64>) -> Points {
+fn per_interval(samples: &[LoadSample], value: fn(&LoadSample) -> Option<f64>) -> Points {
     let starts = [0.0].into_iter().chain(samples.iter().map(|sample| sample.second));
     let steps = starts.zip(samples).map(|(start, s)| [(start, value(s)), (s.second, value(s))]);
     steps.flatten().collect()
 }
 
 /// The pool's size and the resident memory: the samples, and the readings around each resize.
-fn memory_series(report: &Report) -> (Points, Points) {
+fn memory_series(report: &RunReport) -> (Points, Points) {
     let mut readings =
         vec![(0.0, report.initial_shared_buffers_bytes, report.initial_resident_bytes)];
     // A sample is read a little after its time, so it could fall on the wrong side of a near edge.
-    let clear = |sample: &&Sample| {
+    let clear = |sample: &&LoadSample| {
         let mut edges = report.resizes.iter().flat_map(|resize| [resize.second, resize.end()]);
         edges.all(|edge| (edge - sample.second).abs() > 0.25)
     };

@@ -11,7 +11,7 @@ use crate::cli::interrupt;
 use crate::error::Error;
 
 /// How a transaction ended.
-pub enum Outcome {
+pub enum TransactionEnd {
     /// With the amount moved, if it was a transfer.
     Committed(Option<i32>),
     Failed(Error),
@@ -20,7 +20,7 @@ pub enum Outcome {
 }
 
 /// What has happened over some span of time.
-pub struct Tally {
+pub struct LoadTotals {
     /// Of each committed transaction, in microseconds.
     pub latencies: Histogram<u64>,
     pub transfers: i64,
@@ -32,7 +32,7 @@ pub struct Tally {
     pub first_error: Option<Error>,
 }
 
-impl Default for Tally {
+impl Default for LoadTotals {
     fn default() -> Self {
         Self {
             latencies: Histogram::new(2).expect("two digits of precision are supported"),
@@ -46,7 +46,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl LoadTotals {
     pub fn add(&mut self, other: Self) {
         self.latencies.add(other.latencies).expect("the histogram grows as needed");
         self.transfers += other.transfers;
@@ -66,15 +66,15 @@ impl Tally {
 
 /// One client's tally. Only the once-a-second reader ever contends for it.
 #[derive(Default)]
-pub struct Meter(Mutex<Tally>);
+pub struct Meter(Mutex<LoadTotals>);
 
 impl Meter {
     /// What has happened since the last call.
-    pub fn take(&self) -> Tally {
+    pub fn take(&self) -> LoadTotals {
         self.update(mem::take)
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut LoadTotals) -> T) -> T {
         change(&mut self.0.lock().expect("no client panics"))
     }
 }
@@ -94,7 +94,7 @@ pub fn drive(
     meter: &Meter,
     mut pace: Option<Pace>,
     end: Instant,
-    mut transact: impl FnMut() -> Outcome,
+    mut transact: impl FnMut() -> TransactionEnd,
 ) {
     loop {
         let due = pace.map_or_else(Instant::now, |pace| pace.first);
@@ -104,23 +104,23 @@ pub fn drive(
         if let Some(pace) = &mut pace {
             if Instant::now() >= end {
                 let unsent = (end - due).as_nanos().div_ceil(pace.interval.as_nanos().max(1));
-                return meter.update(|tally| tally.unsent += unsent as u64);
+                return meter.update(|totals| totals.unsent += unsent as u64);
             }
             pace.first += pace.interval;
         }
         let outcome = transact();
         let micros = due.elapsed().as_micros() as u64;
-        let dropped = matches!(outcome, Outcome::Dropped(_));
-        meter.update(|tally| match outcome {
-            Outcome::Committed(transfer) => {
-                tally.latencies.record(micros).expect("the histogram grows as needed");
-                tally.transfers += i64::from(transfer.is_some());
-                tally.amount += i64::from(transfer.unwrap_or(0));
+        let dropped = matches!(outcome, TransactionEnd::Dropped(_));
+        meter.update(|totals| match outcome {
+            TransactionEnd::Committed(transfer) => {
+                totals.latencies.record(micros).expect("the histogram grows as needed");
+                totals.transfers += i64::from(transfer.is_some());
+                totals.amount += i64::from(transfer.unwrap_or(0));
             }
-            Outcome::Failed(error) | Outcome::Dropped(error) => {
-                tally.failed += 1;
-                tally.dropped_sessions += u64::from(dropped);
-                tally.first_error.get_or_insert(error);
+            TransactionEnd::Failed(error) | TransactionEnd::Dropped(error) => {
+                totals.failed += 1;
+                totals.dropped_sessions += u64::from(dropped);
+                totals.first_error.get_or_insert(error);
             }
         });
         if dropped {
@@ -149,14 +149,14 @@ mod tests {
         // The client is already ten seconds late, as if its last transaction had taken that long.
         let (meter, now) = (Meter::default(), Instant::now());
         let pace = Pace { first: now - Duration::from_secs(10), interval: Duration::from_secs(1) };
-        let mut outcomes = (0..5).map(|_| Outcome::Committed(Some(7)));
+        let mut outcomes = (0..5).map(|_| TransactionEnd::Committed(Some(7)));
         drive(&meter, Some(pace), now + Duration::from_secs(3600), || {
-            outcomes.next().unwrap_or(Outcome::Dropped(interrupt::error()))
+            outcomes.next().unwrap_or(TransactionEnd::Dropped(interrupt::error()))
         });
-        let tally = meter.take();
-        assert!(tally.latency_at(0.0).unwrap() > 5_900.0);
+        let totals = meter.take();
+        assert!(totals.latency_at(0.0).unwrap() > 5_900.0);
         assert_eq!(
-            (tally.transfers, tally.amount, tally.failed, tally.dropped_sessions),
+            (totals.transfers, totals.amount, totals.failed, totals.dropped_sessions),
             (5, 35, 1, 1)
         );
     }
@@ -166,8 +166,8 @@ mod tests {
         let (meter, end) = (Meter::default(), Instant::now());
         let pace =
             Pace { first: end - Duration::from_secs(2), interval: Duration::from_millis(100) };
-        drive(&meter, Some(pace), end, || Outcome::Committed(None));
-        let tally = meter.take();
-        assert_eq!((tally.latencies.len(), tally.unsent), (0, 20));
+        drive(&meter, Some(pace), end, || TransactionEnd::Committed(None));
+        let totals = meter.take();
+        assert_eq!((totals.latencies.len(), totals.unsent), (0, 20));
     }
 }

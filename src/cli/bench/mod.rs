@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-pub use self::report::Report;
-pub use self::run::{Plan, Step, execute};
+pub use self::report::RunReport;
+pub use self::run::{RunPlan, ScheduledResize, execute};
 pub use self::tables::{BYTES_PER_SCALE, MAX_SCALE, create as create_tables};
 pub use self::workload::Workload;
 use super::resize::Size;
@@ -27,8 +27,7 @@ const AFTERMATH: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
-#[group(skip)]
-pub struct Options {
+pub struct BenchOptions {
     /// What the clients do
     #[arg(short, long, value_enum, default_value_t = Workload::TpcbLike)]
     workload: Workload,
@@ -43,7 +42,7 @@ pub struct Options {
     rate: Option<u32>,
     /// When to resize, and to what, as in 10s:2GB,20s:256MB
     #[arg(long, value_name = "TIME:SIZE", value_delimiter = ',', value_parser = step)]
-    resize: Vec<Step>,
+    resize: Vec<ScheduledResize>,
     /// Size of the tables, in units of 100,000 accounts [default: as they are, or 10]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SCALE))]
     scale: Option<u32>,
@@ -54,10 +53,10 @@ pub struct Options {
     #[arg(short, long, value_name = "PREFIX", default_value = "elasticbuf-bench")]
     output: PathBuf,
     #[command(flatten)]
-    connection: connect::Options,
+    connection: connect::ConnectionOptions,
 }
 
-pub fn run(options: Options) -> Result<()> {
+pub fn run(options: BenchOptions) -> Result<()> {
     let mut schedule = options.resize;
     schedule.sort_by_key(|step| step.at);
     let last = schedule.last().map_or(Duration::ZERO, |step| step.at);
@@ -65,9 +64,9 @@ pub fn run(options: Options) -> Result<()> {
     if last >= duration {
         bad_usage(&format!("the run ends before the resize at {last:?}: give a longer --duration"));
     }
-    let target = options.connection.target();
-    let files = Files::new(&options.output)?;
-    let mut client = target.connect()?;
+    let endpoint = options.connection.endpoint();
+    let files = OutputFiles::new(&options.output)?;
+    let mut client = endpoint.connect()?;
 
     interrupt::watch();
     let existing = if options.init { None } else { tables::scale(&mut client)? };
@@ -81,21 +80,21 @@ pub fn run(options: Options) -> Result<()> {
                 .with_hint("Add --init to drop them and make them again, or leave out --scale."));
         }
     }
-    let Options { workload, clients, rate, .. } = options;
-    let plan = Plan { workload, scale, clients, rate, duration, schedule };
-    let report = execute(&target, &mut client, &plan)?;
+    let BenchOptions { workload, clients, rate, .. } = options;
+    let plan = RunPlan { workload, scale, clients, rate, duration, schedule };
+    let report = execute(&endpoint, &mut client, &plan)?;
     output::result(&report)?;
     files.write(&report)?;
     report.verdict()
 }
 
 /// Where a run's figures and chart go.
-pub struct Files {
+pub struct OutputFiles {
     json: PathBuf,
     chart: PathBuf,
 }
 
-impl Files {
+impl OutputFiles {
     /// Fails now, and not after the run, if the files cannot be written.
     pub fn new(prefix: &Path) -> Result<Self> {
         let named = prefix.extension().is_some_and(|given| given == "json" || given == "svg");
@@ -112,7 +111,7 @@ impl Files {
         Ok(Self { json, chart })
     }
 
-    pub fn write(&self, report: &Report) -> Result<()> {
+    pub fn write(&self, report: &RunReport) -> Result<()> {
         let contents = [output::json(report) + "\n", chart::draw(report)];
         for ((label, path), text) in
             [("figures", &self.json), ("chart", &self.chart)].iter().zip(contents)
@@ -138,7 +137,7 @@ pub fn run_length(text: &str) -> Result<Duration, &'static str> {
     Ok(length)
 }
 
-fn step(text: &str) -> Result<Step, String> {
+fn step(text: &str) -> Result<ScheduledResize, String> {
     let (at, size) = text.split_once(':').ok_or("write a time and a size, as in 10s:2GB")?;
-    Ok(Step { at: duration(at)?, size: Size::parse(size)? })
+    Ok(ScheduledResize { at: duration(at)?, size: Size::parse(size)? })
 }

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::sizing::{ResizeRecord, approximate_size};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct RunReport {
     pub workload: Workload,
     pub scale: u32,
     pub clients: u32,
@@ -37,7 +37,7 @@ pub struct Report {
     pub initial_shared_buffers_bytes: u64,
     pub initial_resident_bytes: u64,
     pub resizes: Vec<Resize>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<LoadSample>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +50,7 @@ pub struct BalanceCheck {
 
 /// The load since the sample before, and the memory at the moment `second`.
 #[derive(Serialize)]
-pub struct Sample {
+pub struct LoadSample {
     pub second: f64,
     pub tps: f64,
     pub p50_ms: Option<f64>,
@@ -74,7 +74,7 @@ pub struct Resize {
     pub resident_after_bytes: Option<u64>,
 }
 
-impl Report {
+impl RunReport {
     /// The load, in a phrase.
     pub fn load(&self) -> String {
         let workload = self.workload.to_possible_value().expect("no workload is hidden");
@@ -123,7 +123,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for RunReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [p50, p99, max] = [self.p50_ms, self.p99_ms, self.max_ms].map(latency);
         writeln!(f, "load          {}", self.load())?;
@@ -149,7 +149,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl fmt::Display for Sample {
+impl fmt::Display for LoadSample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

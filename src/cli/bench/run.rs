@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use postgres::Client;
 
-use super::load::{Meter, Outcome, Pace, Tally, drive, sleep_until};
-use super::report::{BalanceCheck, Report, Resize, Sample};
+use super::load::{LoadTotals, Meter, Pace, TransactionEnd, drive, sleep_until};
+use super::report::{BalanceCheck, LoadSample, Resize, RunReport};
 use super::tables::Balances;
-use super::workload::{Teller, Workload};
-use crate::cli::connect::Target;
+use super::workload::{BenchClient, Workload};
+use crate::cli::connect::Endpoint;
 use crate::cli::records::Printed;
 use crate::cli::resize::{self, Size};
 use crate::cli::status::{Gauges, hit_ratio, setting};
 use crate::cli::{interrupt, output};
 use crate::error::{Error, Result};
 
-pub struct Plan {
+pub struct RunPlan {
     pub workload: Workload,
     pub scale: u32,
     pub clients: u32,
@@ -25,43 +25,43 @@ pub struct Plan {
     /// Whole seconds.
     pub duration: Duration,
     /// In order of time.
-    pub schedule: Vec<Step>,
+    pub schedule: Vec<ScheduledResize>,
 }
 
 #[derive(Clone)]
-pub struct Step {
+pub struct ScheduledResize {
     pub at: Duration,
     pub size: Size,
 }
 
 /// Runs `plan` on tables that exist, watching through `observer`. Whatever goes wrong once the load
 /// has begun is in the report, so that the figures up to then are not lost.
-pub fn execute(target: &Target, observer: &mut Client, plan: &Plan) -> Result<Report> {
-    let tellers =
-        (0..plan.clients).map(|_| Teller::new(target.connect()?, plan.workload, plan.scale));
-    let tellers = tellers.collect::<Result<Vec<_>>>()?;
-    let meters: Vec<_> = tellers.iter().map(|_| Meter::default()).collect();
-    let mut resizer = target.connect()?;
+pub fn execute(endpoint: &Endpoint, observer: &mut Client, plan: &RunPlan) -> Result<RunReport> {
+    let clients =
+        (0..plan.clients).map(|_| BenchClient::new(endpoint.connect()?, plan.workload, plan.scale));
+    let clients = clients.collect::<Result<Vec<_>>>()?;
+    let meters: Vec<_> = clients.iter().map(|_| Meter::default()).collect();
+    let mut resizer = endpoint.connect()?;
     let direct_io = setting(observer, "direct_io")? == "on";
     let before = Balances::read(observer)?;
     let initial = Gauges::read(observer)?;
 
     let start = Instant::now();
     let end = start + plan.duration;
-    let (mut samples, mut total) = (Vec::new(), Tally::default());
+    let (mut samples, mut total) = (Vec::new(), LoadTotals::default());
     let (watched, resizes) = thread::scope(|scope| {
-        for ((index, teller), meter) in (0..).zip(tellers).zip(&meters) {
+        for ((index, client), meter) in (0..).zip(clients).zip(&meters) {
             let pace = plan.rate.map(|rate| Pace {
                 first: start + Duration::from_secs(index) / rate,
                 interval: Duration::from_secs(plan.clients.into()) / rate,
             });
-            scope.spawn(move || run_client(teller, meter, pace, end));
+            scope.spawn(move || run_client(client, meter, pace, end));
         }
         let resizes = scope.spawn(|| follow_schedule(&mut resizer, &plan.schedule, start));
-        let watched = watch(observer, &meters, initial, start..end, |sample, tally| {
+        let watched = watch(observer, &meters, initial, start..end, |sample, totals| {
             output::progress(&sample);
             samples.push(sample);
-            total.add(tally);
+            total.add(totals);
         });
         (watched, resizes.join().expect("the schedule does not panic"))
     });
@@ -72,7 +72,7 @@ pub fn execute(target: &Target, observer: &mut Client, plan: &Plan) -> Result<Re
     let found = watched.and_then(|()| Balances::read(observer));
     let expected = before.after(total.transfers, total.amount);
     let error = total.first_error.as_ref().or(found.as_ref().err()).map(Error::to_string);
-    Ok(Report {
+    Ok(RunReport {
         workload: plan.workload,
         scale: plan.scale,
         clients: plan.clients,
@@ -97,11 +97,11 @@ pub fn execute(target: &Target, observer: &mut Client, plan: &Plan) -> Result<Re
     })
 }
 
-fn run_client(mut teller: Teller, meter: &Meter, pace: Option<Pace>, end: Instant) {
-    drive(meter, pace, end, || match teller.transact() {
-        Ok(transfer) => Outcome::Committed(transfer),
-        Err(error) if teller.is_connected() => Outcome::Failed(error),
-        Err(error) => Outcome::Dropped(error),
+fn run_client(mut client: BenchClient, meter: &Meter, pace: Option<Pace>, end: Instant) {
+    drive(meter, pace, end, || match client.transact() {
+        Ok(transfer) => TransactionEnd::Committed(transfer),
+        Err(error) if client.is_connected() => TransactionEnd::Failed(error),
+        Err(error) => TransactionEnd::Dropped(error),
     });
 }
 
@@ -110,7 +110,7 @@ fn watch(
     meters: &[Meter],
     mut last: Gauges,
     span: std::ops::Range<Instant>,
-    mut record: impl FnMut(Sample, Tally),
+    mut record: impl FnMut(LoadSample, LoadTotals),
 ) -> Result<()> {
     let mut since = span.start;
     loop {
@@ -119,19 +119,19 @@ fn watch(
         if due > span.end || !sleep_until(due) {
             return Ok(());
         }
-        let mut tally = Tally::default();
-        meters.iter().for_each(|meter| tally.add(meter.take()));
+        let mut totals = LoadTotals::default();
+        meters.iter().for_each(|meter| totals.add(meter.take()));
         let now = Instant::now();
         let gauges = Gauges::read(observer);
         // If the server has gone, its last second still counts.
         let current = *gauges.as_ref().unwrap_or(&last);
-        let sample = Sample {
+        let sample = LoadSample {
             second: (now - span.start).as_secs_f64(),
-            tps: tally.latencies.len() as f64 / (now - since).as_secs_f64(),
-            p50_ms: tally.latency_at(0.5),
-            p99_ms: tally.latency_at(0.99),
-            max_ms: tally.latency_at(1.0),
-            failed: tally.failed,
+            tps: totals.latencies.len() as f64 / (now - since).as_secs_f64(),
+            p50_ms: totals.latency_at(0.5),
+            p99_ms: totals.latency_at(0.99),
+            max_ms: totals.latency_at(1.0),
+            failed: totals.failed,
             hit_ratio: hit_ratio(
                 current.blocks_hit.saturating_sub(last.blocks_hit),
                 current.blocks_read.saturating_sub(last.blocks_read),
@@ -139,14 +139,18 @@ fn watch(
             shared_buffers_bytes: current.shared_buffers_bytes,
             resident_bytes: current.resident_bytes,
         };
-        record(sample, tally);
+        record(sample, totals);
         (since, last) = (now, gauges?);
     }
 }
 
-fn follow_schedule(client: &mut Client, schedule: &[Step], start: Instant) -> Vec<Resize> {
+fn follow_schedule(
+    client: &mut Client,
+    schedule: &[ScheduledResize],
+    start: Instant,
+) -> Vec<Resize> {
     let steps = schedule.iter().take_while(|step| sleep_until(start + step.at));
-    let resize = |step: &Step| {
+    let resize = |step: &ScheduledResize| {
         let resident =
             |client: &mut Client| Gauges::read(client).ok().map(|now| now.resident_bytes);
         let resident_before_bytes = resident(client);

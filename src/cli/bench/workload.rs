@@ -22,18 +22,18 @@ pub enum Workload {
 }
 
 /// One session, with the workload's statements prepared.
-pub struct Teller {
+pub struct BenchClient {
     client: Client,
     workload: Workload,
     scale: u32,
-    random: Random,
+    random: SplitMix64,
     read_account: Statement,
     /// Of the account, the teller and the branch.
     updates: [Statement; 3],
     record: Statement,
 }
 
-impl Teller {
+impl BenchClient {
     pub fn new(mut client: Client, workload: Workload, scale: u32) -> Result<Self> {
         let mut update = |table: &str, initial: char| {
             client.prepare(&format!(
@@ -51,7 +51,15 @@ impl Teller {
         let seed = getrandom::u64().map_err(|cause| {
             Error::new(SqlState::SYSTEM_ERROR, format!("could not get a random seed: {cause}"))
         })?;
-        Ok(Self { client, workload, scale, random: Random(seed), read_account, updates, record })
+        Ok(Self {
+            client,
+            workload,
+            scale,
+            random: SplitMix64(seed),
+            read_account,
+            updates,
+            record,
+        })
     }
 
     /// Runs one transaction. If it was a transfer, returns the amount that it moved.
@@ -89,10 +97,10 @@ impl Teller {
     }
 }
 
-/// SplitMix64.
-struct Random(u64);
+/// A small, fast random number generator.
+struct SplitMix64(u64);
 
-impl Random {
+impl SplitMix64 {
     /// From 0 up to but not including 1.
     fn fraction(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
@@ -119,9 +127,9 @@ mod tests {
 
     #[test]
     fn draws_cover_their_range_with_the_stated_shape() {
-        let mut random = Random(1);
+        let mut random = SplitMix64(1);
         for (draw, expected) in
-            [(Random::uniform as fn(&mut _, _) -> _, 0.125), (Random::skewed, 0.5)]
+            [(SplitMix64::uniform as fn(&mut _, _) -> _, 0.125), (SplitMix64::skewed, 0.5)]
         {
             let draws: Vec<_> = (0..50_000).map(|_| draw(&mut random, 80)).collect();
             assert_eq!((draws.iter().min(), draws.iter().max()), (Some(&1), Some(&80)));

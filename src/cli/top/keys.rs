@@ -2,14 +2,14 @@
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::cli::connect::Target;
+use crate::cli::connect::Endpoint;
 use crate::cli::resize::{self, Size};
 use crate::cli::status::{max_pool_size, pool_size, round_sizes};
 use crate::error::Result;
 
 pub enum Action {
     Quit,
-    Resize(Step),
+    Resize(SizeStep),
 }
 
 impl Action {
@@ -17,23 +17,23 @@ impl Action {
         match key.code {
             KeyCode::Char('q') | KeyCode::Esc => Some(Self::Quit),
             KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => Some(Self::Quit),
-            KeyCode::Char('+' | '=') => Some(Self::Resize(Step::Grow)),
-            KeyCode::Char('-') => Some(Self::Resize(Step::Shrink)),
+            KeyCode::Char('+' | '=') => Some(Self::Resize(SizeStep::Grow)),
+            KeyCode::Char('-') => Some(Self::Resize(SizeStep::Shrink)),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum SizeStep {
     Grow,
     Shrink,
 }
 
-impl Step {
+impl SizeStep {
     /// Resizes through a session of its own, and waits.
-    pub fn take(self, target: &Target) -> Result<()> {
-        let mut client = target.connect()?;
+    pub fn take(self, endpoint: &Endpoint) -> Result<()> {
+        let mut client = endpoint.connect()?;
         let size = self.applied_to(pool_size(&mut client)?, max_pool_size(&mut client)?);
         resize::attempt(&mut client, &Size::from_bytes(size), None, |_| {}).1
     }
@@ -56,8 +56,8 @@ mod tests {
         let cases =
             [(128, [128, 192]), (1000, [768, 1024]), (1536, [1024, 2000]), (2000, [1536, 2000])];
         for (kb, expected) in cases {
-            let stepped =
-                [Step::Shrink, Step::Grow].map(|step| step.applied_to(kb << 10, 2000 << 10));
+            let stepped = [SizeStep::Shrink, SizeStep::Grow]
+                .map(|step| step.applied_to(kb << 10, 2000 << 10));
             assert_eq!(stepped, expected.map(|kb| kb << 10));
         }
     }

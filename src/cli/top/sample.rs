@@ -7,7 +7,7 @@ use std::time::Instant;
 use postgres::Client;
 
 use super::map::{KINDS, Map};
-use crate::cli::connect::{Target, unsigned};
+use crate::cli::connect::{Endpoint, unsigned};
 use crate::cli::records;
 use crate::cli::status::{Gauges, max_pool_size, setting};
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::sizing::{ResizeCause, ResizeProgress, ResizeRecord};
 /// least this multiple of the time that one takes.
 const MEMORY_REST: u32 = 20;
 
-pub struct Sample {
+pub struct TopSample {
     pub taken: Instant,
     /// Counts the sampler's connections. The server's counters may start afresh between two.
     pub connection: u32,
@@ -33,11 +33,11 @@ pub struct Sample {
     pub last_resize: Option<ResizeRecord>,
     pub map: Map,
     /// The costliest first.
-    pub processes: Vec<Process>,
+    pub processes: Vec<ProcessRow>,
 }
 
 #[derive(Clone)]
-pub struct Process {
+pub struct ProcessRow {
     pub pid: i32,
     pub kind: String,
     pub private_bytes: u64,
@@ -46,31 +46,36 @@ pub struct Process {
     pub activity: [String; 3],
 }
 
-impl Process {
+impl ProcessRow {
     pub fn overhead_bytes(&self) -> u64 {
         self.private_bytes + self.page_table_bytes
     }
 }
 
-pub struct Sampler {
-    target: Target,
+pub struct TopSampler {
+    endpoint: Endpoint,
     connections: u32,
-    session: Option<Session>,
+    session: Option<SamplerSession>,
 }
 
-impl Sampler {
-    pub fn new(target: Target) -> Self {
-        Self { target, connections: 0, session: None }
+impl TopSampler {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, connections: 0, session: None }
     }
 
     /// After an error, the next call connects again.
-    pub fn take(&mut self) -> Result<Sample> {
+    pub fn take(&mut self) -> Result<TopSample> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => {
                 self.connections += 1;
-                let client = self.target.connect()?;
-                Session { client, transactions: 0, processes: vec![], memory_due: Instant::now() }
+                let client = self.endpoint.connect()?;
+                SamplerSession {
+                    client,
+                    transactions: 0,
+                    processes: vec![],
+                    memory_due: Instant::now(),
+                }
             }
         };
         let sample = session.sample(self.connections)?;
@@ -79,16 +84,16 @@ impl Sampler {
     }
 }
 
-struct Session {
+struct SamplerSession {
     client: Client,
     transactions: u64,
-    processes: Vec<Process>,
+    processes: Vec<ProcessRow>,
     memory_due: Instant,
 }
 
-impl Session {
+impl SamplerSession {
     /// One transaction, so that it is easily left out of the throughput.
-    fn sample(&mut self, connection: u32) -> Result<Sample> {
+    fn sample(&mut self, connection: u32) -> Result<TopSample> {
         self.client.batch_execute("BEGIN")?;
         let processes = self.processes()?;
         let client = &mut self.client;
@@ -96,7 +101,7 @@ impl Session {
             "SELECT numbackends, xact_commit + xact_rollback AS ended FROM pg_stat_database";
         let totals = client.query_typed_one(totals, &[])?;
         let last_autosize = records::last_record(client, Some(ResizeCause::Autosize))?;
-        let sample = Sample {
+        let sample = TopSample {
             taken: Instant::now(),
             connection,
             gauges: Gauges::read(client)?,
@@ -116,7 +121,7 @@ impl Session {
         Ok(sample)
     }
 
-    fn processes(&mut self) -> Result<Vec<Process>> {
+    fn processes(&mut self) -> Result<Vec<ProcessRow>> {
         let start = Instant::now();
         if start >= self.memory_due {
             self.processes = read_memory(&mut self.client)?;
@@ -128,7 +133,7 @@ impl Session {
             let text = |column| row.try_get(column).map(Option::unwrap_or_default);
             activities.insert(row.try_get(0)?, [text(1)?, text(2)?, text(3)?]);
         }
-        let current = |process: &Process| Process {
+        let current = |process: &ProcessRow| ProcessRow {
             activity: activities.remove(&process.pid).unwrap_or_default(),
             ..process.clone()
         };
@@ -136,10 +141,10 @@ impl Session {
     }
 }
 
-fn read_memory(client: &mut Client) -> Result<Vec<Process>> {
+fn read_memory(client: &mut Client) -> Result<Vec<ProcessRow>> {
     let mut processes = Vec::new();
     for row in client.query_typed("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
-        processes.push(Process {
+        processes.push(ProcessRow {
             pid: row.try_get("pid")?,
             kind: row.try_get("backend_type")?,
             private_bytes: unsigned(&row, "pss_anon")?,

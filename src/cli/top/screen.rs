@@ -6,7 +6,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::prelude::*;
 use ratatui::widgets::{Row, Table};
 
-use super::sample::{Process, Sample};
+use super::sample::{ProcessRow, TopSample};
 use crate::cli::output;
 use crate::cli::records::Printed;
 use crate::cli::status::hit_ratio;
@@ -24,7 +24,7 @@ struct Rates {
 }
 
 impl Rates {
-    fn between(old: &Sample, new: &Sample) -> Self {
+    fn between(old: &TopSample, new: &TopSample) -> Self {
         let seconds = (new.taken - old.taken).as_secs_f64();
         let hits = new.gauges.blocks_hit.saturating_sub(old.gauges.blocks_hit);
         let reads = new.gauges.blocks_read.saturating_sub(old.gauges.blocks_read);
@@ -37,7 +37,7 @@ impl Rates {
 }
 
 pub struct Screen {
-    sample: Sample,
+    sample: TopSample,
     /// Oldest first.
     history: VecDeque<Rates>,
     /// Why the sample is out of date.
@@ -47,11 +47,11 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn new(sample: Sample) -> Self {
+    pub fn new(sample: TopSample) -> Self {
         Self { sample, history: VecDeque::new(), trouble: None, message: None }
     }
 
-    pub fn update(&mut self, sample: Sample) {
+    pub fn update(&mut self, sample: TopSample) {
         if sample.connection != self.sample.connection {
             return *self = Self::new(sample);
         }
@@ -91,7 +91,7 @@ impl Screen {
         let (size, shared) = (sample.gauges.shared_buffers_bytes, sample.gauges.resident_bytes);
         let reserved = gauge(size as f64 / sample.max_bytes as f64);
         let (size, max) = (format_size(size), approximate_size(sample.max_bytes));
-        let overhead = sample.processes.iter().map(Process::overhead_bytes).sum();
+        let overhead = sample.processes.iter().map(ProcessRow::overhead_bytes).sum();
         let [total, shared, overhead] = [shared + overhead, shared, overhead].map(approximate_size);
         let (processes, sessions) = (sample.processes.len(), sample.sessions);
 
@@ -170,7 +170,7 @@ fn gauge(share: f64) -> String {
 }
 
 /// Leaves out the columns that do not fit, rather than cutting figures short.
-fn process_table(processes: &[Process], width: u16) -> Table<'static> {
+fn process_table(processes: &[ProcessRow], width: u16) -> Table<'static> {
     const WIDTHS: [u16; 5] = [7, 17, 8, 7, 7];
     let row = |[pid, kind, overhead, private, tables, activity]: [&str; 6]| {
         let cells = [
@@ -230,15 +230,15 @@ mod tests {
     use crate::cli::status::Gauges;
     use crate::cli::top::map::Map;
 
-    fn sample(start: Instant, second: u64) -> Sample {
-        let process = Process {
+    fn sample(start: Instant, second: u64) -> TopSample {
+        let process = ProcessRow {
             pid: 4711,
             kind: "client backend".into(),
             private_bytes: 300 << 10,
             page_table_bytes: 100 << 10,
             activity: ["ann".into(), "active".into(), "SELECT\n'\x1b[2J\u{9b}表'".into()],
         };
-        Sample {
+        TopSample {
             taken: start + Duration::from_secs(second),
             connection: 1,
             gauges: Gauges {
@@ -294,7 +294,7 @@ mod tests {
     fn rates_do_not_span_a_restart() {
         let start = Instant::now();
         let mut screen = Screen::new(sample(start, 0));
-        screen.update(Sample { connection: 2, ..sample(start, 1) });
+        screen.update(TopSample { connection: 2, ..sample(start, 1) });
         assert!(drawn(&screen, 80, 24).contains("- tps"));
     }
 }
