@@ -87,6 +87,12 @@ pub fn setting(client: &mut Client, name: &str) -> Result<String> {
     Ok(row.try_get(0)?)
 }
 
+/// An older server does not say.
+fn small_pages_reason(client: &mut Client) -> Result<Option<String>> {
+    let row = client.query_typed_one("SELECT current_setting('small_pages_reason', true)", &[])?;
+    Ok(row.try_get::<_, Option<String>>(0)?.filter(|reason| !reason.is_empty()))
+}
+
 #[derive(Serialize)]
 struct ServerStatus {
     server_version: String,
@@ -94,6 +100,7 @@ struct ServerStatus {
     gauges: Gauges,
     max_shared_buffers_bytes: u64,
     huge_pages_status: String,
+    small_pages_reason: Option<String>,
     resize: Option<Printed<ResizeProgress>>,
     last_resize: Option<Printed<ResizeRecord>>,
     segments: Vec<SegmentStatus>,
@@ -149,6 +156,7 @@ impl ServerStatus {
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
             huge_pages_status: setting(client, "huge_pages_status")?,
+            small_pages_reason: small_pages_reason(client)?,
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
             segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
@@ -186,7 +194,9 @@ impl fmt::Display for ServerStatus {
         writeln!(f, "server          {}", self.server_version)?;
         writeln!(f, "shared_buffers  {}, of at most {max}", self.shown_size)?;
         writeln!(f, "shared memory   {} resident", approximate_size(resident_bytes))?;
-        writeln!(f, "huge pages      {}", self.huge_pages_status)?;
+        let reason =
+            self.small_pages_reason.as_ref().map_or(String::new(), |why| format!("; {why}"));
+        writeln!(f, "huge pages      {}{reason}", self.huge_pages_status)?;
         writeln!(f, "hit ratio       {ratio} since start ({hits} hits, {reads} reads)")?;
         if let Some(progress) = &self.resize {
             writeln!(f, "resizing        {progress}")?;

@@ -14,7 +14,8 @@ use super::barrier::Notice;
 use super::roster::{Member, Roster};
 use super::{Mutex, MutexGuard};
 use crate::shmem::{
-    Arena, Backing, Budget, HugePages, Memfds, MemoryError, PageSize, Segment, SegmentStats, Shared,
+    Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
+    Shared,
 };
 
 /// One `ftruncate` of much more stalls every other process's `fork` and `exit`.
@@ -85,10 +86,11 @@ impl<T: FromZeros + Sync> SharedArray<T> {
     pub fn new(max_len: usize, huge_pages: HugePages) -> Result<Self, ArrayError> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 4096 && !std::mem::needs_drop::<T>()) };
         let max_bytes = max_len.saturating_mul(size_of::<T>()) as u64;
-        let needed = |page: PageSize| page.round_up(max_bytes).unwrap_or(u64::MAX);
-        let segment = Arc::new(Backing::choose(huge_pages, None, needed, |backing| {
-            Segment::new("array", max_bytes, backing, &Memfds)
-        })?);
+        let maximum = |backing| Footprint::of([(backing, max_bytes)]);
+        let offer = Offer::read(huge_pages, None, &Budget::default(), maximum);
+        let (segment, _) = offer.choose(huge_pages, max_bytes, |backing| {
+            Segment::new("array", max_bytes, backing, &Memfds).map(Arc::new)
+        })?;
 
         let mapping = Arc::clone(&segment);
         let remap = move |from, to| {
@@ -178,19 +180,19 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
     }
 
     fn allocate(&self, from: usize, to: usize) -> Result<(), MemoryError> {
-        let (segment, budget) = (&self.array.segment, Budget::new(None));
-        (from..to).step_by(SLICE_BYTES).try_for_each(|start| {
-            budget.check(
-                segment.backing(),
-                segment.rounded(to as u64) - segment.rounded(start as u64),
-            )?;
-            segment.grow(start as u64, to.min(start + SLICE_BYTES) as u64)
+        let (segment, budget) = (&self.array.segment, Budget::default());
+        let footprint = |bytes: usize| Footprint::of([(segment.backing(), bytes as u64)]);
+        (from..to).step_by(SLICE_BYTES).try_for_each(|slice| {
+            let [start, reached, target] = [from, slice, to].map(footprint);
+            budget.spend(Growth { start, reached, target }, || {
+                segment.grow(slice as u64, to.min(slice + SLICE_BYTES) as u64)
+            })
         })
     }
 
     fn release(&self, from: usize, to: usize) -> Result<(), MemoryError> {
         let segment = &self.array.segment;
-        let held = from.min(segment.stats().size as usize);
+        let held = from.min(segment.len() as usize);
         if held <= to {
             return Ok(());
         }

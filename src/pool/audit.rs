@@ -103,14 +103,15 @@ impl<S: PageStore> Handle<S> {
                 size.0
             );
             for (segment, expected) in core.memory.stats(size) {
-                let (name, len, resident) = (segment.name, segment.size, segment.resident_size);
+                let (name, len) = (segment.name, segment.size);
+                let held = segment.resident_size + segment.swapped_size;
                 require!(
                     len == expected,
                     "segment {name} has {len} bytes, and {size} needs {expected}"
                 );
                 require!(
-                    resident >= len,
-                    "segment {name} has {len} bytes, and the kernel holds {resident}"
+                    held >= len,
+                    "segment {name} has {len} bytes, and the kernel holds {held}"
                 );
             }
             Ok(())

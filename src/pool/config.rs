@@ -11,12 +11,15 @@ use crate::shmem::{Backing, HugePages, Memfds, MemoryError, SegmentFiles};
 #[must_use]
 pub struct PoolConfig {
     pub(super) initial: Frames,
+    /// The size that the pool is about to be grown to, for which its kind of page is chosen.
+    pub(crate) planned: Frames,
     pub(super) max: Frames,
     pub(super) huge_pages: HugePages,
     pub(super) huge_page_size: Option<u64>,
     pub(super) participants: usize,
     pub(super) barrier_signal: Option<i32>,
     pub(super) cgroup: Option<PathBuf>,
+    pub(super) names_limits: bool,
     pub(crate) files: Arc<dyn SegmentFiles>,
 }
 
@@ -25,12 +28,14 @@ impl PoolConfig {
     pub fn new(initial: Frames, max: Frames) -> Self {
         Self {
             initial,
+            planned: initial,
             max,
             huge_pages: HugePages::default(),
             huge_page_size: None,
             participants: 128,
             barrier_signal: None,
             cgroup: None,
+            names_limits: false,
             files: Arc::new(Memfds),
         }
     }
@@ -63,10 +68,16 @@ impl PoolConfig {
         Self { cgroup: Some(directory.into()), ..self }
     }
 
+    /// Has a refusal for lack of memory name the limit that is in the way: it is then
+    /// [`MemoryError::OverLimit`], where by default it is [`MemoryError::Exhausted`].
+    pub fn name_limits(self) -> Self {
+        Self { names_limits: true, ..self }
+    }
+
     /// How many hugetlb pages a pool of the given size takes.
     pub fn hugetlb_pages(&self, size: Frames) -> Result<u64, MemoryError> {
-        let page = Backing::hugetlb(self.huge_page_size)?.page;
-        Ok(Geometry::of(size).hugetlb_bytes(page) / page.bytes())
+        let backing = Backing::hugetlb(self.huge_page_size)?;
+        Ok(Geometry::of(size).footprint(backing).hugetlb_bytes() / backing.page.bytes())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::PAGE_SIZE;
-use crate::shmem::PageSize;
+use crate::shmem::{Backing, Footprint};
 use crate::sizing::format_size;
 
 pub const DESCRIPTOR_BYTES: u64 = 32;
@@ -13,7 +13,7 @@ pub const BUCKET_BYTES: u64 = 4;
 pub const PARTITIONS: u32 = 128;
 
 /// Descriptors and buckets take 0.5% of the pool, so each would waste most of a larger huge page.
-pub const LARGEST_METADATA_PAGE_BYTES: u64 = 2 << 20;
+const LARGEST_METADATA_PAGE_BYTES: u64 = 2 << 20;
 
 /// A size of a pool: a number of frames, each of which holds one page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,14 +82,15 @@ impl Geometry {
         ])
     }
 
-    /// The hugetlb memory that the rounded segments take.
-    pub fn hugetlb_bytes(self, page: PageSize) -> u64 {
-        let on_hugetlb =
-            if page.bytes() > LARGEST_METADATA_PAGE_BYTES { &self.0[..1] } else { &self.0 };
-        on_hugetlb
-            .iter()
-            .map(|&bytes| page.round_up(bytes).expect("8 TB rounds without overflow"))
-            .sum()
+    /// What is behind each segment, given what is behind the pages.
+    pub fn backings(pages: Backing) -> [Backing; 3] {
+        let is_too_large = pages.page.bytes() > LARGEST_METADATA_PAGE_BYTES;
+        let metadata = if is_too_large { Backing::small() } else { pages };
+        [pages, metadata, metadata]
+    }
+
+    pub fn footprint(self, pages: Backing) -> Footprint {
+        Footprint::of(Self::backings(pages).into_iter().zip(self.0))
     }
 }
 
@@ -98,6 +99,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::shmem::{PageKind, PageSize};
 
     fn sizes() -> impl Strategy<Value = Frames> {
         (0..=Frames::MAX.0, 0..27_u32)
@@ -114,9 +116,13 @@ mod tests {
 
     #[test]
     fn metadata_stays_off_gigabyte_pages() {
-        let gigabyte = Geometry::of(Frames(1 << 17));
-        assert_eq!(gigabyte.hugetlb_bytes(PageSize::new(2 << 20).unwrap()), (1024 + 4 + 2) << 20);
-        assert_eq!(gigabyte.hugetlb_bytes(PageSize::new(1 << 30).unwrap()), 1 << 30);
+        let hugetlb_bytes = |page_bytes| {
+            let pages =
+                Backing { kind: PageKind::Hugetlb, page: PageSize::new(page_bytes).unwrap() };
+            Geometry::of(Frames(1 << 17)).footprint(pages).hugetlb_bytes()
+        };
+        assert_eq!(hugetlb_bytes(2 << 20), (1024 + 4 + 2) << 20);
+        assert_eq!([32 << 20, 512 << 20, 1 << 30].map(hugetlb_bytes), [1 << 30; 3]);
     }
 
     proptest! {
@@ -124,7 +130,7 @@ mod tests {
         fn every_segment_fits_its_reservation(
             a in sizes(),
             b in prop_oneof![sizes(), Just(Frames::MAX)],
-            shift in prop::sample::select(vec![12, 16, 21, 30]),
+            shift in prop::sample::select(vec![12, 14, 16, 21, 25, 29, 30]),
         ) {
             let page = PageSize::new(1 << shift).unwrap();
             for (bytes, max_bytes) in Geometry::of(a.min(b)).0.into_iter().zip(Geometry::of(a.max(b)).0) {

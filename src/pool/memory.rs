@@ -2,13 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use super::Page;
 use super::config::PoolConfig;
 use super::frame::{Descriptor, Link};
-use super::geometry::{BUCKET_BYTES, FrameId, Frames, Geometry, LARGEST_METADATA_PAGE_BYTES};
-use crate::shmem::{Backing, Budget, MemoryError, PageKind, Segment, SegmentStats};
+use super::geometry::{BUCKET_BYTES, FrameId, Frames, Geometry};
+use crate::shmem::{
+    Backing, Budget, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats, SmallPageCause,
+    SmallPages,
+};
 
 const _: () = assert!(size_of::<Link>() as u64 == BUCKET_BYTES);
 
@@ -16,32 +20,44 @@ pub struct Memory {
     /// In the order of [`Geometry`].
     segments: [Segment; 3],
     budget: Budget,
+    /// Why all of it is on small pages, if it is.
+    small_page_cause: Option<SmallPageCause>,
 }
 
 impl Memory {
     /// Picks the kind of page, reserves the maximum size and backs the initial one.
     pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
-        let hugetlb_bytes = |page| Geometry::of(config.max).hugetlb_bytes(page);
-        Backing::choose(config.huge_pages, config.huge_page_size, hugetlb_bytes, |backing| {
-            Self::on(backing, config)
-        })
+        let budget =
+            Budget::new(config.cgroup.as_deref(), config.files.directory(), config.names_limits);
+        budget.limits().warn_of_unreadable_files();
+        let maximum = |backing| Geometry::of(config.max).footprint(backing);
+        let offer = Offer::read(config.huge_pages, config.huge_page_size, &budget, maximum);
+        let (memory, small_page_cause) =
+            offer.choose(config.huge_pages, config.planned.bytes(), |backing| {
+                Self::on(backing, config, budget.clone())
+            })?;
+        Ok(Self { small_page_cause, ..memory })
     }
 
-    fn on(backing: Backing, config: &PoolConfig) -> Result<Self, MemoryError> {
-        let metadata = if backing.page.bytes() > LARGEST_METADATA_PAGE_BYTES {
-            Backing::small()
-        } else {
-            backing
+    fn on(backing: Backing, config: &PoolConfig, budget: Budget) -> Result<Self, MemoryError> {
+        let (backings, Geometry(max)) = (Geometry::backings(backing), Geometry::of(config.max));
+        let reserve = |index: usize| {
+            Segment::new(Geometry::NAMES[index], max[index], backings[index], &*config.files)
         };
-        let Geometry(max) = Geometry::of(config.max);
-        let reserve = |index: usize, backing| {
-            Segment::new(Geometry::NAMES[index], max[index], backing, &*config.files)
-        };
-        let segments = [reserve(0, backing)?, reserve(1, metadata)?, reserve(2, metadata)?];
-        let memory = Self { segments, budget: Budget::new(config.cgroup.as_deref()) };
-        memory.check_room(Frames(0), config.initial)?;
-        memory.grow(Frames(0), config.initial)?;
+        let segments = [reserve(0)?, reserve(1)?, reserve(2)?];
+        let memory = Self { segments, budget, small_page_cause: None };
+        let none = Frames(0);
+        if let Err(error) = memory.grow_towards(none..config.initial, none..config.initial) {
+            memory.check_room(none, config.planned)?;
+            return Err(error);
+        }
         Ok(memory)
+    }
+
+    pub fn small_pages(&self) -> Option<SmallPages> {
+        let pages = &self.segments[0];
+        let all = self.small_page_cause.map(|cause| SmallPages { bytes: pages.len(), cause });
+        all.or_else(|| pages.refused_huge_pages())
     }
 
     pub fn page_kind(&self) -> PageKind {
@@ -56,16 +72,28 @@ impl Memory {
             .map(move |(index, segment)| (segment, from[index], to[index]))
     }
 
+    fn growth(&self, sizes: [Frames; 3]) -> Growth {
+        let [start, reached, target] =
+            sizes.map(|size| Geometry::of(size).footprint(self.segments[0].backing()));
+        Growth { start, reached, target }
+    }
+
     /// Whether the limits leave room for a grow.
     pub fn check_room(&self, from: Frames, to: Frames) -> Result<(), MemoryError> {
-        let backing = self.segments[0].backing();
-        let counted = self.changes(from, to).filter(|(segment, ..)| {
-            backing.kind != PageKind::Hugetlb || segment.backing() == backing
-        });
-        self.budget.check(
-            backing,
-            counted.map(|(segment, from, to)| segment.rounded(to) - segment.rounded(from)).sum(),
-        )
+        self.budget.check(self.growth([from, from, to]))
+    }
+
+    /// Backs the next `slice` of the grow `whole`, if the limits leave room for the rest of it.
+    pub fn grow_towards(
+        &self,
+        slice: Range<Frames>,
+        whole: Range<Frames>,
+    ) -> Result<(), MemoryError> {
+        if slice.start == whole.start && whole.start > Frames(0) {
+            self.budget.limits().warn_of_unreadable_files();
+        }
+        let growth = self.growth([whole.start, slice.start, whole.end]);
+        self.budget.spend(growth, || self.grow(slice.start, slice.end))
     }
 
     /// After a failure the segments may differ in size; `truncate` evens them out.

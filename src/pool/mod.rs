@@ -41,7 +41,9 @@ pub use self::guard::{ReadGuard, WriteGuard};
 pub use self::handle::{Access, Handle};
 pub use self::monitor::PoolMonitor;
 pub use self::resize::{Phase, Progress, ResizeError, ResizeReport};
-pub use crate::shmem::{HugePages, MemoryError, PageKind, SegmentStats};
+pub use crate::shmem::{
+    HugePages, MemoryError, PageKind, SegmentStats, SmallPageCause, SmallPages,
+};
 
 /// The size of a page, in bytes.
 pub const PAGE_SIZE: usize = 8192;
@@ -154,6 +156,17 @@ impl Pool {
     /// The kind of memory page under the pool.
     pub fn page_kind(&self) -> PageKind {
         self.0.memory.page_kind()
+    }
+
+    /// How much of the pool's pages is on small memory pages, if any, and why.
+    pub fn small_pages(&self) -> Option<SmallPages> {
+        self.0.memory.small_pages()
+    }
+
+    /// Whether the memory limits leave room, just now, for the pool to be of this size.
+    pub fn check_room(&self, size: Frames) -> Result<(), MemoryError> {
+        let present = self.size();
+        self.0.memory.check_room(present, size.max(present))
     }
 
     /// The pool's segments, with the kernel's count of the memory in each.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use nix::sys::mman::{shm_open, shm_unlink};
@@ -27,6 +27,10 @@ impl SegmentFiles for PosixFiles {
         shm_unlink(name.as_str())?;
         Ok(file.into())
     }
+
+    fn directory(&self) -> Option<&Path> {
+        Some("/dev/shm".as_ref())
+    }
 }
 
 /// Ordinary files in this directory.
@@ -39,6 +43,10 @@ impl SegmentFiles for DiskFiles {
             return Err(no_such_huge_pages());
         }
         tempfile::tempfile_in(&self.0)
+    }
+
+    fn directory(&self) -> Option<&Path> {
+        Some(&self.0)
     }
 }
 

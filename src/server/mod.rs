@@ -13,6 +13,7 @@ mod listeners;
 mod log;
 mod metrics;
 mod parallel;
+mod pool_setup;
 mod postmaster;
 mod resize;
 pub mod settings;

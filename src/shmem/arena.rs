@@ -10,7 +10,8 @@ use std::{io, mem, process};
 use parking_lot::Mutex;
 use zerocopy::FromZeros;
 
-use super::backing::{Backing, Memfds, MemoryError};
+use super::backing::{Backing, Memfds};
+use super::error::MemoryError;
 use super::segment::{Segment, SegmentStats};
 
 /// No two values share a cache line, nor the pair of lines that the processor fetches together.

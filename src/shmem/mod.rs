@@ -2,10 +2,19 @@
 
 mod arena;
 mod backing;
+mod budget;
+mod choice;
+mod error;
 mod page_size;
 mod segment;
+mod transparent;
 
 pub use arena::{Arena, Shared};
-pub use backing::{Backing, Budget, HugePages, Memfds, MemoryError, PageKind, SegmentFiles};
+pub use backing::{Backing, Memfds, PageKind, SegmentFiles};
+pub use budget::{Budget, Footprint, Growth};
+pub use choice::{HugePages, Offer};
+pub use error::MemoryError;
+#[cfg(test)]
 pub use page_size::PageSize;
 pub use segment::{Segment, SegmentStats};
+pub use transparent::{SmallPageCause, SmallPages};

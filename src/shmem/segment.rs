@@ -3,13 +3,14 @@
 //! The file's length is shared by all processes; how much of the mapping is open is each one's own
 //! affair. Keeping the two in step is the caller's job, so a segment hands out only a raw pointer.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
-use super::backing::{Backing, MemoryError, PageKind, SegmentFiles};
+use super::backing::{Backing, PageKind, SegmentFiles};
+use super::error::{FILE_SIZE_ROOM, FILE_SYSTEM_ROOM, HUGETLB_PAGES, MEMORY, MemoryError};
+use super::transparent::{Extents, SmallPages};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
 
@@ -25,6 +26,8 @@ pub struct SegmentStats {
     pub reserved_size: u64,
     /// The memory that the kernel holds for it.
     pub resident_size: u64,
+    /// What the kernel has moved to swap, and so is not resident.
+    pub swapped_size: u64,
     /// The unit to which its size is rounded.
     pub page_size: u64,
 }
@@ -36,6 +39,9 @@ pub struct Segment {
     mapping: Mapping,
     backing: Backing,
     reserved_bytes: u64,
+    is_in_file_system: bool,
+    /// Only on transparent huge pages.
+    extents: Option<Box<Extents>>,
 }
 
 impl Segment {
@@ -55,7 +61,10 @@ impl Segment {
             .map_err(MemoryError::system("create"))?;
         let mapping =
             Mapping::reserve(&file, 0..reserved_bytes, backing.page.bytes()).map_err(no_room)?;
-        Ok(Self { name, file, mapping, backing, reserved_bytes })
+        let extents = (backing.kind == PageKind::Transparent)
+            .then(|| Extents::new(backing.page, reserved_bytes).map(Box::new));
+        let (extents, is_in_file_system) = (extents.transpose()?, files.directory().is_some());
+        Ok(Self { name, file, mapping, backing, reserved_bytes, is_in_file_system, extents })
     }
 
     pub fn base(&self) -> NonNull<u8> {
@@ -80,42 +89,33 @@ impl Segment {
             return Ok(());
         }
         self.set_len(to_bytes)?;
-        let result = match self.backing.kind {
-            PageKind::Transparent => self.allocate_collapsed(added.clone()),
-            PageKind::Hugetlb | PageKind::Small => mapping::allocate(&self.file, added.clone()),
+        let result = match &self.extents {
+            Some(extents) => extents.allocate(&self.file, added.clone()),
+            None => mapping::allocate(&self.file, added.clone()),
         };
         let Err(source) = result else { return Ok(()) };
 
         // A failed fallocate keeps the hugetlb pages that it got.
-        let obtained = self.stats().resident_size.saturating_sub(added.start);
+        let obtained = self.allocated_bytes().saturating_sub(added.start);
         self.set_len(from_bytes)?;
-        Err(match source.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::OutOfMemory => MemoryError::Exhausted {
-                resource: if self.backing.kind == PageKind::Hugetlb {
-                    "hugetlb pages"
-                } else {
-                    "memory"
-                },
-                needed: added.end - added.start,
-                available: obtained,
-            },
-            _ => MemoryError::System { action: "allocate", source },
-        })
-    }
-
-    /// Seeds each huge page with one small page and collapses it. That works without privileges
-    /// and whatever `shmem_enabled` says, and is several times faster than filling it first.
-    fn allocate_collapsed(&self, range: Range<u64>) -> io::Result<()> {
-        let page_bytes = self.backing.page.bytes();
-        for start in range.step_by(page_bytes as usize) {
-            let extent = start..start + page_bytes;
-            mapping::allocate(&self.file, start..start + 1)?;
-            // An old kernel or fragmented memory refuses. The extent must be backed all the same.
-            if self.mapping.collapse(extent.clone()).is_err() {
-                mapping::allocate(&self.file, extent)?;
+        let resource = match (source.kind(), self.backing.kind) {
+            (io::ErrorKind::StorageFull | io::ErrorKind::OutOfMemory, PageKind::Hugetlb) => {
+                HUGETLB_PAGES
             }
-        }
-        Ok(())
+            (io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded, _)
+                if self.is_in_file_system =>
+            {
+                FILE_SYSTEM_ROOM
+            }
+            // A memfd says ENOSPC when it meets CommitLimit.
+            (io::ErrorKind::StorageFull | io::ErrorKind::OutOfMemory, _) => MEMORY,
+            _ => return Err(MemoryError::System { action: "allocate", source }),
+        };
+        Err(MemoryError::Exhausted {
+            resource,
+            needed: added.end - added.start,
+            available: obtained,
+        })
     }
 
     /// Gives back the memory between two sizes, ahead of a truncation that will cover it. Done slice
@@ -134,12 +134,8 @@ impl Segment {
     pub fn set_len(&self, bytes: u64) -> Result<(), MemoryError> {
         let (needed, available) = (self.rounded(bytes), memory::file_size_limit());
         // Checked here because the kernel would answer with SIGXFSZ.
-        if needed > available && needed > self.stats().size {
-            return Err(MemoryError::Exhausted {
-                resource: "room under the file size limit",
-                needed,
-                available,
-            });
+        if needed > available && needed > self.len() {
+            return Err(MemoryError::Exhausted { resource: FILE_SIZE_ROOM, needed, available });
         }
         self.file.set_len(needed).map_err(MemoryError::system("resize"))
     }
@@ -154,13 +150,34 @@ impl Segment {
         }
     }
 
+    /// The length of the file.
+    pub fn len(&self) -> u64 {
+        self.metadata().len()
+    }
+
+    /// In memory or in swap.
+    fn allocated_bytes(&self) -> u64 {
+        self.metadata().blocks() * 512
+    }
+
+    fn metadata(&self) -> Metadata {
+        self.file.metadata().expect("fstat of an open memory file")
+    }
+
+    /// The part of a segment on transparent huge pages for which the kernel had none.
+    pub fn refused_huge_pages(&self) -> Option<SmallPages> {
+        self.extents.as_ref()?.refused(self.len())
+    }
+
     pub fn stats(&self) -> SegmentStats {
-        let metadata = self.file.metadata().expect("fstat of an open memory file");
+        let allocated = self.allocated_bytes();
+        let swapped_size = self.mapping.swapped_bytes().min(allocated);
         SegmentStats {
             name: self.name,
-            size: metadata.len(),
+            size: self.len(),
             reserved_size: self.reserved_bytes,
-            resident_size: metadata.blocks() * 512,
+            resident_size: allocated - swapped_size,
+            swapped_size,
             page_size: self.backing.page.bytes(),
         }
     }

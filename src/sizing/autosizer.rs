@@ -4,10 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::cache::Cache;
-use super::limits::MemoryLimits;
+use super::limits::{MemoryLimits, MemoryReading};
 use super::policy::{AutosizeConfig, Decision, Memory, Observation, Policy};
 use super::pressure::StallClock;
-use crate::sys::memory;
 
 /// How often to call [`Autosizer::step`]. The kernel gives no notice that a limit is near, so it has
 /// to be looked at.
@@ -16,7 +15,7 @@ pub const AUTOSIZE_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Debug)]
 enum Supply {
     Ordinary(MemoryLimits, Option<StallClock>),
-    Hugetlb { page_bytes: u64 },
+    Hugetlb { limits: MemoryLimits, page_bytes: u64 },
 }
 
 /// Chooses a cache's size from its traffic and from the memory that is left. It only decides: the
@@ -36,7 +35,7 @@ impl<C: Cache> Autosizer<C> {
     /// Goes by the limits of the given cgroup directory, or else by this process's own.
     pub fn new(cache: C, cgroup: Option<&Path>) -> Self {
         let supply = match cache.hugetlb_page_bytes() {
-            Some(page_bytes) => Supply::Hugetlb { page_bytes },
+            Some(page_bytes) => Supply::Hugetlb { limits: MemoryLimits::new(cgroup), page_bytes },
             None => Supply::ordinary(cgroup),
         };
         let (policy, at) = (Policy::default(), Instant::now());
@@ -106,9 +105,16 @@ impl Supply {
     fn read(&self) -> Memory {
         match self {
             Self::Ordinary(limits, _) => Memory::Ordinary(limits.read()),
-            Self::Hugetlb { page_bytes } => Memory::Hugetlb {
-                free_bytes: memory::hugetlb_available_bytes(*page_bytes).unwrap_or(0),
-            },
+            Self::Hugetlb { limits, page_bytes } => {
+                let limits = limits.on_hugetlb(*page_bytes).unwrap_or_default();
+                let (on_pages, on_memory): (Vec<_>, Vec<_>) =
+                    limits.into_iter().partition(|limit| limit.source.is_hugetlb());
+                Memory::Hugetlb {
+                    free_bytes: MemoryReading::of(&on_pages)
+                        .map_or(0, |pages| pages.available_bytes),
+                    as_memory: MemoryReading::of(&on_memory),
+                }
+            }
         }
     }
 

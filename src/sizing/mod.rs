@@ -22,7 +22,7 @@ mod tests;
 
 pub use self::autosizer::{AUTOSIZE_INTERVAL, Autosizer};
 pub use self::cache::{Cache, Traffic};
-pub use self::limits::{MemoryLimits, MemoryReading};
+pub use self::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading};
 pub use self::policy::{AutosizeConfig, Decision};
 pub use self::reason::Reason;
 pub use self::records::{

@@ -60,10 +60,21 @@ pub struct AutosizeConfig {
 #[derive(Clone, Copy, Debug)]
 pub enum Memory {
     Ordinary(MemoryReading),
-    /// Such pages are set aside, so giving them back would relieve no shortage.
+    /// Such pages are set aside, so giving them back relieves no shortage, unless a cgroup counts them
+    /// as memory.
     Hugetlb {
         free_bytes: u64,
+        as_memory: Option<MemoryReading>,
     },
+}
+
+impl Memory {
+    fn reading(self) -> Option<MemoryReading> {
+        match self {
+            Self::Ordinary(reading) => Some(reading),
+            Self::Hugetlb { as_memory, .. } => as_memory,
+        }
+    }
 }
 
 /// The present state, and what has happened since the last observation.
@@ -191,7 +202,7 @@ impl Policy {
 
     /// Gives memory up when it is short, whatever that costs in misses.
     fn relieve(&mut self, config: &AutosizeConfig, seen: &Observation) -> Option<Decision> {
-        let Memory::Ordinary(reading) = seen.memory else { return None };
+        let reading = seen.memory.reading()?;
         let (size, reserve) = (seen.size, reserve(reading));
         let stalled: Duration = self.stalls.iter().map(|&(_, stalled)| stalled).sum();
         let (target, rule) = if size_leaving(reserve, size, reading) < size {
@@ -215,13 +226,13 @@ impl Policy {
             return None;
         }
         let size = seen.size;
-        let affordable = match seen.memory {
-            Memory::Ordinary(reading) => size_leaving(2 * reserve(reading), size, reading),
+        let mut affordable = (seen.memory.reading())
+            .map_or(u64::MAX, |reading| size_leaving(2 * reserve(reading), size, reading));
+        if let Memory::Hugetlb { free_bytes, .. } = seen.memory {
             // Descriptors and buckets take their share, each in whole pages.
-            Memory::Hugetlb { free_bytes } => {
-                (size + free_bytes - free_bytes / 128).saturating_sub(2 * GRAIN)
-            }
-        };
+            let in_pages = (size + free_bytes - free_bytes / 128).saturating_sub(2 * GRAIN);
+            affordable = affordable.min(in_pages);
+        }
         let largest = (affordable / GRAIN * GRAIN).min(config.max);
         if seen.size < config.min && config.min <= largest {
             return Some(Decision { target_bytes: config.min, reason: Reason(Rule::BelowMinimum) });

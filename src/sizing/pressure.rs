@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::limits::own_cgroups;
+use super::limits::MemoryLimits;
 
 /// Reads the running total. The kernel's own triggers are fed by the same figure, but setting one
 /// needs a writable cgroup, which a container seldom has.
@@ -14,7 +14,10 @@ pub struct StallClock(PathBuf);
 impl StallClock {
     /// For the given cgroup, or else for this process's own or the machine.
     pub fn new(cgroup: Option<&Path>) -> Option<Self> {
-        let cgroups = cgroup.map_or_else(own_cgroups, |directory| vec![directory.to_owned()]);
+        let cgroups = match cgroup {
+            Some(directory) => vec![directory.to_owned()],
+            None => MemoryLimits::new(None).directories("memory"),
+        };
         let files = cgroups.iter().map(|directory| directory.join("memory.pressure"));
         let machine = cgroup.is_none().then(|| PathBuf::from("/proc/pressure/memory"));
         files.chain(machine).map(Self).find(|clock| clock.read().is_some())

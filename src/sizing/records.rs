@@ -184,7 +184,7 @@ pub struct ResizeRecord {
     /// Pages dropped from the cache.
     pub pages_evicted: u64,
     /// Why it failed or, if it is done, why the size could not be saved.
-    pub message: Option<InlineText<320>>,
+    pub message: Option<InlineText<512>>,
     /// Why autosize chose it.
     pub reason: Option<InlineText<160>>,
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::policy::{AutosizeConfig, Memory, Observation, Policy};
 use super::reason::Rule;
-use super::{AUTOSIZE_INTERVAL as INTERVAL, MemoryReading, Reason, Traffic};
+use super::{AUTOSIZE_INTERVAL as INTERVAL, LimitSource, MemoryReading, Reason, Traffic};
 
 const MB: u64 = 1 << 20;
 const SAMPLING: u64 = 32;
@@ -129,6 +129,7 @@ impl World {
         let (limit_bytes, used) = (self.limit_mb * MB, self.others_mb * MB + self.size);
         let memory = Memory::Ordinary(MemoryReading {
             limit_bytes,
+            source: LimitSource::CgroupMax,
             available_bytes: limit_bytes.saturating_sub(used),
             excess_bytes: used.saturating_sub(limit_bytes),
         });

@@ -8,38 +8,31 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use memfd::{HugetlbSize, MemfdOptions};
+use memfd::MemfdOptions;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+
+use super::memory;
 
 /// Missing from `libc` for musl.
 const MADV_COLLAPSE: libc::c_int = 25;
 
-/// Creates an empty memfd, on hugetlb pages of the given size if there is one.
-pub fn memory_file(name: &str, hugetlb_page_bytes: Option<u64>) -> io::Result<File> {
-    let hugetlb = hugetlb_page_bytes.map(hugetlb_size).transpose()?;
-    match MemfdOptions::new().hugetlb(hugetlb).create(name) {
+/// Creates an empty memfd.
+pub fn memory_file(name: &str) -> io::Result<File> {
+    match MemfdOptions::new().create(name) {
         Ok(memfd) => Ok(memfd.into_file()),
         Err(memfd::Error::Create(cause)) => Err(cause),
         Err(other) => Err(io::Error::other(other)),
     }
 }
 
-fn hugetlb_size(bytes: u64) -> io::Result<HugetlbSize> {
-    Ok(match bytes.is_power_of_two().then(|| bytes.ilog2()) {
-        Some(16) => HugetlbSize::Huge64KB,
-        Some(19) => HugetlbSize::Huge512KB,
-        Some(20) => HugetlbSize::Huge1MB,
-        Some(21) => HugetlbSize::Huge2MB,
-        Some(23) => HugetlbSize::Huge8MB,
-        Some(24) => HugetlbSize::Huge16MB,
-        Some(28) => HugetlbSize::Huge256MB,
-        Some(30) => HugetlbSize::Huge1GB,
-        Some(31) => HugetlbSize::Huge2GB,
-        Some(34) => HugetlbSize::Huge16GB,
-        _ => return Err(io::Error::new(io::ErrorKind::InvalidInput, "no such huge page size")),
-    })
+/// Creates an empty memfd on hugetlb pages of the given size, a power of two. Not through the `memfd`
+/// crate, whose list of sizes lacks arm64's 32 MB and 512 MB.
+pub fn hugetlb_file(name: &str, page_bytes: u64) -> io::Result<File> {
+    let size = MFdFlags::from_bits_retain(page_bytes.ilog2() << libc::MFD_HUGE_SHIFT);
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_HUGETLB | size)?.into())
 }
 
 /// Gives a range of the file real memory.
@@ -85,12 +78,18 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `range` of `file` at an address aligned to `align`, which must divide both its ends.
     pub fn reserve(file: &File, range: Range<u64>, align: u64) -> io::Result<Self> {
+        let mapping = Self::anonymous(range.end - range.start, align)?;
+        mapping.show(file, range.start)?;
+        Ok(mapping)
+    }
+
+    /// Address space with no file behind it yet.
+    pub fn anonymous(bytes: u64, align: u64) -> io::Result<Self> {
         let length = |bytes: u64| {
             usize::try_from(bytes).ok().and_then(NonZeroUsize::new).ok_or(Errno::ENOMEM)
         };
-        let (len, align) = (length(range.end - range.start)?, length(align)?.get());
+        let (len, align) = (length(bytes)?, length(align)?.get());
         let padded = len.checked_add(align).ok_or(Errno::ENOMEM)?;
-        let offset = file_offset(range.start)?;
 
         // The kernel aligns a mapping only to the small page, so claim extra and trim both ends.
         let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
@@ -99,23 +98,28 @@ impl Mapping {
         let before = start.addr().get().next_multiple_of(align) - start.addr().get();
         // SAFETY: `before` is less than `align`, so both trimmed parts lie inside the range just
         // mapped, which nothing else knows of.
-        let mapping = unsafe {
+        unsafe {
             let base = start.byte_add(before);
             if before > 0 {
                 mman::munmap(start, before)?;
             }
             mman::munmap(base.byte_add(len.get()), align - before)?;
-            Self { base, len: len.get() }
-        };
+            Ok(Self { base, len: len.get() })
+        }
+    }
 
+    /// Puts `file`, from `offset` on, behind the whole mapping, and leaves all of it shut.
+    pub fn show(&self, file: &File, offset: u64) -> io::Result<()> {
+        let (offset, len) =
+            (file_offset(offset)?, NonZeroUsize::new(self.len).ok_or(Errno::EINVAL)?);
         let flags = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED | MapFlags::MAP_NORESERVE;
-        // SAFETY: this replaces exactly the range that `mapping` owns. A core dump would try to
+        // SAFETY: this replaces exactly the range that the mapping owns. A core dump would try to
         // include all of it, and the advice changes no contents.
         unsafe {
-            mman::mmap(Some(mapping.base.addr()), len, ProtFlags::PROT_NONE, flags, file, offset)?;
-            mman::madvise(mapping.base, mapping.len, MmapAdvise::MADV_DONTDUMP)?;
+            mman::mmap(Some(self.base.addr()), len, ProtFlags::PROT_NONE, flags, file, offset)?;
+            mman::madvise(self.base, self.len, MmapAdvise::MADV_DONTDUMP)?;
         }
-        Ok(mapping)
+        Ok(())
     }
 
     pub fn base(&self) -> NonNull<u8> {
@@ -138,13 +142,28 @@ impl Mapping {
         Ok(unsafe { mman::mprotect(start, len, protection) }?)
     }
 
+    /// Maps the pages of an open range, as reading them would, but with an error in place of SIGBUS.
+    pub fn populate(&self, range: Range<u64>) -> io::Result<()> {
+        self.advise(range, libc::MADV_POPULATE_READ)
+    }
+
     /// Asks the kernel to back a range with transparent huge pages. Needs Linux 6.1, and at least
     /// one small page already present in each huge one.
     pub fn collapse(&self, range: Range<u64>) -> io::Result<()> {
+        self.advise(range, MADV_COLLAPSE)
+    }
+
+    fn advise(&self, range: Range<u64>, advice: libc::c_int) -> io::Result<()> {
         let (start, len) = self.locate(range);
-        // SAFETY: the range lies inside this mapping, and collapsing keeps its contents.
-        Errno::result(unsafe { libc::madvise(start.as_ptr(), len, MADV_COLLAPSE) })?;
+        // SAFETY: the range lies inside this mapping, and neither kind of advice changes its contents.
+        Errno::result(unsafe { libc::madvise(start.as_ptr(), len, advice) })?;
         Ok(())
+    }
+
+    /// How much of the mapped file is in swap, whether or not this process has touched it.
+    pub fn swapped_bytes(&self) -> u64 {
+        let start = self.base.addr().get();
+        memory::swapped_bytes(start..start + self.len)
     }
 
     fn locate(&self, range: Range<u64>) -> (NonNull<c_void>, usize) {

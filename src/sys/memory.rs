@@ -1,7 +1,9 @@
-//! What the kernel says about pages of memory: their sizes, and how many hugetlb pages are left.
+//! What the kernel says about pages of memory: their sizes, and which are in swap.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{SysconfVar, sysconf};
@@ -19,15 +21,40 @@ pub fn default_hugetlb_page_bytes() -> Option<u64> {
     meminfo_bytes(&fs::read_to_string("/proc/meminfo").ok()?, "Hugepagesize:")
 }
 
-/// How much a new hugetlb allocation could get, or `None` if there are no pages of this size.
-/// A cgroup may allow less; only a real allocation shows that.
-pub fn hugetlb_available_bytes(page_bytes: u64) -> Option<u64> {
-    let directory =
-        PathBuf::from(format!("/sys/kernel/mm/hugepages/hugepages-{}kB", page_bytes / 1024));
-    let pages = |name: &str| read_number(&directory.join(name));
-    let free = pages("free_hugepages")?.saturating_sub(pages("resv_hugepages")?);
-    let surplus = pages("nr_overcommit_hugepages")?.saturating_sub(pages("surplus_hugepages")?);
-    Some(free.saturating_add(surplus).saturating_mul(page_bytes))
+/// Every size of hugetlb page that the kernel has, in bytes.
+pub fn hugetlb_page_sizes() -> Vec<u64> {
+    let size = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    };
+    fs::read_dir("/sys/kernel/mm/hugepages")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(size)
+        .collect()
+}
+
+/// How much of what this process has mapped at `addresses` is in swap.
+pub fn swapped_bytes(addresses: Range<usize>) -> u64 {
+    // Reading smaps walks the page tables, so it is left alone while nothing at all is in swap.
+    let meminfo = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    if field(&meminfo, "SwapFree:") == field(&meminfo, "SwapTotal:") {
+        return 0;
+    }
+    let Ok(smaps) = fs::File::open("/proc/self/smaps") else { return 0 };
+    let (mut start, mut sum) = (0, 0);
+    for line in BufReader::new(smaps).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        // Each mapping begins with its addresses, and they ascend.
+        match line.split_once('-').and_then(|(first, _)| usize::from_str_radix(first, 16).ok()) {
+            Some(next) if next >= addresses.end => break,
+            Some(next) => start = next,
+            None if start >= addresses.start => sum += meminfo_bytes(&line, "Swap:").unwrap_or(0),
+            None => {}
+        }
+    }
+    sum
 }
 
 /// `RLIMIT_FSIZE`, which also applies to memory files.

@@ -308,11 +308,10 @@ impl<'a, S: PageStore> Resizer<'a, S> {
 
     fn allocate(&mut self, size: Frames) -> Outcome<S> {
         let memory = &self.handle.me.core.memory;
+        let whole = self.backed..size;
         while self.backed < size {
-            // For all that is left, so that a grow which cannot finish takes nothing more.
-            memory.check_room(self.backed, size)?;
             let (from, to) = (self.backed, Frames((self.backed.0 + SLICE_FRAMES).min(size.0)));
-            memory.grow(from, to)?;
+            memory.grow_towards(from..to, whole.clone())?;
             self.backed = to;
             self.advance(to.0 - from.0)?;
         }

@@ -17,13 +17,13 @@ use nix::unistd::geteuid;
 
 use self::supervisor::{Supervisor, Verdict};
 use super::directory::{DataDirectory, PidFile};
-use super::instance::{self, Instance};
+use super::instance::Instance;
 use super::listeners::Listeners;
 use super::resize::Sizes;
 use super::settings::Settings;
 use super::site::Site;
 use super::systemd::ServiceManager;
-use super::{log, metrics};
+use super::{log, metrics, pool_setup};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process::{self, Forker};
 use crate::runtime::procfs;
@@ -52,8 +52,8 @@ pub fn serve(options: ServeOptions) -> Result<()> {
 /// The value, without a unit, that a setting would have if the server were started now.
 pub fn setting_at_start(options: &ServeOptions, name: &str) -> Result<String> {
     let (mut settings, _) = Settings::load(&options.dir, &options.overrides)?;
-    let pages = instance::hugetlb_pages(&settings, settings.shared_buffers());
-    settings.record(instance::HUGETLB_PAGES, &pages.to_string())?;
+    let pages = pool_setup::hugetlb_pages(&settings, settings.shared_buffers());
+    settings.record(pool_setup::HUGETLB_PAGES, &pages.to_string())?;
     let (name, _) = settings.show(name)?;
     let row = settings.describe().into_iter().find(|row| row.name == name);
     Ok(row.expect("every setting is described").setting)
@@ -88,7 +88,7 @@ impl Postmaster {
         let (mut settings, warnings) = Settings::load(&dir, &options.overrides)?;
         log::configure(&settings);
         warnings.iter().for_each(log::warning);
-        instance::fit_to_limits(&mut settings)?;
+        pool_setup::fit_to_limits(&mut settings)?;
         let listeners = Listeners::open(&settings)?;
         let site = Site {
             dir,
@@ -132,6 +132,7 @@ impl Postmaster {
                 format_size(instance.pool.max_size().bytes()),
                 instance.pool.page_kind(),
             );
+            pool_setup::explain_pages(&self.site.settings.borrow(), &instance.pool);
             let openings = self.openings;
             if Supervisor::new(&mut self, &instance).run()? == Verdict::Stopped {
                 tracing::info!("database system is shut down");

@@ -1,5 +1,6 @@
 //! The process that resizes the pool.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
@@ -8,13 +9,13 @@ use tracing::subscriber::{NoSubscriber, with_default};
 use super::errors::{failure, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Frames, Progress, ResizeError};
+use crate::pool::{Frames, PageKind, Progress, ResizeError};
 use crate::server::activity::Kind;
 use crate::server::autosize::{Autosize, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::AUTO_FILE;
-use crate::server::{background, log};
+use crate::server::{background, log, pool_setup};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
 };
@@ -26,7 +27,9 @@ const LARGEST_STEP_BYTES: u64 = 1 << 30;
 
 pub fn run_resizer(child: &Child) -> Result<()> {
     let storage = background::connect(child, Kind::Resizer)?;
-    let resizer = Resizer { child, mailbox: &child.instance.mailbox, storage };
+    let small_page_bytes =
+        Cell::new(child.instance.pool.small_pages().map_or(0, |small| small.bytes));
+    let resizer = Resizer { child, mailbox: &child.instance.mailbox, storage, small_page_bytes };
     let mut autosize = Autosize::new(child);
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
@@ -57,6 +60,8 @@ struct Resizer<'a> {
     child: &'a Child,
     mailbox: &'a Mailbox,
     storage: storage::Session,
+    /// How much of the pool was on small pages after the last resize.
+    small_page_bytes: Cell<u64>,
 }
 
 impl Resizer<'_> {
@@ -153,6 +158,10 @@ impl Resizer<'_> {
         match result {
             Ok(()) => {}
             Err(ResizeError::Cancelled) if !self.mailbox.is_cancelled(posted.job()) => return,
+            Err(ResizeError::Memory(for_step)) => {
+                let for_rest = self.child.instance.pool.check_room(target).err();
+                record_failure(&mut record, &for_rest.unwrap_or(for_step).into());
+            }
             Err(error) => record_failure(&mut record, &error),
         }
         self.mailbox.settle(self.size(), false);
@@ -198,7 +207,19 @@ impl Resizer<'_> {
             _ => {}
         }
         failure(&record).or(unsaved(&record)).iter().for_each(log::warning);
+        self.warn_of_new_small_pages();
         self.mailbox.finish(record);
+    }
+
+    fn warn_of_new_small_pages(&self) {
+        let pool = &self.child.instance.pool;
+        let bytes = pool.small_pages().map_or(0, |small| small.bytes);
+        if bytes > self.small_page_bytes.replace(bytes)
+            && pool.page_kind() == PageKind::Transparent
+            && let Some(reason) = pool_setup::small_pages_reason(pool)
+        {
+            tracing::warn!("{reason}");
+        }
     }
 }
 

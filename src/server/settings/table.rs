@@ -111,6 +111,8 @@ settings! {
     huge_page_size: Option<u64> = "0", Postmaster, amount(Kilobytes, 0, INT_MAX);
     /// Kind of page that backs the buffer pool.
     huge_pages_status = "unknown", Internal, ANY_TEXT;
+    /// Why all or part of the buffer pool is not on huge pages.
+    small_pages_reason = "", Internal, ANY_TEXT;
     /// Kind of file that holds the buffer pool; mmap means memfd.
     shared_memory_type: &str = "memfd", Postmaster, Choice(&["memfd", "mmap", "posix", "file"]);
     /// Number of hugetlb pages that a pool of shared_buffers needs; -1 if the kernel has none.

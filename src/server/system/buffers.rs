@@ -72,6 +72,7 @@ const SEGMENTS: ColumnDefs = &[
     ("reserved_size", Int8),
     ("resident_size", Int8),
     ("page_size", Int8),
+    ("swapped_size", Int8),
 ];
 
 fn segments(caller: &Caller, sink: RowSink) -> Result<()> {
@@ -82,6 +83,7 @@ fn segments(caller: &Caller, sink: RowSink) -> Result<()> {
             bigint(segment.reserved_size),
             bigint(segment.resident_size),
             bigint(segment.page_size),
+            bigint(segment.swapped_size),
         ])
     })
 }

@@ -6,7 +6,7 @@ use super::{Arguments, Caller, SystemFunction, View, function, view};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
-use crate::server::instance::{self, HUGETLB_PAGES};
+use crate::server::pool_setup::{self, HUGETLB_PAGES, SMALL_PAGES_REASON};
 use crate::server::settings::{Description, Settings};
 use crate::sql::types::Type::{Bool, Int4, Text, TextArray};
 use crate::sql::types::Value;
@@ -98,8 +98,11 @@ fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
     match name {
         "shared_buffers" => Some((sizes.settled.get().to_string(), sizes.to_string())),
         HUGETLB_PAGES => {
-            let pages = instance::hugetlb_pages(&caller.child.settings(), sizes.settled);
+            let pages = pool_setup::hugetlb_pages(&caller.child.settings(), sizes.settled);
             Some((pages.to_string(), pages.to_string()))
+        }
+        SMALL_PAGES_REASON => {
+            pool_setup::small_pages_reason(&caller.instance.pool).map(|text| (text.clone(), text))
         }
         _ => None,
     }

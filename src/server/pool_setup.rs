@@ -1,0 +1,239 @@
+//! Makes the pool that the settings ask for, and says what the machine's limits and pages mean for it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::settings::{Settings, Source};
+use crate::error::{Error, Result, SqlState};
+use crate::pool::{Frames, HugePages, MemoryError, PageKind, Pool, PoolConfig, PoolError};
+use crate::runtime::signal::Signal;
+use crate::runtime::{DiskFiles, PosixFiles, process, procfs};
+use crate::sizing::{LimitSource, MemoryLimit, MemoryLimits, approximate_size, format_size};
+use crate::sys::memory;
+
+pub const HUGETLB_PAGES: &str = "shared_memory_size_in_huge_pages";
+pub const SMALL_PAGES_REASON: &str = "small_pages_reason";
+
+/// How much of the pool is allocated before clients are served. The resizer adds the rest.
+const FIRST_BYTES: u64 = 128 << 20;
+
+/// Refuses a pool that could never be allocated, and lowers a default maximum that cannot be
+/// reserved.
+pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
+    let size = settings.shared_buffers().bytes();
+    let too_large = |limit: String| {
+        let size = format_size(size);
+        let message =
+            format!("shared_buffers ({size}) is more than this process may have ({limit})");
+        Err(Error::new(SqlState::OUT_OF_MEMORY, message)
+            .with_hint("Lower shared_buffers, or raise that limit."))
+    };
+    if size > memory::file_size_limit() {
+        return too_large(format!(
+            "{} from ulimit -f",
+            approximate_size(memory::file_size_limit())
+        ));
+    }
+    // hugetlb pages have limits of their own, and are all taken before the server listens.
+    let least = limits(settings).on_memory().into_iter().min_by_key(|limit| limit.limit_bytes);
+    if let Some(limit) = least.filter(|limit| size > limit.limit_bytes)
+        && !expects_hugetlb(settings)
+    {
+        return too_large(limit.to_string());
+    }
+    if let Some(limit) = process::address_space_limit()
+        && *settings.source("max_shared_buffers")? == Source::Default
+    {
+        let room = reservable(limit.saturating_sub(procfs::own_address_space().unwrap_or(0)));
+        if room < settings.max_shared_buffers().bytes() {
+            let lowered = format_size(room.max(size));
+            settings.record("max_shared_buffers", &lowered)?;
+            tracing::info!("max_shared_buffers is lowered to {lowered} to fit RLIMIT_AS");
+        }
+    }
+    Ok(())
+}
+
+/// The largest maximum that leaves room in `free_bytes` of address space for the other segments
+/// and for a backend's private memory, in whole megabytes.
+fn reservable(free_bytes: u64) -> u64 {
+    const ARENAS_BYTES: u64 = 320 << 20;
+    let free = free_bytes.saturating_sub(ARENAS_BYTES);
+    let private = (free / 2).min(1 << 30);
+    ((free - private) / 16 * 15) >> 20 << 20
+}
+
+fn limits(settings: &Settings) -> MemoryLimits {
+    MemoryLimits::new(settings.cgroup().as_deref())
+}
+
+fn expects_hugetlb(settings: &Settings) -> bool {
+    match settings.huge_pages() {
+        HugePages::On => true,
+        HugePages::Try => hugetlb_page_bytes(settings)
+            .and_then(|page_bytes| HugetlbSupply::read(settings, page_bytes))
+            .is_some_and(|supply| supply.covers(settings.max_shared_buffers())),
+        HugePages::Off => false,
+    }
+}
+
+/// A pool that is to be of `size`. It may be smaller for now.
+pub fn create(
+    dir: &Path,
+    settings: &mut Settings,
+    size: Frames,
+    participants: u32,
+) -> Result<Pool> {
+    let kind = settings.shared_memory_type();
+    if !is_memfd(settings) && settings.huge_pages() == HugePages::On {
+        let message = format!("huge_pages = on cannot be used with shared_memory_type = {kind}");
+        return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+            .with_hint("Set shared_memory_type = memfd, or huge_pages = try."));
+    }
+    let create = |initial| {
+        let mut config = PoolConfig::new(initial, settings.max_shared_buffers())
+            .huge_pages(settings.huge_pages())
+            .participants(participants as usize)
+            .huge_page_size(settings.huge_page_size().unwrap_or(0))
+            .barrier_signal(Signal::SIGUSR1 as i32)
+            .name_limits();
+        config.planned = size;
+        match kind {
+            "file" => config.files = Arc::new(DiskFiles(dir.to_owned())),
+            "posix" => config.files = Arc::new(PosixFiles),
+            _ => {}
+        }
+        if let Some(directory) = settings.cgroup() {
+            config = config.cgroup(directory);
+        }
+        Pool::new(config).map_err(|cause| no_pool(settings, size, &cause))
+    };
+    let first = Frames::from_bytes(FIRST_BYTES).map_or(size, |first| first.min(size));
+    let mut pool = create(first)?;
+    if pool.page_kind() == PageKind::Hugetlb && first < size {
+        // Others may take the system's pages at any time, and these are quick to allocate.
+        drop(pool);
+        pool = create(size)?;
+    }
+    let status = match pool.page_kind() {
+        PageKind::Hugetlb => "on",
+        PageKind::Transparent => "transparent",
+        PageKind::Small => "off",
+    };
+    settings.record("huge_pages_status", status)?;
+    Ok(pool)
+}
+
+fn is_memfd(settings: &Settings) -> bool {
+    !matches!(settings.shared_memory_type(), "posix" | "file")
+}
+
+fn no_pool(settings: &Settings, size: Frames, cause: &PoolError) -> Error {
+    let message =
+        format!("could not create a buffer pool of {}: {cause}", format_size(size.bytes()));
+    let hint = match cause {
+        PoolError::Memory(MemoryError::OverLimit { limit, .. })
+            if limit.source != LimitSource::HugetlbPool =>
+        {
+            "Lower shared_buffers, or raise that limit."
+        }
+        _ if settings.huge_pages() == HugePages::On => {
+            "Raise vm.nr_hugepages, lower shared_buffers, or set huge_pages = try."
+        }
+        _ => "Lower shared_buffers or max_shared_buffers, or raise the limit that is in the way.",
+    };
+    Error::new(SqlState::OUT_OF_MEMORY, message).with_hint(hint)
+}
+
+/// What `shared_memory_size_in_huge_pages` shows for a pool of `size`.
+pub fn hugetlb_pages(settings: &Settings, size: Frames) -> i64 {
+    let pages = hugetlb_page_bytes(settings).and_then(|page_bytes| pages_for(size, page_bytes));
+    pages.map_or(-1, |pages| pages as i64)
+}
+
+fn hugetlb_page_bytes(settings: &Settings) -> Option<u64> {
+    settings.huge_page_size().or_else(memory::default_hugetlb_page_bytes)
+}
+
+fn pages_for(size: Frames, page_bytes: u64) -> Option<u64> {
+    PoolConfig::new(size, size).huge_page_size(page_bytes).hugetlb_pages(size).ok()
+}
+
+/// What `small_pages_reason` shows, as a sentence.
+pub fn small_pages_reason(pool: &Pool) -> Option<String> {
+    let small = pool.small_pages()?;
+    let part = match pool.page_kind() {
+        PageKind::Small => String::new(),
+        _ => format!("{} of ", format_size(small.bytes)),
+    };
+    Some(format!("{part}the pool is on small pages: {}", small.cause))
+}
+
+/// Logs why a new pool is not on the huge pages that its owner may expect.
+pub fn explain_pages(settings: &Settings, pool: &Pool) {
+    if let Some(reason) = small_pages_reason(pool) {
+        tracing::info!("{reason}");
+    }
+    if settings.huge_pages() != HugePages::Try || pool.page_kind() == PageKind::Hugetlb {
+        return;
+    }
+    let sizes = memory::hugetlb_page_sizes().into_iter();
+    for supply in sizes.filter_map(|page_bytes| HugetlbSupply::read(settings, page_bytes)) {
+        if supply.free_pages > 0 {
+            let (count, size) = (supply.free_pages, format_size(supply.page_bytes));
+            let advice = supply.advice(settings);
+            tracing::info!("{count} free hugetlb pages of {size} go unused: {advice}");
+        }
+    }
+}
+
+/// The hugetlb pages of one size.
+struct HugetlbSupply {
+    page_bytes: u64,
+    /// On the whole machine.
+    free_pages: u64,
+    tightest: MemoryLimit,
+}
+
+impl HugetlbSupply {
+    fn read(settings: &Settings, page_bytes: u64) -> Option<Self> {
+        let limits = limits(settings).on_hugetlb(page_bytes)?;
+        let machine = limits.iter().find(|limit| limit.source == LimitSource::HugetlbPool)?;
+        let free_pages = machine.available_bytes() / page_bytes;
+        let tightest = limits.into_iter().min_by_key(MemoryLimit::available_bytes)?;
+        Some(Self { page_bytes, free_pages, tightest })
+    }
+
+    fn pages_for(&self, size: Frames) -> u64 {
+        pages_for(size, self.page_bytes).unwrap_or(u64::MAX)
+    }
+
+    fn covers(&self, size: Frames) -> bool {
+        self.pages_for(size) <= self.tightest.available_bytes() / self.page_bytes
+    }
+
+    /// What would put the pool on these pages.
+    fn advice(&self, settings: &Settings) -> String {
+        let (size, max) = (settings.shared_buffers(), settings.max_shared_buffers());
+        if !self.covers(size) {
+            let (count, limit) = (self.pages_for(size), &self.tightest);
+            return format!(
+                "shared_buffers = {size} takes {count}, so raise the limit of {limit} or lower \
+                 shared_buffers, and set huge_pages = on"
+            );
+        }
+        let mut changes = vec!["huge_pages = on".to_owned()];
+        if hugetlb_page_bytes(settings) != Some(self.page_bytes) {
+            changes.push(format!("huge_page_size = {}", format_size(self.page_bytes)));
+        }
+        if !is_memfd(settings) {
+            changes.push("shared_memory_type = memfd".to_owned());
+        }
+        let advice = format!("to use them, set {}", changes.join(" and "));
+        if self.covers(max) {
+            return advice;
+        }
+        let count = self.pages_for(max);
+        format!("huge_pages = try wants {count}, for max_shared_buffers = {max}; {advice}")
+    }
+}
