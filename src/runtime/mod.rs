@@ -4,6 +4,7 @@
 pub mod dynamic;
 pub mod heap;
 mod latch;
+pub mod overflow;
 pub mod process;
 mod process_table;
 pub mod procfs;

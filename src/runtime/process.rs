@@ -1,10 +1,12 @@
 //! Forking, reaping and limits.
 #![allow(unsafe_code)]
 
+use std::fs::File;
+use std::io::Write;
 use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::{fmt, io, panic, thread};
+use std::{env, fmt, io, panic, thread};
 
 use nix::sys::prctl;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
@@ -122,6 +124,17 @@ pub fn send(pid: u32, signal: Signal) -> bool {
 pub fn address_space_limit() -> Option<u64> {
     let (soft, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
     (soft != RLIM_INFINITY).then_some(soft)
+}
+
+/// Does for a child what PostgreSQL does: if `PG_OOM_ADJUST_FILE` names a file, usually
+/// `/proc/self/oom_score_adj`, writes `PG_OOM_ADJUST_VALUE` or else 0 to it. The postmaster can then be
+/// shielded from the OOM killer without its children being so.
+pub fn adjust_oom_score() -> io::Result<()> {
+    let Some(path) = env::var_os("PG_OOM_ADJUST_FILE").filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
+    let value = env::var_os("PG_OOM_ADJUST_VALUE").unwrap_or_else(|| "0".into());
+    File::options().write(true).open(path)?.write_all(value.as_encoded_bytes())
 }
 
 /// Lifts the soft limit on open files to the hard one, if the system agrees.

@@ -10,9 +10,8 @@ use super::log;
 use super::settings::Settings;
 use super::site::Site;
 use crate::error::Result;
-use crate::runtime::process;
 use crate::runtime::signal::{self, Signal};
-use crate::runtime::{Latch, SlotId};
+use crate::runtime::{Latch, SlotId, overflow, process};
 use crate::storage;
 
 /// The exit status of a child that has reported an error and left shared memory in order.
@@ -45,9 +44,21 @@ impl Child {
         unsafe {
             signal::deliver(move || processes.slot(slot).latch.set());
         }
+        child.prepare_for_shortage();
         let result = main(&child);
         child.activity().disappear();
         process::exit(result.inspect_err(log::fatal).map_or(FAILED, |()| 0))
+    }
+
+    fn prepare_for_shortage(&self) {
+        // Without it the process works as well, until an allocation fails.
+        let _ = overflow::prepare(&self.site.dir);
+        // Every child would say the same, so one that lives long speaks for all.
+        if let Err(cause) = process::adjust_oom_score()
+            && self.slot == background_slot(Kind::Resizer)
+        {
+            tracing::warn!("could not write PG_OOM_ADJUST_VALUE to PG_OOM_ADJUST_FILE: {cause}");
+        }
     }
 
     pub fn settings(&self) -> Ref<'_, Settings> {

@@ -18,6 +18,7 @@ mod limits;
 mod log_format;
 mod memory_kinds;
 mod metrics;
+mod out_of_memory;
 mod parallel_scan;
 mod process_cost;
 mod protocol;

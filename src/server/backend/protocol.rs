@@ -62,6 +62,7 @@ impl<'a> Conversation<'a> {
         connection.socket().phase = Phase::BetweenStatements;
         // A client may send a long pipeline before it asks for anything back.
         connection.flush_if_full()?;
+        allowance::forget_refusal();
         let received = connection.receive(frame)?;
         connection.socket().phase = Phase::InStatement;
         interrupts::check_termination()?;
@@ -288,7 +289,13 @@ fn run(
         formats,
         frame: Frame::default(),
     };
-    session.execute(portal, max_rows, &mut results)
+    let transaction = session.transaction_number();
+    let outcome = session.execute(portal, max_rows, &mut results)?;
+    // It is too late to fail a statement that has ended its transaction.
+    if session.transaction_number() == transaction {
+        allowance::check_refusal()?;
+    }
+    Ok(outcome)
 }
 
 /// `None` if the client leaves the type to be inferred.

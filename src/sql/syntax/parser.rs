@@ -4,6 +4,7 @@ use super::Offset;
 use super::ast::{Ident, Name, Statement};
 use super::keywords::is_reserved;
 use super::lexer::{Kind, MAX_NAME_BYTES, Token, unquote};
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 
 /// The greatest height of a syntax tree. Every later pass recurses over it, so this is what keeps
@@ -85,6 +86,7 @@ impl<'a> Parser<'a> {
 
     /// Applies `rule` one level further from the root.
     pub fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        allowance::check()?;
         let siblings = std::mem::replace(&mut self.deepest, self.depth);
         self.depth += 1;
         self.deepen()?;
