@@ -1,0 +1,130 @@
+//! Lowers a real cgroup's `memory.high` to half of a full, partly dirty, autosized pool under load, in
+//! the guests of `tests/guest`, and times how long the cgroup stays over it.
+//!
+//! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round.
+
+#[path = "../tests/common/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod common;
+#[path = "../tests/guest/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+mod harness;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use postgres::Client;
+
+use crate::common::{Random, Server, Sql, wait_until};
+use crate::harness::{BOTH, Cgroup, Guest, is_in_guest};
+
+const POOL_BYTES: u64 = 400 << 20;
+/// Three to a page, and as many pages as the pool has frames.
+const ROWS: u64 = POOL_BYTES / 8192 * 3;
+const SESSIONS: u64 = 4;
+const ROUNDS: u64 = 3;
+/// How long the load runs before the limit is lowered, and after the cgroup is under it.
+const SETTLING: Duration = Duration::from_secs(3);
+
+fn main() {
+    let shows_log = env::args().any(|argument| argument == "--log");
+    if is_in_guest() {
+        return measure(shows_log);
+    }
+    for &linux in BOTH {
+        Guest::boot(linux).run_self(if shows_log { &["--log"] } else { &[] });
+    }
+}
+
+fn measure(shows_log: bool) {
+    let cgroup = Cgroup::create();
+    let size = format!("{}MB", POOL_BYTES >> 20);
+    let server = cgroup.start_server(&[
+        "autosize=on",
+        "autosize_min=16MB",
+        &format!("autosize_max={size}"),
+        &format!("shared_buffers={size}"),
+        if shows_log { "log_min_messages=debug1" } else { "log_min_messages=warning" },
+    ]);
+    let admin = &mut server.connect();
+    admin.run("CREATE TABLE accounts (id int PRIMARY KEY, balance int, filler text)");
+    admin.run(&format!(
+        "INSERT INTO accounts SELECT id, 0, repeat('x', 2500) FROM generate_series(1, {ROWS}) id"
+    ));
+
+    println!("dirty  under it after  pool then  longest transaction (before)  OOM kills");
+    for round in 0..ROUNDS {
+        cgroup.set("memory.high", 2 * POOL_BYTES);
+        admin.run(&format!("SELECT pg_resize_shared_buffers('{size}')"));
+        admin.run("CHECKPOINT");
+        admin.run("SELECT pg_prewarm('accounts')");
+        admin.run(&format!("UPDATE accounts SET balance = balance WHERE id % 20 = {round}"));
+        // This ends the pause that the resize began.
+        admin.run("SELECT pg_reload_conf()");
+        let logged = server.log().len();
+        lower_the_limit(&cgroup, &server, admin);
+        if shows_log {
+            print!("{}", &server.log()[logged..]);
+        }
+    }
+}
+
+fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client) {
+    let total = "SELECT sum(balance) FROM accounts";
+    let (total_before, stop) = (admin.number(total), &AtomicBool::new(false));
+    let dirty = admin.number("SELECT 100 * sum(dirty) / sum(buffers) FROM pg_buffer_map");
+    let (lowered, over, transactions) = thread::scope(|scope| {
+        let session = |seed| {
+            let client = server.connect();
+            scope.spawn(move || deposit_until(stop, client, Random(seed)))
+        };
+        let sessions: Vec<_> = (0..SESSIONS).map(|n| session(total_before as u64 + n)).collect();
+        thread::sleep(SETTLING);
+
+        let (limit, lowered) = (POOL_BYTES / 2, Instant::now());
+        // The write does not return until the kernel has tried to reclaim the difference.
+        scope.spawn(move || cgroup.set("memory.high", limit));
+        wait_until("the cgroup to be under its limit", || {
+            thread::sleep(Duration::from_millis(15));
+            cgroup.number("memory.current") <= limit
+        });
+        let over = lowered.elapsed();
+
+        thread::sleep(SETTLING);
+        stop.store(true, Relaxed);
+        let transactions: Vec<_> = sessions.into_iter().flat_map(|it| it.join().unwrap()).collect();
+        (lowered, over, transactions)
+    });
+    let size = admin.value("SHOW shared_buffers");
+    cgroup.set("memory.high", "max");
+    assert_eq!(admin.number(total) - total_before, transactions.len() as i64);
+
+    let longest = |is_after: bool| {
+        let chosen = transactions.iter().filter(|&&(_, ended)| (ended > lowered) == is_after);
+        chosen.map(|&(began, ended)| ended - began).max().unwrap_or_default().as_secs_f64()
+    };
+    println!(
+        "{dirty:>4}%  {:>12.2} s  {size:>9}  {:>17.2} s ({:.2} s)  {:>9}",
+        over.as_secs_f64(),
+        longest(true),
+        longest(false),
+        cgroup.oom_kills()
+    );
+}
+
+/// When each transaction began and ended.
+fn deposit_until(
+    stop: &AtomicBool,
+    mut client: Client,
+    mut random: Random,
+) -> Vec<(Instant, Instant)> {
+    let mut transactions = Vec::new();
+    while !stop.load(Relaxed) {
+        let (began, id) = (Instant::now(), 1 + random.below(ROWS));
+        client.run(&format!("UPDATE accounts SET balance = balance + 1 WHERE id = {id}"));
+        transactions.push((began, Instant::now()));
+    }
+    transactions
+}

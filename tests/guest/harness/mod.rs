@@ -1,0 +1,45 @@
+//! Runs a piece of this program in an emulated guest, on another kernel and with no network.
+//!
+//! The guest's disk holds this very executable and the server, under the paths that they have on
+//! the host. So code that runs there is ordinary Rust, and can use all of `tests/common`.
+
+mod cgroup;
+mod disk;
+mod guest;
+mod system;
+
+use std::{env, thread};
+
+use parking_lot::Mutex;
+
+pub use self::cgroup::Cgroup;
+pub use self::guest::{Guest, Linux};
+pub use self::system::{Restore, field, meminfo, shell};
+
+/// The kernels that every case should hold on, with cgroup v2.
+pub const BOTH: &[Linux] = &[Linux::V6_1, Linux::V6_12];
+
+pub fn is_in_guest() -> bool {
+    env::var_os("ELASTICBUF_IN_GUEST").is_some()
+}
+
+/// The body of a `#[test]`. On the host it runs that test again in each guest, where it calls `case`.
+///
+/// A guest boots once and takes one case at a time, so a case must put back what it changes. A
+/// guest in which a case has failed is not used again.
+pub fn in_guests(kernels: &[Linux], case: impl FnOnce()) {
+    static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
+    if is_in_guest() {
+        return case();
+    }
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let mut idle = IDLE.lock();
+    for &linux in kernels {
+        let booted = idle.iter().position(|guest| guest.linux() == linux);
+        let mut guest = booted.map_or_else(|| Guest::boot(linux), |index| idle.swap_remove(index));
+        let output = guest.run_self(&["--exact", &test, "--nocapture", "--color=never"]);
+        // A name that matched no test would pass too.
+        assert!(output.contains("1 passed"), "{test} did not run on {linux:?}");
+        idle.push(guest);
+    }
+}
