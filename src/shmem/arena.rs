@@ -13,6 +13,7 @@ use zerocopy::FromZeros;
 use super::backing::{Backing, Memfds};
 use super::error::MemoryError;
 use super::segment::{Segment, SegmentStats};
+use crate::sys::memory;
 
 /// No two values share a cache line, nor the pair of lines that the processor fetches together.
 const MIN_ALIGN: usize = 128;
@@ -55,7 +56,7 @@ impl Arena {
         Ok(self.share(NonNull::slice_from_raw_parts(first, len)))
     }
 
-    /// A slice of zeroes, which takes no memory until it is touched.
+    /// A slice of zeroes, which as a rule takes no memory until it is touched.
     pub fn zeroed<T: FromZeros + Sync>(&self, len: usize) -> io::Result<Shared<[T]>> {
         Ok(self.share(NonNull::slice_from_raw_parts(self.allocate::<T>(len)?, len)))
     }
@@ -82,7 +83,13 @@ impl Arena {
         let end = end.ok_or_else(|| {
             io::Error::new(io::ErrorKind::OutOfMemory, "the fixed shared memory is full")
         })?;
-        self.segment.set_len(end as u64).map_err(io::Error::other)?;
+        // Memory is taken at the first touch, unless the kernel might answer that with SIGBUS.
+        let extended = if memory::is_commit_limit_enforced() {
+            self.segment.grow(*used_bytes as u64, end as u64)
+        } else {
+            self.segment.set_len(end as u64)
+        };
+        extended.map_err(io::Error::other)?;
         self.segment.remap(*used_bytes as u64, end as u64)?;
         *used_bytes = end;
         // SAFETY: `start` is within the reservation.

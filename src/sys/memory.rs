@@ -57,6 +57,11 @@ pub fn swapped_bytes(addresses: Range<usize>) -> u64 {
     sum
 }
 
+/// Whether the kernel refuses memory beyond `CommitLimit`, as it does under `vm.overcommit_memory = 2`.
+pub fn is_commit_limit_enforced() -> bool {
+    read_number("/proc/sys/vm/overcommit_memory".as_ref()) == Some(2)
+}
+
 /// `RLIMIT_FSIZE`, which also applies to memory files.
 pub fn file_size_limit() -> u64 {
     getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft)

@@ -57,6 +57,24 @@ fn a_grow_past_memory_max_is_refused_even_if_the_memory_goes_halfway() {
 }
 
 #[test]
+fn a_grow_takes_the_place_of_file_cache() {
+    in_guests(BOTH, || {
+        let cgroup = Cgroup::create();
+        cgroup.set("memory.max", 160 * MB);
+        let server = cgroup.start_server(&["shared_buffers=8MB"]);
+        let _file = Restore::shell("fallocate -l 160M /cached", "rm /cached");
+        let mut read = Command::new("dd");
+        read.args(["if=/cached", "of=/dev/null", "bs=1M"]);
+        stdout_of(cgroup.enter(&read).output().unwrap());
+        assert!(cgroup.number("memory.current") > 140 * MB);
+
+        server.connect().run(&resize_to(110));
+        assert_eq!(cgroup.oom_kills(), 0);
+        assert_eq!(server.connect().value("SHOW small_pages_reason"), "");
+    });
+}
+
+#[test]
 fn a_pool_that_cannot_finish_its_start_names_all_that_it_lacks() {
     in_guests(&[Linux::V6_12], || {
         let cgroup = Cgroup::create();
@@ -65,7 +83,7 @@ fn a_pool_that_cannot_finish_its_start_names_all_that_it_lacks() {
         let server = cgroup.start_server(&["shared_buffers=590MB"]);
         server.wait_for_log("could not resize shared_buffers to 590MB");
         assert_says(&server.log(), &[&cgroup.file("memory.max"), "336MB needed"]);
-        assert_eq!(server.connect().value("SHOW shared_buffers"), "256MB");
+        assert_eq!(server.connect().value("SHOW shared_buffers"), "256MB (pending: 590MB)");
         assert_eq!(cgroup.oom_kills(), 0);
     });
 }
@@ -114,6 +132,12 @@ fn the_largest_grow_leaves_the_backends_room_below_commit_limit() {
         for mut session in [(); 3].map(|()| server.connect()) {
             assert_eq!(session.value("SELECT length(repeat('x', 5000000))"), "5000000");
         }
+
+        // A statement that wants more fails alone. No shared page is left to be refused meanwhile.
+        let error = admin.error("SELECT length(repeat('x', 60000000) || 'y')");
+        assert_eq!(error.code().code(), "53200");
+        let unbacked = "SELECT count(*) FROM pg_shmem_segments WHERE resident_size < size";
+        assert_eq!(admin.number(unbacked), 0);
     });
 }
 

@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{LimitSource, MemoryLimit};
-use crate::sys::memory::{default_hugetlb_page_bytes, meminfo_bytes, read_number};
+use crate::sys::memory::{
+    default_hugetlb_page_bytes, is_commit_limit_enforced, meminfo_bytes, read_number,
+};
 
 /// The machine's memory, and then `CommitLimit` if it is enforced.
 pub fn memory_limits() -> Vec<MemoryLimit> {
@@ -19,11 +21,10 @@ fn physical_memory(meminfo: &str) -> Option<MemoryLimit> {
 }
 
 fn commit_limit(meminfo: &str) -> Option<MemoryLimit> {
-    const NEVER_OVERCOMMIT: u64 = 2;
-    let parameter = |name: &str| read_number(&Path::new("/proc/sys/vm").join(name));
-    if parameter("overcommit_memory")? != NEVER_OVERCOMMIT {
+    if !is_commit_limit_enforced() {
         return None;
     }
+    let parameter = |name: &str| read_number(&Path::new("/proc/sys/vm").join(name));
     // The kernel refuses a process this far below the limit. The user's reserve grows with the
     // process's address space, and a reservation for a pool's maximum makes that large.
     let reserves =
