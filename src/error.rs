@@ -115,6 +115,16 @@ pub struct Report {
     pub context: Option<String>,
     /// Where in the statement, counted in characters from 1.
     pub position: Option<u32>,
+    /// The key of a unique violation. Storage knows no types, so the SQL layer words the detail.
+    pub duplicate_key: Vec<KeyField>,
+}
+
+/// One column of an index key, as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyField {
+    /// Its position in the table.
+    pub column: u16,
+    pub bytes: Vec<u8>,
 }
 
 /// An operating error. Boxed, so that a `Result` on a hot path stays small.
@@ -132,6 +142,7 @@ impl Error {
             hint: None,
             context: None,
             position: None,
+            duplicate_key: Vec::new(),
         }))
     }
 

@@ -11,7 +11,7 @@ use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
 use crate::sql::{self, Role, Session, Severity, Shown};
-use crate::storage::{self, Config, Duty, Storage, Tunables};
+use crate::storage::{self, Config, Duty, Storage, StorageHandle, Tunables};
 
 const TABLES: &str = "
     CREATE TABLE t (id int PRIMARY KEY, i int2, s text, f float8, ok boolean);
@@ -26,7 +26,7 @@ const ROW_BUDGET: u32 = 500;
 /// Statements, separated by semicolons. All are rolled back, so that each input finds the same
 /// tables. None may fail with an internal error or leave a page pinned.
 pub fn sql(data: &[u8]) {
-    thread_local!(static DATABASE: (Rc<storage::Session>, TempDir) = create_database());
+    thread_local!(static DATABASE: (Rc<StorageHandle>, TempDir) = create_database());
     let Ok(text) = utf8(data) else { return };
     // The last would wait for a checkpointer.
     let escapes = ["commit", "end", "checkpoint"];
@@ -43,7 +43,7 @@ pub fn sql(data: &[u8]) {
         session.close();
         assert_eq!(storage.pool().pins_held(), 0);
         for duty in [Duty::Vacuum, Duty::Checkpointer] {
-            storage.background_step(duty).unwrap();
+            storage.background_task(duty).step().unwrap();
         }
     });
 }
@@ -60,7 +60,7 @@ fn run(session: &Session, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn create_database() -> (Rc<storage::Session>, TempDir) {
+fn create_database() -> (Rc<StorageHandle>, TempDir) {
     let (dir, arena) = (TempDir::new().unwrap(), main_arena().unwrap());
     storage::initialise(dir.path()).unwrap();
     let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
@@ -69,13 +69,13 @@ fn create_database() -> (Rc<storage::Session>, TempDir) {
         Storage::new(config, &arena, pool, ProcessTable::new(&arena, 1).unwrap()).unwrap();
     storage.tune(Tunables { fsync: false, max_wal_size: 64 << 20, ..Tunables::default() });
     let storage = Rc::new(storage.connect(SlotId(0), Rc::new(|| Ok(()))).unwrap());
-    storage.recover().and_then(|()| sql::bootstrap(&storage)).unwrap();
+    storage.recovery().run().and_then(|()| sql::bootstrap(&storage)).unwrap();
     let session = connect(&storage);
     run(&session, TABLES).and_then(|()| session.sync()).unwrap();
     (storage, dir)
 }
 
-fn connect(storage: &Rc<storage::Session>) -> Session {
+fn connect(storage: &Rc<StorageHandle>) -> Session {
     let role = sql::find_role(storage, "postgres").unwrap().unwrap();
     Session::new(storage.clone(), Rc::new(BareHost { budget: ROW_BUDGET.into() }), role)
 }

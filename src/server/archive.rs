@@ -11,7 +11,7 @@ use super::{background, log};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::{self, Signal};
-use crate::storage::{Segment, Session};
+use crate::storage::{StorageHandle, WalSegment};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ const LAST_ORDINARY_STATUS: i32 = 125;
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub count: u64,
-    pub last: Option<(Segment, SystemTime)>,
+    pub last: Option<(WalSegment, SystemTime)>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub fn run_archiver(child: &Child) -> Result<()> {
     let mut delay = FIRST_RETRY_DELAY;
     while check_termination().is_ok() {
         child.catch_up(&storage);
-        let Some(segment) = storage.next_to_archive() else {
+        let Some(segment) = storage.wal().next_to_archive() else {
             child.latch().wait(None);
             continue;
         };
@@ -68,14 +68,14 @@ pub fn run_archiver(child: &Child) -> Result<()> {
 }
 
 /// The last checkpoint, with an attempt to leave all of the WAL in the archive.
-pub fn shut_down(child: &Child, storage: &Session) -> Result<()> {
+pub fn shut_down(child: &Child, storage: &StorageHandle) -> Result<()> {
     if !child.settings().archive_mode() || !has_command(child) {
-        return storage.shutdown_checkpoint();
+        return storage.checkpoints().run_now();
     }
-    storage.switch_wal();
-    storage.shutdown_checkpoint()?;
+    storage.wal().switch_segment();
+    storage.checkpoints().run_now()?;
     let deadline = Instant::now() + GRACE;
-    while let Some(segment) = storage.next_to_archive() {
+    while let Some(segment) = storage.wal().next_to_archive() {
         if let Err(error) = archive(child, storage, segment, Some(deadline)) {
             log::warning(&error);
             break;
@@ -85,12 +85,12 @@ pub fn shut_down(child: &Child, storage: &Session) -> Result<()> {
 }
 
 /// Recovers, and goes on through the archive if there is a command to read it with.
-pub fn recover(child: &Child, storage: &Session) -> Result<()> {
+pub fn recover(child: &Child, storage: &StorageHandle) -> Result<()> {
     let template = child.settings().restore_command().to_owned();
     if template.is_empty() {
-        return storage.recover();
+        return storage.recovery().run();
     }
-    storage.roll_forward(&|segment, path| {
+    storage.recovery().roll_forward(&|segment, path| {
         let status = run(child, &expand(&template, segment, path), None)?;
         if status.code().is_some_and(|code| code <= LAST_ORDINARY_STATUS) {
             return Ok(status.success());
@@ -119,14 +119,14 @@ fn await_reload(child: &Child, end: Option<Instant>) {
 /// The command is never logged, because it may hold a password.
 fn archive(
     child: &Child,
-    storage: &Session,
-    segment: Segment,
+    storage: &StorageHandle,
+    segment: WalSegment,
     deadline: Option<Instant>,
 ) -> Result<()> {
     let command = expand(child.settings().archive_command(), segment, &segment.path());
     let result = run(child, &command, deadline).and_then(|status| {
         if status.success() {
-            return storage.mark_archived(segment);
+            return storage.wal().mark_archived(segment);
         }
         let message = format!("archive_command failed for WAL file \"{segment}\" ({status})");
         Err(Error::new(SqlState::SYSTEM_ERROR, message)
@@ -165,7 +165,7 @@ fn run(child: &Child, command: &str, mut deadline: Option<Instant>) -> Result<Ex
 }
 
 /// Neither a name nor a relative path has a character that is special to the shell.
-fn expand(template: &str, segment: Segment, path: &str) -> String {
+fn expand(template: &str, segment: WalSegment, path: &str) -> String {
     let name = segment.to_string();
     let fill = |part: &str| part.replace("%f", &name).replace("%p", path);
     template.split("%%").map(fill).collect::<Vec<_>>().join("%")

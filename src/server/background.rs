@@ -11,7 +11,7 @@ use super::interrupts::check_termination;
 use super::log;
 use super::site::POSTGRES;
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{self, Duty};
+use crate::storage::{Duty, StorageHandle};
 use crate::{sql, wire};
 
 pub const PASSWORD_VARIABLE: &str = "ELASTICBUF_PASSWORD";
@@ -19,7 +19,7 @@ pub const PASSWORD_VARIABLE: &str = "ELASTICBUF_PASSWORD";
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Joins the pool and storage, and becomes visible in `pg_stat_activity`.
-pub fn connect(child: &Child, kind: Kind) -> Result<storage::Session> {
+pub fn connect(child: &Child, kind: Kind) -> Result<StorageHandle> {
     child.activity().appear(child.pid, kind);
     child.instance.storage.connect(child.slot, Rc::new(check_termination))
 }
@@ -27,9 +27,10 @@ pub fn connect(child: &Child, kind: Kind) -> Result<storage::Session> {
 /// Does one of storage's duties until told to exit.
 pub fn work(child: &Child, kind: Kind, duty: Duty) -> Result<()> {
     let storage = connect(child, kind)?;
+    let mut task = storage.background_task(duty);
     while check_termination().is_ok() {
         child.catch_up(&storage);
-        match storage.background_step(duty) {
+        match task.step() {
             Ok(Some(Duration::ZERO)) => {}
             // The step may have waited on the latch, and so have used up the signal's wake-up.
             _ if check_termination().is_err() => {}
@@ -59,7 +60,7 @@ pub fn start_up(child: &Child) -> Result<()> {
     set_first_password(&storage)
 }
 
-fn set_first_password(storage: &storage::Session) -> Result<()> {
+fn set_first_password(storage: &StorageHandle) -> Result<()> {
     let password = match env::var(PASSWORD_VARIABLE) {
         Ok(password) if !password.is_empty() => password,
         Ok(_) | Err(VarError::NotPresent) => return Ok(()),

@@ -12,7 +12,7 @@ use super::site::Site;
 use crate::error::Result;
 use crate::runtime::signal::{self, Signal};
 use crate::runtime::{Latch, SlotId, overflow, process};
-use crate::storage;
+use crate::storage::StorageHandle;
 
 /// The exit status of a child that has reported an error and left shared memory in order.
 pub const FAILED: i32 = 1;
@@ -80,7 +80,7 @@ impl Child {
     /// Answers the signals that ask for no more than housekeeping. No page may be pinned.
     /// Returns whether there has been a reload.
     #[inline]
-    pub fn catch_up(&self, storage: &storage::Session) -> bool {
+    pub fn catch_up(&self, storage: &StorageHandle) -> bool {
         signal::take(Signal::SIGUSR1);
         storage.pool().safe_point();
         let reload = signal::take(Signal::SIGHUP);

@@ -67,7 +67,7 @@ impl Session {
         query: &ast::Query,
         parameters: Vec<Type>,
     ) -> Result<(Signature, Cached)> {
-        let catalog_version = self.storage().catalog_version();
+        let catalog_version = self.storage().catalog().version();
         let bound = bind::query(self, query, parameters).map_err(|e| locate(e, &statement.text))?;
         let (plan, locked_in) = (Rc::new(bound.plan), self.transaction_number());
         Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
@@ -97,7 +97,10 @@ impl Session {
         let locked = cached.locked_in == self.transaction_number();
         for (relation, purpose) in &cached.plan.tables {
             if !locked
-                && storage.open_table_by_id(relation.table.id, purpose.lock_mode())?.is_none()
+                && storage
+                    .catalog()
+                    .open_table_by_id(relation.table.id, purpose.lock_mode())?
+                    .is_none()
             {
                 return Ok(false);
             }
@@ -106,7 +109,7 @@ impl Session {
         }
         cached.locked_in = self.transaction_number();
         // Only now: whoever held up those locks may have changed the tables.
-        Ok(cached.catalog_version == storage.catalog_version())
+        Ok(cached.catalog_version == storage.catalog().version())
     }
 }
 

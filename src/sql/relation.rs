@@ -6,7 +6,7 @@ use super::syntax::ast;
 use super::types::Type;
 use super::{Role, Session, pg_catalog};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{LockMode, Table};
+use crate::storage::{Table, TableLockMode};
 
 const META_VERSION: u8 = 1;
 
@@ -47,13 +47,13 @@ pub enum Use {
 }
 
 impl Use {
-    pub fn lock_mode(self) -> LockMode {
+    pub fn lock_mode(self) -> TableLockMode {
         match self {
-            Self::Read => LockMode::Read,
-            Self::Write => LockMode::Write,
-            Self::Vacuum => LockMode::Vacuum,
-            Self::Index => LockMode::Define,
-            Self::Redefine => LockMode::Exclusive,
+            Self::Read => TableLockMode::Read,
+            Self::Write => TableLockMode::Write,
+            Self::Vacuum => TableLockMode::Vacuum,
+            Self::Index => TableLockMode::Define,
+            Self::Redefine => TableLockMode::Exclusive,
         }
     }
 }
@@ -164,7 +164,7 @@ pub fn check_access(table: &Table, role: &Role) -> Result<()> {
 impl Session {
     /// Every table, with no lock taken.
     pub fn relations(&self) -> Result<Vec<Rc<Relation>>> {
-        let tables = self.storage().tables()?.into_iter();
+        let tables = self.storage().catalog().tables()?.into_iter();
         tables.map(|table| Relation::decode(table).map(Rc::new)).collect()
     }
 
@@ -188,11 +188,13 @@ impl Session {
         }
         // Queueing for a strong lock holds up the table's owner, so a stranger must not get that far.
         if !matches!(purpose, Use::Read | Use::Write)
-            && let Some(table) = self.storage().tables()?.into_iter().find(|t| t.name == name.name)
+            && let Some(table) =
+                self.storage().catalog().tables()?.into_iter().find(|t| t.name == name.name)
         {
             self.check_access(&Relation::decode(table)?, purpose)?;
         }
-        let Some(table) = self.storage().open_table(&name.name, purpose.lock_mode())? else {
+        let Some(table) = self.storage().catalog().open_table(&name.name, purpose.lock_mode())?
+        else {
             return self.refuse_index(name).map(|()| None);
         };
         let relation = self.decoded(table)?;
@@ -215,7 +217,7 @@ impl Session {
     }
 
     pub(super) fn table_of_index(&self, index: &str) -> Result<Option<Rc<Table>>> {
-        let mut tables = self.storage().tables()?.into_iter();
+        let mut tables = self.storage().catalog().tables()?.into_iter();
         Ok(tables.find(|table| table.indexes.iter().any(|known| known.name == index)))
     }
 

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::relation::{ColumnDef, encode_meta};
 use super::types::{Type, Value};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{self, IndexColumn, IndexDefinition, LockMode, Outcome, RowId, Table};
+use crate::storage::{
+    self, IndexColumn, IndexDefinition, ModifyResult, RowId, StorageHandle, Table, TableLockMode,
+};
 
 const TABLE: &str = "pg_authid";
 
@@ -63,14 +65,14 @@ impl Role {
 
 /// The open table of roles.
 pub struct Roles<'a> {
-    storage: &'a storage::Session,
+    storage: &'a StorageHandle,
     table: Rc<Table>,
 }
 
 impl<'a> Roles<'a> {
-    pub fn open(storage: &'a storage::Session, mode: LockMode) -> Result<Self> {
+    pub fn open(storage: &'a StorageHandle, mode: TableLockMode) -> Result<Self> {
         let missing = || Error::new(SqlState::DATA_CORRUPTED, format!("table {TABLE} is missing"));
-        Ok(Self { storage, table: storage.open_table(TABLE, mode)?.ok_or_else(missing)? })
+        Ok(Self { storage, table: storage.catalog().open_table(TABLE, mode)?.ok_or_else(missing)? })
     }
 
     /// Calls `visit` on each role until it returns something.
@@ -78,9 +80,9 @@ impl<'a> Roles<'a> {
         &self,
         mut visit: impl FnMut(RowId, Role) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let snapshot = self.storage.snapshot();
-        let mut cursor = self.storage.scan(&self.table, &snapshot);
-        while let Some(row) = self.storage.next(&mut cursor)? {
+        let snapshot = self.storage.transaction().snapshot();
+        let mut cursor = self.storage.table(&self.table).scan(&snapshot);
+        while let Some(row) = cursor.next(self.storage.transaction())? {
             if let Some(found) = visit(row.id(), Role::decode(&row)?)? {
                 return Ok(Some(found));
             }
@@ -102,12 +104,15 @@ impl<'a> Roles<'a> {
     }
 
     pub fn next_oid(&self) -> Result<u32> {
-        u32::try_from(LAST_RESERVED_OID + self.storage.next_value(&self.table, 0)?)
+        u32::try_from(LAST_RESERVED_OID + self.storage.sequences(&self.table).next_value(0)?)
             .map_err(|_| Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "role oids are used up"))
     }
 
     pub fn insert(&self, role: &Role) -> Result<()> {
-        self.storage.insert(&self.table, role.encode()?.iter().map(Option::as_deref)).map(drop)
+        self.storage
+            .table(&self.table)
+            .insert(role.encode()?.iter().map(Option::as_deref))
+            .map(drop)
     }
 
     /// Replaces a role with what `change` returns, or deletes it if that is `None`. Returns whether
@@ -120,17 +125,18 @@ impl<'a> Roles<'a> {
         let changed = self.search(|mut id, mut role| {
             while role.name == name {
                 let outcome = match change(role)? {
-                    Some(new) => self.storage.update(
-                        &self.table,
-                        id,
-                        new.encode()?.iter().map(Option::as_deref),
-                    )?,
-                    None => self.storage.delete(&self.table, id)?,
+                    Some(new) => self
+                        .storage
+                        .table(&self.table)
+                        .update(id, new.encode()?.iter().map(Option::as_deref))?,
+                    None => self.storage.table(&self.table).delete(id)?,
                 };
                 match outcome {
-                    Outcome::Done => return Ok(Some(())),
-                    Outcome::Gone => break,
-                    Outcome::Changed(newest) => (id, role) = (newest.id(), Role::decode(&newest)?),
+                    ModifyResult::Done => return Ok(Some(())),
+                    ModifyResult::Gone => break,
+                    ModifyResult::Changed(newest) => {
+                        (id, role) = (newest.id(), Role::decode(&newest)?)
+                    }
                 }
             }
             Ok(None)
@@ -143,29 +149,27 @@ pub fn undefined_role(name: &str) -> Error {
     Error::new(SqlState::UNDEFINED_OBJECT, format!("role \"{name}\" does not exist"))
 }
 
-fn in_own_transaction<T>(
-    storage: &storage::Session,
-    work: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let result = work().inspect_err(|_| storage.abort())?;
-    storage.commit(true).map(|()| result)
+fn in_own_transaction<T>(storage: &StorageHandle, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let result = work().inspect_err(|_| storage.transaction().abort())?;
+    storage.transaction().commit(true).map(|()| result)
 }
 
 /// Creates the table of roles and the first superuser, unless they exist.
-pub fn bootstrap(storage: &storage::Session) -> Result<()> {
+pub fn bootstrap(storage: &StorageHandle) -> Result<()> {
     in_own_transaction(storage, || {
-        if storage.open_table(TABLE, LockMode::Read)?.is_some() {
+        if storage.catalog().open_table(TABLE, TableLockMode::Read)?.is_some() {
             return Ok(());
         }
         let columns = COLUMNS.map(|(name, ty)| ColumnDef::plain(name, ty));
-        let table = storage.create_table(TABLE, encode_meta(FIRST_SUPERUSER, true, &columns))?;
+        let table =
+            storage.catalog().create_table(TABLE, encode_meta(FIRST_SUPERUSER, true, &columns))?;
         let by_name = IndexDefinition {
             name: format!("{TABLE}_rolname_index"),
             unique: true,
             primary: false,
             columns: vec![IndexColumn { column: 1, form: Type::Name.key_form() }],
         };
-        let roles = Roles { storage, table: storage.create_index(&table, by_name)? };
+        let roles = Roles { storage, table: storage.catalog().create_index(&table, by_name)? };
         let name = "postgres".to_owned();
         roles.insert(&Role {
             oid: FIRST_SUPERUSER,
@@ -178,17 +182,17 @@ pub fn bootstrap(storage: &storage::Session) -> Result<()> {
 }
 
 /// Looks a role up in a transaction of its own.
-pub fn find_role(storage: &storage::Session, name: &str) -> Result<Option<Role>> {
+pub fn find_role(storage: &StorageHandle, name: &str) -> Result<Option<Role>> {
     in_own_transaction(storage, || {
-        Roles::open(storage, LockMode::Read)?.find(|role| role.name == name)
+        Roles::open(storage, TableLockMode::Read)?.find(|role| role.name == name)
     })
 }
 
 /// Sets a role's password in a transaction of its own.
-pub fn set_verifier(storage: &storage::Session, name: &str, verifier: &str) -> Result<()> {
+pub fn set_verifier(storage: &StorageHandle, name: &str, verifier: &str) -> Result<()> {
     in_own_transaction(storage, || {
         let change = |role| Ok(Some(Role { verifier: Some(verifier.to_owned()), ..role }));
-        let found = Roles::open(storage, LockMode::Write)?.change(name, change)?;
+        let found = Roles::open(storage, TableLockMode::Write)?.change(name, change)?;
         if found { Ok(()) } else { Err(undefined_role(name)) }
     })
 }

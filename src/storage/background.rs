@@ -1,79 +1,49 @@
-//! The background duties, each as a step that says how long to sleep.
-//!
-//! A duty with nothing to do sleeps until its latch is set by whoever makes work for it.
+//! What the background processes do, each as a step that says how long to sleep afterwards.
 
-use std::cell::Cell;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-use super::wal::{BACKLOG, Lsn};
-use super::{Engine, Session};
+use super::buffers::BufferManager;
+use super::checkpoint::Checkpoints;
+use super::files::FileTable;
+use super::txn::ProcArray;
+use super::vacuum::Vacuum;
+use super::wakeups::Wakeups;
+use super::wal::{BACKLOG, Lsn, Wal};
 use crate::error::Result;
-use crate::runtime::SlotId;
+use crate::runtime::Latch;
 
-/// How long a commit that did not wait for the disk may stay undurable, besides the flush itself.
-const LAZY_COMMIT_DELAY: Duration = Duration::from_millis(100);
+/// A paced checkpoint aims to end when this share of the time or WAL to the next one is used.
+const COMPLETION_TARGET: f64 = 0.7;
+const CHECKPOINT_NAP: Duration = Duration::from_millis(50);
+/// A paced checkpoint hurries once no WAL has been written for this long.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
+/// How long an asynchronous commit may wait for its flush to begin.
+const ASYNC_COMMIT_DELAY: Duration = Duration::from_millis(100);
 /// The least time between two rounds of vacuum.
 const VACUUM_NAP: Duration = Duration::from_millis(100);
 const CLEAN_AHEAD_PAGES: usize = 256;
 const WRITER_NAP: Duration = Duration::from_millis(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
-    Checkpointer,
-    Writer,
-    WalWriter,
-    Vacuum,
+/// The work of one background process, with what it remembers between steps.
+pub enum BackgroundTask<'a> {
+    Checkpointer(Checkpointer<'a>),
+    Writer(&'a BufferManager),
+    WalWriter(WalWriter<'a>),
+    Vacuum(Autovacuum<'a>),
 }
 
-#[derive(Default)]
-pub struct Duties {
-    /// For each duty, one more than the slot of the process that does it.
-    slots: [AtomicU32; 4],
-    /// Vacuum sleeps until a table is due.
-    vacuum_awaits_garbage: AtomicBool,
-    /// Vacuum sleeps until some transaction ends, because a snapshot or lock is in its way.
-    vacuum_awaits_ending: AtomicBool,
-}
-
-/// What one process remembers between steps.
-#[derive(Default)]
-pub struct Schedule {
-    /// A checkpoint's redo point, and when WAL after it was first seen.
-    pub uncovered_since: Cell<Option<(Lsn, Instant)>>,
-    lazy_flush_at: Cell<Option<Instant>>,
-    next_vacuum_at: Cell<Option<Instant>>,
-    /// The pool's count when the background writer was last told.
-    pub dirty_evictions: Cell<u64>,
-}
-
-#[cfg(test)]
-impl Schedule {
-    pub fn skip_vacuum_nap(&self) {
-        self.next_vacuum_at.set(None);
-    }
-}
-
-impl Engine {
-    pub(super) fn wake(&self, duty: Duty) {
-        if let Some(slot) = self.duties.slots[duty as usize].load(SeqCst).checked_sub(1) {
-            self.processes.slot(SlotId(slot)).latch.set();
+impl BackgroundTask<'_> {
+    /// Does what there is to do. The caller then sleeps on its latch for the time returned, or
+    /// with `None` until the latch is set.
+    pub fn step(&mut self) -> Result<Option<Duration>> {
+        match self {
+            Self::Checkpointer(checkpointer) => checkpointer.step(),
+            Self::Writer(buffers) => {
+                Ok((buffers.pool().clean_ahead(CLEAN_AHEAD_PAGES)? > 0).then_some(WRITER_NAP))
+            }
+            Self::WalWriter(writer) => writer.step(),
+            Self::Vacuum(autovacuum) => autovacuum.step(),
         }
-    }
-
-    fn wake_vacuum_if(&self, awaited: &AtomicBool) {
-        if awaited.load(SeqCst) && awaited.swap(false, SeqCst) {
-            self.wake(Duty::Vacuum);
-        }
-    }
-
-    pub(super) fn announce_garbage(&self) {
-        self.wake_vacuum_if(&self.duties.vacuum_awaits_garbage);
-    }
-
-    pub(super) fn unblock_vacuum(&self) {
-        self.wake_vacuum_if(&self.duties.vacuum_awaits_ending);
     }
 }
 
@@ -81,65 +51,144 @@ fn time_until(moment: Instant) -> Option<Duration> {
     moment.checked_duration_since(Instant::now())
 }
 
-impl Session {
-    /// Does what there is to do. The caller then sleeps on its latch for the time returned, or
-    /// with `None` until the latch is set.
-    pub fn background_step(&self, duty: Duty) -> Result<Option<Duration>> {
-        // Before looking for work, so that any which comes later sets the latch.
-        self.engine.duties.slots[duty as usize].store(self.slot.0 + 1, SeqCst);
-        match duty {
-            Duty::Checkpointer => self.checkpointer_step(),
-            Duty::Writer => {
-                Ok((self.pool.clean_ahead(CLEAN_AHEAD_PAGES)? > 0).then_some(WRITER_NAP))
-            }
-            Duty::WalWriter => self.wal_writer_step(),
-            Duty::Vacuum => self.vacuum_step(),
-        }
+/// Starts a checkpoint after `checkpoint_timeout` or enough WAL, and spreads out its writes.
+pub struct Checkpointer<'a> {
+    checkpoints: Checkpoints<'a>,
+    latch: &'a Latch,
+    /// The last checkpoint's redo point, and when WAL after it was first seen. The timeout counts
+    /// from then, so that an idle server has no timer.
+    timer: Option<(Lsn, Instant)>,
+}
+
+impl<'a> Checkpointer<'a> {
+    pub(super) fn new(checkpoints: Checkpoints<'a>, latch: &'a Latch) -> Self {
+        Self { checkpoints, latch, timer: None }
     }
 
-    fn wal_writer_step(&self) -> Result<Option<Duration>> {
-        let (wal, flush_at) = (&self.engine.wal, &self.schedule.lazy_flush_at);
-        if flush_at.get().is_none() && wal.lazy_commit().load(SeqCst) {
-            flush_at.set(Some(Instant::now() + LAZY_COMMIT_DELAY));
+    fn step(&mut self) -> Result<Option<Duration>> {
+        let checkpoints = self.checkpoints;
+        let (wal, tuning) = (checkpoints.buffers.wal(), checkpoints.tuning);
+        let _running = checkpoints.state.lock();
+        checkpoints.sync_everything_if_requested()?;
+        let last_redo = checkpoints.state.last_redo();
+        let wal_bytes = wal.inserted().0 - last_redo.0;
+        if wal_bytes == 0 {
+            return Ok(None);
         }
-        let due = flush_at.get().is_some_and(|moment| time_until(moment).is_none());
+        let since = self.timer.filter(|&(redo, _)| redo == last_redo);
+        let since = since.map_or_else(Instant::now, |(_, since)| since);
+        self.timer = Some((last_redo, since));
+        let remaining = tuning.checkpoint_timeout().saturating_sub(since.elapsed());
+        if wal_bytes <= tuning.checkpoint_distance() && !remaining.is_zero() {
+            return Ok(Some(remaining));
+        }
+        let started = Instant::now();
+        let mut pacing = true;
+        checkpoints.run(|progress| pacing = pacing && self.pace(progress, started))?;
+        self.timer = Some((wal.redo(), started));
+        Ok(Some(Duration::ZERO))
+    }
+
+    /// Sleeps while the checkpoint is ahead of schedule. False once there is no reason to go slowly.
+    fn pace(&self, progress: f64, started: Instant) -> bool {
+        let Checkpoints { state, buffers, tuning, .. } = self.checkpoints;
+        let wal = buffers.wal();
+        let mut last_write = (wal.inserted(), Instant::now());
+        loop {
+            let inserted = wal.inserted();
+            let by_wal = (inserted.0 - wal.redo().0) as f64 / tuning.checkpoint_distance() as f64;
+            let by_time =
+                started.elapsed().as_secs_f64() / tuning.checkpoint_timeout().as_secs_f64();
+            if by_wal.max(by_time) >= progress * COMPLETION_TARGET {
+                return true;
+            }
+            if inserted != last_write.0 {
+                last_write = (inserted, Instant::now());
+            }
+            let idle = last_write.1.elapsed() > IDLE_AFTER;
+            if idle || state.is_awaited() || buffers.check_interrupts().is_err() {
+                return false;
+            }
+            self.latch.wait(Some(CHECKPOINT_NAP));
+        }
+    }
+}
+
+/// Flushes asynchronous commits and any backlog of WAL, and prepares the next segment.
+pub struct WalWriter<'a> {
+    wal: &'a Wal,
+    /// When the oldest unflushed asynchronous commit is due.
+    flush_at: Option<Instant>,
+}
+
+impl<'a> WalWriter<'a> {
+    pub(super) fn new(wal: &'a Wal) -> Self {
+        Self { wal, flush_at: None }
+    }
+
+    fn step(&mut self) -> Result<Option<Duration>> {
+        let wal = self.wal;
+        if self.flush_at.is_none() && wal.has_async_commit() {
+            self.flush_at = Some(Instant::now() + ASYNC_COMMIT_DELAY);
+        }
+        let due = self.flush_at.is_some_and(|moment| time_until(moment).is_none());
         if due {
-            // Whoever found the flag set has inserted their record before this.
-            wal.lazy_commit().store(false, SeqCst);
-            flush_at.set(None);
+            // A backend that found the flag set has inserted its record already, so the flush
+            // below covers it.
+            wal.clear_async_commit();
+            self.flush_at = None;
         }
         if due || wal.flushed().0 + BACKLOG / 2 < wal.inserted().0 {
-            self.store().flush_wal(wal.inserted());
+            wal.flush(wal.inserted());
         }
-        self.engine.prepare_segment()?;
-        Ok(flush_at.get().map(|moment| time_until(moment).unwrap_or_default()))
+        wal.segments().preallocate(wal.inserted())?;
+        Ok(self.flush_at.map(|moment| time_until(moment).unwrap_or_default()))
+    }
+}
+
+/// Vacuums each table that has enough dead tuples.
+pub struct Autovacuum<'a> {
+    vacuum: Vacuum<'a>,
+    files: &'a FileTable,
+    proc_array: &'a ProcArray,
+    wakeups: &'a Wakeups,
+    next_round_at: Option<Instant>,
+}
+
+impl<'a> Autovacuum<'a> {
+    pub(super) fn new(
+        vacuum: Vacuum<'a>,
+        files: &'a FileTable,
+        proc_array: &'a ProcArray,
+        wakeups: &'a Wakeups,
+    ) -> Self {
+        Self { vacuum, files, proc_array, wakeups, next_round_at: None }
     }
 
-    fn vacuum_step(&self) -> Result<Option<Duration>> {
-        if let Some(rest) = self.schedule.next_vacuum_at.get().and_then(time_until) {
+    fn step(&mut self) -> Result<Option<Duration>> {
+        if let Some(rest) = self.next_round_at.and_then(time_until) {
             return Ok(Some(rest));
         }
-        // Each flag goes up before the look that decides to sleep on it.
-        let (engine, duties) = (&*self.engine, &*self.engine.duties);
-        duties.vacuum_awaits_garbage.store(true, SeqCst);
+        // Each wake-up is asked for before the look that decides to sleep, so none can be missed.
+        self.wakeups.await_due_table();
         let due: Vec<_> =
-            engine.files.iter().filter(|(_, state)| state.is_due_for_vacuum()).collect();
-        duties.vacuum_awaits_ending.store(!due.is_empty(), SeqCst);
+            self.files.iter().filter(|(_, state)| state.is_due_for_vacuum()).collect();
+        self.wakeups.await_transaction_end(!due.is_empty());
         if due.is_empty() {
             return Ok(None);
         }
-        let horizon = engine.running.horizon();
+        let horizon = self.proc_array.horizon();
         let (mut worked, mut failure) = (false, None);
         for (file, state) in due {
-            if horizon.0 > state.vacuumed_to.load(SeqCst) {
+            if horizon > state.dead_tuples.last_vacuum_horizon() {
                 // One damaged table must not keep the others from being vacuumed.
-                match self.vacuum_politely(file) {
+                match self.vacuum.run_if_unlocked(file) {
                     Ok(started) => worked |= started,
                     Err(error) => failure = Some(error),
                 }
             }
         }
-        self.schedule.next_vacuum_at.set(Some(Instant::now() + VACUUM_NAP));
+        self.next_round_at = Some(Instant::now() + VACUUM_NAP);
         failure.map_or(Ok(worked.then_some(VACUUM_NAP)), Err)
     }
 }

@@ -20,7 +20,7 @@ pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
     bytes[at..at + N].copy_from_slice(&value);
 }
 
-/// Appends `bytes` after their length, for [`Reader::counted`].
+/// Appends `bytes` after their length, for [`ByteReader::counted`].
 pub fn push_counted(out: &mut Vec<u8>, bytes: &[u8]) {
     let length = u16::try_from(bytes.len()).expect("counted strings are shorter than a page");
     out.extend_from_slice(&length.to_le_bytes());
@@ -28,9 +28,9 @@ pub fn push_counted(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 /// Reads bytes that may be damaged: running out gives `None`.
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct ByteReader<'a>(pub &'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> ByteReader<'a> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

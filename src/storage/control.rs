@@ -1,10 +1,12 @@
 //! The control file: the format version, and all that recovery needs of the last checkpoint.
 
-use super::bytes::Reader;
+use super::bytes::ByteReader;
 use super::crc;
 use super::disk::{Dir, Open};
+use super::files::FileId;
+use super::heap::DeadTupleCounts;
 use super::txn::Xid;
-use super::wal::{Lsn, Position};
+use super::wal::{Lsn, WalPosition};
 use crate::error::{Error, Result, SqlState};
 
 pub const FILE_NAME: &str = "control";
@@ -15,27 +17,26 @@ const FORMAT_VERSION: u32 = 1;
 const MAX_SIZE: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Control {
+pub struct ControlFile {
     /// Where replay starts.
-    pub redo: Position,
+    pub redo: WalPosition,
     pub next_xid: Xid,
     pub newest_aborted: Xid,
-    pub next_file: u32,
+    pub next_file: FileId,
     /// Transactions that had not committed at the redo point.
     pub unfinished: Vec<Xid>,
-    pub files: Vec<FileRecord>,
+    pub files: Vec<CheckpointedFile>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileRecord {
-    pub id: u32,
-    /// So many blocks, from the first on, have been written and synced.
+pub struct CheckpointedFile {
+    pub id: FileId,
+    /// This many blocks, from the first on, have been written and synced.
     pub blocks: u32,
-    pub garbage: u64,
-    pub strays: u64,
+    pub dead_tuples: DeadTupleCounts,
 }
 
-impl Control {
+impl ControlFile {
     fn encode(&self) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
         out.extend(FORMAT_VERSION.to_le_bytes());
@@ -43,37 +44,39 @@ impl Control {
         out.extend(self.redo.previous_crc.to_le_bytes());
         out.extend(self.next_xid.0.to_le_bytes());
         out.extend(self.newest_aborted.0.to_le_bytes());
-        out.extend(self.next_file.to_le_bytes());
+        out.extend(self.next_file.0.to_le_bytes());
         out.extend((self.unfinished.len() as u32).to_le_bytes());
         out.extend(self.unfinished.iter().flat_map(|xid| xid.0.to_le_bytes()));
         out.extend((self.files.len() as u32).to_le_bytes());
         for file in &self.files {
-            out.extend(file.id.to_le_bytes());
+            out.extend(file.id.0.to_le_bytes());
             out.extend(file.blocks.to_le_bytes());
-            out.extend(file.garbage.to_le_bytes());
-            out.extend(file.strays.to_le_bytes());
+            out.extend(file.dead_tuples.deleted.to_le_bytes());
+            out.extend(file.dead_tuples.aborted.to_le_bytes());
         }
         out.extend(crc::of(&out).to_le_bytes());
         out
     }
 
     /// The format version, and what follows it. Every version begins and ends in this way.
-    fn open_envelope(bytes: &[u8]) -> Option<(u32, Reader<'_>)> {
+    fn open_envelope(bytes: &[u8]) -> Option<(u32, ByteReader<'_>)> {
         let (body, crc) = bytes.split_last_chunk()?;
-        let mut reader = Reader(body.strip_prefix(MAGIC)?);
+        let mut reader = ByteReader(body.strip_prefix(MAGIC)?);
         (crc::of(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
     }
 
-    fn decode(mut reader: Reader<'_>) -> Option<Self> {
+    fn decode(mut reader: ByteReader<'_>) -> Option<Self> {
         let r = &mut reader;
-        let file = |r: &mut Reader<'_>| {
-            Some(FileRecord { id: r.u32()?, blocks: r.u32()?, garbage: r.u64()?, strays: r.u64()? })
+        let file = |r: &mut ByteReader<'_>| {
+            let (id, blocks) = (FileId(r.u32()?), r.u32()?);
+            let dead_tuples = DeadTupleCounts { deleted: r.u64()?, aborted: r.u64()? };
+            Some(CheckpointedFile { id, blocks, dead_tuples })
         };
         let control = Self {
-            redo: Position { lsn: Lsn(r.u64()?), previous_crc: r.u32()? },
+            redo: WalPosition { lsn: Lsn(r.u64()?), previous_crc: r.u32()? },
             next_xid: Xid(r.u64()?),
             newest_aborted: Xid(r.u64()?),
-            next_file: r.u32()?,
+            next_file: FileId(r.u32()?),
             unfinished: (0..r.u32()?).map(|_| r.u64().map(Xid)).collect::<Option<_>>()?,
             files: (0..r.u32()?).map(|_| file(r)).collect::<Option<_>>()?,
         };

@@ -3,73 +3,47 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::btree::Direction;
-use super::bytes::Reader;
+use super::btree::{BTree, ScanDirection};
+use super::bytes::ByteReader;
+use super::heap::is_visible;
 use super::heap::tuple::{self, Tuple};
 use super::index::split_entry;
-use super::page::{Slot, Slotted};
-use super::{Index, KeyRange, Row, RowId, Session, Snapshot, Table};
+use super::page::{LinePointer, PageLayout};
+use super::{FileId, Index, KeyRange, Row, RowId, Snapshot, Transaction};
 use crate::error::Result;
-use crate::pool::{Access, PageId};
+use crate::pool::Access;
 
 /// Valid until the transaction that locked its table ends.
 pub struct Cursor {
-    /// Of the heap.
-    file: u32,
+    heap: FileId,
     snapshot: Snapshot,
-    source: Source,
+    position: CursorPosition,
 }
 
-enum Source {
-    Heap(HeapScan),
-    Index(IndexScan),
-}
-
-struct HeapScan {
-    unread: Range<u32>,
-    access: Access,
-    /// The visible rows of the page last read, last first.
-    rows: Vec<Row>,
-}
-
-struct IndexScan {
-    index: Index,
-    unread: Range<Vec<u8>>,
-    direction: Direction,
-    /// From the leaf last read, as counted strings.
-    entries: Vec<u8>,
-    consumed: usize,
-    key: Vec<u8>,
+enum CursorPosition {
+    Heap(HeapPosition),
+    Index(IndexPosition),
 }
 
 impl Cursor {
     pub(super) fn of_heap(
-        file: u32,
+        heap: FileId,
         unread: Range<u32>,
         access: Access,
         snapshot: &Snapshot,
     ) -> Self {
-        let source = Source::Heap(HeapScan { unread, access, rows: Vec::new() });
-        Self { file, snapshot: snapshot.clone(), source }
-    }
-}
-
-impl Session {
-    pub fn scan(&self, table: &Table, snapshot: &Snapshot) -> Cursor {
-        // A page added from now on holds nothing that the snapshot sees.
-        let blocks = self.engine.files.blocks(table.file);
-        Cursor::of_heap(table.file, 0..blocks, self.pool.access_for_scan(blocks), snapshot)
+        let position = CursorPosition::Heap(HeapPosition { unread, access, rows: Vec::new() });
+        Self { heap, snapshot: snapshot.clone(), position }
     }
 
-    pub fn index_scan(
-        &self,
-        table: &Table,
+    pub(super) fn of_index(
+        heap: FileId,
         index: &Index,
         range: &KeyRange<'_>,
-        direction: Direction,
+        direction: ScanDirection,
         snapshot: &Snapshot,
-    ) -> Cursor {
-        let source = Source::Index(IndexScan {
+    ) -> Self {
+        let position = CursorPosition::Index(IndexPosition {
             index: index.clone(),
             unread: range.entries(index),
             direction,
@@ -77,73 +51,92 @@ impl Session {
             consumed: 0,
             key: Vec::new(),
         });
-        Cursor { file: table.file, snapshot: snapshot.clone(), source }
+        Self { heap, snapshot: snapshot.clone(), position }
     }
 
-    pub fn next(&self, cursor: &mut Cursor) -> Result<Option<Row>> {
-        match &mut cursor.source {
-            Source::Heap(scan) => self.next_in_heap(cursor.file, &cursor.snapshot, scan),
-            Source::Index(scan) => self.next_in_index(cursor.file, &cursor.snapshot, scan),
+    /// The next row that the snapshot sees.
+    pub fn next(&mut self, txn: &Transaction) -> Result<Option<Row>> {
+        match &mut self.position {
+            CursorPosition::Heap(position) => position.next(txn, self.heap, &self.snapshot),
+            CursorPosition::Index(position) => position.next(txn, self.heap, &self.snapshot),
         }
     }
+}
 
-    fn next_in_heap(
-        &self,
-        file: u32,
+struct HeapPosition {
+    unread: Range<u32>,
+    access: Access,
+    /// The visible rows of the page last read, last first.
+    rows: Vec<Row>,
+}
+
+impl HeapPosition {
+    fn next(
+        &mut self,
+        txn: &Transaction,
+        heap: FileId,
         snapshot: &Snapshot,
-        scan: &mut HeapScan,
     ) -> Result<Option<Row>> {
-        while scan.rows.is_empty() {
-            let Some(block) = scan.unread.next() else { break };
-            self.check_interrupts()?;
-            let page = self.pool.read_with(PageId { file, block }, scan.access)?;
+        while self.rows.is_empty() {
+            let Some(block) = self.unread.next() else { break };
+            txn.buffers().check_interrupts()?;
+            let page = txn.buffers().pool().read_with(heap.page(block), self.access)?;
             let mut copy = None;
-            for slot in (0..page.slot_count()).rev() {
-                let Slot::Item(range) = page.slot(slot) else { continue };
-                let Some(version) = Tuple::new(&page.0[range.clone()]) else { continue };
-                let id = RowId { block, slot };
-                if self.is_visible(snapshot, version, (file, id))? {
+            for line in (0..page.line_count()).rev() {
+                let LinePointer::Item(range) = page.line_pointer(line) else { continue };
+                let Some(tuple) = Tuple::new(&page.0[range.clone()]) else { continue };
+                let id = RowId { block, line };
+                if is_visible(txn, snapshot, tuple, (heap, id))? {
                     let bytes = Rc::clone(copy.get_or_insert_with(|| Rc::from(&page.0[..])));
-                    scan.rows.push(Row::within(
-                        id,
-                        bytes,
-                        range.start + tuple::HEADER_SIZE..range.end,
-                    ));
+                    let data = range.start + tuple::HEADER_SIZE..range.end;
+                    self.rows.push(Row::within(id, bytes, data));
                 }
             }
         }
-        Ok(scan.rows.pop())
+        Ok(self.rows.pop())
     }
+}
 
-    fn next_in_index(
-        &self,
-        file: u32,
+struct IndexPosition {
+    index: Index,
+    unread: Range<Vec<u8>>,
+    direction: ScanDirection,
+    /// From the leaf last read, as counted strings.
+    entries: Vec<u8>,
+    consumed: usize,
+    key: Vec<u8>,
+}
+
+impl IndexPosition {
+    fn next(
+        &mut self,
+        txn: &Transaction,
+        heap: FileId,
         snapshot: &Snapshot,
-        scan: &mut IndexScan,
     ) -> Result<Option<Row>> {
         loop {
-            let mut entries = Reader(&scan.entries[scan.consumed..]);
+            let mut entries = ByteReader(&self.entries[self.consumed..]);
             let Some((key, root)) = entries.counted().map(split_entry) else {
-                if scan.unread.is_empty() {
+                if self.unread.is_empty() {
                     return Ok(None);
                 }
-                self.check_interrupts()?;
-                scan.entries.clear();
-                scan.consumed = 0;
-                let tree = self.tree(&scan.index);
-                tree.read_leaf(&mut scan.unread, scan.direction, &mut scan.entries)?;
+                txn.buffers().check_interrupts()?;
+                self.entries.clear();
+                self.consumed = 0;
+                let tree = BTree::new(txn.buffers(), self.index.file, txn.xid());
+                tree.read_leaf(&mut self.unread, self.direction, &mut self.entries)?;
                 continue;
             };
-            scan.consumed = scan.entries.len() - entries.0.len();
-            // Vacuum may have given the slot to another row since the leaf was read, but that row
-            // is too new for the snapshot.
-            let page = self.pool.read(PageId { file, block: root.block })?;
-            for (slot, version) in tuple::chain(&page, root.slot) {
-                let id = RowId { slot, ..root };
-                if self.is_visible(snapshot, version, (file, id))? {
-                    scan.index.key_of(version.data(), &mut scan.key);
-                    if scan.key == key {
-                        return Ok(Some(Row::copied(id, version.data())));
+            self.consumed = self.entries.len() - entries.0.len();
+            // Vacuum may have given the line pointer to another row since the leaf was read, but
+            // that row is too new for the snapshot.
+            let page = txn.buffers().pool().read(heap.page(root.block))?;
+            for (line, tuple) in tuple::chain(&page, root.line) {
+                let id = RowId { line, ..root };
+                if is_visible(txn, snapshot, tuple, (heap, id))? {
+                    self.index.key_of(tuple.data(), &mut self.key);
+                    if self.key == key {
+                        return Ok(Some(Row::copied(id, tuple.data())));
                     }
                     break;
                 }

@@ -1,4 +1,5 @@
-//! The only door to the file system, so that tests can put an unreliable disk behind it.
+//! Every file operation of storage goes through here, so that tests can substitute a disk that
+//! loses writes.
 
 use std::fs;
 use std::io::{self, IoSlice};
@@ -138,14 +139,14 @@ impl DiskFile for fs::File {
 pub const WAL_DIR: &str = "pg_wal";
 
 /// The directories of a database.
-pub struct Layout {
+pub struct Directories {
     pub root: Dir,
     pub tables: Dir,
     pub wal: Dir,
     pub scratch: Dir,
 }
 
-impl Layout {
+impl Directories {
     pub fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
         let dir = |path| Dir { disk: Arc::clone(&disk), path };
         Self {
@@ -166,6 +167,7 @@ fn failure(action: &str, path: &Path, cause: &io::Error) -> Error {
 }
 
 /// A directory whose errors name the file.
+#[derive(Clone)]
 pub struct Dir {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -224,6 +226,17 @@ impl Dir {
         if let Err(cause) = self.disk.sync_dir(&self.path) {
             fatal(&failure("fsync directory", &self.path, &cause));
         }
+    }
+
+    /// Syncs those of the named files that exist, and then the directory.
+    pub fn sync_with(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
+        for name in names {
+            if let Some(file) = self.open_if_present(&name)? {
+                file.sync();
+            }
+        }
+        self.sync();
+        Ok(())
     }
 }
 

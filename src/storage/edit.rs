@@ -1,20 +1,18 @@
 //! Changes to pages, and their form in the WAL.
 //!
-//! A running server and recovery both change a page through [`Op::apply`], so they cannot disagree.
+//! A running server and recovery both change a page through [`PageOp::apply`], so they cannot disagree.
 
-use super::Session;
-use super::bytes::{Reader, push_counted};
-use super::page::{Kind, Slotted};
-use super::txn::Xid;
-use super::wal::{self, Lsn, RecordKind};
+use super::bytes::{ByteReader, push_counted};
+use super::page::{PageLayout, PageType};
+use super::wal::Lsn;
 use crate::pool::{PAGE_SIZE, Page, PageId, WriteGuard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op<'a> {
+pub enum PageOp<'a> {
     /// The whole page, as [`compress`] writes it.
     Image(&'a [u8]),
     Format {
-        kind: Kind,
+        page_type: PageType,
         level: u8,
     },
     Patch {
@@ -22,22 +20,22 @@ pub enum Op<'a> {
         bytes: &'a [u8],
     },
     Put {
-        slot: u16,
+        line: u16,
         item: &'a [u8],
     },
     Insert {
-        slot: u16,
+        line: u16,
         item: &'a [u8],
     },
     Remove {
-        slot: u16,
+        line: u16,
     },
     Prune {
         pairs: &'a [u8],
     },
 }
 
-impl<'a> Op<'a> {
+impl<'a> PageOp<'a> {
     pub fn patch(offset: usize, bytes: &'a [u8]) -> Self {
         Self::Patch { offset: offset as u16, bytes }
     }
@@ -51,13 +49,13 @@ impl<'a> Op<'a> {
     pub fn apply(&self, page: &mut Page) -> Option<()> {
         match *self {
             Self::Image(image) => expand(image, page)?,
-            Self::Format { kind, level } => page.format(kind, level),
+            Self::Format { page_type, level } => page.format(page_type, level),
             Self::Patch { offset, bytes } => {
                 page.0.get_mut(offset.into()..)?.get_mut(..bytes.len())?.copy_from_slice(bytes);
             }
-            Self::Put { slot, item } => page.put_item(slot, item)?,
-            Self::Insert { slot, item } => page.insert_item(slot, item)?,
-            Self::Remove { slot } => page.remove_item(slot)?,
+            Self::Put { line, item } => page.put_item(line, item)?,
+            Self::Insert { line, item } => page.insert_item(line, item)?,
+            Self::Remove { line } => page.remove_item(line)?,
             Self::Prune { pairs } => page.prune(pairs)?,
         }
         Some(())
@@ -66,11 +64,13 @@ impl<'a> Op<'a> {
     fn encode(&self, out: &mut Vec<u8>) {
         let (tag, argument, bytes): (u8, u16, &[u8]) = match *self {
             Self::Image(image) => (1, 0, image),
-            Self::Format { kind, level } => (2, u16::from_le_bytes([kind as u8, level]), &[]),
+            Self::Format { page_type, level } => {
+                (2, u16::from_le_bytes([page_type as u8, level]), &[])
+            }
             Self::Patch { offset, bytes } => (3, offset, bytes),
-            Self::Put { slot, item } => (4, slot, item),
-            Self::Insert { slot, item } => (5, slot, item),
-            Self::Remove { slot } => (6, slot, &[]),
+            Self::Put { line, item } => (4, line, item),
+            Self::Insert { line, item } => (5, line, item),
+            Self::Remove { line } => (6, line, &[]),
             Self::Prune { pairs } => (7, 0, pairs),
         };
         out.push(tag);
@@ -78,16 +78,16 @@ impl<'a> Op<'a> {
         push_counted(out, bytes);
     }
 
-    fn decode(reader: &mut Reader<'a>) -> Option<Self> {
+    fn decode(reader: &mut ByteReader<'a>) -> Option<Self> {
         let (tag, argument, bytes) = (reader.u8()?, reader.u16()?, reader.counted()?);
         let [low, high] = argument.to_le_bytes();
         Some(match tag {
             1 => Self::Image(bytes),
-            2 => Self::Format { kind: Kind::from_byte(low)?, level: high },
+            2 => Self::Format { page_type: PageType::from_byte(low)?, level: high },
             3 => Self::Patch { offset: argument, bytes },
-            4 => Self::Put { slot: argument, item: bytes },
-            5 => Self::Insert { slot: argument, item: bytes },
-            6 => Self::Remove { slot: argument },
+            4 => Self::Put { line: argument, item: bytes },
+            5 => Self::Insert { line: argument, item: bytes },
+            6 => Self::Remove { line: argument },
             7 => Self::Prune { pairs: bytes },
             _ => return None,
         })
@@ -131,24 +131,28 @@ fn expand(image: &[u8], page: &mut Page) -> Option<()> {
 }
 
 /// Operations on one locked page.
-pub struct Edit<'a, 'pool> {
+pub struct PageEdit<'a, 'pool> {
     pub page: &'a mut WriteGuard<'pool>,
-    pub ops: &'a [Op<'a>],
+    pub ops: &'a [PageOp<'a>],
 }
 
-impl Edit<'_, '_> {
+impl PageEdit<'_, '_> {
     /// The first change after a checkpoint's redo point logs the whole page, because a crash may
     /// tear the copy on disk.
-    fn encode(&self, redo: Lsn, out: &mut Vec<u8>) {
+    pub fn encode(&self, redo: Lsn, out: &mut Vec<u8>) {
         if self.page.lsn() <= redo && !self.ops[0].replaces_page() {
-            encode(self.page.id(), &[Op::Image(&compress(self.page))], out);
+            encode_image(self.page.id(), self.page, out);
         } else {
             encode(self.page.id(), self.ops, out);
         }
     }
 }
 
-fn encode(id: PageId, ops: &[Op<'_>], out: &mut Vec<u8>) {
+pub fn encode_image(id: PageId, page: &Page, out: &mut Vec<u8>) {
+    encode(id, &[PageOp::Image(&compress(page))], out);
+}
+
+fn encode(id: PageId, ops: &[PageOp<'_>], out: &mut Vec<u8>) {
     out.extend_from_slice(&id.file.to_le_bytes());
     out.extend_from_slice(&id.block.to_le_bytes());
     out.push(ops.len() as u8);
@@ -156,51 +160,8 @@ fn encode(id: PageId, ops: &[Op<'_>], out: &mut Vec<u8>) {
 }
 
 /// Reads what [`encode`] wrote. There is at least one operation.
-pub fn decode<'a>(reader: &mut Reader<'a>) -> Option<(PageId, Vec<Op<'a>>)> {
+pub fn decode<'a>(reader: &mut ByteReader<'a>) -> Option<(PageId, Vec<PageOp<'a>>)> {
     let id = PageId { file: reader.u32()?, block: reader.u32()? };
     let count = reader.u8().filter(|&count| count > 0)?;
-    Some((id, (0..count).map(|_| Op::decode(reader)).collect::<Option<_>>()?))
-}
-
-impl Session {
-    pub(super) fn edit(&self, page: &mut WriteGuard<'_>, ops: &[Op<'_>]) {
-        self.edit_together(&mut [Edit { page, ops }]);
-    }
-
-    /// Logs a page that is not in the pool.
-    pub(super) fn log_image(&self, id: PageId, page: &Page) {
-        let record = &mut *self.record.borrow_mut();
-        wal::begin_record(record, RecordKind::Edits, self.txn.xid());
-        encode(id, &[Op::Image(&compress(page))], record);
-        self.append_record(record, |_| true);
-    }
-
-    /// Changes pages and logs that in one record, so that recovery redoes all of it or none.
-    pub(super) fn edit_together(&self, edits: &mut [Edit<'_, '_>]) {
-        self.edit_for(self.txn.xid(), edits);
-    }
-
-    /// The record names `xid`, so recovery will not give that id out again.
-    pub(super) fn edit_for(&self, xid: Xid, edits: &mut [Edit<'_, '_>]) {
-        // The pages become dirty before the record exists, so a checkpoint whose redo point lies
-        // after the record is sure to write them.
-        for edit in edits.iter_mut() {
-            for op in edit.ops {
-                op.apply(edit.page).expect("the caller has checked that the change fits");
-            }
-        }
-        let record = &mut *self.record.borrow_mut();
-        let end = loop {
-            let redo = self.engine.wal.redo();
-            wal::begin_record(record, RecordKind::Edits, xid);
-            edits.iter().for_each(|edit| edit.encode(redo, record));
-            // This fails if a checkpoint has begun meanwhile, which calls for more images.
-            if let Some(end) = self.append_record(record, |now| now == redo) {
-                break end;
-            }
-        };
-        for edit in edits {
-            edit.page.set_lsn(end);
-        }
-    }
+    Some((id, (0..count).map(|_| PageOp::decode(reader)).collect::<Option<_>>()?))
 }

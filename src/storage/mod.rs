@@ -1,11 +1,16 @@
 //! Durable, transactional tables and indexes, read through the pool.
 //!
 //! A row is a list of nullable byte fields whose `memcmp` order is their SQL order, so this layer
-//! derives index keys, vacuums and verifies without knowing any type. `design/storage.md` has the
-//! disk formats, the lock order and the crash cases.
+//! derives index keys, vacuums and verifies without knowing any type.
+//!
+//! The postmaster makes one [`Storage`], which lays out the shared memory. Each process then
+//! connects, and gets a [`StorageHandle`] that owns its private side of each part.
+//! `design/storage.md` maps the parts, follows an UPDATE through them, and has the disk formats,
+//! the lock order and the crash cases.
 
 mod background;
 mod btree;
+mod buffers;
 mod bulk;
 mod bytes;
 mod catalog;
@@ -14,55 +19,71 @@ mod checkpoint;
 mod control;
 mod crc;
 mod cursor;
-mod ddl;
 mod disk;
 mod edit;
 mod files;
+mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod handle;
 mod heap;
 mod index;
 mod page;
 mod recovery;
 mod row;
+mod sequences;
 mod shared;
 mod shared_scan;
 mod store;
+mod table;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod txn;
 mod vacuum;
+mod wakeups;
 mod wal;
 
-use std::cell::RefCell;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
 
-pub use background::Duty;
-pub use btree::Direction;
+pub use btree::ScanDirection;
 pub use bulk::Loader;
-pub use catalog::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
+pub use catalog::{Index, IndexColumn, IndexDefinition, KeyForm, Table, TableId};
 pub use check::check;
 pub use cursor::Cursor;
-pub use heap::Outcome;
-pub use index::{Duplicate, KeyRange};
+pub use files::FileId;
+pub use forwarding::{LockMode, Session};
+pub use handle::StorageHandle;
+pub use heap::ModifyResult;
+pub use index::KeyRange;
 pub use row::{Row, RowId};
 pub use shared_scan::SharedScan;
-pub use store::PageFiles;
-pub use txn::{LockMode, Snapshot};
-pub use wal::Segment;
+pub use table::TableAccess;
+pub use tuning::Tunables;
+pub use txn::{Snapshot, TableLockMode, Transaction};
+pub use wakeups::Duty;
+pub use wal::WalSegment;
 
 use crate::error::{Error, Result};
-use crate::pool::{Handle, Pool};
+use crate::pool::Pool;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
-use disk::{Disk, Layout, OsDisk};
+use checkpoint::CheckpointState;
+use disk::{Directories, Disk, OsDisk};
+use files::FileTable;
+use tuning::Tuning;
+use txn::{ProcArray, SharedCommitLog, SharedLocks};
+use wakeups::Wakeups;
+use wal::SharedWal;
 
-/// What is fixed while the server runs.
+/// Called in long loops and lock waits, which stop with its error.
+pub type InterruptCheck = Rc<dyn Fn() -> Result<()>>;
+
+/// The settings that are fixed while the server runs.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub dir: PathBuf,
@@ -72,82 +93,66 @@ pub struct Config {
     pub archiving: bool,
 }
 
-/// What a reload may change.
-#[derive(Clone, Copy, Debug)]
-pub struct Tunables {
-    pub fsync: bool,
-    /// In bytes.
-    pub max_wal_size: u64,
-    pub checkpoint_timeout: Duration,
-}
-
-impl Default for Tunables {
-    fn default() -> Self {
-        Self { fsync: true, max_wal_size: 1 << 30, checkpoint_timeout: Duration::from_secs(300) }
-    }
-}
-
-#[derive(Default)]
-struct SharedTunables {
-    fsync: AtomicBool,
-    /// Set at the start and when `fsync` comes on: any file may have writes that were never synced.
-    in_arrears: AtomicBool,
-    max_wal_size: AtomicU64,
-    checkpoint_timeout_ms: AtomicU64,
-}
-
 /// Lays out an empty database in `dir`. The control file comes last, so an interrupted attempt
 /// can be repeated.
 pub fn initialise(dir: &Path) -> Result<()> {
-    recovery::initialise(&Layout::new(Arc::new(OsDisk), dir))
+    recovery::initialise(&Directories::new(Arc::new(OsDisk), dir))
 }
 
 pub fn is_initialised(dir: &Path) -> bool {
-    Layout::new(Arc::new(OsDisk), dir).root.contains(control::FILE_NAME)
+    Directories::new(Arc::new(OsDisk), dir).root.contains(control::FILE_NAME)
 }
 
-/// The state that all processes share.
-struct Engine {
-    dirs: Layout,
-    direct_io: bool,
-    archiving: bool,
-    tunables: Shared<SharedTunables>,
-    processes: ProcessTable,
-    files: files::FileTable,
-    wal: wal::Wal,
-    running: txn::Running,
-    aborts: txn::Aborts,
-    locks: txn::Locks,
-    key_locks: index::KeyLocks,
+/// The side of each part that all processes share.
+struct SharedParts {
+    dirs: Directories,
+    tuning: Tuning,
+    wakeups: Wakeups,
+    files: Arc<FileTable>,
+    wal: Arc<SharedWal>,
+    proc_array: Arc<ProcArray>,
+    commit_log: SharedCommitLog,
+    locks: Arc<SharedLocks>,
     catalog_version: Shared<AtomicU64>,
-    checkpoints: Shared<checkpoint::Checkpoints>,
-    duties: Shared<background::Duties>,
+    checkpoints: Shared<CheckpointState>,
 }
 
-impl Engine {
-    fn fsync(&self) -> bool {
-        self.tunables.fsync.load(Relaxed)
-    }
-
-    fn max_wal_size(&self) -> u64 {
-        self.tunables.max_wal_size.load(Relaxed)
-    }
-
-    fn checkpoint_timeout(&self) -> Duration {
-        Duration::from_millis(self.tunables.checkpoint_timeout_ms.load(Relaxed))
+impl SharedParts {
+    fn new(
+        dirs: Directories,
+        config: &Config,
+        arena: &Arena,
+        processes: ProcessTable,
+    ) -> io::Result<Self> {
+        let tuning = Tuning::new(arena)?;
+        let wakeups = Wakeups::new(arena, processes.clone())?;
+        let files = FileTable::new(arena, &dirs.tables, config.direct_io, &tuning)?;
+        let wal = SharedWal::new(arena, &dirs.wal, config.archiving, &tuning, &wakeups)?;
+        Ok(Self {
+            files: Arc::new(files),
+            wal: Arc::new(wal),
+            proc_array: Arc::new(ProcArray::new(arena, processes.len())?),
+            commit_log: SharedCommitLog::new(arena)?,
+            locks: Arc::new(SharedLocks::new(arena, processes)?),
+            catalog_version: arena.place(AtomicU64::new(0))?,
+            checkpoints: arena.place(CheckpointState::default())?,
+            dirs,
+            tuning,
+            wakeups,
+        })
     }
 }
 
 /// One database, as the postmaster holds it.
 #[derive(Clone)]
 pub struct Storage {
-    engine: Arc<Engine>,
+    shared: Arc<SharedParts>,
     pool: Pool,
 }
 
 impl Storage {
-    /// Places the shared state. One session must then run [`Session::recover`] before any other
-    /// does anything.
+    /// Places the shared state. One process must then run [`StorageHandle::recovery`] before any
+    /// other uses the database.
     pub fn new(config: Config, arena: &Arena, pool: Pool, processes: ProcessTable) -> Result<Self> {
         Self::on_disk(Arc::new(OsDisk), config, arena, pool, processes)
     }
@@ -159,103 +164,22 @@ impl Storage {
         pool: Pool,
         processes: ProcessTable,
     ) -> Result<Self> {
-        let slots = processes.len();
-        let place = || -> std::io::Result<Engine> {
-            Ok(Engine {
-                dirs: Layout::new(disk, &config.dir),
-                direct_io: config.direct_io,
-                archiving: config.archiving,
-                tunables: arena.place(SharedTunables::default())?,
-                processes,
-                files: files::FileTable::new(arena)?,
-                wal: wal::Wal::new(arena)?,
-                running: txn::Running::new(arena, slots)?,
-                aborts: txn::Aborts::new(arena)?,
-                locks: txn::Locks::new(arena, slots)?,
-                key_locks: index::KeyLocks::new(arena)?,
-                catalog_version: arena.place(AtomicU64::new(0))?,
-                checkpoints: arena.place(checkpoint::Checkpoints::default())?,
-                duties: arena.place(background::Duties::default())?,
-            })
-        };
-        let engine = place().map_err(|cause| Error::io("allocate shared memory", &cause))?;
-        let storage = Self { engine: Arc::new(engine), pool };
+        let dirs = Directories::new(disk, &config.dir);
+        let shared = SharedParts::new(dirs, &config, arena, processes)
+            .map_err(|cause| Error::io("allocate shared memory", &cause))?;
+        let storage = Self { shared: Arc::new(shared), pool };
         storage.tune(Tunables::default());
         Ok(storage)
     }
 
     pub fn tune(&self, tunables: Tunables) {
-        let shared = &self.engine.tunables;
-        let timeout_ms = u64::try_from(tunables.checkpoint_timeout.as_millis()).unwrap_or(u64::MAX);
-        if !shared.fsync.swap(tunables.fsync, SeqCst) && tunables.fsync {
-            shared.in_arrears.store(true, SeqCst);
-        }
-        shared.max_wal_size.store(tunables.max_wal_size, Relaxed);
-        shared.checkpoint_timeout_ms.store(timeout_ms, Relaxed);
-        self.engine.wake(Duty::Checkpointer);
+        self.shared.tuning.set(tunables);
+        self.shared.wakeups.wake(Duty::Checkpointer);
     }
 
-    /// Joins as the process in `slot`. Long loops and lock waits call `interrupts`, and stop with
-    /// its error.
-    pub fn connect(&self, slot: SlotId, interrupts: Rc<dyn Fn() -> Result<()>>) -> Result<Session> {
-        let engine = Arc::clone(&self.engine);
-        let pool = self.pool.attach(PageFiles::new(Arc::clone(&engine))).map_err(|cause| {
-            Error::new(crate::error::SqlState::INSUFFICIENT_RESOURCES, cause.to_string())
-        })?;
-        Ok(Session {
-            snapshots: txn::Snapshots::new(&engine.running, slot),
-            engine,
-            pool,
-            slot,
-            interrupts,
-            txn: txn::Transaction::default(),
-            catalog: catalog::Cache::default(),
-            schedule: background::Schedule::default(),
-            record: RefCell::default(),
-            duplicate: RefCell::default(),
-        })
-    }
-}
-
-/// One process's access to the database. A transaction starts by itself at first use.
-///
-/// A write that fails may be half done: the transaction must then be aborted.
-pub struct Session {
-    engine: Arc<Engine>,
-    pool: Handle<PageFiles>,
-    slot: SlotId,
-    interrupts: Rc<dyn Fn() -> Result<()>>,
-    txn: txn::Transaction,
-    snapshots: Rc<txn::Snapshots>,
-    catalog: catalog::Cache,
-    schedule: background::Schedule,
-    /// Where WAL records are put together.
-    record: RefCell<Vec<u8>>,
-    duplicate: RefCell<Option<Duplicate>>,
-}
-
-impl Session {
-    pub fn pool(&self) -> &Handle<PageFiles> {
-        &self.pool
-    }
-
-    fn store(&self) -> &PageFiles {
-        self.pool.store()
-    }
-
-    /// The caller holds no page.
-    fn check_interrupts(&self) -> Result<()> {
-        self.report_dirty_evictions();
-        (self.interrupts)()
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // After a panic, shared state may be half changed. Recovery will undo the transaction.
-        if !std::thread::panicking() {
-            self.abort();
-        }
+    /// Joins as the process in `slot`.
+    pub fn connect(&self, slot: SlotId, interrupts: InterruptCheck) -> Result<StorageHandle> {
+        StorageHandle::new(&self.shared, &self.pool, slot, interrupts)
     }
 }
 

@@ -6,18 +6,18 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-/// Where one version of a row is stored.
+/// Where one version of a row is stored: PostgreSQL's ctid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowId {
     pub(super) block: u32,
-    pub(super) slot: u16,
+    pub(super) line: u16,
 }
 
 impl RowId {
     pub(super) const SIZE: usize = 6;
 
     pub(super) fn to_bits(self) -> u64 {
-        u64::from(self.block) << 16 | u64::from(self.slot)
+        u64::from(self.block) << 16 | u64::from(self.line)
     }
 
     /// Big-endian, so that index entries with equal keys sort in the order of the heap.
@@ -27,7 +27,7 @@ impl RowId {
     }
 
     pub(super) fn from_bytes([a, b, c, d, e, f]: [u8; Self::SIZE]) -> Self {
-        Self { block: u32::from_be_bytes([a, b, c, d]), slot: u16::from_be_bytes([e, f]) }
+        Self { block: u32::from_be_bytes([a, b, c, d]), line: u16::from_be_bytes([e, f]) }
     }
 }
 
@@ -52,23 +52,23 @@ impl Row {
         self.id
     }
 
-    /// Steps over the fields before it.
+    /// Takes time in proportion to `index`. To read many fields, use [`fields`](Self::fields).
     #[inline]
     pub fn field(&self, index: usize) -> Option<&[u8]> {
         self.fields().nth(index).flatten()
     }
 
-    /// May end early, and then the rest are NULL.
+    /// The fields in order. Trailing NULLs are left out.
     #[inline]
     pub fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> {
-        Fields(&self.bytes[self.range.clone()])
+        RowFields(&self.bytes[self.range.clone()])
     }
 }
 
 /// Stops at a field that does not fit, leaving it unread.
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct RowFields<'a>(pub &'a [u8]);
 
-impl<'a> Iterator for Fields<'a> {
+impl<'a> Iterator for RowFields<'a> {
     type Item = Option<&'a [u8]>;
 
     #[inline]
@@ -86,7 +86,7 @@ impl<'a> Iterator for Fields<'a> {
 
 #[inline]
 pub fn field(data: &[u8], index: u16) -> Option<&[u8]> {
-    Fields(data).nth(index.into()).flatten()
+    RowFields(data).nth(index.into()).flatten()
 }
 
 /// Appends a row. A field too long for its length bytes is also far too long for a page, so the

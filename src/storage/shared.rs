@@ -23,6 +23,7 @@ fn start_of<T>(items: &[Guarded<T>]) -> *mut T {
 }
 
 /// A vector of fixed capacity behind a cross-process mutex.
+#[derive(Clone)]
 pub struct LockedList<T> {
     len: Shared<Mutex<usize>>,
     items: Shared<[Guarded<T>]>,
@@ -84,7 +85,7 @@ pub const IO_BLOCK: usize = 4096;
 #[repr(C, align(4096))]
 pub struct IoBlock(pub [u8; IO_BLOCK]);
 
-/// A window on an endless byte stream, aligned for direct I/O.
+/// A ring buffer that is addressed by position in a stream, and aligned for direct I/O.
 pub struct ByteRing {
     blocks: Shared<[Guarded<IoBlock>]>,
 }

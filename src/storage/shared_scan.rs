@@ -3,50 +3,36 @@
 use serde::{Deserialize, Serialize};
 
 use super::txn::ExportedSnapshot;
-use super::{Cursor, Session, Snapshot, Table};
+use super::{Cursor, FileId, Snapshot, Transaction};
 
 /// Long enough for the kernel to read ahead, and short enough that all finish together.
 const PORTION_BLOCKS: u32 = 64;
 
-/// Valid in any process, for as long as the session that shared it keeps the snapshot and its lock
-/// on the table, and does not write. The others take no lock: one could queue behind a process that
-/// waits for that session.
+/// Valid in any process, for as long as the leader keeps the snapshot and its lock on the table,
+/// and does not write. Workers take no lock, because one could queue behind a process that waits
+/// for the leader.
 #[derive(Serialize, Deserialize)]
 pub struct SharedScan {
-    file: u32,
+    heap: FileId,
     blocks: u32,
     snapshot: ExportedSnapshot,
 }
 
-impl Session {
-    pub fn heap_blocks(&self, table: &Table) -> u32 {
-        self.engine.files.blocks(table.file)
+impl SharedScan {
+    pub(super) fn new(heap: FileId, blocks: u32, snapshot: &Snapshot) -> Self {
+        Self { heap, blocks, snapshot: snapshot.export() }
     }
 
-    /// `None` if what the snapshot sees depends on more than can be shared.
-    pub fn share_scan(&self, table: &Table, snapshot: &Snapshot) -> Option<SharedScan> {
-        self.txn.inserted_by.borrow().is_empty().then(|| SharedScan {
-            file: table.file,
-            blocks: self.heap_blocks(table),
-            snapshot: snapshot.export(),
-        })
-    }
-
-    /// The scan's snapshot, for a session that has none of its own.
-    pub fn join_scan(&self, scan: &SharedScan) -> Snapshot {
-        self.snapshots.import(&scan.snapshot)
+    /// The scan's snapshot, for a worker that has none of its own.
+    pub fn join(&self, txn: &Transaction) -> Snapshot {
+        txn.import_snapshot(&self.snapshot)
     }
 
     /// Portions count from zero, and together cover the table once. `None` after the last.
-    pub fn scan_portion(
-        &self,
-        scan: &SharedScan,
-        snapshot: &Snapshot,
-        portion: u64,
-    ) -> Option<Cursor> {
+    pub fn portion(&self, txn: &Transaction, snapshot: &Snapshot, portion: u64) -> Option<Cursor> {
         let start = u32::try_from(portion).ok()?.checked_mul(PORTION_BLOCKS)?;
-        let blocks = start..start.saturating_add(PORTION_BLOCKS).min(scan.blocks);
-        let access = self.pool.access_for_scan(scan.blocks);
-        (!blocks.is_empty()).then(|| Cursor::of_heap(scan.file, blocks, access, snapshot))
+        let blocks = start..start.saturating_add(PORTION_BLOCKS).min(self.blocks);
+        let access = txn.buffers().pool().access_for_scan(self.blocks);
+        (!blocks.is_empty()).then(|| Cursor::of_heap(self.heap, blocks, access, snapshot))
     }
 }

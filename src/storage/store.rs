@@ -1,18 +1,15 @@
 //! The page store under the pool: table files, checksums, and the rule that the WAL goes first.
 
 use std::cell::RefCell;
-use std::fmt::Display;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::disk::{File, Open};
-use super::files::{name_of, offset_of};
-use super::page::{self, Slotted};
-use super::wal::{Lsn, OpenSegment};
-use super::{Duty, Engine};
-use crate::error::{Error, Result, SqlState};
+use super::disk::File;
+use super::files::{FileId, FileTable, offset_of};
+use super::page::{self, PageLayout};
+use super::wal::Wal;
+use crate::error::{Error, Result};
 use crate::pool::{PAGE_SIZE, Page, PageId, PageStore};
 
 const MAX_OPEN_FILES: usize = 64;
@@ -21,48 +18,38 @@ const MAX_PAGES_PER_WRITE: usize = 256;
 
 /// One process's open files.
 pub struct PageFiles {
-    engine: Arc<Engine>,
+    files: Arc<FileTable>,
+    wal: Rc<Wal>,
     /// Oldest first.
-    open: RefCell<Vec<(u32, Rc<File>)>>,
-    segment: RefCell<Option<OpenSegment>>,
+    open: RefCell<Vec<(FileId, Rc<File>)>>,
 }
 
 impl PageFiles {
-    pub(super) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, open: RefCell::default(), segment: RefCell::default() }
+    pub(super) fn new(files: &Arc<FileTable>, wal: &Rc<Wal>) -> Self {
+        Self { files: Arc::clone(files), wal: Rc::clone(wal), open: RefCell::default() }
     }
 
-    pub(super) fn path_of(&self, file: u32) -> PathBuf {
-        self.engine.dirs.tables.path_of(&name_of(file))
-    }
-
-    pub(super) fn open(&self, file: u32) -> Result<Rc<File>> {
+    pub(super) fn open(&self, file: FileId) -> Result<Rc<File>> {
         let mut open = self.open.borrow_mut();
         if let Some((_, found)) = open.iter().rfind(|(id, _)| *id == file) {
             return Ok(Rc::clone(found));
         }
-        open.retain(|&(id, _)| self.engine.files.find(id).is_some());
+        open.retain(|&(id, _)| self.files.find(id).is_some());
         if open.len() == MAX_OPEN_FILES {
             open.remove(0);
         }
-        let how = if self.engine.direct_io { Open::Direct } else { Open::Existing };
-        let opened = Rc::new(self.engine.dirs.tables.open(&name_of(file), how)?);
+        let opened = Rc::new(self.files.open(file)?);
         open.push((file, Rc::clone(&opened)));
         Ok(opened)
     }
 
-    pub(super) fn close(&self, file: u32) {
+    pub(super) fn close(&self, file: FileId) {
         self.open.borrow_mut().retain(|&(id, _)| id != file);
-    }
-
-    /// Returns once the WAL is durable up to `lsn`.
-    pub(super) fn flush_wal(&self, lsn: Lsn) {
-        self.engine.flush_wal(lsn, &mut self.segment.borrow_mut());
     }
 
     /// Writes consecutive pages whose WAL, if they have any, is durable.
     pub(super) fn write_pages(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
-        let file = self.open(first.file)?;
+        let file = self.open(FileId::of(first))?;
         for (page, block) in pages.iter_mut().zip(first.block..) {
             page::seal(page, PageId { block, ..first });
         }
@@ -72,17 +59,8 @@ impl PageFiles {
             file.write(&parts, offset_of(block))?;
             block += run.len() as u32;
         }
-        self.engine.files.state(first.file).unsynced.store(true, SeqCst);
+        self.files.state(FileId::of(first)).unsynced.store(true, SeqCst);
         Ok(())
-    }
-
-    #[cold]
-    pub(super) fn damaged(&self, id: PageId, how: impl Display) -> Error {
-        let path = self.path_of(id.file);
-        let message =
-            format!("block {} of file \"{}\" is damaged: {how}", id.block, path.display());
-        Error::new(SqlState::DATA_CORRUPTED, message)
-            .with_hint("Restore the data directory from a backup, or drop the table.")
     }
 }
 
@@ -90,35 +68,26 @@ impl PageStore for PageFiles {
     type Error = Error;
 
     fn read(&self, id: PageId, page: &mut Page) -> Result<()> {
-        let length = self.open(id.file)?.read(&mut page.0, offset_of(id.block))?;
+        let file = FileId::of(id);
+        let length = self.open(file)?.read(&mut page.0, offset_of(id.block))?;
         page.0[length..].fill(0);
         if length == 0 || !page::is_intact(page, id) {
             if page.0 != [0; PAGE_SIZE] {
-                return Err(self.damaged(id, "its checksum does not match"));
+                return Err(self.files.damaged(id, "its checksum does not match"));
             }
             // A later block may simply not have been written yet.
-            if id.block < self.engine.files.state(id.file).synced_blocks(id.file) {
-                return Err(self.damaged(id, "it has been wiped"));
+            if id.block < self.files.state(file).synced_blocks(file) {
+                return Err(self.files.damaged(id, "it has been wiped"));
             }
         }
-        if page.lsn() > self.engine.wal.flushed() {
-            return Err(self.damaged(id, "it is newer than the end of the WAL"));
+        if page.lsn() > self.wal.flushed() {
+            return Err(self.files.damaged(id, "it is newer than the end of the WAL"));
         }
         Ok(())
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
-        self.flush_wal(pages.iter().map(Slotted::lsn).max().unwrap_or_default());
+        self.wal.flush(pages.iter().map(PageLayout::lsn).max().unwrap_or_default());
         self.write_pages(first, pages)
-    }
-}
-
-impl super::Session {
-    /// Wakes the background writer if this process has had to write a page in order to read one.
-    pub(super) fn report_dirty_evictions(&self) {
-        let evictions = self.pool.dirty_evictions();
-        if self.schedule.dirty_evictions.replace(evictions) != evictions {
-            self.engine.wake(Duty::Writer);
-        }
     }
 }

@@ -1,146 +1,138 @@
-//! Vacuum: removing what pruning cannot, which is the ends of chains and their index entries.
+//! Vacuum: removing what pruning cannot, which is the last tuple of each dead HOT chain and the
+//! index entries that point to the chain.
 //!
-//! The space map says which pages to visit, and each entry is removed by its key. So the work
-//! follows the amount of garbage, not the size of the table, and needs no memory to speak of.
+//! The free space map says which pages to visit, and each entry is removed by its key. So the work
+//! follows the number of dead tuples, not the size of the table.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-use super::files::{CATALOG_FILE, FileState};
-use super::heap::tuple::{Claim, Tuple};
-use super::heap::{DeadChain, SpaceEntry};
-use super::page::Slotted;
-use super::txn::{Fate, LockTag, Xid};
-use super::{Engine, LockMode, RowId, Session, Table};
+use super::catalog::Catalog;
+use super::files::CATALOG_FILE;
+use super::heap::tuple::{Tuple, XmaxKind};
+use super::heap::{DeadChain, FsmEntry, Heap};
+use super::index::IndexAccess;
+use super::page::PageLayout;
+use super::txn::{LockTag, Xid, XidStatus};
+use super::{FileId, RowId, Table, TableLockMode, Transaction};
 use crate::error::Result;
-use crate::pool::{Access, Page, PageId};
+use crate::pool::{Access, Page};
 
-const LEAST_GARBAGE: u64 = 128;
-
-impl FileState {
-    fn has_much_garbage(&self) -> bool {
-        self.garbage.load(SeqCst) >= LEAST_GARBAGE + u64::from(self.blocks.load(Relaxed)) / 16
-    }
-
-    /// Enough to pay for reading the whole table.
-    fn has_many_strays(&self) -> bool {
-        self.strays.load(SeqCst) >= LEAST_GARBAGE + u64::from(self.blocks.load(Relaxed)) * 2
-    }
-
-    pub fn is_due_for_vacuum(&self) -> bool {
-        self.has_much_garbage() || self.has_many_strays()
-    }
+/// Vacuums tables, under one transaction's locks.
+#[derive(Clone, Copy)]
+pub struct Vacuum<'a> {
+    txn: &'a Transaction,
+    catalog: Catalog<'a>,
 }
 
-impl Engine {
-    pub(super) fn add_litter(&self, file: u32, garbage: u64, strays: u64) {
-        if garbage > 0 || strays > 0 {
-            let state = self.files.state(file);
-            state.garbage.fetch_add(garbage, SeqCst);
-            state.strays.fetch_add(strays, SeqCst);
-            if state.is_due_for_vacuum() {
-                self.announce_garbage();
-            }
-        }
-    }
-}
-
-impl Session {
-    pub fn vacuum(&self, table: &Table) -> Result<()> {
-        let table = self.reopen(table, LockMode::Vacuum)?;
-        let whole = self.engine.files.state(table.file).strays.load(SeqCst) > 0;
-        self.sweep(&table, whole, || false)
+impl<'a> Vacuum<'a> {
+    pub(super) fn new(txn: &'a Transaction, catalog: Catalog<'a>) -> Self {
+        Self { txn, catalog }
     }
 
-    /// Vacuums the table whose heap is `file`, unless that would mean waiting or making others
-    /// wait. False if it did not start.
-    pub(super) fn vacuum_politely(&self, file: u32) -> Result<bool> {
-        let owner = self.tables()?.iter().find(|table| table.file == file).map(|table| table.id);
-        let Some(id) = owner.or((file == CATALOG_FILE).then_some(file)) else { return Ok(false) };
+    /// The VACUUM statement. The table stays locked until the transaction ends.
+    pub fn run(self, table: &Table) -> Result<()> {
+        let table = self.catalog.reopen(table, TableLockMode::Vacuum)?;
+        let heap = Heap::new(self.txn, &table);
+        let full_scan = heap.state().dead_tuples.counts().aborted > 0;
+        VacuumPass::new(heap, full_scan).run(|| false)
+    }
+
+    /// Vacuums the table whose heap is `file`, unless that would mean waiting for its lock, and
+    /// stops if another process starts to wait for it. False if it did not start.
+    pub(super) fn run_if_unlocked(self, file: FileId) -> Result<bool> {
+        let (catalog, locks) = (self.catalog, self.txn.locks());
+        let owner = catalog.tables()?.iter().find(|table| table.file == file).map(|table| table.id);
+        let Some(id) = owner.or((file == CATALOG_FILE).then_some(file.0)) else { return Ok(false) };
         let tag = LockTag::table(id);
         let attempt = || {
-            if !self.try_lock_table(tag, LockMode::Vacuum)? {
+            if !locks.try_lock_table(tag, TableLockMode::Vacuum)? {
                 return Ok(false);
             }
-            let table = match id {
+            let table = match file {
                 CATALOG_FILE => Some(Table::catalog().into()),
-                _ => self.open_table_by_id(id, LockMode::Vacuum)?,
+                _ => catalog.open_table_by_id(id, TableLockMode::Vacuum)?,
             };
             let Some(table) = table else { return Ok(false) };
-            let whole = self.engine.files.state(table.file).has_many_strays();
-            self.sweep(&table, whole, || self.is_lock_wanted(tag)).map(|()| true)
+            let heap = Heap::new(self.txn, &table);
+            let full_scan = heap.state().dead_tuples.call_for_full_scan(heap.blocks());
+            VacuumPass::new(heap, full_scan).run(|| locks.is_awaited(tag)).map(|()| true)
         };
         let result = attempt();
-        self.release_table_locks();
+        locks.release_table_locks();
         result
     }
+}
 
-    fn sweep(&self, table: &Table, whole: bool, give_way: impl Fn() -> bool) -> Result<()> {
-        let state = self.engine.files.state(table.file);
-        let (garbage, strays) = (state.garbage.load(SeqCst), state.strays.load(SeqCst));
-        let horizon = self.engine.running.horizon();
-        let blocks = self.engine.files.blocks(table.file);
-        let access = self.pool.access_for_scan(if whole { blocks } else { 0 });
+/// One vacuum of one table, which is locked.
+struct VacuumPass<'a> {
+    heap: Heap<'a>,
+    /// Visit every page, and not only those that the free space map flags.
+    full_scan: bool,
+    horizon: Xid,
+    access: Access,
+}
+
+impl<'a> VacuumPass<'a> {
+    fn new(heap: Heap<'a>, full_scan: bool) -> Self {
+        let horizon = heap.txn.proc_array().horizon();
+        let pages = if full_scan { heap.blocks() } else { 0 };
+        Self { heap, full_scan, horizon, access: heap.txn.buffers().pool().access_for_scan(pages) }
+    }
+
+    fn run(self, give_way: impl Fn() -> bool) -> Result<()> {
+        let state = self.heap.state();
+        let (mut seen, blocks) = (state.dead_tuples.counts(), self.heap.blocks());
         let (mut from, mut remaining) = (0, 0);
         loop {
-            self.check_interrupts()?;
+            self.heap.txn.buffers().check_interrupts()?;
             if give_way() {
                 return Ok(());
             }
-            let next = match whole {
+            let next = match self.full_scan {
                 true => Some(from),
-                false => self.search_map(table, from, SpaceEntry::needs_vacuum)?,
+                false => self.heap.free_space_map().search(from, FsmEntry::needs_vacuum)?,
             };
             let Some(block) = next.filter(|&block| block < blocks) else { break };
-            remaining += self.vacuum_page(table, block, horizon, access)?;
-            state.search.rewind(block);
+            remaining += self.vacuum_page(block)?;
+            state.inserts.rewind_search(block);
             from = block + 1;
         }
-        // Only a vacuum lowers the counts, and its lock admits one at a time.
-        state.garbage.fetch_add(remaining, SeqCst);
-        state.garbage.fetch_sub(garbage, SeqCst);
-        if whole {
-            state.strays.fetch_sub(strays, SeqCst);
+        if !self.full_scan {
+            seen.aborted = 0;
         }
-        state.vacuumed_to.store(horizon.0, SeqCst);
+        state.dead_tuples.note_vacuum(self.horizon, seen, remaining);
         Ok(())
     }
 
-    /// Returns how much garbage must stay on the page for now.
-    fn vacuum_page(&self, table: &Table, block: u32, horizon: Xid, access: Access) -> Result<u64> {
-        let id = PageId { file: table.file, block };
-        let mut page = self.pool.write_with(id, access)?;
-        let chains = self.prune(table, &mut page, horizon)?;
+    /// Returns how many deleted or aborted tuples must stay on the page for now.
+    fn vacuum_page(&self, block: u32) -> Result<u64> {
+        let heap = self.heap;
+        let mut page = heap.write(block, self.access)?;
+        let chains = heap.prune(&mut page, self.horizon)?;
         if !chains.is_empty() {
             // Meanwhile the chains stay as they are: only vacuum, under its lock, frees them.
             let copy = page.clone();
             drop(page);
-            self.remove_entries(table, &copy, block, &chains)?;
-            page = self.pool.write_with(id, access)?;
-            self.free_chains(&mut page, &chains);
+            self.remove_entries(&copy, block, &chains)?;
+            page = heap.write(block, self.access)?;
+            heap.free_chains(&mut page, &chains);
         }
         let mut remaining = 0;
-        for version in (0..page.slot_count()).filter_map(|slot| Tuple::at(&page, slot)) {
-            let ends_chain = matches!(version.claim(), Claim::Deleted | Claim::Moved(_));
-            let undecided = ends_chain && version.claimant() >= Some(horizon);
-            remaining += u64::from(undecided || self.fate(version.creator())? == Fate::Aborted);
+        for tuple in (0..page.line_count()).filter_map(|line| Tuple::at(&page, line)) {
+            let ends_chain = matches!(tuple.xmax_kind(), XmaxKind::Delete | XmaxKind::Update(_));
+            let too_recent = ends_chain && tuple.xmax() >= Some(self.horizon);
+            let stays = too_recent || heap.txn.status_of(tuple.xmin())? == XidStatus::Aborted;
+            remaining += u64::from(stays);
         }
-        self.update_map(table, block, |_| SpaceEntry::new(page.free_space(), remaining > 0))?;
+        heap.free_space_map().update(block, |_| FsmEntry::new(page.free_space(), remaining > 0))?;
         Ok(remaining)
     }
 
-    fn remove_entries(
-        &self,
-        table: &Table,
-        page: &Page,
-        block: u32,
-        chains: &[DeadChain],
-    ) -> Result<()> {
+    fn remove_entries(&self, page: &Page, block: u32, chains: &[DeadChain]) -> Result<()> {
         let mut entry = Vec::new();
-        for index in &table.indexes {
+        for index in &self.heap.table.indexes {
             for chain in chains {
-                let last = Tuple::at(page, chain.last).expect("pruning keeps the last version");
-                index.entry_of(last.data(), RowId { block, slot: chain.root }, &mut entry);
-                self.tree(index).remove(&entry)?;
+                let last = Tuple::at(page, chain.last).expect("pruning keeps the last tuple");
+                index.entry_of(last.data(), RowId { block, line: chain.root }, &mut entry);
+                IndexAccess::new(self.heap, index).tree().remove(&entry)?;
             }
         }
         Ok(())

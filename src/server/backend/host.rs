@@ -15,12 +15,12 @@ use crate::server::system::{self, Caller};
 use crate::server::{parallel, resize};
 use crate::sql::types::{TimeZone, parse_time_zone};
 use crate::sql::{Host, HostFunction, HostView, Interruptible, Role, Severity, Shown, Workers};
-use crate::storage;
+use crate::storage::StorageHandle;
 use crate::wire::{self, Connection};
 
 pub struct Backend {
     pub child: Child,
-    pub storage: Rc<storage::Session>,
+    pub storage: Rc<StorageHandle>,
     pub interrupts: Rc<Interrupts>,
     pub(super) connection: RefCell<Connection<Link>>,
     /// The last time zone that was looked up, and its name.

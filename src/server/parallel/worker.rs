@@ -12,11 +12,11 @@ use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::log;
 use crate::sql::{self, Interruptible};
-use crate::storage;
+use crate::storage::StorageHandle;
 
 struct Worker {
     task: DynamicSegment,
-    storage: storage::Session,
+    storage: StorageHandle,
 }
 
 pub fn run_worker(child: &Child, task: Handle) -> Result<()> {

@@ -19,7 +19,7 @@ use crate::server::{background, log, pool_setup};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
 };
-use crate::storage;
+use crate::storage::StorageHandle;
 
 /// At start-up the pool doubles, or grows by this much if that is less, before clients get the
 /// new frames.
@@ -59,7 +59,7 @@ pub fn run_resizer(child: &Child) -> Result<()> {
 struct Resizer<'a> {
     child: &'a Child,
     mailbox: &'a Mailbox,
-    storage: storage::Session,
+    storage: StorageHandle,
     /// How much of the pool was on small pages after the last resize.
     small_page_bytes: Cell<u64>,
 }

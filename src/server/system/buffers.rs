@@ -6,7 +6,7 @@ use crate::pool::BufferInfo;
 use crate::sql::types::Type::{Bool, Int2, Int4, Int8, Oid, RegClass, Text};
 use crate::sql::types::Value;
 use crate::sql::{self, ColumnDefs, RowSink};
-use crate::storage::{LockMode, Table};
+use crate::storage::{Table, TableLockMode};
 
 pub const VIEWS: &[View] = &[
     // It shows which parts of other roles' tables are in use.
@@ -93,9 +93,10 @@ fn prewarm(caller: &Caller, relation: i64) -> Result<i64> {
     let file_in = |table: &Table| {
         table.files().find_map(|(file, id)| (i64::from(id) == relation).then_some(file))
     };
-    let listed = storage.tables()?.into_iter().find(|table| file_in(table).is_some());
+    let listed = storage.catalog().tables()?.into_iter().find(|table| file_in(table).is_some());
     // The file may have been replaced or dropped before the lock was had.
-    let locked = listed.map(|table| storage.open_table_by_id(table.id, LockMode::Read));
+    let locked =
+        listed.map(|table| storage.catalog().open_table_by_id(table.id, TableLockMode::Read));
     let locked = locked.transpose()?.flatten();
     let Some((table, file)) = locked.and_then(|table| file_in(&table).map(|file| (table, file)))
     else {
@@ -103,7 +104,7 @@ fn prewarm(caller: &Caller, relation: i64) -> Result<i64> {
         return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
     };
     sql::check_access(&table, caller.role)?;
-    Ok(storage.prewarm(file)? as i64)
+    Ok(storage.buffers().prewarm(file)? as i64)
 }
 
 fn check_buffers(caller: &Caller, _: Arguments) -> Result<Value> {

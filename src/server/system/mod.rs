@@ -20,7 +20,7 @@ use super::instance::Instance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{Type, Value};
 use crate::sql::{ColumnDefs, Host, Returns, Role, RowSink};
-use crate::storage;
+use crate::storage::StorageHandle;
 
 const VIEWS: &[&[View]] = &[
     advice::VIEWS,
@@ -61,7 +61,7 @@ pub struct Caller<'a> {
     pub host: &'a dyn Host,
     pub child: &'a Child,
     pub instance: &'a Instance,
-    pub storage: &'a storage::Session,
+    pub storage: &'a StorageHandle,
 }
 
 pub struct View {

@@ -55,7 +55,7 @@ impl Session {
             }
             ast::Statement::Checkpoint => {
                 self.require_superuser("execute CHECKPOINT command")?;
-                self.storage().request_checkpoint().map(|()| "CHECKPOINT")?
+                self.storage().checkpoints().run_now().map(|()| "CHECKPOINT")?
             }
             ast::Statement::Deallocate(name) => {
                 client.deallocate(name.as_deref())?;
@@ -126,9 +126,9 @@ impl Session {
             ids.extend(allowed.map(|relation| relation.table.id));
         }
         for id in ids {
-            storage.commit(false)?;
-            if let Some(table) = storage.open_table_by_id(id, Use::Vacuum.lock_mode())? {
-                storage.vacuum(&table)?;
+            storage.transaction().commit(false)?;
+            if let Some(table) = storage.catalog().open_table_by_id(id, Use::Vacuum.lock_mode())? {
+                storage.vacuum().run(&table)?;
             }
         }
         self.commit()

@@ -4,7 +4,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::Session;
 use crate::sql::roles::{FIRST_SUPERUSER, Role, Roles, undefined_role};
 use crate::sql::syntax::ast::{RoleChange, RoleOptions};
-use crate::storage::LockMode;
+use crate::storage::TableLockMode;
 
 impl Session {
     pub(super) fn change_role(&self, change: &RoleChange) -> Result<&'static str> {
@@ -14,7 +14,7 @@ impl Session {
             RoleChange::Drop { .. } => "DROP ROLE",
         };
         self.require_writable(tag)?;
-        let roles = Roles::open(self.storage(), LockMode::Write)?;
+        let roles = Roles::open(self.storage(), TableLockMode::Write)?;
         match change {
             RoleChange::Create(name, options) => self.create_role(&roles, name, options)?,
             RoleChange::Alter(name, options) => {

@@ -52,6 +52,7 @@ impl Session {
             Ddl::Truncate(names) => {
                 for name in names {
                     self.storage()
+                        .catalog()
                         .truncate_table(&self.open_exclusively(name, "TRUNCATE")?.table, false)?;
                 }
             }
@@ -113,7 +114,8 @@ impl Session {
             columns.push(self.column_def(spec)?);
         }
         let meta = encode_meta(self.role_oid(), false, &columns);
-        let mut relation = Relation::decode(self.storage().create_table(&name.name, meta)?)?;
+        let mut relation =
+            Relation::decode(self.storage().catalog().create_table(&name.name, meta)?)?;
         let (primary, others): (Vec<_>, Vec<_>) =
             keys.iter().partition(|k| k.kind == KeyKind::PrimaryKey);
         for key in primary.into_iter().chain(others) {
@@ -175,6 +177,7 @@ impl Session {
             if let Some(columns) = self.made_not_null(relation, &positions)? {
                 table = self
                     .storage()
+                    .catalog()
                     .set_table_meta(&table, encode_meta(relation.owner, false, &columns))?;
             }
         }
@@ -188,7 +191,7 @@ impl Session {
             primary,
             columns: positions.iter().map(column).collect(),
         };
-        let created = self.storage().create_index(&table, definition);
+        let created = self.storage().catalog().create_index(&table, definition);
         Relation::decode(
             created.map_err(|error| describe_duplicate(self, relation, error, "is duplicated"))?,
         )
@@ -203,9 +206,9 @@ impl Session {
         if positions.iter().all(|&at| relation.columns[at].not_null) {
             return Ok(None);
         }
-        let snapshot = self.storage().snapshot();
-        let mut cursor = self.storage().scan(&relation.table, &snapshot);
-        while let Some(row) = self.storage().next(&mut cursor)? {
+        let snapshot = self.storage().transaction().snapshot();
+        let mut cursor = self.storage().table(&relation.table).scan(&snapshot);
+        while let Some(row) = cursor.next(self.storage().transaction())? {
             self.host().check_interrupts()?;
             if let Some(&at) = positions.iter().find(|&&at| row.field(at).is_none()) {
                 let (column, table) = (&relation.columns[at].name, relation.name());
@@ -250,7 +253,7 @@ impl Session {
         }
         doomed.iter().try_for_each(|relation| {
             self.require_unread(relation, "DROP TABLE")?;
-            self.storage().drop_table(&relation.table)
+            self.storage().catalog().drop_table(&relation.table)
         })
     }
 
@@ -283,7 +286,7 @@ impl Session {
             return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
         }
         self.require_unread(relation, "DROP INDEX")?;
-        self.storage().drop_index(&relation.table, index.id).map(drop)
+        self.storage().catalog().drop_index(&relation.table, index.id).map(drop)
     }
 }
 

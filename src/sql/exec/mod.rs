@@ -24,12 +24,12 @@ use super::types::{Context, Value};
 use super::{Interruptible, Session};
 use crate::error::{Error, Result, SqlState};
 use crate::sizing::format_size;
-use crate::storage::{self, Snapshot};
+use crate::storage::{Snapshot, StorageHandle};
 
 /// Runs one plan, in a backend or in a parallel worker.
 pub struct Executor<'a> {
     process: &'a dyn Interruptible,
-    storage: &'a storage::Session,
+    storage: &'a StorageHandle,
     context: &'a dyn Context,
     /// `None` in a parallel worker.
     session: Option<&'a Session>,
@@ -66,7 +66,7 @@ impl Frame {
             slots: vec![Value::Null; plan.slots],
             parameters,
             memos: std::iter::repeat_with(|| None).take(plan.memos).collect(),
-            snapshot: (!plan.tables.is_empty()).then(|| session.storage().snapshot()),
+            snapshot: (!plan.tables.is_empty()).then(|| session.storage().transaction().snapshot()),
             memory: 0,
         }
     }

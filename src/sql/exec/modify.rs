@@ -6,7 +6,7 @@ use super::{Executor, Inserter, RowBuffer, Rows, row_size};
 use crate::error::Result;
 use crate::sql::plan::{Change, Insert, InsertRows, Returning, Root, Source, Step};
 use crate::sql::types::Value;
-use crate::storage::{Outcome, Row};
+use crate::storage::{ModifyResult, Row};
 
 impl Executor<'_> {
     /// Returns the number of rows written. Those of RETURNING go to `returned`.
@@ -62,13 +62,13 @@ impl Executor<'_> {
         while self.claim_next(&mut scan, &change.scan, |executor, row| {
             buffer.copy_from(row);
             let Some(assignments) = &change.assignments else {
-                return storage.delete(&relation.table, row.id());
+                return storage.table(&relation.table).delete(row.id());
             };
             for (column, value) in assignments {
                 buffer.set(relation, *column, &executor.eval(value)?)?;
             }
             buffer.check_not_null(session, relation)?;
-            let updated = storage.update(&relation.table, row.id(), buffer.fields());
+            let updated = storage.table(&relation.table).update(row.id(), buffer.fields());
             updated.map_err(|error| already_exists(session, relation, error))
         })? {
             count += 1;
@@ -83,7 +83,7 @@ impl Executor<'_> {
         &mut self,
         scan: &mut TableScan,
         step: &Step,
-        mut claim: impl FnMut(&mut Self, &Row) -> Result<Outcome>,
+        mut claim: impl FnMut(&mut Self, &Row) -> Result<ModifyResult>,
     ) -> Result<bool> {
         while let Some(row) = scan.next(self, step)? {
             if self.claim_if_qualified(row, step, &mut claim)? {
@@ -99,7 +99,7 @@ impl Executor<'_> {
         &mut self,
         mut row: Row,
         step: &Step,
-        mut claim: impl FnMut(&mut Self, &Row) -> Result<Outcome>,
+        mut claim: impl FnMut(&mut Self, &Row) -> Result<ModifyResult>,
     ) -> Result<bool> {
         loop {
             self.check_interrupts()?;
@@ -108,9 +108,9 @@ impl Executor<'_> {
                 return Ok(false);
             }
             match claim(self, &row)? {
-                Outcome::Done => return Ok(true),
-                Outcome::Gone => return Ok(false),
-                Outcome::Changed(newest) => row = newest,
+                ModifyResult::Done => return Ok(true),
+                ModifyResult::Gone => return Ok(false),
+                ModifyResult::Changed(newest) => row = newest,
             }
         }
     }

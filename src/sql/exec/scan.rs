@@ -10,7 +10,7 @@ use crate::sql::host::RowSink;
 use crate::sql::plan::{Expr, Fetch, IndexScan, Restriction, Source, Step};
 use crate::sql::relation::Relation;
 use crate::sql::types::{Type, Value};
-use crate::storage::{Cursor, Direction, KeyRange, Row, Snapshot};
+use crate::storage::{Cursor, KeyRange, Row, ScanDirection, Snapshot};
 
 /// Rows kept in memory: only the fetched columns, end to end.
 #[derive(Default)]
@@ -154,7 +154,7 @@ impl TableScan {
     ) -> Result<Self> {
         let mut scan = Self { cursor: None, probes: Vec::new(), prefix: Vec::new() };
         let Some(path) = path else {
-            scan.cursor = Some(executor.storage.scan(&relation.table, executor.snapshot()));
+            scan.cursor = Some(executor.storage.table(&relation.table).scan(executor.snapshot()));
             return Ok(scan);
         };
         let columns = &relation.table.indexes[path.index].columns;
@@ -189,7 +189,7 @@ impl TableScan {
     pub fn next(&mut self, executor: &mut Executor, step: &Step) -> Result<Option<Row>> {
         loop {
             if let Some(cursor) = &mut self.cursor
-                && let Some(row) = executor.storage.next(cursor)?
+                && let Some(row) = cursor.next(executor.storage.transaction())?
             {
                 return Ok(Some(row));
             }
@@ -209,7 +209,7 @@ impl TableScan {
 
 impl Executor<'_> {
     pub(super) fn snapshot(&mut self) -> &Snapshot {
-        self.frame.snapshot.get_or_insert_with(|| self.storage.snapshot())
+        self.frame.snapshot.get_or_insert_with(|| self.storage.transaction().snapshot())
     }
 
     /// A bound that the column's type cannot hold is dropped. The row is tested anyway.
@@ -233,10 +233,16 @@ impl Executor<'_> {
     ) -> Cursor {
         let equal: Vec<_> = equal.iter().map(Vec::as_slice).collect();
         let [lower, upper] = bounds.each_ref().map(|bound| bound.as_ref().map(Vec::as_slice));
-        let direction = if path.backward { Direction::Backward } else { Direction::Forward };
+        let direction =
+            if path.backward { ScanDirection::Backward } else { ScanDirection::Forward };
         let (table, range) = (&relation.table, KeyRange { equal: &equal, lower, upper });
         let storage = self.storage;
-        storage.index_scan(table, &table.indexes[path.index], &range, direction, self.snapshot())
+        storage.table(table).index_scan(
+            &table.indexes[path.index],
+            &range,
+            direction,
+            self.snapshot(),
+        )
     }
 
     /// Decodes the fetched columns of a stored row into their slots.

@@ -10,7 +10,7 @@ use super::{Executor, row_size};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{Expr, Select, SortKey, Source};
 use crate::sql::types::Value;
-use crate::storage::{Outcome, RowId, Table};
+use crate::storage::{ModifyResult, RowId, Table};
 
 /// A sort under a LIMIT drops the rows that cannot win whenever it has this many to spare.
 const SORT_SLACK_ROWS: usize = 1024;
@@ -99,13 +99,13 @@ impl Rows {
         id: RowId,
     ) -> Result<bool> {
         let (storage, table) = (executor.storage, locked_table(select));
-        let newest = match storage.lock_row(table, id)? {
-            Outcome::Done => return Ok(true),
-            Outcome::Gone => return Ok(false),
-            Outcome::Changed(newest) => newest,
+        let newest = match storage.table(table).lock_row(id)? {
+            ModifyResult::Done => return Ok(true),
+            ModifyResult::Gone => return Ok(false),
+            ModifyResult::Changed(newest) => newest,
         };
         let qualifies = executor.claim_if_qualified(newest, &select.steps[0], |_, row| {
-            storage.lock_row(table, row.id())
+            storage.table(table).lock_row(row.id())
         })?;
         if qualifies {
             executor.eval_into(&select.outputs, &mut self.row)?;
@@ -157,11 +157,12 @@ impl Input {
             (Self::Joined(join), _) => join.advance(executor, &select.steps),
             (Self::Grouped(groups), Some(grouping)) => groups.advance(executor, grouping),
             (Self::Grouped(_), None) => unreachable!("the input was chosen from this plan"),
-            (Self::Locking(scan), _) => executor
-                .claim_next(scan, first, |_, row| storage.lock_row(locked_table(select), row.id())),
+            (Self::Locking(scan), _) => executor.claim_next(scan, first, |_, row| {
+                storage.table(locked_table(select)).lock_row(row.id())
+            }),
             (Self::Candidates(scan, ids), _) => executor.claim_next(scan, first, |_, row| {
                 ids.push(row.id());
-                Ok(Outcome::Done)
+                Ok(ModifyResult::Done)
             }),
         }
     }

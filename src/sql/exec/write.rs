@@ -109,14 +109,12 @@ pub fn describe_duplicate(
     error: Error,
     verdict: &str,
 ) -> Error {
-    let duplicate = session.storage().take_duplicate();
-    let Some(duplicate) = duplicate.filter(|_| error.code == SqlState::UNIQUE_VIOLATION) else {
+    if error.duplicate_key.is_empty() {
         return error;
-    };
-    let key = || duplicate.index.columns.iter().map(|key| usize::from(key.column));
-    let names: Vec<_> = key().map(|at| quote_identifier(&relation.columns[at].name)).collect();
-    let values =
-        list_fields(session, key().map(|at| (relation.columns[at].ty, duplicate.row.field(at))));
+    }
+    let key = || error.duplicate_key.iter().map(|f| (&relation.columns[usize::from(f.column)], f));
+    let names: Vec<_> = key().map(|(column, _)| quote_identifier(&column.name)).collect();
+    let values = list_fields(session, key().map(|(column, f)| (column.ty, Some(&f.bytes[..]))));
     error.with_detail(format!("Key ({})=({values}) {verdict}.", names.join(", ")))
 }
 
@@ -152,17 +150,18 @@ impl<'t> Inserter<'t> {
         self.row.check_not_null(session, relation)?;
         self.count += 1;
         let inserted = if self.count <= BULK_AFTER_ROWS {
-            storage.insert(&relation.table, self.row.fields()).map(drop)
+            storage.table(&relation.table).insert(self.row.fields()).map(drop)
         } else {
-            let loader = self.loader.get_or_insert_with(|| storage.loader(&relation.table));
-            storage.load(loader, self.row.fields())
+            let loader = self.loader.get_or_insert_with(|| storage.table(&relation.table).loader());
+            storage.table(&relation.table).load(loader, self.row.fields())
         };
         inserted.map_err(|error| already_exists(session, relation, error))
     }
 
     /// Returns the number of rows.
     pub fn finish(self, session: &Session) -> Result<u64> {
-        let finished = self.loader.map_or(Ok(()), |loader| session.storage().finish_load(loader));
+        let finished =
+            self.loader.map_or(Ok(()), |loader| loader.finish(session.storage().transaction()));
         finished.map_err(|error| already_exists(session, &self.target.relation, error))?;
         Ok(self.count)
     }

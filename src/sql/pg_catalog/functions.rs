@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::sql::Session;
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text};
 use crate::sql::types::Value;
+use crate::storage::FileId;
 
 /// A NULL argument gives NULL without a call.
 #[derive(Debug)]
@@ -33,7 +34,7 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_indexes_size", &[RegClass], Int8, size::<false, true>),
         function("pg_total_relation_size", &[RegClass], Int8, size::<true, true>),
         function("pg_relation_filenode", &[RegClass], Oid, |session, args| {
-            Ok(files(session, oid(args))?.and_then(|files| files.own).into())
+            Ok(files(session, oid(args))?.and_then(|files| files.own.map(|file| file.0)).into())
         }),
         // Both schemas are always on the search path, and no name is in both.
         function("pg_table_is_visible", &[Oid], Bool, |session, args| {
@@ -60,15 +61,15 @@ fn oid(args: &[Value]) -> u32 {
 /// Where a relation is stored.
 #[derive(Default)]
 struct Files {
-    own: Option<u32>,
-    of_indexes: Vec<u32>,
+    own: Option<FileId>,
+    of_indexes: Vec<FileId>,
 }
 
 fn files(session: &Session, oid: u32) -> Result<Option<Files>> {
     if builtin_name(session, oid).is_some() {
         return Ok(Some(Files::default()));
     }
-    Ok(session.storage().tables()?.iter().find_map(|table| {
+    Ok(session.storage().catalog().tables()?.iter().find_map(|table| {
         if table.id == oid {
             let of_indexes = table.indexes.iter().map(|index| index.file()).collect();
             return Some(Files { own: Some(table.file()), of_indexes });
@@ -82,5 +83,5 @@ fn size<const OWN: bool, const INDEXES: bool>(session: &Session, args: &[Value])
     let Some(files) = files(session, oid(args))? else { return Ok(Value::Null) };
     let own = files.own.into_iter().filter(|_| OWN);
     let counted = own.chain(files.of_indexes.into_iter().filter(|_| INDEXES));
-    Ok((counted.map(|file| session.storage().file_size(file)).sum::<u64>() as i64).into())
+    Ok((counted.map(|file| session.storage().buffers().file_size(file)).sum::<u64>() as i64).into())
 }

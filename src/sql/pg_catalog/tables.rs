@@ -135,10 +135,10 @@ fn classes(session: &Session) -> Result<Vec<Vec<Value>>> {
         let (table, owner) = (&relation.table, relation.owner);
         let schema = if relation.system { CATALOG_SCHEMA } else { PUBLIC_SCHEMA };
         let (name, indexed) = (table.name.as_str(), !table.indexes.is_empty());
-        rows.push(row![table.id, name, schema, owner, HEAP, table.file(), indexed, "p", "r"]);
+        rows.push(row![table.id, name, schema, owner, HEAP, table.file().0, indexed, "p", "r"]);
         for index in &table.indexes {
             let name = index.name.as_str();
-            rows.push(row![index.id, name, schema, owner, BTREE, index.file(), false, "p", "i"]);
+            rows.push(row![index.id, name, schema, owner, BTREE, index.file().0, false, "p", "i"]);
         }
     }
     Ok(rows)
@@ -146,7 +146,7 @@ fn classes(session: &Session) -> Result<Vec<Vec<Value>>> {
 
 fn indexes(session: &Session) -> Result<Vec<Vec<Value>>> {
     let mut rows = Vec::new();
-    for table in session.storage().tables()? {
+    for table in session.storage().catalog().tables()? {
         for index in &table.indexes {
             let width = index.columns.len() as i64;
             rows.push(row![index.id, table.id, width, index.unique, index.primary]);

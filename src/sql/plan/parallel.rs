@@ -21,7 +21,7 @@ const BLOCKS_PER_WORKER: u32 = 1024;
 pub fn workers_for(session: &Session, select: &Select) -> u32 {
     let (Some(grouping), [step]) = (&select.grouping, &select.steps[..]) else { return 0 };
     let Source::Table(relation, None) = &step.source else { return 0 };
-    let worthwhile = session.storage().heap_blocks(&relation.table) / BLOCKS_PER_WORKER;
+    let worthwhile = session.storage().table(&relation.table).blocks() / BLOCKS_PER_WORKER;
     let workers = worthwhile.min(session.host().max_parallel_workers());
     let can_merge = |call: &AggregateCall| !call.distinct && !call.aggregate.depends_on_order();
     let mut inputs = step.conditions.iter().chain(grouping.inputs());

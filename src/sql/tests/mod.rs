@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::pool::{Frames, Pool, PoolConfig};
 use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
-use crate::storage::{self, Config, Storage, Tunables};
+use crate::storage::{self, Config, Storage, StorageHandle, Tunables};
 
 const SESSIONS: usize = 4;
 
@@ -48,12 +48,12 @@ impl Database {
         storage.tune(Tunables { fsync: false, ..Tunables::default() });
         let database = Self { storage, next_slot: Cell::new(0), _dir: dir };
         let first = database.attach();
-        first.recover().unwrap();
+        first.recovery().run().unwrap();
         bootstrap(&first).unwrap();
         database
     }
 
-    fn attach(&self) -> storage::Session {
+    fn attach(&self) -> StorageHandle {
         let slot = SlotId(self.next_slot.replace(self.next_slot.get() + 1));
         self.storage.connect(slot, Rc::new(|| Ok(()))).unwrap()
     }

@@ -13,15 +13,17 @@ mod sort;
 
 use std::ops::Range;
 
-pub use build::Builder;
+pub use build::BTreeBuilder;
 pub use sort::Sorter;
 
-use super::Session;
+use super::FileId;
+use super::buffers::BufferManager;
 use super::bytes::{push_counted, u32_at};
-use super::edit::Op;
-use super::page::{Kind, SLOT_SIZE, Slotted};
+use super::edit::PageOp;
+use super::page::{LINE_POINTER_SIZE, PageLayout, PageType};
+use super::txn::Xid;
 use crate::error::{Result, SqlState};
-use crate::pool::{Page, PageId, WriteGuard};
+use crate::pool::{Page, PageId, ReadGuard, WriteGuard};
 
 pub const ROOT: u32 = 0;
 /// Holds the head of the list of free pages.
@@ -31,18 +33,18 @@ pub const MAX_ENTRY_SIZE: usize = 2030;
 const CHILD_SIZE: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
+pub enum ScanDirection {
     Forward,
     Backward,
 }
 
-pub fn key_at(node: &Page, slot: u16) -> &[u8] {
-    let item = node.item(slot);
+pub fn key_at(node: &Page, line: u16) -> &[u8] {
+    let item = node.item(line);
     if node.level() == 0 { item } else { &item[..item.len().saturating_sub(CHILD_SIZE)] }
 }
 
-pub fn child_at(node: &Page, slot: u16) -> u32 {
-    let item = node.item(slot);
+pub fn child_at(node: &Page, line: u16) -> u32 {
+    let item = node.item(line);
     u32_at(item, item.len() - CHILD_SIZE)
 }
 
@@ -55,10 +57,10 @@ fn separator<'a>(left: &[u8], right: &'a [u8]) -> &'a [u8] {
     &right[..=left.iter().zip(right).take_while(|(a, b)| a == b).count()]
 }
 
-/// The first slot, from `low` on, whose key is not `before`.
+/// The first line pointer, from `low` on, whose key is not `before`.
 #[inline]
 fn partition(node: &Page, mut low: u16, before: impl Fn(&[u8]) -> bool) -> u16 {
-    let mut high = node.slot_count();
+    let mut high = node.line_count();
     while low < high {
         let middle = low + (high - low) / 2;
         if before(key_at(node, middle)) { low = middle + 1 } else { high = middle }
@@ -66,53 +68,59 @@ fn partition(node: &Page, mut low: u16, before: impl Fn(&[u8]) -> bool) -> u16 {
     low
 }
 
-/// The slot of the child whose range holds `key`.
+/// The line pointer of the child whose range holds `key`.
 fn route(node: &Page, key: &[u8]) -> u16 {
     partition(node, 1, |separator| separator <= key) - 1
 }
 
-/// The edge of a node's range. Empty if it has none.
+/// A fence key: the separator at one end of a node's range. Empty if that end is unbounded.
 #[derive(Default)]
 struct Fence(Vec<u8>);
 
 impl Fence {
-    fn narrow(&mut self, parent: &Page, slot: u16) {
-        if slot > 0 && slot < parent.slot_count() {
+    fn narrow(&mut self, parent: &Page, line: u16) {
+        if line > 0 && line < parent.line_count() {
             self.0.clear();
-            self.0.extend_from_slice(key_at(parent, slot));
+            self.0.extend_from_slice(key_at(parent, line));
         }
     }
 }
 
-/// One tree, as a session reaches it.
+/// One tree, as one process uses it.
 #[derive(Clone, Copy)]
-pub struct Tree<'a> {
-    pub session: &'a Session,
-    pub file: u32,
+pub struct BTree<'a> {
+    buffers: &'a BufferManager,
+    file: FileId,
+    /// The transaction that its WAL records name.
+    xid: Xid,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> BTree<'a> {
+    pub fn new(buffers: &'a BufferManager, file: FileId, xid: Xid) -> Self {
+        Self { buffers, file, xid }
+    }
+
     fn id(self, block: u32) -> PageId {
-        PageId { file: self.file, block }
+        self.file.page(block)
     }
 
     /// `level` is unknown for the root.
     fn expect_node(self, page: &Page, block: u32, level: Option<u8>) -> Result<()> {
-        if page.is(Kind::Node) && level.is_none_or(|level| level == page.level()) {
+        if page.is(PageType::BTree) && level.is_none_or(|level| level == page.level()) {
             return Ok(());
         }
-        let mut error = self.session.store().damaged(self.id(block), "it is not the node expected");
+        let mut error = self.buffers.damaged(self.id(block), "it is not the node expected");
         error.code = SqlState::INDEX_CORRUPTED;
         Err(error.with_hint("Drop the index and create it again."))
     }
 
-    fn read_node(self, block: u32, level: Option<u8>) -> Result<crate::pool::ReadGuard<'a>> {
-        let page = self.session.pool.read(self.id(block))?;
+    fn read_node(self, block: u32, level: Option<u8>) -> Result<ReadGuard<'a>> {
+        let page = self.buffers.pool().read(self.id(block))?;
         self.expect_node(&page, block, level).map(|()| page)
     }
 
     fn write_node(self, block: u32, level: Option<u8>) -> Result<WriteGuard<'a>> {
-        let page = self.session.pool.write(self.id(block))?;
+        let page = self.buffers.pool().write(self.id(block))?;
         self.expect_node(&page, block, level).map(|()| page)
     }
 
@@ -132,12 +140,12 @@ impl<'a> Tree<'a> {
             node = self.read_node(ROOT, None)?;
         }
         loop {
-            let (slot, below) = (route(&node, key), node.level() - 1);
-            fence.narrow(&node, slot + 1);
+            let (line, below) = (route(&node, key), node.level() - 1);
+            fence.narrow(&node, line + 1);
             if below == level {
-                return Ok((self.write_node(child_at(&node, slot), Some(below))?, fence));
+                return Ok((self.write_node(child_at(&node, line), Some(below))?, fence));
             }
-            node = self.read_node(child_at(&node, slot), Some(below))?;
+            node = self.read_node(child_at(&node, line), Some(below))?;
         }
     }
 
@@ -148,39 +156,39 @@ impl<'a> Tree<'a> {
 
     /// Adds `entry` if one look at its leaf shows that no other begins with `prefix`.
     pub fn insert_if_alone(self, entry: &[u8], prefix: &[u8]) -> Result<bool> {
-        self.insert_if(entry, |leaf, slot, fence| {
-            let next = if slot < leaf.slot_count() { leaf.item(slot) } else { &fence.0 };
-            slot > 0 && !leaf.item(slot - 1).starts_with(prefix) && !next.starts_with(prefix)
+        self.insert_if(entry, |leaf, line, fence| {
+            let next = if line < leaf.line_count() { leaf.item(line) } else { &fence.0 };
+            line > 0 && !leaf.item(line - 1).starts_with(prefix) && !next.starts_with(prefix)
         })
     }
 
     fn insert_if(self, entry: &[u8], allowed: impl Fn(&Page, u16, &Fence) -> bool) -> Result<bool> {
         loop {
             let (mut leaf, fence) = self.descend_to_write(entry, 0)?;
-            let slot = partition(&leaf, 0, |other| other < entry);
-            if !allowed(&leaf, slot, &fence) {
+            let line = partition(&leaf, 0, |other| other < entry);
+            if !allowed(&leaf, line, &fence) {
                 return Ok(false);
             }
-            if leaf.item(slot) == entry {
+            if leaf.item(line) == entry {
                 return Ok(true);
             }
-            if leaf.free_space() >= entry.len() + SLOT_SIZE {
-                self.session.edit(&mut leaf, &[Op::Insert { slot, item: entry }]);
+            if leaf.free_space() >= entry.len() + LINE_POINTER_SIZE {
+                self.buffers.edit(self.xid, &mut leaf, &[PageOp::Insert { line, item: entry }]);
                 return Ok(true);
             }
             drop(leaf);
-            self.make_room(entry, 0, entry.len() + SLOT_SIZE)?;
+            self.make_room(entry, 0, entry.len() + LINE_POINTER_SIZE)?;
         }
     }
 
     /// Removes `entry` if it is there.
     pub fn remove(self, entry: &[u8]) -> Result<()> {
         let (mut leaf, _) = self.descend_to_write(entry, 0)?;
-        let slot = partition(&leaf, 0, |other| other < entry);
-        if leaf.item(slot) == entry {
-            self.session.edit(&mut leaf, &[Op::Remove { slot }]);
+        let line = partition(&leaf, 0, |other| other < entry);
+        if leaf.item(line) == entry {
+            self.buffers.edit(self.xid, &mut leaf, &[PageOp::Remove { line }]);
         }
-        let empty = leaf.slot_count() == 0;
+        let empty = leaf.line_count() == 0;
         drop(leaf);
         if empty { self.free_empty_leaf(entry) } else { Ok(()) }
     }
@@ -190,34 +198,34 @@ impl<'a> Tree<'a> {
     pub fn read_leaf(
         self,
         range: &mut Range<Vec<u8>>,
-        direction: Direction,
+        direction: ScanDirection,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let (start, end) = (&range.start[..], &range.end[..]);
         let mut fence = Fence::default();
         let mut node = self.read_node(ROOT, None)?;
         while node.level() > 0 {
-            let slot = match direction {
-                Direction::Forward => route(&node, start),
-                Direction::Backward => partition(&node, 1, |separator| separator < end) - 1,
+            let line = match direction {
+                ScanDirection::Forward => route(&node, start),
+                ScanDirection::Backward => partition(&node, 1, |separator| separator < end) - 1,
             };
-            fence.narrow(&node, slot + u16::from(direction == Direction::Forward));
-            node = self.read_node(child_at(&node, slot), Some(node.level() - 1))?;
+            fence.narrow(&node, line + u16::from(direction == ScanDirection::Forward));
+            node = self.read_node(child_at(&node, line), Some(node.level() - 1))?;
         }
         let copy = |entry| push_counted(out, entry);
-        let entry = |slot| node.item(slot);
+        let entry = |line| node.item(line);
         match direction {
-            Direction::Forward => {
-                let slots = partition(&node, 0, |entry| entry < start)..node.slot_count();
-                slots.map(entry).take_while(|&entry| entry < end).for_each(copy);
+            ScanDirection::Forward => {
+                let lines = partition(&node, 0, |entry| entry < start)..node.line_count();
+                lines.map(entry).take_while(|&entry| entry < end).for_each(copy);
             }
-            Direction::Backward => {
-                let slots = 0..partition(&node, 0, |entry| entry < end);
-                slots.rev().map(entry).take_while(|&entry| entry >= start).for_each(copy);
+            ScanDirection::Backward => {
+                let lines = 0..partition(&node, 0, |entry| entry < end);
+                lines.rev().map(entry).take_while(|&entry| entry >= start).for_each(copy);
             }
         }
         match direction {
-            Direction::Forward if !fence.0.is_empty() => range.start = fence.0,
+            ScanDirection::Forward if !fence.0.is_empty() => range.start = fence.0,
             _ => range.end = fence.0,
         }
         Ok(())

@@ -6,9 +6,9 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::storage::Session;
-use crate::storage::bytes::{Reader, push_counted};
-use crate::storage::disk::{File, Open};
+use crate::storage::buffers::BufferManager;
+use crate::storage::bytes::{ByteReader, push_counted};
+use crate::storage::disk::{Dir, File, Open};
 
 /// Small in tests, so that they spill.
 const MEMORY: usize = if cfg!(test) { 64 << 10 } else { 64 << 20 };
@@ -16,7 +16,7 @@ const IO_SIZE: usize = if cfg!(test) { 4 << 10 } else { 64 << 10 };
 const INTERRUPT_INTERVAL: usize = 4096;
 
 #[derive(Clone, Copy)]
-struct Item {
+struct SortItem {
     /// The first bytes, which settle most comparisons without a visit to the rest.
     prefix: u64,
     start: u32,
@@ -24,22 +24,24 @@ struct Item {
 }
 
 pub struct Sorter<'a> {
-    session: &'a Session,
+    /// Checks for interrupts.
+    buffers: &'a BufferManager,
+    dir: &'a Dir,
     /// Of the scratch file.
     name: String,
     bytes: Vec<u8>,
-    items: Vec<Item>,
+    items: Vec<SortItem>,
     scratch: Option<File>,
     runs: Vec<Range<u64>>,
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(session: &'a Session, name: String) -> Self {
-        Self { session, name, bytes: vec![], items: vec![], scratch: None, runs: vec![] }
+    pub fn new(buffers: &'a BufferManager, dir: &'a Dir, name: String) -> Self {
+        Self { buffers, dir, name, bytes: vec![], items: vec![], scratch: None, runs: vec![] }
     }
 
     pub fn push(&mut self, string: &[u8]) -> Result<()> {
-        if self.bytes.len() + self.items.len() * size_of::<Item>() >= MEMORY {
+        if self.bytes.len() + self.items.len() * size_of::<SortItem>() >= MEMORY {
             self.spill()?;
         }
         let mut prefix = [0; 8];
@@ -48,12 +50,12 @@ impl<'a> Sorter<'a> {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(string);
         let end = self.bytes.len() as u32;
-        self.items.push(Item { prefix: u64::from_be_bytes(prefix), start, end });
+        self.items.push(SortItem { prefix: u64::from_be_bytes(prefix), start, end });
         Ok(())
     }
 
-    fn sorted<'b>(items: &'b mut [Item], bytes: &'b [u8]) -> impl Iterator<Item = &'b [u8]> {
-        let string = |item: &Item| &bytes[item.start as usize..item.end as usize];
+    fn sorted<'b>(items: &'b mut [SortItem], bytes: &'b [u8]) -> impl Iterator<Item = &'b [u8]> {
+        let string = |item: &SortItem| &bytes[item.start as usize..item.end as usize];
         items.sort_unstable_by(|a, b| {
             a.prefix.cmp(&b.prefix).then_with(|| string(a).cmp(string(b)))
         });
@@ -64,8 +66,8 @@ impl<'a> Sorter<'a> {
         let file = match &mut self.scratch {
             Some(file) => file,
             none => {
-                // Without a name, it goes when it is closed, however that comes about.
-                let dir = &self.session.engine.dirs.scratch;
+                // Once it is unlinked, the kernel frees it on close, also after an error or a crash.
+                let dir = self.dir;
                 let file = dir.open(&self.name, Open::Empty)?;
                 dir.remove(&self.name)?;
                 none.insert(file)
@@ -91,11 +93,11 @@ impl<'a> Sorter<'a> {
 
     /// Hands over all the strings in ascending order.
     pub fn drain(mut self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let (session, mut count) = (self.session, 0usize);
+        let (buffers, mut count) = (self.buffers, 0usize);
         let mut visit = |string: &[u8]| {
             count += 1;
             if count.is_multiple_of(INTERRUPT_INTERVAL) {
-                session.check_interrupts()?;
+                buffers.check_interrupts()?;
             }
             visit(string)
         };
@@ -105,7 +107,7 @@ impl<'a> Sorter<'a> {
         self.spill()?;
         drop((self.items, self.bytes));
         let file = self.scratch.expect("runs have been written");
-        let open = |unread| Run { unread, buffer: Vec::new(), consumed: 0 };
+        let open = |unread| SortedRun { unread, buffer: Vec::new(), consumed: 0 };
         let mut runs: Vec<_> = self.runs.into_iter().map(open).collect();
         let mut heads = BinaryHeap::new();
         for (index, run) in runs.iter_mut().enumerate() {
@@ -125,17 +127,17 @@ impl<'a> Sorter<'a> {
     }
 }
 
-struct Run {
+struct SortedRun {
     unread: Range<u64>,
     buffer: Vec<u8>,
     consumed: usize,
 }
 
-impl Run {
+impl SortedRun {
     /// Replaces `head` with the next string. False at the end of the run.
     fn next(&mut self, file: &File, head: &mut Vec<u8>) -> Result<bool> {
         loop {
-            let mut reader = Reader(&self.buffer[self.consumed..]);
+            let mut reader = ByteReader(&self.buffer[self.consumed..]);
             if let Some(string) = reader.counted() {
                 string.clone_into(head);
                 self.consumed = self.buffer.len() - reader.0.len();

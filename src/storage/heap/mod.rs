@@ -1,53 +1,57 @@
-//! Heap tables: versions of rows on slotted pages, and which of them a snapshot sees.
+//! Heaps: the versions of a table's rows, as tuples on slotted pages.
 
+mod dead_tuples;
+mod free_space;
 mod modify;
 mod prune;
-mod space;
 pub mod tuple;
+mod visibility;
 
-pub use modify::Outcome;
+pub use dead_tuples::{DeadTupleCounts, DeadTuples};
+pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room};
+pub use modify::ModifyResult;
 pub use prune::DeadChain;
-pub use space::{SearchHint, SpaceEntry, has_room};
-use tuple::Tuple;
+pub use visibility::{Liveness, is_dead, is_visible, liveness};
 
-use super::txn::Xid;
-use super::{RowId, Session, Snapshot};
+use super::edit::PageOp;
+use super::files::FileState;
+use super::{Table, Transaction};
 use crate::error::Result;
+use crate::pool::{Access, ReadGuard, WriteGuard};
 
-impl Session {
-    #[inline]
-    pub(super) fn is_visible(
-        &self,
-        snapshot: &Snapshot,
-        tuple: Tuple<'_>,
-        place: (u32, RowId),
-    ) -> Result<bool> {
-        let committed =
-            |xid: Xid| -> Result<bool> { Ok(snapshot.has_ended(xid) && !self.has_aborted(xid)?) };
-        let (own, now) = (snapshot.own(), snapshot.command());
-        Ok(match (tuple.creator() == own, tuple.retired_by()) {
-            (true, None) => tuple.command() < now,
-            (true, Some(_)) => {
-                let inserted_by = self.txn.inserted_by.borrow();
-                tuple.command() >= now && inserted_by.get(&place).is_none_or(|&then| then < now)
-            }
-            (false, None) => committed(tuple.creator())?,
-            (false, Some(xid)) if xid == own => {
-                tuple.command() >= now && committed(tuple.creator())?
-            }
-            (false, Some(xid)) => !committed(xid)? && committed(tuple.creator())?,
-        })
+/// A table's heap, as one transaction uses it. It changes no index.
+#[derive(Clone, Copy)]
+pub struct Heap<'a> {
+    pub txn: &'a Transaction,
+    pub table: &'a Table,
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(txn: &'a Transaction, table: &'a Table) -> Self {
+        Self { txn, table }
     }
 
-    /// Whether no snapshot, now or later, can see the version.
-    pub(super) fn is_dead(&self, tuple: Tuple<'_>, horizon: Xid) -> Result<bool> {
-        Ok(match tuple.retired_by() {
-            Some(xid) if xid < horizon && !self.has_aborted(xid)? => true,
-            _ => self.is_stillborn(tuple, horizon)?,
-        })
+    pub fn blocks(self) -> u32 {
+        self.txn.buffers().files().blocks(self.table.file)
     }
 
-    fn is_stillborn(&self, tuple: Tuple<'_>, horizon: Xid) -> Result<bool> {
-        Ok(tuple.creator() < horizon && self.has_aborted(tuple.creator())?)
+    pub fn state(self) -> &'a FileState {
+        self.txn.buffers().files().state(self.table.file)
+    }
+
+    pub fn free_space_map(self) -> FreeSpaceMap<'a> {
+        FreeSpaceMap::new(self.txn.buffers(), self.table, self.txn.xid())
+    }
+
+    pub fn read(self, block: u32, access: Access) -> Result<ReadGuard<'a>> {
+        self.txn.buffers().pool().read_with(self.table.file.page(block), access)
+    }
+
+    pub fn write(self, block: u32, access: Access) -> Result<WriteGuard<'a>> {
+        self.txn.buffers().pool().write_with(self.table.file.page(block), access)
+    }
+
+    fn edit(self, page: &mut WriteGuard<'_>, ops: &[PageOp<'_>]) {
+        self.txn.buffers().edit(self.txn.xid(), page, ops);
     }
 }

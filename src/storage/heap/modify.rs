@@ -1,20 +1,17 @@
 //! Inserting, updating, deleting and locking rows, under READ COMMITTED.
 
-use super::tuple::{self, Claim, Tuple};
+use super::Heap;
+use super::tuple::{self, Tuple, XmaxKind};
 use crate::error::Result;
-use crate::pool::{Access, PageId, WriteGuard};
-use crate::storage::edit::Op;
-use crate::storage::index::Uniqueness;
-use crate::storage::page::{PruneHint, SLOT_SIZE, SPECIAL, Slot, Slotted};
-use crate::storage::txn::{Author, Fate, Xid};
-use crate::storage::{Row, RowId, Session, Table, row};
-
-/// Room for most rows, so that building one allocates once.
-const TYPICAL_SIZE: usize = 256;
+use crate::pool::{Access, WriteGuard};
+use crate::storage::edit::PageOp;
+use crate::storage::page::{LINE_POINTER_SIZE, LinePointer, PageLayout, PruneHint, SPECIAL};
+use crate::storage::txn::{WriteStamp, Xid, XidStatus};
+use crate::storage::{Row, RowId, row};
 
 /// How an attempt to change or lock a row ended.
 #[derive(Debug)]
-pub enum Outcome {
+pub enum ModifyResult {
     Done,
     /// It has been deleted, or this transaction has changed it already.
     Gone,
@@ -23,223 +20,203 @@ pub enum Outcome {
     Changed(Row),
 }
 
-enum Turn<'a> {
-    /// The version is the newest, and free to be claimed.
-    Free(WriteGuard<'a>),
-    Refused(Outcome),
+enum RowWait<'a> {
+    /// The tuple is the newest version of its row, and no other transaction has it locked.
+    Available(WriteGuard<'a>),
+    Refused(ModifyResult),
 }
 
-fn version<'a>(page: &'a WriteGuard<'_>, slot: u16) -> Tuple<'a> {
-    Tuple::at(page, slot).expect("a version that is not dead keeps its slot")
+fn tuple_at<'a>(page: &'a WriteGuard<'_>, line: u16) -> Tuple<'a> {
+    Tuple::at(page, line).expect("a tuple that is not dead keeps its line pointer")
 }
 
-impl Session {
-    pub fn insert<'a>(
-        &self,
-        table: &Table,
-        fields: impl IntoIterator<Item = Option<&'a [u8]>>,
-    ) -> Result<RowId> {
-        let mut new = Vec::with_capacity(TYPICAL_SIZE);
-        tuple::build(self.author()?, fields, &mut new)?;
-        self.insert_tuple(table, &new, Access::Normal)
+impl<'a> Heap<'a> {
+    /// Stores a tuple from [`tuple::build`].
+    pub fn insert(self, new: &[u8], access: Access) -> Result<RowId> {
+        let mut page = self.page_with_room(new.len(), access)?;
+        let line = page.first_free_line();
+        self.edit(&mut page, &[PageOp::Put { line, item: new }]);
+        self.txn.count_insert(self.table.file);
+        Ok(RowId { block: page.id().block, line })
     }
 
-    pub(in crate::storage) fn insert_tuple(
-        &self,
-        table: &Table,
-        new: &[u8],
-        access: Access,
-    ) -> Result<RowId> {
-        let id = self.place(table, new, access)?;
-        for index in &table.indexes {
-            self.add_entry(table, index, &new[tuple::HEADER_SIZE..], id, Uniqueness::Unknown)?;
-        }
-        Ok(id)
-    }
-
-    fn place(&self, table: &Table, new: &[u8], access: Access) -> Result<RowId> {
-        let mut page = self.page_with_room(table, new.len(), access)?;
-        let slot = page.first_free_slot();
-        self.edit(&mut page, &[Op::Put { slot, item: new }]);
-        self.txn.note_litter(table.file, 0, 1);
-        Ok(RowId { block: page.id().block, slot })
-    }
-
-    /// The snapshot that found the row must still be alive, here and in the next two methods.
-    pub fn lock_row(&self, table: &Table, id: RowId) -> Result<Outcome> {
-        let author = self.author()?;
-        self.with_row(table, id, author, |mut page| {
-            self.lock_version(&mut page, id.slot, author);
+    pub fn lock(self, id: RowId, stamp: WriteStamp) -> Result<ModifyResult> {
+        self.with_row(id, stamp, |mut page| {
+            self.lock_tuple(&mut page, id.line, stamp);
             Ok(())
         })
     }
 
-    pub fn delete(&self, table: &Table, id: RowId) -> Result<Outcome> {
-        let author = self.author()?;
-        self.with_row(table, id, author, |mut page| {
-            self.retire(table, &mut page, id, author, Claim::Deleted, None)
+    pub fn delete(self, id: RowId, stamp: WriteStamp) -> Result<ModifyResult> {
+        self.with_row(id, stamp, |mut page| {
+            self.mark_deleted(&mut page, id, stamp, XmaxKind::Delete, None)
         })
     }
 
-    pub fn update<'a>(
-        &self,
-        table: &Table,
+    /// Replaces the tuple at `id` with `new`. Unless that is a HOT update, the new tuple needs index
+    /// entries: `add_entries` is then called, with no page held, with its data, its id and the old
+    /// tuple's data.
+    pub fn update(
+        self,
         id: RowId,
-        fields: impl IntoIterator<Item = Option<&'a [u8]>>,
-    ) -> Result<Outcome> {
-        let author = self.author()?;
-        let mut new = Vec::with_capacity(TYPICAL_SIZE);
-        tuple::build(author, fields, &mut new)?;
-        self.with_row(table, id, author, |page| self.replace(table, page, id, author, new))
+        stamp: WriteStamp,
+        mut new: Vec<u8>,
+        add_entries: impl FnOnce(&[u8], RowId, &[u8]) -> Result<()>,
+    ) -> Result<ModifyResult> {
+        self.with_row(id, stamp, |mut page| {
+            let needed = new.len() + LINE_POINTER_SIZE;
+            self.prune_if_worthwhile(&mut page, needed)?;
+            let here = RowId { line: page.first_free_line(), ..id };
+            let fits = page.free_space() >= needed;
+            let (old, data) = (tuple_at(&page, id.line).data(), &new[tuple::HEADER_SIZE..]);
+            let mut indexed = self.table.indexes.iter().flat_map(|index| &index.columns);
+            if fits && indexed.all(|c| row::field(old, c.column) == row::field(data, c.column)) {
+                tuple::make_heap_only(&mut new);
+                let put = PageOp::Put { line: here.line, item: &new };
+                return self.mark_deleted(
+                    &mut page,
+                    id,
+                    stamp,
+                    XmaxKind::HotUpdate(here),
+                    Some(put),
+                );
+            }
+
+            let old = old.to_vec();
+            let successor = if fits {
+                let put = PageOp::Put { line: here.line, item: &new };
+                self.mark_deleted(&mut page, id, stamp, XmaxKind::Update(here), Some(put))?;
+                self.txn.count_insert(self.table.file);
+                drop(page);
+                here
+            } else {
+                self.move_to_another_page(page, id, stamp, &new)?
+            };
+            add_entries(data, successor, &old)
+        })
     }
 
-    fn replace(
-        &self,
-        table: &Table,
+    /// Holds one page at a time. Nobody acts on the states in between: other writers wait for this
+    /// transaction to end, and after a crash it has aborted.
+    fn move_to_another_page(
+        self,
         mut page: WriteGuard<'_>,
         id: RowId,
-        author: Author,
-        mut new: Vec<u8>,
-    ) -> Result<()> {
-        let needed = new.len() + SLOT_SIZE;
-        self.prune_if_worthwhile(table, &mut page, needed)?;
-        let here = RowId { slot: page.first_free_slot(), ..id };
-        let fits = page.free_space() >= needed;
-        let old = version(&page, id.slot).data();
-        let mut indexed = table.indexes.iter().flat_map(|index| &index.columns);
-        let data = &new[tuple::HEADER_SIZE..];
-        if fits && indexed.all(|c| row::field(old, c.column) == row::field(data, c.column)) {
-            tuple::make_heap_only(&mut new);
-            let put = Op::Put { slot: here.slot, item: &new };
-            return self.retire(table, &mut page, id, author, Claim::Chained(here), Some(put));
-        }
-
-        let old = old.to_vec();
-        let successor = if fits {
-            let put = Op::Put { slot: here.slot, item: &new };
-            self.retire(table, &mut page, id, author, Claim::Moved(here), Some(put))?;
-            self.txn.note_litter(table.file, 0, 1);
-            drop(page);
-            here
-        } else {
-            // One page at a time. Nobody acts on the steps between: others wait for this
-            // transaction to end, and after a crash it has aborted.
-            self.retire(table, &mut page, id, author, Claim::Deleted, None)?;
-            drop(page);
-            let successor = self.place(table, &new, Access::Normal)?;
-            let mut page = self.pool.write(PageId { file: table.file, block: id.block })?;
-            self.stamp(&mut page, id.slot, author, Claim::Moved(successor), &[]);
-            successor
-        };
-        for index in &table.indexes {
-            self.add_entry(table, index, data, successor, Uniqueness::Replaces(&old))?;
-        }
-        Ok(())
+        stamp: WriteStamp,
+        new: &[u8],
+    ) -> Result<RowId> {
+        self.mark_deleted(&mut page, id, stamp, XmaxKind::Delete, None)?;
+        drop(page);
+        let successor = self.insert(new, Access::Normal)?;
+        let mut page = self.write(id.block, Access::Normal)?;
+        self.set_xmax(&mut page, id.line, stamp, XmaxKind::Update(successor), &[]);
+        Ok(successor)
     }
 
-    /// Ends the life of a version, and in the same record puts its successor on the page.
-    fn retire(
-        &self,
-        table: &Table,
+    /// Marks a tuple as deleted or updated. `put` adds its successor in the same WAL record.
+    fn mark_deleted(
+        self,
         page: &mut WriteGuard<'_>,
         id: RowId,
-        author: Author,
-        claim: Claim,
-        put: Option<Op<'_>>,
+        stamp: WriteStamp,
+        kind: XmaxKind,
+        put: Option<PageOp<'_>>,
     ) -> Result<()> {
-        // Pruning alone disposes of a version inside a chain. The end of a chain needs vacuum.
-        if !matches!(claim, Claim::Chained(_)) {
-            self.request_vacuum(table, id.block)?;
-            self.txn.note_litter(table.file, 1, 0);
+        // Pruning alone can remove a tuple inside a HOT chain. The last of a chain needs vacuum.
+        if !matches!(kind, XmaxKind::HotUpdate(_)) {
+            self.free_space_map().request_vacuum(id.block)?;
+            self.txn.count_delete(self.table.file);
         }
-        let old = version(page, id.slot);
-        if old.creator() == author.xid && self.snapshots.any_predates(old.command()) {
-            self.txn.inserted_by.borrow_mut().insert((table.file, id), old.command());
+        let old = tuple_at(page, id.line);
+        if old.xmin() == stamp.xid {
+            self.txn.save_cmin((self.table.file, id), old.command());
         }
-        let PruneHint { oldest, retired } = page.prune_hint();
-        let oldest = if oldest == Xid::NONE { author.xid } else { oldest.min(author.xid) };
-        let hint = PruneHint { oldest, retired: retired.saturating_add(1) }.to_bytes();
-        let hint = Op::patch(SPECIAL, &hint);
+        let PruneHint { oldest, deletions } = page.prune_hint();
+        let oldest = if oldest == Xid::NONE { stamp.xid } else { oldest.min(stamp.xid) };
+        let hint = PruneHint { oldest, deletions: deletions.saturating_add(1) }.to_bytes();
+        let hint = PageOp::patch(SPECIAL, &hint);
         match put {
-            Some(put) => self.stamp(page, id.slot, author, claim, &[hint, put]),
-            None => self.stamp(page, id.slot, author, claim, &[hint]),
+            Some(put) => self.set_xmax(page, id.line, stamp, kind, &[hint, put]),
+            None => self.set_xmax(page, id.line, stamp, kind, &[hint]),
         }
         Ok(())
     }
 
-    fn lock_version(&self, page: &mut WriteGuard<'_>, slot: u16, author: Author) {
-        if version(page, slot).claimant() != Some(author.xid) {
-            self.stamp(page, slot, author, Claim::Locked, &[]);
+    fn lock_tuple(self, page: &mut WriteGuard<'_>, line: u16, stamp: WriteStamp) {
+        if tuple_at(page, line).xmax() != Some(stamp.xid) {
+            self.set_xmax(page, line, stamp, XmaxKind::Lock, &[]);
         }
     }
 
-    /// Writes a claim, with up to two more operations.
-    fn stamp(
-        &self,
+    /// Sets a tuple's xmax, and applies up to two more operations in the same WAL record.
+    fn set_xmax(
+        self,
         page: &mut WriteGuard<'_>,
-        slot: u16,
-        author: Author,
-        claim: Claim,
-        more: &[Op<'_>],
+        line: u16,
+        stamp: WriteStamp,
+        kind: XmaxKind,
+        more: &[PageOp<'_>],
     ) {
-        let header = version(page, slot).claimed(author, claim);
-        let Slot::Item(range) = page.slot(slot) else { unreachable!("it holds a version") };
-        let mut ops = [Op::patch(range.start + tuple::CLAIM, &header); 3];
+        let header = tuple_at(page, line).header_with_xmax(stamp, kind);
+        let LinePointer::Item(range) = page.line_pointer(line) else {
+            unreachable!("it holds a tuple")
+        };
+        let mut ops = [PageOp::patch(range.start + tuple::XMAX, &header); 3];
         ops[1..1 + more.len()].copy_from_slice(more);
         self.edit(page, &ops[..=more.len()]);
     }
 
-    /// Calls `act` with the version's page, once nobody else has a claim on it.
+    /// Calls `act` with the tuple's page, once no other transaction has the tuple locked.
     fn with_row(
-        &self,
-        table: &Table,
+        self,
         id: RowId,
-        author: Author,
+        stamp: WriteStamp,
         act: impl FnOnce(WriteGuard<'_>) -> Result<()>,
-    ) -> Result<Outcome> {
-        let outcome = self.await_row(table, id, author).and_then(|turn| match turn {
-            Turn::Free(page) => act(page).map(|()| Outcome::Done),
-            Turn::Refused(outcome) => Ok(outcome),
+    ) -> Result<ModifyResult> {
+        let result = self.await_row(id, stamp).and_then(|wait| match wait {
+            RowWait::Available(page) => act(page).map(|()| ModifyResult::Done),
+            RowWait::Refused(result) => Ok(result),
         });
-        if matches!(outcome, Ok(Outcome::Gone) | Err(_)) {
+        if matches!(result, Ok(ModifyResult::Gone) | Err(_)) {
             // Others may have been queued behind this transaction for a row that it did not get.
-            self.wake_row_waiters(author.xid);
+            self.txn.locks().wake_waiters_for(stamp.xid);
         }
-        outcome
+        result
     }
 
-    fn await_row(&self, table: &Table, mut id: RowId, author: Author) -> Result<Turn<'_>> {
-        // Once the search has left the version asked for: who must have created the one at `id`.
+    /// Waits for whoever has the tuple locked, and follows committed updates to the newest version.
+    fn await_row(self, mut id: RowId, stamp: WriteStamp) -> Result<RowWait<'a>> {
+        // After an update has been followed: the xmin that the tuple at `id` must have.
         let mut updater = None;
         loop {
-            let mut page = self.pool.write(PageId { file: table.file, block: id.block })?;
-            let expected = |tuple: &Tuple<'_>| updater.is_none_or(|xid| tuple.creator() == xid);
-            let Some(tuple) = Tuple::at(&page, id.slot).filter(expected) else {
-                return Ok(Turn::Refused(Outcome::Gone));
+            let mut page = self.write(id.block, Access::Normal)?;
+            let expected = |tuple: &Tuple<'_>| updater.is_none_or(|xid| tuple.xmin() == xid);
+            let Some(tuple) = Tuple::at(&page, id.line).filter(expected) else {
+                return Ok(RowWait::Refused(ModifyResult::Gone));
             };
-            if let Some(claimant) = tuple.claimant() {
-                match (self.fate(claimant)?, tuple.claim()) {
-                    (Fate::Running, _) => {
+            if let Some(xmax) = tuple.xmax() {
+                match (self.txn.status_of(xmax)?, tuple.xmax_kind()) {
+                    (XidStatus::InProgress, _) => {
                         drop(page);
-                        self.wait_for(claimant, Some((table.file, id)))?;
+                        self.txn.wait_for(xmax, Some((self.table.file, id)))?;
                         continue;
                     }
-                    (Fate::Aborted, _) | (_, Claim::Locked) => {}
-                    (Fate::Own, _) | (_, Claim::Deleted) => {
-                        return Ok(Turn::Refused(Outcome::Gone));
+                    (XidStatus::Aborted, _) | (_, XmaxKind::Lock) => {}
+                    (XidStatus::Current, _) | (_, XmaxKind::Delete) => {
+                        return Ok(RowWait::Refused(ModifyResult::Gone));
                     }
-                    (Fate::Committed, Claim::Moved(next) | Claim::Chained(next)) => {
-                        (id, updater) = (next, Some(claimant));
+                    (XidStatus::Committed, XmaxKind::Update(next) | XmaxKind::HotUpdate(next)) => {
+                        (id, updater) = (next, Some(xmax));
                         continue;
                     }
                 }
             }
             if updater.is_none() {
-                return Ok(Turn::Free(page));
+                return Ok(RowWait::Available(page));
             }
             let newest = Row::copied(id, tuple.data());
-            self.lock_version(&mut page, id.slot, author);
-            return Ok(Turn::Refused(Outcome::Changed(newest)));
+            self.lock_tuple(&mut page, id.line, stamp);
+            return Ok(RowWait::Refused(ModifyResult::Changed(newest)));
         }
     }
 }

@@ -1,17 +1,18 @@
-//! Removing dead versions from one page, without touching an index.
+//! Pruning: removing dead tuples from one page, without touching an index.
 
+use super::Heap;
 use super::tuple::{self, Tuple};
+use super::visibility::{is_dead, xmin_aborted};
 use crate::error::Result;
 use crate::pool::{Page, WriteGuard};
-use crate::storage::edit::Op;
-use crate::storage::page::{NO_SLOT, PruneHint, SPECIAL, Slot, Slotted};
+use crate::storage::edit::PageOp;
+use crate::storage::page::{LinePointer, NO_LINE, PageLayout, PruneHint, SPECIAL};
 use crate::storage::txn::Xid;
-use crate::storage::{Session, Table};
 
-/// After this many retirements a page is pruned even if it has room, to keep chains short.
+/// After this many deletes and updates a page is pruned even if it has room, to keep chains short.
 const EAGER_AFTER: u16 = 48;
 
-/// A chain with no live version that index entries may still point to. Its last version stays,
+/// A HOT chain of dead tuples that index entries may still point to. Its last tuple stays,
 /// because vacuum derives from it the keys to remove.
 #[derive(Clone, Copy)]
 pub struct DeadChain {
@@ -19,90 +20,92 @@ pub struct DeadChain {
     pub last: u16,
 }
 
-/// The argument of [`Op::Prune`].
+/// The argument of [`PageOp::Prune`].
 #[derive(Default)]
-struct Pairs(Vec<u8>);
+struct PrunePairs(Vec<u8>);
 
-impl Pairs {
-    fn redirect(&mut self, slot: u16, target: u16) {
-        self.0.extend_from_slice(&(u32::from(target) << 16 | u32::from(slot)).to_le_bytes());
+impl PrunePairs {
+    fn redirect(&mut self, line: u16, target: u16) {
+        self.0.extend_from_slice(&(u32::from(target) << 16 | u32::from(line)).to_le_bytes());
     }
 
-    fn free(&mut self, slot: u16) {
-        self.redirect(slot, NO_SLOT);
+    fn free(&mut self, line: u16) {
+        self.redirect(line, NO_LINE);
     }
 }
 
-impl Session {
+impl Heap<'_> {
     /// The caller has a table lock that shuts out the creation of an index.
     pub(super) fn prune_if_worthwhile(
-        &self,
-        table: &Table,
+        self,
         page: &mut WriteGuard<'_>,
         needed: usize,
     ) -> Result<()> {
         let hint = page.prune_hint();
-        if hint.oldest != Xid::NONE && (page.free_space() < needed || hint.retired >= EAGER_AFTER) {
-            let horizon = self.engine.running.horizon();
+        if hint.oldest != Xid::NONE && (page.free_space() < needed || hint.deletions >= EAGER_AFTER)
+        {
+            let horizon = self.txn.proc_array().horizon();
             if hint.oldest < horizon {
-                self.prune(table, page, horizon)?;
+                self.prune(page, horizon)?;
             }
         }
         Ok(())
     }
 
-    pub(in crate::storage) fn prune(
-        &self,
-        table: &Table,
-        page: &mut WriteGuard<'_>,
-        horizon: Xid,
-    ) -> Result<Vec<DeadChain>> {
-        let (mut pairs, mut dead_chains, mut oldest) = (Pairs::default(), Vec::new(), None);
+    /// Frees dead tuples, and redirects the root of each HOT chain to its first tuple that is left.
+    /// Returns the chains that only vacuum can finish.
+    pub fn prune(self, page: &mut WriteGuard<'_>, horizon: Xid) -> Result<Vec<DeadChain>> {
+        let (mut pairs, mut dead_chains, mut oldest) = (PrunePairs::default(), Vec::new(), None);
         let mut members = Vec::new();
-        for slot in 0..page.slot_count() {
-            let tuple = Tuple::at(page, slot);
-            let pending = tuple.and_then(Tuple::retired_by).filter(|&xid| xid >= horizon);
+        for line in 0..page.line_count() {
+            let tuple = Tuple::at(page, line);
+            let pending = tuple.and_then(Tuple::deleted_by).filter(|&xid| xid >= horizon);
             oldest = oldest.into_iter().chain(pending).min();
             match tuple {
                 Some(tuple) if tuple.is_heap_only() => {
-                    if self.is_stillborn(tuple, horizon)? {
-                        pairs.free(slot);
+                    if xmin_aborted(self.txn.commit_log(), tuple, horizon)? {
+                        pairs.free(line);
                     }
                 }
                 _ => {
-                    let dead = self.find_dead_members(page, slot, horizon, &mut members)?;
+                    let dead = self.find_dead_members(page, line, horizon, &mut members)?;
                     if dead == 0 {
                         continue;
                     }
                     let kept = if dead < members.len() {
                         Some(members[dead])
-                    } else if table.indexes.is_empty() {
+                    } else if self.table.indexes.is_empty() {
                         None
                     } else {
-                        dead_chains.push(DeadChain { root: slot, last: members[dead - 1] });
+                        dead_chains.push(DeadChain { root: line, last: members[dead - 1] });
                         Some(members[dead - 1])
                     };
-                    let doomed = |&&member: &&u16| member != slot && Some(member) != kept;
+                    let doomed = |&&member: &&u16| member != line && Some(member) != kept;
                     members[..dead].iter().filter(doomed).for_each(|&member| pairs.free(member));
                     match kept {
-                        None => pairs.free(slot),
-                        Some(kept) if kept == slot || page.slot(slot) == Slot::Redirect(kept) => {}
-                        Some(kept) => pairs.redirect(slot, kept),
+                        None => pairs.free(line),
+                        Some(kept)
+                            if kept == line
+                                || page.line_pointer(line) == LinePointer::Redirect(kept) => {}
+                        Some(kept) => pairs.redirect(line, kept),
                     }
                 }
             }
         }
-        let hint = PruneHint { oldest: oldest.unwrap_or(Xid::NONE), retired: 0 };
+        let hint = PruneHint { oldest: oldest.unwrap_or(Xid::NONE), deletions: 0 };
         if !pairs.0.is_empty() || hint != page.prune_hint() {
-            self.edit(page, &[Op::Prune { pairs: &pairs.0 }, Op::patch(SPECIAL, &hint.to_bytes())]);
+            self.edit(
+                page,
+                &[PageOp::Prune { pairs: &pairs.0 }, PageOp::patch(SPECIAL, &hint.to_bytes())],
+            );
         }
         Ok(dead_chains)
     }
 
-    /// Lists the slots of a chain, and counts how many of them, from the front, are dead. Whatever
-    /// precedes a dead version is dead too, even if it was retired by a transaction with a later id.
+    /// Lists the lines of a chain, and counts how many of them, from the front, are dead. Whatever
+    /// precedes a dead tuple is dead too, even if its xmax is a later id.
     fn find_dead_members(
-        &self,
+        self,
         page: &Page,
         root: u16,
         horizon: Xid,
@@ -110,12 +113,12 @@ impl Session {
     ) -> Result<usize> {
         members.clear();
         let mut dead = 0;
-        for (slot, tuple) in tuple::chain(page, root) {
-            if tuple.is_heap_only() && self.is_stillborn(tuple, horizon)? {
+        for (line, tuple) in tuple::chain(page, root) {
+            if tuple.is_heap_only() && xmin_aborted(self.txn.commit_log(), tuple, horizon)? {
                 break;
             }
-            members.push(slot);
-            if self.is_dead(tuple, horizon)? {
+            members.push(line);
+            if is_dead(self.txn.commit_log(), tuple, horizon)? {
                 dead = members.len();
             }
         }
@@ -123,12 +126,12 @@ impl Session {
     }
 
     /// For chains whose index entries are gone.
-    pub(in crate::storage) fn free_chains(&self, page: &mut WriteGuard<'_>, chains: &[DeadChain]) {
-        let mut pairs = Pairs::default();
+    pub fn free_chains(self, page: &mut WriteGuard<'_>, chains: &[DeadChain]) {
+        let mut pairs = PrunePairs::default();
         for chain in chains {
             pairs.free(chain.root);
             pairs.free(chain.last);
         }
-        self.edit(page, &[Op::Prune { pairs: &pairs.0 }]);
+        self.edit(page, &[PageOp::Prune { pairs: &pairs.0 }]);
     }
 }

@@ -6,57 +6,57 @@ use super::wal::SEGMENT_SIZE;
 use super::*;
 
 fn root_of(disk: &SimulatedDisk) -> Dir {
-    Layout::new(Arc::new(disk.clone()), Path::new(simulated_disk::ROOT)).root
+    Directories::new(Arc::new(disk.clone()), Path::new(simulated_disk::ROOT)).root
 }
 
 /// The archive has the segments before the one at which `original` is writing.
-fn roll_forward(copy: &SimulatedDisk, original: &Session) -> Result<Server> {
+fn roll_forward(copy: &SimulatedDisk, original: &StorageHandle) -> Result<Server> {
     let server = Server::on(copy, TINY, true);
-    let current = format!("{:016X}", original.engine.wal.flushed().segment());
-    server.connect().roll_forward(&|segment, path| {
+    let current = format!("{:016X}", original.wal().flushed().segment());
+    server.connect().recovery().roll_forward(&|segment, path| {
         if segment.to_string() >= current {
             return Ok(false);
         }
         let mut bytes = vec![0; SEGMENT_SIZE as usize];
-        let source = original.engine.dirs.root.open(&segment.path(), Open::Existing)?;
+        let source = original.shared.dirs.root.open(&segment.path(), Open::Existing)?;
         source.read_exact(&mut bytes, 0)?;
         root_of(copy).open(path, Open::Empty)?.write(&[&bytes], 0).map(|()| true)
     })?;
     Ok(server)
 }
 
-fn archiving(disk: &SimulatedDisk) -> Session {
+fn archiving(disk: &SimulatedDisk) -> StorageHandle {
     Server::on(disk, ROOMY, true).recovered().unwrap().connect()
 }
 
 #[test]
 fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), Random(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
         let (original, mut model) = (archiving(&disk), Tables::new());
         let mut work = |transactions| {
             for _ in 0..transactions {
                 let mut changed = model.clone();
                 (0..20).for_each(|_| run_statement(&original, &mut changed, &mut random));
                 match random.one_in(6) {
-                    true => original.abort(),
-                    false => original.commit(true).map(|()| model = changed).unwrap(),
+                    true => original.transaction().abort(),
+                    false => original.transaction().commit(true).map(|()| model = changed).unwrap(),
                 }
             }
         };
         work(seed % 3);
         let mut copy = disk.after_kill();
         work(40);
-        original.create_table("unfinished", Vec::new()).unwrap();
-        original.switch_wal();
+        original.catalog().create_table("unfinished", Vec::new()).unwrap();
+        original.wal().switch_segment();
 
         copy.crash_after(random.below(300));
         roll_forward(&copy, &original).unwrap();
         copy = crash(&copy, &mut random);
         let server = roll_forward(&copy, &original).unwrap();
         assert!(contents(&server.connect()) == model);
-        assert_eq!(server.connect().next_to_archive(), None);
-        server.connect().request_checkpoint().unwrap();
+        assert_eq!(server.connect().wal().next_to_archive(), None);
+        server.connect().checkpoints().run_now().unwrap();
 
         copy = copy.after_power_loss(&mut random);
         let server = Server::start(&copy, ROOMY);
@@ -68,22 +68,20 @@ fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
 #[test]
 fn a_record_that_does_not_fit_starts_the_next_segment() {
     let disk = SimulatedDisk::initialised();
-    let session = archiving(&disk);
-    let mut record = Vec::new();
-    let mut append = |length: u64| {
-        wal::begin_record(&mut record, wal::RecordKind::Padding, txn::Xid::NONE);
-        record.resize(length as usize, 0);
-        session.append_record(&mut record, |_| true).unwrap().0
+    let backend = archiving(&disk);
+    let append = |length: u64| {
+        let body = vec![0; length as usize - wal::HEADER_SIZE];
+        backend.wal().insert(wal::RecordKind::Padding, txn::Xid::NONE, &body).0
     };
     // It would fit, but would leave too little for any other.
     while append(1 << 16) < 2 * SEGMENT_SIZE - (1 << 16) {}
-    assert_eq!(session.next_to_archive(), None);
+    assert_eq!(backend.wal().next_to_archive(), None);
     assert_eq!(append((1 << 16) - 8), 2 * SEGMENT_SIZE + (1 << 16) - 8);
-    let table = session.create_pairs("t", [(1, 2)]);
-    assert_eq!(session.next_to_archive().unwrap().path(), "pg_wal/0000000000000001");
+    let table = backend.create_pairs("t", [(1, 2)]);
+    assert_eq!(backend.wal().next_to_archive().unwrap().path(), "pg_wal/0000000000000001");
 
-    let session = Server::start(&disk.after_power_loss(&mut Random(0)), TINY).connect();
-    assert_eq!(session.pairs(&table, &session.snapshot()), [(1, 2)]);
+    let backend = Server::start(&disk.after_power_loss(&mut SplitMix(0)), TINY).connect();
+    assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), [(1, 2)]);
 }
 
 #[test]
@@ -91,11 +89,11 @@ fn a_copy_that_has_opened_takes_no_more_of_the_archive() {
     let disk = SimulatedDisk::initialised();
     let (original, copy) = (archiving(&disk), disk.after_kill());
     // Like an index build, this makes a file before the transaction has an id.
-    original.create_file().unwrap();
-    original.switch_wal();
+    original.transaction().create_file().unwrap();
+    original.wal().switch_segment();
     roll_forward(&copy, &original).unwrap();
     original.create_pairs("t", [(1, 2)]);
-    original.switch_wal();
-    let server = roll_forward(&copy.after_power_loss(&mut Random(0)), &original).unwrap();
+    original.wal().switch_segment();
+    let server = roll_forward(&copy.after_power_loss(&mut SplitMix(0)), &original).unwrap();
     assert!(contents(&server.connect()).is_empty());
 }

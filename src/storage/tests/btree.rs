@@ -3,23 +3,27 @@ use std::ops::Range;
 use std::thread;
 
 use super::*;
-use crate::storage::btree::{Builder, MAX_ENTRY_SIZE, Sorter, Tree};
-use crate::storage::bytes::Reader;
+use crate::storage::btree::{BTree, BTreeBuilder, MAX_ENTRY_SIZE, Sorter};
+use crate::storage::bytes::ByteReader;
 
-fn build<'a>(session: &'a Session, entries: &BTreeSet<Vec<u8>>) -> Tree<'a> {
-    let file = session.create_file().unwrap();
-    let mut builder = Builder::new(session, file).unwrap();
-    entries.iter().for_each(|entry| builder.push(entry).unwrap());
-    builder.finish().unwrap();
-    Tree { session, file }
+fn tree_in(backend: &StorageHandle, file: FileId) -> BTree<'_> {
+    BTree::new(backend.buffers(), file, txn::Xid::NONE)
 }
 
-fn read(tree: Tree<'_>, mut range: Range<Vec<u8>>, direction: Direction) -> Vec<Vec<u8>> {
+fn build(backend: &StorageHandle, entries: &BTreeSet<Vec<u8>>) -> FileId {
+    let file = backend.transaction().create_file().unwrap();
+    let mut builder = BTreeBuilder::new(backend.transaction(), file).unwrap();
+    entries.iter().for_each(|entry| builder.push(entry).unwrap());
+    builder.finish().unwrap();
+    file
+}
+
+fn read(tree: BTree<'_>, mut range: Range<Vec<u8>>, direction: ScanDirection) -> Vec<Vec<u8>> {
     let mut bytes = Vec::new();
     while !range.is_empty() {
         tree.read_leaf(&mut range, direction, &mut bytes).unwrap();
     }
-    let mut reader = Reader(&bytes);
+    let mut reader = ByteReader(&bytes);
     std::iter::from_fn(|| reader.counted().map(<[u8]>::to_vec)).collect()
 }
 
@@ -34,11 +38,11 @@ fn entry(number: u64) -> Vec<u8> {
 #[test]
 fn a_tree_agrees_with_an_ordered_set() {
     for seed in seeds(2) {
-        let (server, mut random) = (Server::empty(TINY), Random(seed));
-        let session = server.connect();
+        let (server, mut random) = (Server::empty(TINY), SplitMix(seed));
+        let backend = server.connect();
         let mut model: BTreeSet<_> =
             (0..seed % 2 * 900).map(|_| entry(random.below(2800))).collect();
-        let tree = build(&session, &model);
+        let tree = tree_in(&backend, build(&backend, &model));
         for step in 0..6000 {
             let key = entry(random.below(2800));
             // Phases of growth and of decay, so that nodes both split and empty.
@@ -54,20 +58,21 @@ fn a_tree_agrees_with_an_ordered_set() {
                 let (a, b) = (entry(random.below(2800)), entry(random.below(2800)));
                 let range = a.clone().min(b.clone())..a.max(b);
                 let mut expected: Vec<_> = model.range(range.clone()).cloned().collect();
-                assert!(read(tree, range.clone(), Direction::Forward) == expected);
+                assert!(read(tree, range.clone(), ScanDirection::Forward) == expected);
                 expected.reverse();
-                assert!(read(tree, range, Direction::Backward) == expected);
+                assert!(read(tree, range, ScanDirection::Backward) == expected);
             }
         }
-        assert!(read(tree, vec![]..vec![0xff], Direction::Forward).iter().eq(&model));
+        assert!(read(tree, vec![]..vec![0xff], ScanDirection::Forward).iter().eq(&model));
     }
 }
 
 #[test]
 fn a_queue_reuses_the_pages_that_it_empties() {
     let server = Server::empty(ROOMY);
-    let session = server.connect();
-    let tree = build(&session, &BTreeSet::new());
+    let backend = server.connect();
+    let file = build(&backend, &BTreeSet::new());
+    let tree = tree_in(&backend, file);
     let entry = |number: u64| [&[7; 1000][..], &number.to_be_bytes()].concat();
     let mut sizes = Vec::new();
     for number in 0..4000 {
@@ -75,7 +80,7 @@ fn a_queue_reuses_the_pages_that_it_empties() {
         if let Some(oldest) = number.checked_sub(400) {
             tree.remove(&entry(oldest)).unwrap();
         }
-        sizes.push(session.file_size(tree.file));
+        sizes.push(backend.buffers().file_size(file));
     }
     assert!(sizes[3999] <= sizes[800] * 11 / 10, "{} after {}", sizes[3999], sizes[800]);
 }
@@ -83,35 +88,35 @@ fn a_queue_reuses_the_pages_that_it_empties() {
 #[test]
 fn scans_miss_nothing_while_others_reshape_the_tree() {
     let server = Server::empty(64);
-    let session = server.connect();
+    let backend = server.connect();
     let fixed: BTreeSet<_> = (0..2100).step_by(50).map(entry).collect();
-    let file = build(&session, &fixed).file;
+    let file = build(&backend, &fixed);
     thread::scope(|scope| {
         let churn = |lane: u64| {
-            let session = &server.connect();
+            let backend = &server.connect();
             let numbers = (0..2100).filter(|number| number % 50 != 0 && number % 3 == lane);
-            numbers.clone().for_each(|n| Tree { session, file }.insert(&entry(n)).unwrap());
-            numbers.for_each(|n| Tree { session, file }.remove(&entry(n)).unwrap());
+            numbers.clone().for_each(|n| tree_in(backend, file).insert(&entry(n)).unwrap());
+            numbers.for_each(|n| tree_in(backend, file).remove(&entry(n)).unwrap());
         };
         let writers = [0, 1, 2].map(|lane| scope.spawn(move || churn(lane)));
-        let tree = Tree { session: &session, file };
+        let tree = tree_in(&backend, file);
         while !writers.iter().all(|writer| writer.is_finished()) {
-            let found = read(tree, vec![]..vec![0xff], Direction::Backward);
+            let found = read(tree, vec![]..vec![0xff], ScanDirection::Backward);
             assert!(found.is_sorted_by(|a, b| a > b));
             assert_eq!(found.iter().filter(|&entry| fixed.contains(entry)).count(), fixed.len());
         }
-        assert!(read(tree, vec![]..vec![0xff], Direction::Forward).iter().eq(&fixed));
+        assert!(read(tree, vec![]..vec![0xff], ScanDirection::Forward).iter().eq(&fixed));
     });
 }
 
 #[test]
 fn a_sort_larger_than_its_memory_is_complete_and_leaves_no_file() {
     let disk = SimulatedDisk::initialised();
-    let (server, mut random) = (Server::start(&disk, TINY), Random(1));
-    let session = server.connect();
+    let (server, mut random) = (Server::start(&disk, TINY), SplitMix(1));
+    let backend = server.connect();
     let mut string = || (0..random.below(30)).map(|_| random.below(3) as u8).collect::<Vec<_>>();
     let mut strings: Vec<_> = (0..20_000).map(|_| string()).collect();
-    let mut sorter = Sorter::new(&session, "sort".into());
+    let mut sorter = Sorter::new(backend.buffers(), &backend.shared.dirs.scratch, "sort".into());
     strings.iter().for_each(|string| sorter.push(string).unwrap());
     let mut sorted = Vec::new();
     let keep = |string: &[u8]| {

@@ -15,11 +15,11 @@ fn database(direct_io: bool) -> (TempDir, Rc<Table>) {
     assert!(!is_initialised(dir.path()));
     initialise(dir.path()).unwrap();
     assert!(is_initialised(dir.path()));
-    let session = Server::start_in(dir.path(), direct_io).unwrap().connect();
-    let table = session.create_pairs("t", (0..1000).map(|key| (key, key)));
-    session.increase(&table, 5, 1).unwrap();
-    session.commit(true).unwrap();
-    session.shutdown_checkpoint().unwrap();
+    let backend = Server::start_in(dir.path(), direct_io).unwrap().connect();
+    let table = backend.create_pairs("t", (0..1000).map(|key| (key, key)));
+    backend.increase(&table, 5, 1).unwrap();
+    backend.transaction().commit(true).unwrap();
+    backend.checkpoints().run_now().unwrap();
     (dir, table)
 }
 
@@ -48,9 +48,15 @@ fn a_sound_directory_passes_with_and_without_direct_io() {
             (report.tables, report.indexes, report.rows, report.problems),
             (1, 1, 1000, vec![])
         );
-        let session = Server::start_in(dir.path(), direct_io).unwrap().connect();
-        assert_eq!(session.prewarm(table.file()), Ok(session.file_size(table.file()) / 8192));
-        assert_eq!(pair(&session.lookup(&table, 0, 5, &session.snapshot())[0]), (5, 6));
+        let backend = Server::start_in(dir.path(), direct_io).unwrap().connect();
+        assert_eq!(
+            backend.buffers().prewarm(table.file()),
+            Ok(backend.buffers().file_size(table.file()) / 8192)
+        );
+        assert_eq!(
+            pair(&backend.lookup(&table, 0, 5, &backend.transaction().snapshot())[0]),
+            (5, 6)
+        );
     }
 }
 
@@ -61,41 +67,44 @@ fn a_damaged_page_is_never_served() {
     flip(&dir, &name, 8192 + 5000);
     let problems = check(dir.path()).unwrap().problems;
     assert!(problems.len() == 1 && problems[0].contains(&name), "{problems:?}");
-    let session = Server::start_in(dir.path(), false).unwrap().connect();
-    let mut cursor = session.scan(&table, &session.snapshot());
-    let error = (0..1000).find_map(|_| session.next(&mut cursor).err()).unwrap();
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    let mut cursor = backend.table(&table).scan(&backend.transaction().snapshot());
+    let error = (0..1000).find_map(|_| cursor.next(backend.transaction()).err()).unwrap();
     assert_eq!((error.code, &error.message), (SqlState::DATA_CORRUPTED, &problems[0]));
 }
 
 #[test]
 fn a_page_of_zeroes_is_not_taken_for_an_empty_one() {
     let (dir, table) = database(false);
-    let session = Server::start_in(dir.path(), false).unwrap().connect();
-    assert!(session.modify(&table, 1, |_| None).unwrap());
-    session.abort();
-    session.shutdown_checkpoint().unwrap();
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    assert!(backend.modify(&table, 1, |_| None).unwrap());
+    backend.transaction().abort();
+    backend.checkpoints().run_now().unwrap();
     // The check reports these in the opposite order.
-    for (file, block) in [(table.side_file, 1), (table.file(), 2), (files::ABORTS_FILE, 0)] {
+    for (file, block) in [(table.side_file, 1), (table.file(), 2), (files::COMMIT_LOG_FILE, 0)] {
         let name = format!("base/{file}");
         open(&dir, &name).write_all_at(&[0; 8192], block * 8192).unwrap();
         let problems = check(dir.path()).unwrap().problems;
         assert!(problems[0].contains(&name) && problems[0].contains("wiped"), "{problems:?}");
     }
-    let session = Server::start_in(dir.path(), false).map(|server| server.connect());
-    let error = session.and_then(|session| session.prewarm(table.file())).unwrap_err();
+    let backend = Server::start_in(dir.path(), false).map(|server| server.connect());
+    let error = backend.and_then(|backend| backend.buffers().prewarm(table.file())).unwrap_err();
     assert_eq!(error.code, SqlState::DATA_CORRUPTED);
 }
 
 #[test]
 fn the_check_finds_an_index_that_disagrees_with_its_table() {
     let (dir, table) = database(false);
-    let session = Server::start_in(dir.path(), false).unwrap().connect();
-    let id = session.lookup(&table, 0, 700, &session.snapshot())[0].id();
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    let id = backend.lookup(&table, 0, 700, &backend.transaction().snapshot())[0].id();
     let (index, mut data, mut entry) = (&table.indexes[0], Vec::new(), Vec::new());
     row::encode([Some(&700u64.to_be_bytes()[..])], &mut data);
     index.entry_of(&data, id, &mut entry);
-    session.tree(index).remove(&entry).unwrap();
-    session.shutdown_checkpoint().unwrap();
+    index::IndexAccess::new(heap::Heap::new(backend.transaction(), &table), index)
+        .tree()
+        .remove(&entry)
+        .unwrap();
+    backend.checkpoints().run_now().unwrap();
     let problems = check(dir.path()).unwrap().problems;
     assert!(problems.len() == 1 && problems[0].contains("has no entry for"), "{problems:?}");
 }
@@ -125,11 +134,11 @@ fn another_format_version_is_refused() {
 #[test]
 fn damage_in_the_middle_of_the_wal_is_not_taken_for_its_end() {
     let (dir, table) = database(false);
-    let session = Server::start_in(dir.path(), false).unwrap().connect();
-    let start = session.engine.wal.inserted();
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    let start = backend.wal().inserted();
     for key in 0..3 {
-        session.increase(&table, key, 1).unwrap();
-        session.commit(true).unwrap();
+        backend.increase(&table, key, 1).unwrap();
+        backend.transaction().commit(true).unwrap();
     }
     assert!(check(dir.path()).unwrap_err().message.contains("not shut down cleanly"));
     let name = "pg_wal/0000000000000001";

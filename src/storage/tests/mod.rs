@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use simulated_disk::SimulatedDisk;
 
-use super::disk::{Disk, Layout};
+use super::disk::{Directories, Disk};
 use super::*;
 use crate::pool::{Frames, HugePages, PoolConfig};
 
@@ -31,9 +31,9 @@ const ROOMY: u32 = 1024;
 
 /// SplitMix64.
 #[derive(Clone)]
-struct Random(u64);
+struct SplitMix(u64);
 
-impl Random {
+impl SplitMix {
     fn below(&mut self, limit: u64) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -74,7 +74,7 @@ impl Server {
     }
 
     fn recovered(self) -> Result<Self> {
-        self.connect().recover().map(|()| self)
+        self.connect().recovery().run().map(|()| self)
     }
 
     fn start(disk: &SimulatedDisk, frames: u32) -> Self {
@@ -99,18 +99,18 @@ impl Server {
         Self::start(&SimulatedDisk::initialised(), frames)
     }
 
-    fn connect(&self) -> Session {
+    fn connect(&self) -> StorageHandle {
         self.connect_with(|| Ok(()))
     }
 
-    fn connect_with(&self, interrupts: impl Fn() -> Result<()> + 'static) -> Session {
+    fn connect_with(&self, interrupts: impl Fn() -> Result<()> + 'static) -> StorageHandle {
         let slot = SlotId(self.next_slot.fetch_add(1, SeqCst));
         self.storage.connect(slot, Rc::new(interrupts)).unwrap()
     }
 
     fn await_waiters(&self, count: usize) {
         let deadline = Instant::now() + Duration::from_secs(60);
-        while self.storage.engine.locks.sleepers() != count {
+        while self.storage.shared.locks.sleepers() != count {
             assert!(Instant::now() < deadline, "there never were {count} waiters");
             std::thread::yield_now();
         }
@@ -118,8 +118,8 @@ impl Server {
 
     /// The offline check, after a clean shutdown. Returns the number of rows.
     fn verify(self, disk: &SimulatedDisk) -> u64 {
-        self.connect().shutdown_checkpoint().unwrap();
-        let report = Self::on(disk, ROOMY, false).connect().check().unwrap();
+        self.connect().checkpoints().run_now().unwrap();
+        let report = check::check_storage(&Self::on(disk, ROOMY, false).storage).unwrap();
         assert_eq!(report.problems, [] as [String; 0]);
         report.rows
     }
@@ -145,44 +145,49 @@ fn fields_of((key, value): Pair) -> [Vec<u8>; 3] {
     [key.to_be_bytes().into(), value.to_be_bytes().into(), vec![b'.'; 40 + value as usize % 7 * 9]]
 }
 
-impl Session {
+/// Shorthands for tables of pairs.
+impl StorageHandle {
     /// Committed, with a unique index on the key.
     fn create_pairs(&self, name: &str, pairs: impl IntoIterator<Item = Pair>) -> Rc<Table> {
-        let table = self.create_table(name, Vec::new()).unwrap();
+        let table = self.catalog().create_table(name, Vec::new()).unwrap();
         self.load_pairs(&table, pairs);
-        let table = self.create_index(&table, index_on(&format!("{name}_key"), 0, true)).unwrap();
-        self.commit(true).unwrap();
+        let table =
+            self.catalog().create_index(&table, index_on(&format!("{name}_key"), 0, true)).unwrap();
+        self.transaction().commit(true).unwrap();
         table
     }
 
     fn load_pairs(&self, table: &Rc<Table>, pairs: impl IntoIterator<Item = Pair>) {
-        let mut loader = self.loader(table);
+        let mut loader = self.table(table).loader();
         for pair in pairs {
-            self.load(&mut loader, fields_of(pair).iter().map(|f| Some(&f[..]))).unwrap();
+            self.table(table)
+                .load(&mut loader, fields_of(pair).iter().map(|f| Some(&f[..])))
+                .unwrap();
         }
-        self.finish_load(loader).unwrap();
+        loader.finish(self.transaction()).unwrap();
     }
 
     /// Returns the number of pages moved.
     fn resize_pool(&self, frames: u32) -> u64 {
         let (target, patience) = (Frames::new(frames).unwrap(), Duration::from_secs(60));
-        self.pool.resize(target, patience, |_| ControlFlow::Continue(())).unwrap().pages_moved
+        self.pool().resize(target, patience, |_| ControlFlow::Continue(())).unwrap().pages_moved
     }
 
-    fn table(&self, name: &str) -> Rc<Table> {
-        self.open_table(name, LockMode::Write).unwrap().unwrap()
+    fn open(&self, name: &str) -> Rc<Table> {
+        self.catalog().open_table(name, TableLockMode::Write).unwrap().unwrap()
     }
 
     fn add(&self, table: &Table, pair: Pair) -> Result<RowId> {
-        self.insert(table, fields_of(pair).iter().map(|field| Some(&field[..])))
+        self.table(table).insert(fields_of(pair).iter().map(|field| Some(&field[..])))
     }
 
     fn collect(&self, mut cursor: Cursor) -> Vec<Row> {
-        std::iter::from_fn(|| self.next(&mut cursor).unwrap()).collect()
+        std::iter::from_fn(|| cursor.next(self.transaction()).unwrap()).collect()
     }
 
     fn pairs(&self, table: &Table, snapshot: &Snapshot) -> Vec<Pair> {
-        let mut pairs: Vec<_> = self.collect(self.scan(table, snapshot)).iter().map(pair).collect();
+        let mut pairs: Vec<_> =
+            self.collect(self.table(table).scan(snapshot)).iter().map(pair).collect();
         pairs.sort_unstable();
         pairs
     }
@@ -191,7 +196,7 @@ impl Session {
         let key = key.to_be_bytes();
         let range = KeyRange { equal: &[&key], lower: Bound::Unbounded, upper: Bound::Unbounded };
         let index = &table.indexes[index];
-        self.collect(self.index_scan(table, index, &range, Direction::Forward, snapshot))
+        self.collect(self.table(table).index_scan(index, &range, ScanDirection::Forward, snapshot))
     }
 
     /// One statement, as the SQL layer runs it: the row becomes what `change` makes of it, or is
@@ -202,18 +207,20 @@ impl Session {
         key: u64,
         change: impl Fn(Pair) -> Option<Pair>,
     ) -> Result<bool> {
-        let snapshot = self.snapshot();
+        let snapshot = self.transaction().snapshot();
         let mut found = self.lookup(table, 0, key, &snapshot);
         assert!(found.len() <= 1, "key {key} is visible twice");
         while let Some(row) = found.pop().filter(|row| number(row, 0) == key) {
             let outcome = match change(pair(&row)).map(fields_of) {
-                Some(new) => self.update(table, row.id(), new.iter().map(|f| Some(&f[..])))?,
-                None => self.delete(table, row.id())?,
+                Some(new) => {
+                    self.table(table).update(row.id(), new.iter().map(|f| Some(&f[..])))?
+                }
+                None => self.table(table).delete(row.id())?,
             };
             match outcome {
-                Outcome::Done => return Ok(true),
-                Outcome::Gone => {}
-                Outcome::Changed(newest) => found.push(newest),
+                ModifyResult::Done => return Ok(true),
+                ModifyResult::Gone => {}
+                ModifyResult::Changed(newest) => found.push(newest),
             }
         }
         Ok(false)

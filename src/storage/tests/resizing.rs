@@ -10,44 +10,47 @@ const ROWS: u64 = 6000;
 /// A table whose pages are dirty and hot, in frames beyond those of a table that is neither.
 fn dirty_tail(disk: &SimulatedDisk) -> (Server, Rc<Table>) {
     let server = Server::start(disk, ROOMY);
-    let session = server.connect();
-    let cold = session.create_pairs("cold", (0..4 * ROWS).map(|key| (key, 0)));
-    session.prewarm(cold.file()).unwrap();
-    let hot = session.create_pairs("hot", (0..ROWS).map(|key| (key, 0)));
+    let backend = server.connect();
+    let cold = backend.create_pairs("cold", (0..4 * ROWS).map(|key| (key, 0)));
+    backend.buffers().prewarm(cold.file()).unwrap();
+    let hot = backend.create_pairs("hot", (0..ROWS).map(|key| (key, 0)));
     (server, hot)
 }
 
 /// Changes one row on most pages, leaving gaps so that the checkpoint has many runs to write.
-fn touch(session: &Session, table: &Table) {
+fn touch(backend: &StorageHandle, table: &Table) {
     for key in (0..ROWS).step_by(100) {
-        assert!(session.increase(table, key, 1).unwrap());
+        assert!(backend.increase(table, key, 1).unwrap());
     }
-    session.commit(true).unwrap();
+    backend.transaction().commit(true).unwrap();
 }
 
-fn assert_survives(disk: &SimulatedDisk, table: &Table, touches: u64, random: &mut Random) {
+fn assert_survives(disk: &SimulatedDisk, table: &Table, touches: u64, random: &mut SplitMix) {
     let disk = disk.after_power_loss(random);
     let server = Server::start(&disk, ROOMY);
-    let session = server.connect();
+    let backend = server.connect();
     let expected = (0..ROWS).map(|key| (key, if key % 100 == 0 { touches } else { 0 }));
-    assert!(session.pairs(table, &session.snapshot()).into_iter().eq(expected), "commits are lost");
+    assert!(
+        backend.pairs(table, &backend.transaction().snapshot()).into_iter().eq(expected),
+        "commits are lost"
+    );
     assert_eq!(server.verify(&disk), 5 * ROWS);
 }
 
 #[test]
 fn a_dirty_page_that_moves_in_the_middle_of_a_checkpoint_survives() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), Random(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
         let (server, table) = dirty_tail(&disk);
-        let (session, resizer) = (server.connect(), server.connect());
-        touch(&session, &table);
+        let (backend, resizer) = (server.connect(), server.connect());
+        touch(&backend, &table);
         let (moment, mut moved) = (random.below(50) as f64 / 100.0, None);
         let pace = |progress| {
             if progress > moment && moved.is_none() {
                 moved = Some(resizer.resize_pool(200));
             }
         };
-        session.checkpoint(pace).unwrap();
+        backend.checkpoints().run(pace).unwrap();
         assert!(moved > Some(40), "{moved:?} pages moved");
         assert_survives(&disk, &table, 1, &mut random);
     }
@@ -56,9 +59,9 @@ fn a_dirty_page_that_moves_in_the_middle_of_a_checkpoint_survives() {
 #[test]
 fn checkpoints_that_race_with_resizes_lose_nothing() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), Random(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
         let (server, table) = dirty_tail(&disk);
-        let (done, mut sizes) = (AtomicBool::new(false), Random(seed));
+        let (done, mut sizes) = (AtomicBool::new(false), SplitMix(seed));
         let checkpointed = thread::scope(|scope| {
             scope.spawn(|| {
                 let resizer = server.connect();
@@ -67,10 +70,10 @@ fn checkpoints_that_race_with_resizes_lose_nothing() {
                 }
             });
             let work = scope.spawn(|| {
-                let session = server.connect();
+                let backend = server.connect();
                 let round = |_| {
-                    touch(&session, &session.table("hot"));
-                    session.request_checkpoint().unwrap();
+                    touch(&backend, &backend.open("hot"));
+                    backend.checkpoints().run_now().unwrap();
                     disk.after_kill()
                 };
                 (0..4).map(round).collect::<Vec<_>>()

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Disk, Layout, Random};
+use super::{Directories, Disk, SplitMix};
 use crate::storage::disk::{DiskFile, Open};
 use crate::storage::recovery;
 
@@ -20,20 +20,20 @@ struct Contents {
 }
 
 #[derive(Clone)]
-enum Change {
+enum FileChange {
     /// A whole sector, and the size that the file has at least once it is written.
     Write(u64, Arc<[u8; SECTOR as usize]>, u64),
     Resize(u64),
 }
 
 impl Contents {
-    fn apply(&mut self, change: &Change) {
+    fn apply(&mut self, change: &FileChange) {
         match *change {
-            Change::Write(sector, ref bytes, size) => {
+            FileChange::Write(sector, ref bytes, size) => {
                 self.sectors.insert(sector, Arc::clone(bytes));
                 self.size = self.size.max(size);
             }
-            Change::Resize(size) => {
+            FileChange::Resize(size) => {
                 self.sectors.split_off(&size.div_ceil(SECTOR));
                 self.size = size;
             }
@@ -45,7 +45,7 @@ impl Contents {
 struct Inode {
     current: Contents,
     durable: Contents,
-    unsynced: Vec<Change>,
+    unsynced: Vec<FileChange>,
 }
 
 /// A creation, removal or rename, which happens entirely or not at all.
@@ -56,31 +56,31 @@ struct Relink {
     to: Option<PathBuf>,
 }
 
-type Names = BTreeMap<PathBuf, usize>;
+type DirEntries = BTreeMap<PathBuf, usize>;
 
 impl Relink {
-    fn apply(&self, names: &mut Names) {
+    fn apply(&self, names: &mut DirEntries) {
         names.retain(|name, &mut inode| (Some(name), inode) != (self.from.as_ref(), self.inode));
         names.extend(self.to.clone().map(|to| (to, self.inode)));
     }
 }
 
 #[derive(Clone, Default)]
-struct Image {
+struct DiskImage {
     inodes: Vec<Inode>,
-    names: Names,
-    durable_names: Names,
+    names: DirEntries,
+    durable_names: DirEntries,
     unsynced: Vec<Relink>,
 }
 
-impl Image {
+impl DiskImage {
     fn relink(&mut self, inode: usize, from: Option<&Path>, to: Option<&Path>) {
         let relink = Relink { inode, from: from.map(Into::into), to: to.map(Into::into) };
         relink.apply(&mut self.names);
         self.unsynced.push(relink);
     }
 
-    fn change(&mut self, inode: usize, change: Change) {
+    fn change(&mut self, inode: usize, change: FileChange) {
         self.inodes[inode].current.apply(&change);
         self.inodes[inode].unsynced.push(change);
     }
@@ -89,7 +89,7 @@ impl Image {
         self.names.get(path).copied().ok_or(io::ErrorKind::NotFound.into())
     }
 
-    fn lose_power(&mut self, random: &mut Random) {
+    fn lose_power(&mut self, random: &mut SplitMix) {
         let survival_percent = [0, 50, 95][random.below(3) as usize];
         for inode in &mut self.inodes {
             for change in inode.unsynced.drain(..) {
@@ -107,12 +107,12 @@ impl Image {
 }
 
 #[derive(Default)]
-struct State {
-    image: Image,
+struct DiskState {
+    image: DiskImage,
     /// Operations to go until the crash.
     countdown: Option<u64>,
     /// The disk as it was at the crash. Later operations succeed, but do not reach this.
-    at_crash: Option<Image>,
+    at_crash: Option<DiskImage>,
     full: bool,
     syncs_fail: bool,
     /// Where writes fail.
@@ -120,21 +120,21 @@ struct State {
 }
 
 #[derive(Clone, Default)]
-pub struct SimulatedDisk(Arc<Mutex<State>>);
+pub struct SimulatedDisk(Arc<Mutex<DiskState>>);
 
 impl SimulatedDisk {
     pub fn initialised() -> Self {
         let disk = Self::default();
-        recovery::initialise(&Layout::new(Arc::new(disk.clone()), Path::new(ROOT))).unwrap();
+        recovery::initialise(&Directories::new(Arc::new(disk.clone()), Path::new(ROOT))).unwrap();
         disk
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().unwrap()
     }
 
     /// Starts an operation that changes something.
-    fn step(&self) -> MutexGuard<'_, State> {
+    fn step(&self) -> MutexGuard<'_, DiskState> {
         let mut state = self.state();
         if state.countdown == Some(0) {
             state.at_crash = Some(state.image.clone());
@@ -155,10 +155,10 @@ impl SimulatedDisk {
     pub fn after_kill(&self) -> Self {
         let state = self.state();
         let image = state.at_crash.as_ref().unwrap_or(&state.image).clone();
-        Self(Arc::new(Mutex::new(State { image, ..State::default() })))
+        Self(Arc::new(Mutex::new(DiskState { image, ..DiskState::default() })))
     }
 
-    pub fn after_power_loss(&self, random: &mut Random) -> Self {
+    pub fn after_power_loss(&self, random: &mut SplitMix) -> Self {
         let disk = self.after_kill();
         disk.state().image.lose_power(random);
         disk
@@ -187,7 +187,7 @@ impl Disk for SimulatedDisk {
         let image = &mut if how == Open::Empty { self.step() } else { self.state() }.image;
         if how == Open::Empty {
             match image.find(path) {
-                Ok(inode) => image.change(inode, Change::Resize(0)),
+                Ok(inode) => image.change(inode, FileChange::Resize(0)),
                 Err(_) => {
                     image.inodes.push(Inode::default());
                     image.relink(image.inodes.len() - 1, None, Some(path));
@@ -267,7 +267,7 @@ impl DiskFile for SimulatedFile {
             let mut bytes = old.map_or([0; SECTOR as usize], |old| **old);
             bytes[within..within + count].copy_from_slice(&data[at..at + count]);
             let size = offset + (at + count) as u64;
-            image.change(self.inode, Change::Write(sector, Arc::new(bytes), size));
+            image.change(self.inode, FileChange::Write(sector, Arc::new(bytes), size));
         }
         Ok(())
     }
@@ -286,7 +286,7 @@ impl DiskFile for SimulatedFile {
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
-        self.disk.step().image.change(self.inode, Change::Resize(size));
+        self.disk.step().image.change(self.inode, FileChange::Resize(size));
         Ok(())
     }
 

@@ -2,14 +2,18 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use super::*;
-use crate::error::SqlState;
+use crate::error::{KeyField, SqlState};
 
-/// Two sessions take turns, while snapshots of all ages must keep showing what they first showed.
+fn key_field(column: u16, bytes: &[u8]) -> KeyField {
+    KeyField { column, bytes: bytes.to_vec() }
+}
+
+/// Two backends take turns, while snapshots of all ages must keep showing what they first showed.
 #[test]
 fn a_table_agrees_with_a_map_under_every_snapshot() {
     for seed in seeds(3) {
         let disk = SimulatedDisk::initialised();
-        let (server, mut random) = (Server::start(&disk, TINY), Random(seed));
+        let (server, mut random) = (Server::start(&disk, TINY), SplitMix(seed));
         let (writer, reader) = (server.connect(), server.connect());
         let mut table = writer.create_pairs("t", []);
         let (mut committed, mut snapshots) = (BTreeMap::new(), Vec::new());
@@ -20,7 +24,7 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
             for _ in 0..random.below(30) {
                 let (key, other, value) = (random.below(150), random.below(150), random.below(20));
                 if random.one_in(8) {
-                    own_snapshots.push((writer.snapshot(), model.clone()));
+                    own_snapshots.push((writer.transaction().snapshot(), model.clone()));
                 }
                 match (model.contains_key(&key), random.below(10)) {
                     (true, 0) if random.one_in(10) => {
@@ -50,19 +54,20 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
                 assert_agreement(&writer, &table, &snapshot, &model);
             }
             if failed || random.one_in(5) {
-                writer.abort();
+                writer.transaction().abort();
             } else {
-                writer.commit(false).unwrap();
+                writer.transaction().commit(false).unwrap();
                 committed = model;
             }
             // An index made late must serve snapshots older than itself.
             if round == 120 {
-                table = writer.create_index(&table, index_on("t_value", 1, false)).unwrap();
+                table =
+                    writer.catalog().create_index(&table, index_on("t_value", 1, false)).unwrap();
             } else if random.one_in(10) {
-                writer.vacuum(&table).unwrap();
+                writer.vacuum().run(&table).unwrap();
             }
-            writer.commit(false).unwrap();
-            snapshots.push((reader.snapshot(), committed.clone()));
+            writer.transaction().commit(false).unwrap();
+            snapshots.push((reader.transaction().snapshot(), committed.clone()));
             while snapshots.len() > 3 || (!snapshots.is_empty() && random.one_in(3)) {
                 let (snapshot, model) =
                     snapshots.remove(random.below(snapshots.len() as u64) as usize);
@@ -74,17 +79,18 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
 }
 
 fn assert_agreement(
-    session: &Session,
+    backend: &StorageHandle,
     table: &Table,
     snapshot: &Snapshot,
     model: &BTreeMap<u64, u64>,
 ) {
     let mut expected: Vec<Pair> = model.clone().into_iter().collect();
-    assert_eq!(session.pairs(table, snapshot), expected);
+    assert_eq!(backend.pairs(table, snapshot), expected);
     let everything = KeyRange { equal: &[], lower: Unbounded, upper: Unbounded };
     for (position, index) in table.indexes.iter().enumerate() {
-        let cursor = session.index_scan(table, index, &everything, Direction::Forward, snapshot);
-        let rows = session.collect(cursor);
+        let cursor =
+            backend.table(table).index_scan(index, &everything, ScanDirection::Forward, snapshot);
+        let rows = backend.collect(cursor);
         assert!(rows.is_sorted_by_key(|row| number(row, position)));
         let mut found: Vec<_> = rows.iter().map(pair).collect();
         found.sort_unstable();
@@ -96,30 +102,30 @@ fn assert_agreement(
 #[test]
 fn a_statement_does_not_see_its_own_changes() {
     let server = Server::empty(ROOMY);
-    let session = server.connect();
-    let table = session.create_pairs("t", (0..500).map(|key| (key, 0)));
-    let mut cursor = session.scan(&table, &session.snapshot());
-    while let Some(row) = session.next(&mut cursor).unwrap() {
+    let backend = server.connect();
+    let table = backend.create_pairs("t", (0..500).map(|key| (key, 0)));
+    let mut cursor = backend.table(&table).scan(&backend.transaction().snapshot());
+    while let Some(row) = cursor.next(backend.transaction()).unwrap() {
         let fields = fields_of((number(&row, 0) + 1000, 1));
-        let update = || session.update(&table, row.id(), fields.iter().map(|f| Some(&f[..])));
-        assert!(matches!(update(), Ok(Outcome::Done)));
-        assert!(matches!(update(), Ok(Outcome::Gone)));
+        let update = || backend.table(&table).update(row.id(), fields.iter().map(|f| Some(&f[..])));
+        assert!(matches!(update(), Ok(ModifyResult::Done)));
+        assert!(matches!(update(), Ok(ModifyResult::Gone)));
     }
     let expected: Vec<_> = (1000..1500).map(|key| (key, 1)).collect();
-    assert_eq!(session.pairs(&table, &session.snapshot()), expected);
+    assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), expected);
 }
 
 #[test]
 fn ranges_follow_column_order_key_forms_and_nulls() {
     let server = Server::empty(ROOMY);
-    let session = server.connect();
-    let table = session.create_table("t", Vec::new()).unwrap();
+    let backend = server.connect();
+    let table = backend.catalog().create_table("t", Vec::new()).unwrap();
     let columns = vec![
         IndexColumn { column: 1, form: KeyForm::TrimSpaces },
         IndexColumn { column: 0, form: KeyForm::DropSuffix(1) },
     ];
     let definition = IndexDefinition { name: "i".into(), unique: true, primary: false, columns };
-    let table = session.create_index(&table, definition).unwrap();
+    let table = backend.catalog().create_index(&table, definition).unwrap();
     let ordered: [Option<&[u8]>; 8] = [
         Some(b"x"),
         Some(b"\0x"),
@@ -132,17 +138,17 @@ fn ranges_follow_column_order_key_forms_and_nulls() {
     ];
     for group in [&b"b"[..], b"a  ", b"ab"] {
         for value in ordered.into_iter().rev() {
-            session.insert(&table, [value, Some(group)]).unwrap();
+            backend.table(&table).insert([value, Some(group)]).unwrap();
         }
     }
-    let snapshot = session.snapshot();
+    let snapshot = backend.transaction().snapshot();
     let assert_range = |lower, upper, expected: &[Option<&[u8]>]| {
         let range = KeyRange { equal: &[b"a "], lower, upper };
-        for direction in [Direction::Forward, Direction::Backward] {
+        for direction in [ScanDirection::Forward, ScanDirection::Backward] {
             let cursor =
-                session.index_scan(&table, &table.indexes[0], &range, direction, &snapshot);
-            let mut rows = session.collect(cursor);
-            if direction == Direction::Backward {
+                backend.table(&table).index_scan(&table.indexes[0], &range, direction, &snapshot);
+            let mut rows = backend.collect(cursor);
+            if direction == ScanDirection::Backward {
                 rows.reverse();
             }
             assert_eq!(rows.iter().map(|row| row.field(0)).collect::<Vec<_>>(), expected);
@@ -154,21 +160,26 @@ fn ranges_follow_column_order_key_forms_and_nulls() {
     assert_range(Unbounded, Excluded(b"\x01y"), &ordered[..3]);
     assert_range(Included(b"\x02y"), Included(b"\x01y"), &[]);
 
-    let error = session.insert(&table, [Some(&b"\x01z"[..]), Some(b"a")]).unwrap_err();
+    let error = backend.table(&table).insert([Some(&b"\x01z"[..]), Some(b"a")]).unwrap_err();
     assert_eq!(error.message, "duplicate key value violates unique constraint \"i\"");
-    assert_eq!(session.take_duplicate().unwrap().row.field(0), Some(&b"\x01z"[..]));
+    assert_eq!(error.duplicate_key, [key_field(1, b"a"), key_field(0, b"\x01z")]);
 }
 
 #[test]
 fn rows_and_keys_have_limits() {
     let server = Server::empty(ROOMY);
-    let session = server.connect();
-    let table = session.create_pairs("t", []);
+    let backend = server.connect();
+    let table = backend.create_pairs("t", []);
     let insert = |key: usize, rest: usize| {
-        session.insert(&table, [Some(&vec![9; key][..]), None, Some(&vec![8; rest][..]), None])
+        backend.table(&table).insert([
+            Some(&vec![9; key][..]),
+            None,
+            Some(&vec![8; rest][..]),
+            None,
+        ])
     };
     insert(2000, 6124).unwrap();
-    let row = &session.collect(session.scan(&table, &session.snapshot()))[0];
+    let row = &backend.collect(backend.table(&table).scan(&backend.transaction().snapshot()))[0];
     assert_eq!(
         row.fields().map(|f| f.map(<[u8]>::len)).collect::<Vec<_>>(),
         [Some(2000), None, Some(6124)]
@@ -181,78 +192,81 @@ fn rows_and_keys_have_limits() {
 #[test]
 fn a_unique_index_is_refused_over_duplicates_but_not_over_deleted_ones() {
     let server = Server::empty(TINY);
-    let session = server.connect();
-    let table = session.create_pairs("t", (0..5000).map(|key| (key, key.max(1) * 7919 % 10_007)));
-    let error = session.create_index(&table, index_on("v", 1, true)).unwrap_err();
+    let backend = server.connect();
+    let table = backend.create_pairs("t", (0..5000).map(|key| (key, key.max(1) * 7919 % 10_007)));
+    let error = backend.catalog().create_index(&table, index_on("v", 1, true)).unwrap_err();
     assert_eq!(error.code, SqlState::UNIQUE_VIOLATION);
-    assert_eq!(number(&session.take_duplicate().unwrap().row, 1), 7919);
-    session.abort();
-    session.modify(&table, 0, |_| None).unwrap();
-    let table = session.create_index(&table, index_on("v", 1, true)).unwrap();
-    assert_eq!(session.lookup(&table, 1, 7919, &session.snapshot()).len(), 1);
+    assert_eq!(error.duplicate_key, [key_field(1, &7919u64.to_be_bytes())]);
+    backend.transaction().abort();
+    backend.modify(&table, 0, |_| None).unwrap();
+    let table = backend.catalog().create_index(&table, index_on("v", 1, true)).unwrap();
+    assert_eq!(backend.lookup(&table, 1, 7919, &backend.transaction().snapshot()).len(), 1);
 }
 
 #[test]
 fn definitions_and_their_files_follow_the_transaction() {
     let disk = SimulatedDisk::initialised();
     let server = Server::start(&disk, ROOMY);
-    let (session, other) = (server.connect(), server.connect());
+    let (backend, other) = (server.connect(), server.connect());
     let files_at_start = disk.file_count("base");
-    let table = session.create_pairs("t", [(1, 1)]);
-    assert_eq!(session.next_value(&table, 0), Ok(1));
-    assert_eq!(session.create_table("t_key", vec![]).unwrap_err().code, SqlState::DUPLICATE_TABLE);
-
-    let version = other.catalog_version();
-    let emptied = session.truncate_table(&table, false).unwrap();
-    assert_eq!(session.pairs(&emptied, &session.snapshot()), []);
-    assert_eq!(session.next_value(&emptied, 0), Ok(2));
-    session.drop_table(&table).unwrap();
-    session.create_table("u", Vec::new()).unwrap();
-    assert_eq!(session.open_table("t", LockMode::Read), Ok(None));
-    assert_eq!(other.open_table("u", LockMode::Read), Ok(None));
-    session.abort();
-    assert_eq!(session.pairs(&session.table("t"), &session.snapshot()), [(1, 1)]);
-    assert_eq!((other.catalog_version(), disk.file_count("base")), (version, files_at_start + 3));
-
-    session.set_table_meta(&table, b"new".to_vec()).unwrap();
-    session.drop_index(&table, table.indexes[0].id).unwrap();
-    let restarted = session.truncate_table(&table, true).unwrap();
-    assert_eq!(session.next_value(&restarted, 0), Ok(1));
-    session.commit(true).unwrap();
+    let table = backend.create_pairs("t", [(1, 1)]);
+    assert_eq!(backend.sequences(&table).next_value(0), Ok(1));
     assert_eq!(
-        (&other.table("t").meta[..], disk.file_count("base")),
+        backend.catalog().create_table("t_key", vec![]).unwrap_err().code,
+        SqlState::DUPLICATE_TABLE
+    );
+
+    let version = other.catalog().version();
+    let emptied = backend.catalog().truncate_table(&table, false).unwrap();
+    assert_eq!(backend.pairs(&emptied, &backend.transaction().snapshot()), []);
+    assert_eq!(backend.sequences(&emptied).next_value(0), Ok(2));
+    backend.catalog().drop_table(&table).unwrap();
+    backend.catalog().create_table("u", Vec::new()).unwrap();
+    assert_eq!(backend.catalog().open_table("t", TableLockMode::Read), Ok(None));
+    assert_eq!(other.catalog().open_table("u", TableLockMode::Read), Ok(None));
+    backend.transaction().abort();
+    assert_eq!(backend.pairs(&backend.open("t"), &backend.transaction().snapshot()), [(1, 1)]);
+    assert_eq!((other.catalog().version(), disk.file_count("base")), (version, files_at_start + 3));
+
+    backend.catalog().set_table_meta(&table, b"new".to_vec()).unwrap();
+    backend.catalog().drop_index(&table, table.indexes[0].id).unwrap();
+    let restarted = backend.catalog().truncate_table(&table, true).unwrap();
+    assert_eq!(backend.sequences(&restarted).next_value(0), Ok(1));
+    backend.transaction().commit(true).unwrap();
+    assert_eq!(
+        (&other.open("t").meta[..], disk.file_count("base")),
         (&b"new"[..], files_at_start + 2)
     );
-    other.drop_table(&table).unwrap();
-    other.commit(false).unwrap();
-    assert_eq!((session.tables(), disk.file_count("base")), (Ok(vec![]), files_at_start));
+    other.catalog().drop_table(&table).unwrap();
+    other.transaction().commit(false).unwrap();
+    assert_eq!((backend.catalog().tables(), disk.file_count("base")), (Ok(vec![]), files_at_start));
 }
 
 #[test]
 fn a_failed_index_build_does_not_spoil_the_next_commit() {
-    let session = Server::empty(ROOMY).connect();
-    let table = session.create_pairs("t", [(0, 7), (1, 7)]);
-    let error = session.create_index(&table, index_on("t_value", 1, true)).unwrap_err();
+    let backend = Server::empty(ROOMY).connect();
+    let table = backend.create_pairs("t", [(0, 7), (1, 7)]);
+    let error = backend.catalog().create_index(&table, index_on("t_value", 1, true)).unwrap_err();
     assert_eq!(error.code, SqlState::UNIQUE_VIOLATION);
-    session.abort();
-    session.create_index(&table, index_on("t_value", 1, false)).unwrap();
-    assert_eq!(session.commit(true), Ok(()));
+    backend.transaction().abort();
+    backend.catalog().create_index(&table, index_on("t_value", 1, false)).unwrap();
+    assert_eq!(backend.transaction().commit(true), Ok(()));
 }
 
 #[test]
 fn a_full_disk_fails_the_statement_and_names_the_file() {
     let disk = SimulatedDisk::initialised();
     let server = Server::start(&disk, ROOMY);
-    let session = server.connect();
-    let table = session.create_pairs("t", [(0, 0)]);
+    let backend = server.connect();
+    let table = backend.create_pairs("t", [(0, 0)]);
     disk.set_full(true);
-    let error = (1..).find_map(|key| session.add(&table, (key, 0)).err()).unwrap();
+    let error = (1..).find_map(|key| backend.add(&table, (key, 0)).err()).unwrap();
     assert_eq!(error.code, SqlState::DISK_FULL);
     assert!(error.message.contains(&format!("base/{}", table.file())), "{error}");
-    session.abort();
+    backend.transaction().abort();
     disk.set_full(false);
-    session.load_pairs(&table, (1..500).map(|key| (key, 0)));
-    session.commit(true).unwrap();
+    backend.load_pairs(&table, (1..500).map(|key| (key, 0)));
+    backend.transaction().commit(true).unwrap();
     assert_eq!(server.verify(&disk), 500);
 }
 
@@ -260,41 +274,41 @@ fn a_full_disk_fails_the_statement_and_names_the_file() {
 fn a_failed_eviction_fails_the_statement_and_loses_nothing() {
     let disk = SimulatedDisk::initialised();
     let server = Server::start(&disk, TINY);
-    let session = server.connect();
-    let table = session.create_pairs("t", []);
-    session.load_pairs(&table, (0..3000).map(|key| (key, 0)));
-    session.commit(true).unwrap();
+    let backend = server.connect();
+    let table = backend.create_pairs("t", []);
+    backend.load_pairs(&table, (0..3000).map(|key| (key, 0)));
+    backend.transaction().commit(true).unwrap();
     disk.fail_writes_in(Some("base"));
     let mut key = 3000;
     // Until the pool is so dirty that even the abort finds no frame.
-    while session.engine.aborts.deferred().is_empty() {
+    while backend.transaction().commit_log().deferred_aborts().is_empty() {
         let attempt = |_| {
             key += 1;
-            session.add(&table, (key, 0)).err()
+            backend.add(&table, (key, 0)).err()
         };
         let error = (0..5000).find_map(attempt).unwrap();
         assert!(error.message.contains("write to file \"/data/base/"), "{error}");
-        session.abort();
+        backend.transaction().abort();
     }
-    assert!(session.request_checkpoint().is_err());
+    assert!(backend.checkpoints().run_now().is_err());
     disk.fail_writes_in(None);
-    assert_eq!(session.pairs(&table, &session.snapshot()).len(), 3000);
+    assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()).len(), 3000);
     assert_eq!(server.verify(&disk), 3000);
 }
 
 #[test]
 fn rows_that_were_indexed_or_vacuumed_while_uncommitted_still_vanish_on_abort() {
     let server = Server::empty(ROOMY);
-    let (session, other) = (server.connect(), server.connect());
-    let table = session.create_pairs("t", []);
-    session.add(&table, (1, 1)).unwrap();
+    let (backend, other) = (server.connect(), server.connect());
+    let table = backend.create_pairs("t", []);
+    backend.add(&table, (1, 1)).unwrap();
     other.add(&table, (2, 2)).unwrap();
-    other.abort();
-    other.vacuum(&table).unwrap();
-    other.commit(true).unwrap();
-    session.create_index(&table, index_on("v", 1, false)).unwrap();
-    session.abort();
-    for session in [session, other] {
-        assert_eq!(session.pairs(&table, &session.snapshot()), []);
+    other.transaction().abort();
+    other.vacuum().run(&table).unwrap();
+    other.transaction().commit(true).unwrap();
+    backend.catalog().create_index(&table, index_on("v", 1, false)).unwrap();
+    backend.transaction().abort();
+    for backend in [backend, other] {
+        assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), []);
     }
 }

@@ -1,23 +1,33 @@
-//! Transactions: their ids, their fate, and what happens when they end.
+//! Transactions: their ids, their status, and what happens when they end.
 
-mod aborts;
+mod catalog_version;
+mod commit_log;
 mod locks;
-mod running;
+mod pending;
+mod proc_array;
+mod snapshot;
 mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::SeqCst;
+use std::rc::Rc;
+use std::sync::Arc;
 
-pub use aborts::Aborts;
-pub use locks::{LockMode, LockTag, Locks};
-pub use running::{ExportedSnapshot, Running, Snapshot, Snapshots};
+pub use catalog_version::CatalogVersion;
+pub use commit_log::{CommitLog, SharedCommitLog};
+pub use locks::{LockManager, LockTag, SharedLocks, TableLockMode};
+use pending::{PendingDeadTuples, PendingFiles};
+pub use proc_array::ProcArray;
 use serde::{Deserialize, Serialize};
+use snapshot::SnapshotRegistry;
+pub use snapshot::{ExportedSnapshot, Snapshot};
 use zerocopy::FromZeros;
 
-use super::wal::{self, RecordKind};
-use super::{Duty, RowId, Session};
+use super::buffers::BufferManager;
+use super::wakeups::Wakeups;
+use super::{FileId, RowId};
 use crate::error::{Error, Result, SqlState};
+use crate::runtime::SlotId;
 
 /// A transaction's id. They are given out in order and never wrap.
 #[derive(
@@ -43,181 +53,258 @@ impl Xid {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// This session's transaction.
-    Own,
-    Running,
+pub enum XidStatus {
+    /// This process's own transaction.
+    Current,
+    InProgress,
     Committed,
     Aborted,
 }
 
-/// What a transaction leaves for vacuum in one heap file.
-struct Litter {
-    file: u32,
-    if_committed: u64,
-    if_aborted: u64,
-}
-
-/// One session's transaction.
-#[derive(Default)]
-pub struct Transaction {
-    /// None until it writes.
-    xid: Cell<Xid>,
-    command: Cell<u32>,
-    command_wrote: Cell<bool>,
-    locks: RefCell<Vec<locks::Held>>,
-    litter: RefCell<Vec<Litter>>,
-    /// Files that go if it aborts.
-    pub created: RefCell<Vec<u32>>,
-    /// Files that go if it commits.
-    pub dropped: RefCell<Vec<u32>>,
-    /// Created files that have pages which are not in the WAL.
-    pub unlogged: RefCell<Vec<u32>>,
-    pub changed_catalog: Cell<bool>,
-    /// A version has one command field, so deleting an own version hides which command inserted
-    /// it. That is kept here if a live snapshot is old enough to care.
-    pub inserted_by: RefCell<HashMap<(u32, RowId), u32>>,
-    /// The last transaction looked up in the aborts file, and the answer.
-    last_lookup: Cell<(Xid, bool)>,
-}
-
-impl Transaction {
-    pub fn xid(&self) -> Xid {
-        self.xid.get()
-    }
-
-    pub fn note_litter(&self, file: u32, if_committed: u64, if_aborted: u64) {
-        let mut litter = self.litter.borrow_mut();
-        match litter.iter_mut().rfind(|entry| entry.file == file) {
-            Some(entry) => {
-                entry.if_committed += if_committed;
-                entry.if_aborted += if_aborted;
-            }
-            None => litter.push(Litter { file, if_committed, if_aborted }),
-        }
-    }
-}
-
-/// Who makes a change.
+/// What a write puts in a tuple's header: its xmin and cmin, or its xmax and cmax.
 #[derive(Clone, Copy)]
-pub struct Author {
+pub struct WriteStamp {
     pub xid: Xid,
     pub command: u32,
 }
 
-impl Session {
+/// One process's current transaction. After a commit or abort, the next begins at first use.
+/// Dropping this aborts it.
+pub struct Transaction {
+    slot: SlotId,
+    buffers: Rc<BufferManager>,
+    proc_array: Arc<ProcArray>,
+    commit_log: CommitLog,
+    locks: LockManager,
+    catalog_version: CatalogVersion,
+    wakeups: Wakeups,
+    snapshots: Rc<SnapshotRegistry>,
+
+    /// [`Xid::NONE`] until it writes.
+    xid: Cell<Xid>,
+    /// Counts its statements that have written.
+    command: Cell<u32>,
+    command_wrote: Cell<bool>,
+    files: RefCell<PendingFiles>,
+    dead_tuples: RefCell<PendingDeadTuples>,
+    /// A tuple has one command field, so when a transaction deletes a tuple that it inserted, cmax
+    /// overwrites cmin. The cmin is kept here if a live snapshot is old enough to need it.
+    /// PostgreSQL has combo command ids for this.
+    saved_cmins: RefCell<HashMap<(FileId, RowId), u32>>,
+}
+
+impl Transaction {
+    pub(super) fn new(
+        slot: SlotId,
+        buffers: &Rc<BufferManager>,
+        proc_array: &Arc<ProcArray>,
+        commit_log: CommitLog,
+        locks: LockManager,
+        catalog_version: CatalogVersion,
+        wakeups: &Wakeups,
+    ) -> Self {
+        Self {
+            slot,
+            buffers: Rc::clone(buffers),
+            proc_array: Arc::clone(proc_array),
+            commit_log,
+            locks,
+            catalog_version,
+            wakeups: wakeups.clone(),
+            snapshots: SnapshotRegistry::new(proc_array, slot),
+            xid: Cell::default(),
+            command: Cell::default(),
+            command_wrote: Cell::default(),
+            files: RefCell::default(),
+            dead_tuples: RefCell::default(),
+            saved_cmins: RefCell::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn buffers(&self) -> &BufferManager {
+        &self.buffers
+    }
+
+    pub(super) fn proc_array(&self) -> &ProcArray {
+        &self.proc_array
+    }
+
+    pub(super) fn commit_log(&self) -> &CommitLog {
+        &self.commit_log
+    }
+
+    pub(super) fn locks(&self) -> &LockManager {
+        &self.locks
+    }
+
+    pub(super) fn catalog_version(&self) -> &CatalogVersion {
+        &self.catalog_version
+    }
+
+    #[inline]
+    pub(super) fn xid(&self) -> Xid {
+        self.xid.get()
+    }
+
     /// Begins a statement.
     pub fn snapshot(&self) -> Snapshot {
-        let txn = &self.txn;
-        if txn.command_wrote.take() {
-            txn.command.set(txn.command.get() + 1);
+        if self.command_wrote.take() {
+            self.command.update(|command| command + 1);
         }
-        self.snapshots.take(&self.engine.running, txn.xid(), txn.command.get())
+        self.snapshots.take(self.xid(), self.command.get())
     }
 
     /// Sees all that this transaction has written so far, and begins no statement.
     pub(super) fn latest_snapshot(&self) -> Snapshot {
-        self.snapshots.take(&self.engine.running, self.txn.xid(), u32::MAX)
+        self.snapshots.take(self.xid(), u32::MAX)
     }
 
-    /// Called before each change to a row.
-    pub(super) fn author(&self) -> Result<Author> {
-        let txn = &self.txn;
-        if txn.command.get() == u32::MAX - 1 {
+    pub(super) fn import_snapshot(&self, exported: &ExportedSnapshot) -> Snapshot {
+        self.snapshots.import(exported)
+    }
+
+    /// Called before each change to a row. The first call gives the transaction its id.
+    pub(super) fn begin_write(&self) -> Result<WriteStamp> {
+        if self.command.get() == u32::MAX - 1 {
             let message = "too many statements have written in one transaction";
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
-        if txn.xid() == Xid::NONE {
-            txn.xid.set(self.engine.running.begin(self.slot));
+        if self.xid() == Xid::NONE {
+            self.xid.set(self.proc_array.begin(self.slot));
         }
-        txn.command_wrote.set(true);
-        Ok(Author { xid: txn.xid(), command: txn.command.get() })
+        self.command_wrote.set(true);
+        Ok(WriteStamp { xid: self.xid(), command: self.command.get() })
     }
 
     /// As of now, whatever any snapshot says.
-    pub(super) fn fate(&self, xid: Xid) -> Result<Fate> {
-        Ok(if xid == self.txn.xid() {
-            Fate::Own
-        } else if !self.snapshots.known_to_have_ended(xid)
-            && self.engine.running.slot_of(xid).is_some()
+    pub(super) fn status_of(&self, xid: Xid) -> Result<XidStatus> {
+        Ok(if xid == self.xid() {
+            XidStatus::Current
+        } else if !self.snapshots.known_to_have_ended(xid) && self.proc_array.slot_of(xid).is_some()
         {
-            Fate::Running
-        } else if self.has_aborted(xid)? {
-            Fate::Aborted
+            XidStatus::InProgress
+        } else if self.commit_log.has_aborted(xid)? {
+            XidStatus::Aborted
         } else {
-            Fate::Committed
+            XidStatus::Committed
         })
+    }
+
+    /// Waits, with no page held, until `xid` may have ended. The caller then looks again.
+    ///
+    /// A caller that names a row must go on to lock it, or else call
+    /// [`LockManager::wake_waiters_for`].
+    pub(super) fn wait_for(&self, xid: Xid, row: Option<(FileId, RowId)>) -> Result<()> {
+        self.locks.wait_for_transaction(self.xid(), xid, row)
+    }
+
+    /// Called before the transaction deletes or updates a tuple that its command `cmin` inserted.
+    pub(super) fn save_cmin(&self, tuple: (FileId, RowId), cmin: u32) {
+        if self.snapshots.any_predates(cmin) {
+            self.saved_cmins.borrow_mut().insert(tuple, cmin);
+        }
+    }
+
+    /// `None` if every live snapshot sees the command that inserted the tuple.
+    pub(super) fn saved_cmin(&self, tuple: (FileId, RowId)) -> Option<u32> {
+        self.saved_cmins.borrow().get(&tuple).copied()
+    }
+
+    pub(super) fn has_saved_cmins(&self) -> bool {
+        !self.saved_cmins.borrow().is_empty()
+    }
+
+    /// Counts a tuple that vacuum must remove if the transaction aborts.
+    pub(super) fn count_insert(&self, heap: FileId) {
+        self.dead_tuples.borrow_mut().count_insert(heap);
+    }
+
+    /// Counts a tuple that vacuum must remove if the transaction commits.
+    pub(super) fn count_delete(&self, heap: FileId) {
+        self.dead_tuples.borrow_mut().count_delete(heap);
+    }
+
+    /// Creates an empty file, which is removed again unless the transaction commits.
+    pub(super) fn create_file(&self) -> Result<FileId> {
+        let file = self.buffers.files().allocate()?;
+        self.files.borrow_mut().created.push(file);
+        self.buffers.create_file(self.xid(), file).map(|()| file)
+    }
+
+    pub(super) fn has_created(&self, file: FileId) -> bool {
+        self.files.borrow().created.contains(&file)
+    }
+
+    /// For a created file whose pages bypass the WAL.
+    pub(super) fn sync_at_commit(&self, file: FileId) {
+        let unlogged = &mut self.files.borrow_mut().unlogged;
+        if !unlogged.contains(&file) {
+            unlogged.push(file);
+        }
+    }
+
+    pub(super) fn remove_at_commit(&self, files: impl IntoIterator<Item = FileId>) {
+        self.files.borrow_mut().dropped.extend(files);
     }
 
     /// Unless `synchronous`, a crash in the next moments may undo the whole transaction. If this
     /// fails, the transaction has been aborted.
     pub fn commit(&self, synchronous: bool) -> Result<()> {
-        let xid = self.txn.xid();
+        let (xid, wal) = (self.xid(), self.buffers.wal());
         if xid != Xid::NONE {
-            self.sync_created_files().inspect_err(|_| self.abort())?;
-            let record = &mut *self.record.borrow_mut();
-            wal::begin_record(record, RecordKind::Commit, xid);
-            let end = self.append_record(record, |_| {
-                self.engine.running.note_commit_record(self.slot, xid);
-                true
-            });
-            // A file may go only once the commit that drops it cannot be undone.
-            if synchronous || !self.txn.dropped.borrow().is_empty() {
-                self.store().flush_wal(end.expect("nothing objected"));
-            } else if !self.engine.wal.lazy_commit().swap(true, SeqCst) {
-                self.engine.wake(Duty::WalWriter);
+            let synced = self.files.borrow().sync(&self.buffers);
+            synced.inspect_err(|_| self.abort())?;
+            let end = wal.insert_commit(xid, || self.proc_array.note_commit_record(self.slot, xid));
+            // A file may be removed only once the commit that drops it cannot be undone.
+            if synchronous || !self.files.borrow().dropped.is_empty() {
+                wal.flush(end);
+            } else {
+                wal.note_async_commit();
             }
         }
-        self.end_transaction(true);
+        self.end(true);
         Ok(())
     }
 
     pub fn abort(&self) {
-        if self.txn.xid() != Xid::NONE {
-            self.note_abort(self.txn.xid());
+        if self.xid() != Xid::NONE {
+            self.commit_log.record_abort(self.xid());
         }
-        self.end_transaction(false);
+        self.end(false);
     }
 
-    fn sync_created_files(&self) -> Result<()> {
-        if self.engine.fsync() && !self.txn.created.borrow().is_empty() {
-            let dropped = self.txn.dropped.borrow();
-            for file in self.txn.unlogged.borrow().iter().filter(|file| !dropped.contains(file)) {
-                self.store().open(*file)?.sync();
-            }
-            self.engine.dirs.tables.sync();
-        }
-        Ok(())
-    }
-
-    fn end_transaction(&self, committed: bool) {
-        debug_assert_eq!(self.pool.pins_held(), 0, "a page is held at the end of a transaction");
-        let txn = &self.txn;
-        let xid = txn.xid.take();
+    fn end(&self, committed: bool) {
+        let buffers = &*self.buffers;
+        debug_assert_eq!(buffers.pool().pins_held(), 0, "a page is held as a transaction ends");
+        let xid = self.xid.take();
         if xid != Xid::NONE {
-            self.engine.running.end(xid);
-            self.wake_row_waiters(xid);
-            txn.command.set(0);
-            txn.command_wrote.set(false);
-            txn.inserted_by.take();
+            self.proc_array.end(xid);
+            self.locks.wake_waiters_for(xid);
+            self.command.set(0);
+            self.command_wrote.set(false);
+            self.saved_cmins.take();
         }
-        // An index build that fails has written pages without ever taking an id.
-        txn.unlogged.take();
-        // Whoever gets one of the locks next must find the new version.
-        if txn.changed_catalog.take() {
-            self.publish_catalog_change(committed);
+        // Both come before the table locks are released. The next holder of a lock must find the
+        // new catalog version, and the locks keep the heaps from being dropped meanwhile.
+        self.catalog_version.end_transaction(committed);
+        if self.dead_tuples.borrow_mut().publish(buffers.files(), committed) {
+            self.wakeups.table_became_due();
         }
-        // The locks still keep these files in being.
-        for litter in txn.litter.borrow_mut().drain(..) {
-            match committed {
-                true => self.engine.add_litter(litter.file, litter.if_committed, 0),
-                false => self.engine.add_litter(litter.file, 0, litter.if_aborted),
-            }
+        self.locks.release_table_locks();
+        // Even a transaction without an id may have files: an index build that failed.
+        let files = self.files.take();
+        buffers.remove_files(if committed { &files.dropped } else { &files.created });
+        self.wakeups.transaction_ended();
+        buffers.report_dirty_evictions();
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        // After a panic, shared state may be half changed. Recovery will undo the transaction.
+        if !std::thread::panicking() {
+            self.abort();
         }
-        self.release_table_locks();
-        let (created, dropped) = (txn.created.take(), txn.dropped.take());
-        self.remove_files(if committed { &dropped } else { &created });
-        self.engine.unblock_vacuum();
-        self.report_dirty_evictions();
     }
 }

@@ -1,18 +1,18 @@
 //! Handing finished segments to an archive, and taking them back from one.
 //!
 //! Segments are archived in order, so one number says how far that has got. On disk it is the name
-//! of an empty file, which a rename moves on atomically even when the disk is full.
+//! of an empty file, the mark, which a rename advances atomically even on a full disk.
 
-use std::fmt;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::{fmt, io};
 
-use super::segments::{self, SEGMENT_SIZE, name_of};
-use super::{Lsn, Position, record};
+use super::segments::{self, SEGMENT_SIZE, SegmentFiles, name_of};
+use super::{Lsn, WalPosition, record};
 use crate::error::{Error, Result, SqlState};
-use crate::runtime::SlotId;
-use crate::storage::disk::{File, Open, WAL_DIR};
-use crate::storage::{Engine, Session};
+use crate::shmem::{Arena, Shared};
+use crate::storage::disk::{Dir, File, Open, WAL_DIR};
+use crate::storage::tuning::Tuning;
 
 const MARK_SUFFIX: &str = ".done";
 /// Where a segment from the archive waits to be examined.
@@ -20,16 +20,16 @@ const RESTORED: &str = "restored.new";
 
 /// One file of the WAL. It shows as the file's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment(u64);
+pub struct WalSegment(pub(super) u64);
 
-impl Segment {
+impl WalSegment {
     /// Relative to the data directory.
     pub fn path(self) -> String {
         format!("{WAL_DIR}/{self}")
     }
 }
 
-impl fmt::Display for Segment {
+impl fmt::Display for WalSegment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&name_of(self.0))
     }
@@ -37,50 +37,60 @@ impl fmt::Display for Segment {
 
 /// Copies a segment from the archive to a path that is relative to the data directory. False if
 /// the archive does not have it.
-pub type Fetch<'a> = &'a dyn Fn(Segment, &str) -> Result<bool>;
+pub type RestoreCommand<'a> = &'a dyn Fn(WalSegment, &str) -> Result<bool>;
 
-#[derive(Default)]
-pub struct Progress {
+/// How far archiving has got.
+pub struct WalArchive {
+    dir: Dir,
+    enabled: bool,
     /// The oldest segment that has yet to be archived.
-    next: AtomicU64,
-    /// One more than the slot of the process that archives.
-    archiver: AtomicU32,
+    next: Shared<AtomicU64>,
+    tuning: Tuning,
 }
 
-impl Engine {
+impl WalArchive {
+    pub fn new(arena: &Arena, dir: &Dir, enabled: bool, tuning: &Tuning) -> io::Result<Self> {
+        let next = arena.place(AtomicU64::new(0))?;
+        Ok(Self { dir: dir.clone(), enabled, next, tuning: tuning.clone() })
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
     /// No segment from this one on may be recycled or removed.
     pub(super) fn first_unarchived(&self) -> u64 {
-        if self.archiving { self.wal.state.archive.next.load(SeqCst) } else { u64::MAX }
+        if self.enabled { self.next.load(SeqCst) } else { u64::MAX }
     }
 
-    pub(super) fn wake_archiver(&self) {
-        if let Some(slot) = self.wal.state.archive.archiver.load(SeqCst).checked_sub(1) {
-            self.processes.slot(SlotId(slot)).latch.set();
-        }
+    pub(super) fn mark_archived(&self, segment: WalSegment) -> Result<()> {
+        self.raise_mark(segment.0)?;
+        self.next.store(segment.0 + 1, SeqCst);
+        Ok(())
     }
 
-    /// Takes up after the mark, or after the last segment that went while archiving was off.
-    pub(in crate::storage) fn resume_archiving(&self, end: Lsn) -> Result<()> {
-        let (present, mark) = (segments::list(&self.dirs.wal)?, self.read_mark()?);
+    /// Goes on after the mark, or after the last segment that was recycled while archiving was off.
+    pub fn resume(&self, end: Lsn) -> Result<()> {
+        let (present, mark) = (segments::list(&self.dir)?, self.read_mark()?);
         let waiting = |segment: &u64| Some(*segment) > mark && present.contains(segment);
         let first = (0..end.segment()).rev().take_while(waiting).last();
-        self.wal.state.archive.next.store(first.unwrap_or(end.segment()), SeqCst);
+        self.next.store(first.unwrap_or(end.segment()), SeqCst);
         Ok(())
     }
 
     fn read_mark(&self) -> Result<Option<u64>> {
         let number = |name: &String| segments::number_of(name.strip_suffix(MARK_SUFFIX)?);
-        Ok(self.dirs.wal.list()?.iter().filter_map(number).max())
+        Ok(self.dir.list()?.iter().filter_map(number).max())
     }
 
     fn raise_mark(&self, segment: u64) -> Result<()> {
-        let (dir, name) = (&self.dirs.wal, |segment| name_of(segment) + MARK_SUFFIX);
+        let (dir, name) = (&self.dir, |segment| name_of(segment) + MARK_SUFFIX);
         match self.read_mark()? {
             Some(old) if old >= segment => return Ok(()),
             Some(old) => dir.rename(&name(old), &name(segment))?,
             None => drop(dir.open(&name(segment), Open::Empty)?),
         }
-        if self.fsync() {
+        if self.tuning.fsync() {
             dir.sync();
         }
         Ok(())
@@ -88,8 +98,13 @@ impl Engine {
 
     /// Replaces the segment in which the WAL ends with the archive's copy, if there is one and it
     /// continues the same history.
-    pub(in crate::storage) fn restore_segment(&self, end: Position, fetch: Fetch) -> Result<bool> {
-        let (dir, segment) = (&self.dirs.wal, Segment(end.lsn.segment()));
+    pub fn restore(
+        &self,
+        segments: &SegmentFiles,
+        end: WalPosition,
+        fetch: RestoreCommand,
+    ) -> Result<bool> {
+        let (dir, segment) = (&self.dir, WalSegment(end.lsn.segment()));
         if dir.open_if_present(RESTORED)?.is_some() {
             dir.remove(RESTORED)?;
         }
@@ -111,20 +126,18 @@ impl Engine {
             );
             return dir.remove(RESTORED).map(|()| false);
         }
-        if self.fsync() {
+        if self.tuning.fsync() {
             file.sync();
         }
-        let mut last = self.wal.state.last_segment.lock();
-        segments::install(dir, RESTORED, segment.0, self.fsync())?;
-        *last = segment.0.max(*last);
-        drop(last);
+        segments.replace(segment.0, RESTORED)?;
         self.raise_mark(segment.0)?;
         tracing::info!("restored WAL file \"{segment}\" from the archive");
         Ok(true)
     }
 
-    /// Each record's checksum covers that of the one before, so it stands for all the history.
-    fn continues(&self, archived: &File, end: Position) -> Result<bool> {
+    /// Whether `archived` has the same history as this WAL up to `end`. Each record's checksum
+    /// covers that of the one before, so one checksum stands for all earlier segments.
+    fn continues(&self, archived: &File, end: WalPosition) -> Result<bool> {
         let length = (end.lsn.0 % SEGMENT_SIZE) as usize;
         let mut theirs = vec![0; length.max(record::HEADER_SIZE)];
         archived.read_exact(&mut theirs, 0)?;
@@ -132,34 +145,8 @@ impl Engine {
             return Ok(record::previous_crc(&theirs) == end.previous_crc);
         }
         let mut ours = vec![0; length];
-        let own = self.dirs.wal.open(&name_of(end.lsn.segment()), Open::Existing)?;
+        let own = self.dir.open(&name_of(end.lsn.segment()), Open::Existing)?;
         own.read_exact(&mut ours, 0)?;
         Ok(theirs.starts_with(&ours))
-    }
-}
-
-impl Session {
-    /// The oldest finished segment that is not in the archive. From now on, this process's latch
-    /// is set whenever one is finished.
-    pub fn next_to_archive(&self) -> Option<Segment> {
-        let (wal, next) = (&self.engine.wal, self.engine.first_unarchived());
-        wal.state.archive.archiver.store(self.slot.0 + 1, SeqCst);
-        (next < wal.flushed().segment()).then_some(Segment(next))
-    }
-
-    /// Lets a checkpoint recycle the segment.
-    pub fn mark_archived(&self, segment: Segment) -> Result<()> {
-        self.engine.raise_mark(segment.0)?;
-        self.engine.wal.state.archive.next.store(segment.0 + 1, SeqCst);
-        Ok(())
-    }
-
-    /// Finishes the current segment, unless it is empty. Returns where the WAL ended before.
-    pub fn switch_wal(&self) -> Lsn {
-        let end = self.engine.wal.inserted();
-        let boundary = Lsn(end.0.next_multiple_of(SEGMENT_SIZE));
-        self.pad_to(boundary);
-        self.store().flush_wal(boundary);
-        end
     }
 }

@@ -5,73 +5,48 @@
 #![allow(unsafe_code)]
 
 mod archive;
+mod position;
 mod reader;
 mod record;
 mod segments;
 
+use std::cell::RefCell;
+use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::{fmt, io};
 
-pub use archive::{Fetch, Segment};
+use archive::WalArchive;
+pub use archive::{RestoreCommand, WalSegment};
+pub use position::{Lsn, WalPosition};
 pub use reader::WalReader;
-pub use record::{Record, RecordKind, begin_record};
+#[cfg(test)]
+pub use record::HEADER_SIZE;
+pub use record::{RecordKind, WalRecord, begin_record};
 #[cfg(feature = "fuzzing")]
 pub use record::{finish, stamp};
-pub use segments::{OpenSegment, SEGMENT_SIZE, create_first_segment};
+use segments::{OpenSegment, SegmentFiles};
+pub use segments::{SEGMENT_SIZE, create_first_segment};
 
+use super::disk::Dir;
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
+use super::tuning::Tuning;
 use super::txn::Xid;
-use super::{Duty, Engine, Session, fatal};
+use super::wakeups::Wakeups;
+use super::{Duty, fatal};
 use crate::error::Result;
 use crate::ipc::{EventCount, Mutex, MutexGuard};
+use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 
-/// Divides the segment size, so a piece that does not wrap lies in one segment.
+/// Divides the segment size, so a range of the buffer that does not wrap lies in one segment.
 const BUFFER_SIZE: u64 = 4 << 20;
 /// With this much unflushed, the WAL writer starts at once so that inserts need not wait.
 pub const BACKLOG: u64 = BUFFER_SIZE / 4;
 
-/// A byte position in the WAL. A page holds the end of the last record that changed it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lsn(pub u64);
-
-impl Lsn {
-    pub fn segment(self) -> u64 {
-        self.0 / SEGMENT_SIZE
-    }
-
-    fn segment_end(self) -> Self {
-        Self((self.segment() + 1) * SEGMENT_SIZE)
-    }
-
-    /// Whether a record fits here, and leaves of the segment either nothing or room for another.
-    fn has_room_for(self, length: usize) -> bool {
-        let room = (self.segment_end().0 - self.0) as usize;
-        length == room || length + record::MIN_SIZE <= room
-    }
-
-    fn block_start(self) -> u64 {
-        self.0 - self.0 % IO_BLOCK as u64
-    }
-}
-
-impl fmt::Display for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:08X}", self.0 >> 32, self.0 as u32)
-    }
-}
-
-/// A place between two records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Position {
-    pub lsn: Lsn,
-    pub previous_crc: u32,
-}
-
-struct State {
+struct WalState {
     /// Where the next record goes. Its holder alone writes to the buffer.
-    insert: Mutex<Position>,
+    insert: Mutex<WalPosition>,
     /// The buffer is complete up to here. Changes under `insert`.
     inserted: AtomicU64,
     /// The redo point of the latest checkpoint to begin. Changes under `insert`.
@@ -81,88 +56,150 @@ struct State {
     /// Changes under `flushing`.
     flushed: AtomicU64,
     flush_ended: EventCount,
-    /// A transaction has committed without waiting for its record.
-    lazy_commit: AtomicBool,
-    /// Every segment in use up to this one exists. Its holder alone adds segments.
-    last_segment: Mutex<u64>,
-    archive: archive::Progress,
+    /// A transaction has committed without waiting for its record to be flushed.
+    async_commit: AtomicBool,
 }
 
-pub struct Wal {
-    state: Shared<State>,
+/// The side of the WAL that all processes share.
+pub struct SharedWal {
+    state: Shared<WalState>,
     /// Holds the stream from the start of the block that contains `flushed`, up to `inserted`.
     buffer: ByteRing,
+    segments: SegmentFiles,
+    archive: WalArchive,
+    tuning: Tuning,
+    wakeups: Wakeups,
 }
 
-impl Wal {
-    pub fn new(arena: &Arena) -> io::Result<Self> {
-        let state = State {
-            insert: Mutex::new(Position::default()),
+impl SharedWal {
+    pub fn new(
+        arena: &Arena,
+        dir: &Dir,
+        archiving: bool,
+        tuning: &Tuning,
+        wakeups: &Wakeups,
+    ) -> io::Result<Self> {
+        let state = WalState {
+            insert: Mutex::new(WalPosition::default()),
             inserted: AtomicU64::new(0),
             redo: AtomicU64::new(0),
             flushing: Mutex::new(()),
             // Whatever recovery replays is durable already.
             flushed: AtomicU64::new(u64::MAX),
             flush_ended: EventCount::default(),
-            lazy_commit: AtomicBool::new(false),
-            last_segment: Mutex::new(0),
-            archive: archive::Progress::default(),
+            async_commit: AtomicBool::new(false),
         };
-        Ok(Self { state: arena.place(state)?, buffer: ByteRing::new(arena, BUFFER_SIZE as usize)? })
+        Ok(Self {
+            state: arena.place(state)?,
+            buffer: ByteRing::new(arena, BUFFER_SIZE as usize)?,
+            segments: SegmentFiles::new(arena, dir, tuning)?,
+            archive: WalArchive::new(arena, dir, archiving, tuning)?,
+            tuning: tuning.clone(),
+            wakeups: wakeups.clone(),
+        })
+    }
+}
+
+/// One process's access to the WAL.
+pub struct Wal {
+    shared: Arc<SharedWal>,
+    slot: SlotId,
+    /// Where this process puts its records together.
+    record: RefCell<Vec<u8>>,
+    /// The segment that this process last wrote to.
+    open_segment: RefCell<Option<OpenSegment>>,
+}
+
+impl Wal {
+    pub(super) fn new(shared: &Arc<SharedWal>, slot: SlotId) -> Self {
+        let (record, open_segment) = Default::default();
+        Self { shared: Arc::clone(shared), slot, record, open_segment }
     }
 
-    pub fn inserted(&self) -> Lsn {
-        Lsn(self.state.inserted.load(SeqCst))
+    pub(super) fn segments(&self) -> &SegmentFiles {
+        &self.shared.segments
     }
 
-    pub fn flushed(&self) -> Lsn {
-        Lsn(self.state.flushed.load(SeqCst))
+    pub(super) fn archive(&self) -> &WalArchive {
+        &self.shared.archive
     }
 
-    pub fn redo(&self) -> Lsn {
-        Lsn(self.state.redo.load(Acquire))
+    pub(super) fn inserted(&self) -> Lsn {
+        Lsn(self.shared.state.inserted.load(SeqCst))
     }
 
-    pub fn lazy_commit(&self) -> &AtomicBool {
-        &self.state.lazy_commit
+    pub(super) fn flushed(&self) -> Lsn {
+        Lsn(self.shared.state.flushed.load(SeqCst))
+    }
+
+    pub(super) fn redo(&self) -> Lsn {
+        Lsn(self.shared.state.redo.load(Acquire))
     }
 
     /// Carries on where the reader found the end.
-    pub fn resume(&self, redo: Lsn, reader: &mut WalReader<'_>) -> Result<()> {
+    pub(super) fn resume(&self, redo: Lsn, reader: &mut WalReader<'_>) -> Result<()> {
         let end = reader.position();
         let partial_block = reader.bytes_between(Lsn(end.lsn.block_start()), end.lsn)?;
-        let _flushing = self.state.flushing.lock();
-        let mut insert = self.state.insert.lock();
+        let _flushing = self.shared.state.flushing.lock();
+        let mut insert = self.shared.state.insert.lock();
         // SAFETY: both locks are held.
-        unsafe { self.buffer.put(end.lsn.block_start(), partial_block) };
+        unsafe { self.shared.buffer.put(end.lsn.block_start(), partial_block) };
         *insert = end;
-        self.state.inserted.store(end.lsn.0, SeqCst);
-        self.state.flushed.store(end.lsn.0, SeqCst);
-        self.state.redo.store(redo.0, Release);
+        self.shared.state.inserted.store(end.lsn.0, SeqCst);
+        self.shared.state.flushed.store(end.lsn.0, SeqCst);
+        self.shared.state.redo.store(redo.0, Release);
         Ok(())
     }
 
     /// Makes the end of the WAL the redo point. No record is inserted while `observe` runs.
-    pub fn begin_checkpoint<T>(&self, observe: impl FnOnce() -> T) -> (Position, T) {
-        let insert = self.state.insert.lock();
-        self.state.redo.store(insert.lsn.0, Release);
+    pub(super) fn begin_checkpoint<T>(&self, observe: impl FnOnce() -> T) -> (WalPosition, T) {
+        let insert = self.shared.state.insert.lock();
+        self.shared.state.redo.store(insert.lsn.0, Release);
         (*insert, observe())
     }
-}
 
-impl Session {
+    /// Inserts a record, and returns its end.
+    pub(super) fn insert(&self, kind: RecordKind, xid: Xid, body: &[u8]) -> Lsn {
+        let record = &mut *self.record.borrow_mut();
+        begin_record(record, kind, xid);
+        record.extend_from_slice(body);
+        self.append(record, |_| true).expect("nothing objected")
+    }
+
+    /// Inserts a commit record. `announce` runs under the insert lock, so a checkpoint sees its
+    /// effect exactly if the record lies before the redo point.
+    pub(super) fn insert_commit(&self, xid: Xid, announce: impl FnOnce()) -> Lsn {
+        let record = &mut *self.record.borrow_mut();
+        begin_record(record, RecordKind::Commit, xid);
+        let end = self.append(record, |_| {
+            announce();
+            true
+        });
+        end.expect("nothing objected")
+    }
+
+    /// Inserts a record of changes to pages. `encode` appends its body, given the redo point. It
+    /// is called again if a checkpoint begins meanwhile, because that calls for more page images.
+    pub(super) fn insert_edits(&self, xid: Xid, encode: impl Fn(Lsn, &mut Vec<u8>)) -> Lsn {
+        let record = &mut *self.record.borrow_mut();
+        loop {
+            let redo = self.redo();
+            begin_record(record, RecordKind::Edits, xid);
+            encode(redo, record);
+            if let Some(end) = self.append(record, |now| now == redo) {
+                return end;
+            }
+        }
+    }
+
     /// Inserts a record and returns its end, unless `proceed` objects. That runs under the insert
     /// lock and is told the redo point.
-    pub(super) fn append_record(
-        &self,
-        record: &mut Vec<u8>,
-        proceed: impl FnOnce(Lsn) -> bool,
-    ) -> Option<Lsn> {
+    fn append(&self, record: &mut Vec<u8>, proceed: impl FnOnce(Lsn) -> bool) -> Option<Lsn> {
         let partial_crc = record::finish(record);
         loop {
             let insert = self.reserve_buffer(record.len());
             if insert.lsn.has_room_for(record.len()) {
-                let wanted = proceed(self.engine.wal.redo());
+                let wanted = proceed(self.redo());
                 return wanted.then(|| self.insert_record(insert, record, partial_crc));
             }
             let boundary = insert.lsn.segment_end();
@@ -175,7 +212,7 @@ impl Session {
     #[cold]
     fn pad_to(&self, boundary: Lsn) {
         let mut padding = Vec::new();
-        while let start = self.engine.wal.inserted()
+        while let start = self.inserted()
             && start < boundary
         {
             let room = (boundary.0 - start.0) as usize;
@@ -191,16 +228,15 @@ impl Session {
 
     /// Takes the insert lock, once the buffer has room for `length` more bytes.
     #[inline]
-    fn reserve_buffer(&self, length: usize) -> MutexGuard<'_, Position> {
-        let wal = &self.engine.wal;
+    fn reserve_buffer(&self, length: usize) -> MutexGuard<'_, WalPosition> {
         loop {
-            let insert = wal.state.insert.lock();
-            let flushed = wal.flushed();
+            let insert = self.shared.state.insert.lock();
+            let flushed = self.flushed();
             if insert.lsn.0 + length as u64 <= flushed.block_start() + BUFFER_SIZE {
                 return insert;
             }
             drop(insert);
-            self.store().flush_wal(Lsn(flushed.0 + 1));
+            self.flush(Lsn(flushed.0 + 1));
         }
     }
 
@@ -208,48 +244,45 @@ impl Session {
     #[inline]
     fn insert_record(
         &self,
-        mut insert: MutexGuard<'_, Position>,
+        mut insert: MutexGuard<'_, WalPosition>,
         record: &mut [u8],
         partial_crc: u32,
     ) -> Lsn {
-        let wal = &self.engine.wal;
-        let (redo, start, flushed) = (wal.redo(), insert.lsn, wal.flushed());
+        let (redo, start, flushed) = (self.redo(), insert.lsn, self.flushed());
         assert!(start.0 + record.len() as u64 <= flushed.block_start() + BUFFER_SIZE);
         *insert = record::stamp(record, partial_crc, *insert, flushed);
         let end = insert.lsn;
         // SAFETY: the insert lock keeps other writers out. The flusher reads only from the block
         // of `flushed` up to `inserted`, and the check above shows that this does not wrap into that.
-        unsafe { wal.buffer.put(start.0, record) };
-        wal.state.inserted.store(end.0, SeqCst);
+        unsafe { self.shared.buffer.put(start.0, record) };
+        self.shared.state.inserted.store(end.0, SeqCst);
         drop(insert);
 
         let crosses = |mark: u64| (start.0..end.0).contains(&mark);
-        if crosses(redo.0) || crosses(redo.0 + self.engine.checkpoint_distance()) {
-            self.engine.wake(Duty::Checkpointer);
+        if crosses(redo.0) || crosses(redo.0 + self.shared.tuning.checkpoint_distance()) {
+            self.shared.wakeups.wake(Duty::Checkpointer);
         }
         // At each multiple, the WAL writer looks at the backlog and at the supply of segments.
         if start.0 / BACKLOG != end.0 / BACKLOG {
-            self.engine.wake(Duty::WalWriter);
+            self.shared.wakeups.wake(Duty::WalWriter);
         }
         end
     }
-}
 
-impl Engine {
     /// Returns once the WAL is durable up to `lsn`. One process flushes all there is while the
     /// others wait, so commits that arrive during one flush share the next.
-    pub(super) fn flush_wal(&self, lsn: Lsn, segment: &mut Option<OpenSegment>) {
-        let state = &*self.wal.state;
-        while self.wal.flushed() < lsn {
+    pub(super) fn flush(&self, lsn: Lsn) {
+        let state = &*self.shared.state;
+        while self.flushed() < lsn {
             let seen = state.flush_ended.observe();
             if let Some(flushing) = state.flushing.try_lock() {
-                if self.wal.flushed() < lsn {
+                if self.flushed() < lsn {
                     // Pages in the pool already show these records; there is no way back.
-                    self.write_buffer(segment).unwrap_or_else(|error| fatal(&error));
+                    self.write_buffer().unwrap_or_else(|error| fatal(&error));
                 }
                 drop(flushing);
                 state.flush_ended.notify_all();
-            } else if self.wal.flushed() < lsn {
+            } else if self.flushed() < lsn {
                 state.flush_ended.wait(seen, None);
             }
         }
@@ -257,30 +290,72 @@ impl Engine {
 
     /// Writes whole blocks, as direct I/O demands. Rewriting the last one later is safe: however
     /// that tears, each sector holds the earlier records. The caller holds `flushing`.
-    fn write_buffer(&self, segment: &mut Option<OpenSegment>) -> Result<()> {
-        let wal = &self.wal;
-        let (goal, durably) = (wal.inserted(), self.fsync());
-        while wal.flushed() < goal {
-            let start = wal.flushed().block_start();
+    fn write_buffer(&self) -> Result<()> {
+        let segment = &mut *self.open_segment.borrow_mut();
+        let (goal, durably) = (self.inserted(), self.shared.tuning.fsync());
+        while self.flushed() < goal {
+            let start = self.flushed().block_start();
             let end = goal.0.min((start + 1).next_multiple_of(BUFFER_SIZE));
             // SAFETY: these bytes are below `inserted`, so they are complete, and inserts leave
             // them alone until `flushed` moves, which takes the lock that the caller holds.
-            let bytes = unsafe { wal.buffer.get(start, (end - start) as usize) };
+            let bytes = unsafe { self.shared.buffer.get(start, (end - start) as usize) };
             let (whole, partial) = bytes.split_at(bytes.len() - bytes.len() % IO_BLOCK);
             let mut last = IoBlock([0; IO_BLOCK]);
             last.0[..partial.len()].copy_from_slice(partial);
             let last = if partial.is_empty() { &[][..] } else { &last.0[..] };
 
-            let file = self.open_segment(Lsn(start).segment(), durably, segment)?;
+            let file = self.segments().open(Lsn(start).segment(), durably, segment)?;
             file.write(&[whole, last], start % SEGMENT_SIZE)?;
             if durably {
                 file.sync();
             }
-            wal.state.flushed.store(end, SeqCst);
+            self.shared.state.flushed.store(end, SeqCst);
             if end.is_multiple_of(SEGMENT_SIZE) {
-                self.wake_archiver();
+                self.shared.wakeups.wake_archiver();
             }
         }
         Ok(())
+    }
+
+    /// Has the WAL writer flush all that has been inserted, after a short delay.
+    pub(super) fn note_async_commit(&self) {
+        if !self.shared.state.async_commit.swap(true, SeqCst) {
+            self.shared.wakeups.wake(Duty::WalWriter);
+        }
+    }
+
+    pub(super) fn has_async_commit(&self) -> bool {
+        self.shared.state.async_commit.load(SeqCst)
+    }
+
+    pub(super) fn clear_async_commit(&self) {
+        self.shared.state.async_commit.store(false, SeqCst);
+    }
+
+    /// Recycles or removes the segments that neither recovery from `redo` nor the archive needs.
+    pub(super) fn recycle_segments_before(&self, redo: Lsn) -> Result<()> {
+        self.segments().recycle(redo, self.archive().first_unarchived())
+    }
+
+    /// Finishes the current segment, unless it is empty. Returns where the WAL ended before.
+    pub fn switch_segment(&self) -> Lsn {
+        let end = self.inserted();
+        let boundary = Lsn(end.0.next_multiple_of(SEGMENT_SIZE));
+        self.pad_to(boundary);
+        self.flush(boundary);
+        end
+    }
+
+    /// The oldest finished segment that is not in the archive. From now on, this process's latch
+    /// is set whenever one is finished.
+    pub fn next_to_archive(&self) -> Option<WalSegment> {
+        let next = self.archive().first_unarchived();
+        self.shared.wakeups.register_archiver(self.slot);
+        (next < self.flushed().segment()).then_some(WalSegment(next))
+    }
+
+    /// Lets a checkpoint recycle the segment.
+    pub fn mark_archived(&self, segment: WalSegment) -> Result<()> {
+        self.archive().mark_archived(segment)
     }
 }

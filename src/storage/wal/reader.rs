@@ -1,8 +1,8 @@
 //! Reads the WAL forward, and tells its end from damage in its middle.
 
-use super::record::{ALIGNMENT, MAX_SIZE, Record};
+use super::record::{ALIGNMENT, MAX_SIZE, WalRecord};
 use super::segments::{SEGMENT_SIZE, name_of};
-use super::{Lsn, Position};
+use super::{Lsn, WalPosition};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::disk::Dir;
 
@@ -12,14 +12,14 @@ const SEARCH_SIZE: u64 = 256 << 10;
 
 pub struct WalReader<'a> {
     dir: &'a Dir,
-    position: Position,
+    position: WalPosition,
     window_start: u64,
     /// Missing segments read as zeroes.
     window: Vec<u8>,
 }
 
 impl<'a> WalReader<'a> {
-    pub fn new(dir: &'a Dir, position: Position) -> Result<Self> {
+    pub fn new(dir: &'a Dir, position: WalPosition) -> Result<Self> {
         let reader = Self { dir, position, window_start: 0, window: Vec::new() };
         match dir.open_if_present(&name_of(position.lsn.segment()))? {
             Some(_) => Ok(reader),
@@ -28,7 +28,7 @@ impl<'a> WalReader<'a> {
     }
 
     /// After the last record returned.
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> WalPosition {
         self.position
     }
 
@@ -71,11 +71,11 @@ impl<'a> WalReader<'a> {
     }
 
     /// `None` at the first record that is not valid.
-    pub fn next(&mut self) -> Result<Option<Record<'_>>> {
+    pub fn next(&mut self) -> Result<Option<WalRecord<'_>>> {
         let at = self.position;
         self.bytes_between(at.lsn, Lsn(at.lsn.0 + MAX_SIZE as u64))?;
         let bytes = &self.window[(at.lsn.0 - self.window_start) as usize..];
-        let record = Record::parse(bytes, at.lsn).filter(|r| r.previous_crc == at.previous_crc);
+        let record = WalRecord::parse(bytes, at.lsn).filter(|r| r.previous_crc == at.previous_crc);
         if let Some(record) = &record {
             self.position = record.end;
         }
@@ -89,7 +89,7 @@ impl<'a> WalReader<'a> {
         for from in [end.0, (end.segment() + 1) * SEGMENT_SIZE] {
             let bytes = self.bytes_between(Lsn(from), Lsn(from + SEARCH_SIZE + MAX_SIZE as u64))?;
             let saw_it_flushed = (0..SEARCH_SIZE).step_by(ALIGNMENT).any(|offset| {
-                Record::parse(&bytes[offset as usize..], Lsn(from + offset))
+                WalRecord::parse(&bytes[offset as usize..], Lsn(from + offset))
                     .is_some_and(|record| record.flushed > end)
             });
             if saw_it_flushed {

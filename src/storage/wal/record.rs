@@ -1,10 +1,10 @@
 //! The frame around each WAL record.
 //!
-//! A record's checksum covers its position, so what a recycled segment still holds is invalid. It
-//! also names the checksum of the record before, so one that outlived a lost predecessor in a crash
-//! cannot come back to life behind a later one.
+//! A record's checksum covers its position, so the old records in a recycled segment are invalid.
+//! A record also holds the checksum of the record before it. So if a crash loses a record but not
+//! its successor, that successor is not accepted after whatever is written there next.
 
-use super::{Lsn, Position};
+use super::{Lsn, WalPosition};
 use crate::storage::bytes::{put, u32_at, u64_at};
 use crate::storage::crc;
 use crate::storage::txn::Xid;
@@ -67,15 +67,15 @@ fn complete_crc(record: &[u8], partial_crc: u32, lsn: Lsn) -> u32 {
 }
 
 /// Ties a finished record to its place, and returns the place after it.
-pub fn stamp(record: &mut [u8], partial_crc: u32, at: Position, flushed: Lsn) -> Position {
+pub fn stamp(record: &mut [u8], partial_crc: u32, at: WalPosition, flushed: Lsn) -> WalPosition {
     put(record, PREVIOUS_CRC, at.previous_crc.to_le_bytes());
     put(record, FLUSH_LAG, ((at.lsn.0 - flushed.0) as u32).to_le_bytes());
     let crc = complete_crc(record, partial_crc, at.lsn);
     put(record, CRC, crc.to_le_bytes());
-    Position { lsn: Lsn(at.lsn.0 + record.len() as u64), previous_crc: crc }
+    WalPosition { lsn: Lsn(at.lsn.0 + record.len() as u64), previous_crc: crc }
 }
 
-pub struct Record<'a> {
+pub struct WalRecord<'a> {
     /// `None` if this program does not know it.
     pub kind: Option<RecordKind>,
     pub xid: Xid,
@@ -83,10 +83,10 @@ pub struct Record<'a> {
     pub previous_crc: u32,
     /// The WAL was durable up to here before this record was inserted.
     pub flushed: Lsn,
-    pub end: Position,
+    pub end: WalPosition,
 }
 
-impl<'a> Record<'a> {
+impl<'a> WalRecord<'a> {
     /// The record at the start of `bytes`, if there is an intact one that was written at `lsn`.
     pub fn parse(bytes: &'a [u8], lsn: Lsn) -> Option<Self> {
         let header = bytes.get(..HEADER_SIZE)?;
@@ -102,7 +102,7 @@ impl<'a> Record<'a> {
             body: &bytes[HEADER_SIZE..length],
             previous_crc: previous_crc(header),
             flushed: Lsn(lsn.0.saturating_sub(lag)),
-            end: Position {
+            end: WalPosition {
                 lsn: Lsn(lsn.0 + length.next_multiple_of(ALIGNMENT) as u64),
                 previous_crc: crc,
             },

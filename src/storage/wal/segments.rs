@@ -1,15 +1,19 @@
 //! WAL files. Overwriting a file that already has its blocks needs no journal commit, so segments
 //! are filled ahead of need and old ones are renamed rather than removed.
 
+use std::io;
+
 use super::Lsn;
 use crate::error::Result;
-use crate::storage::Engine;
+use crate::ipc::Mutex;
+use crate::shmem::{Arena, Shared};
 use crate::storage::disk::{Dir, File, Open};
+use crate::storage::tuning::Tuning;
 
 pub const SEGMENT_SIZE: u64 = 16 << 20;
-/// Being filled by the WAL writer.
+/// The temporary name of a segment that the WAL writer is filling with zeroes.
 const FILLING: &str = "filling.new";
-/// Being made by a process that cannot wait.
+/// The temporary name of a segment that a flush needs at once.
 const HURRIED: &str = "hurried.new";
 
 pub fn name_of(segment: u64) -> String {
@@ -37,7 +41,7 @@ fn create_sparse(dir: &Dir, segment: u64, durably: bool) -> Result<()> {
     install(dir, HURRIED, segment, durably)
 }
 
-pub fn install(dir: &Dir, name: &str, segment: u64, durably: bool) -> Result<()> {
+fn install(dir: &Dir, name: &str, segment: u64, durably: bool) -> Result<()> {
     dir.rename(name, &name_of(segment))?;
     if durably {
         dir.sync();
@@ -56,32 +60,53 @@ pub struct OpenSegment {
     file: File,
 }
 
-impl Engine {
-    /// Finds the run of segments from the one that holds `redo`.
-    pub(in crate::storage) fn adopt_segments(&self, redo: Lsn) -> Result<()> {
-        let dir = &self.dirs.wal;
+/// The segment files in `pg_wal`.
+pub struct SegmentFiles {
+    dir: Dir,
+    /// Every segment in use up to this one exists. Its holder alone adds segments.
+    last: Shared<Mutex<u64>>,
+    tuning: Tuning,
+}
+
+impl SegmentFiles {
+    pub fn new(arena: &Arena, dir: &Dir, tuning: &Tuning) -> io::Result<Self> {
+        Ok(Self { dir: dir.clone(), last: arena.place(Mutex::new(0))?, tuning: tuning.clone() })
+    }
+
+    /// At a start, finds the unbroken run of segments that begins with the one that holds `redo`.
+    pub fn discover(&self, redo: Lsn) -> Result<()> {
+        let dir = &self.dir;
         let mut last = redo.segment();
         while dir.open_if_present(&name_of(last))?.is_some() {
-            *self.wal.state.last_segment.lock() = last;
+            *self.last.lock() = last;
             last += 1;
         }
         Ok(())
     }
 
-    pub(in crate::storage) fn segment_names(&self) -> Result<Vec<String>> {
-        Ok(list(&self.dirs.wal)?.into_iter().map(name_of).collect())
+    pub fn sync_all(&self) -> Result<()> {
+        self.dir.sync_with(list(&self.dir)?.into_iter().map(name_of))
     }
 
-    pub(in crate::storage) fn ensure_segment(&self, segment: u64) -> Result<()> {
-        let mut last = self.wal.state.last_segment.lock();
+    /// Makes the file `name` the segment `segment`, in place of any that there is.
+    pub(super) fn replace(&self, segment: u64, name: &str) -> Result<()> {
+        let mut last = self.last.lock();
+        install(&self.dir, name, segment, self.tuning.fsync())?;
+        *last = segment.max(*last);
+        Ok(())
+    }
+
+    /// Makes every segment up to `segment` exist.
+    pub fn ensure(&self, segment: u64) -> Result<()> {
+        let mut last = self.last.lock();
         while *last < segment {
-            create_sparse(&self.dirs.wal, *last + 1, self.fsync())?;
+            create_sparse(&self.dir, *last + 1, self.tuning.fsync())?;
             *last += 1;
         }
         Ok(())
     }
 
-    pub(super) fn open_segment<'a>(
+    pub(super) fn open<'a>(
         &self,
         number: u64,
         durably: bool,
@@ -91,10 +116,10 @@ impl Engine {
         if let Some(segment) = reusable {
             return Ok(&cached.insert(segment).file);
         }
-        self.ensure_segment(number)?;
+        self.ensure(number)?;
         // What is synced at once and never read gains nothing from the kernel's cache, so it goes
         // past it where the file system allows.
-        let open = |how| self.dirs.wal.open(&name_of(number), how);
+        let open = |how| self.dir.open(&name_of(number), how);
         let file = match durably {
             true => open(Open::Direct).or_else(|_| open(Open::Existing))?,
             false => open(Open::Existing)?,
@@ -103,12 +128,12 @@ impl Engine {
     }
 
     /// Fills the next segment with zeroes once the current one is half used.
-    pub(in crate::storage) fn prepare_segment(&self) -> Result<()> {
-        let wanted = Lsn(self.wal.inserted().0 + SEGMENT_SIZE / 2).segment();
-        if !self.fsync() || *self.wal.state.last_segment.lock() >= wanted {
+    pub fn preallocate(&self, inserted: Lsn) -> Result<()> {
+        let wanted = Lsn(inserted.0 + SEGMENT_SIZE / 2).segment();
+        if !self.tuning.fsync() || *self.last.lock() >= wanted {
             return Ok(());
         }
-        let dir = &self.dirs.wal;
+        let dir = &self.dir;
         let file = dir.open(FILLING, Open::Empty)?;
         let zeroes = vec![0; 256 << 10];
         for offset in (0..SEGMENT_SIZE).step_by(zeroes.len()) {
@@ -118,7 +143,7 @@ impl Engine {
         file.sync();
         // Now that the pages are clean, this drops them from the cache.
         file.start_writeback(0, SEGMENT_SIZE);
-        let mut last = self.wal.state.last_segment.lock();
+        let mut last = self.last.lock();
         install(dir, FILLING, *last + 1, true)?;
         *last += 1;
         Ok(())
@@ -126,14 +151,14 @@ impl Engine {
 
     /// Recycles the segments before `keep_from`, as far as `max_wal_size` allows, and removes the
     /// rest of them. Those that have yet to be archived stay.
-    pub(in crate::storage) fn release_segments(&self, keep_from: Lsn) -> Result<()> {
-        let dir = &self.dirs.wal;
-        let limit = keep_from.segment() + (self.max_wal_size() / SEGMENT_SIZE).max(2);
-        let first_kept = keep_from.segment().min(self.first_unarchived());
+    pub(super) fn recycle(&self, keep_from: Lsn, first_unarchived: u64) -> Result<()> {
+        let dir = &self.dir;
+        let limit = keep_from.segment() + (self.tuning.max_wal_size() / SEGMENT_SIZE).max(2);
+        let first_kept = keep_from.segment().min(first_unarchived);
         for old in list(dir)?.into_iter().take_while(|&old| old < first_kept) {
-            let mut last = self.wal.state.last_segment.lock();
+            let mut last = self.last.lock();
             if *last + 1 < limit {
-                install(dir, &name_of(old), *last + 1, self.fsync())?;
+                install(dir, &name_of(old), *last + 1, self.tuning.fsync())?;
                 *last += 1;
             } else {
                 drop(last);

@@ -1,0 +1,219 @@
+//! The buffer manager: the pool as the layers above use it. It logs every change to a page, and
+//! creates, extends and removes the files that pages belong to.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+
+use super::edit::{self, PageEdit, PageOp};
+use super::files::{FileId, FileTable, offset_of};
+use super::page::{PageLayout, PageType};
+use super::store::PageFiles;
+use super::txn::Xid;
+use super::wakeups::Wakeups;
+use super::wal::{RecordKind, Wal};
+use super::{Duty, InterruptCheck};
+use crate::error::{Error, Result};
+use crate::pool::{Access, Handle, Page, PageId, WriteGuard};
+
+/// The most disk space that is set aside ahead of need, in blocks.
+const MAX_RESERVATION: u32 = 1024;
+
+/// Wherever a method takes an `xid`, that is the transaction which its WAL records name.
+pub struct BufferManager {
+    pool: Handle<PageFiles>,
+    files: Arc<FileTable>,
+    wal: Rc<Wal>,
+    wakeups: Wakeups,
+    interrupts: InterruptCheck,
+    /// The pool's count of dirty evictions when the background writer was last woken.
+    reported_evictions: Cell<u64>,
+}
+
+impl BufferManager {
+    pub(super) fn new(
+        pool: Handle<PageFiles>,
+        files: &Arc<FileTable>,
+        wal: &Rc<Wal>,
+        wakeups: &Wakeups,
+        interrupts: &InterruptCheck,
+    ) -> Self {
+        Self {
+            pool,
+            files: Arc::clone(files),
+            wal: Rc::clone(wal),
+            wakeups: wakeups.clone(),
+            interrupts: Rc::clone(interrupts),
+            reported_evictions: Cell::new(0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn pool(&self) -> &Handle<PageFiles> {
+        &self.pool
+    }
+
+    #[inline]
+    pub(super) fn files(&self) -> &FileTable {
+        &self.files
+    }
+
+    pub(super) fn wal(&self) -> &Wal {
+        &self.wal
+    }
+
+    /// For loops over pages. The caller holds no page.
+    pub(super) fn check_interrupts(&self) -> Result<()> {
+        self.report_dirty_evictions();
+        (self.interrupts)()
+    }
+
+    /// Wakes the background writer if this process has had to write a page in order to read one.
+    pub(super) fn report_dirty_evictions(&self) {
+        let evictions = self.pool.dirty_evictions();
+        if self.reported_evictions.replace(evictions) != evictions {
+            self.wakeups.wake(Duty::Writer);
+        }
+    }
+
+    pub(super) fn damaged(&self, id: PageId, how: impl Display) -> Error {
+        self.files.damaged(id, how)
+    }
+
+    /// Changes a page, and logs the change.
+    pub(super) fn edit(&self, xid: Xid, page: &mut WriteGuard<'_>, ops: &[PageOp<'_>]) {
+        self.edit_together(xid, &mut [PageEdit { page, ops }]);
+    }
+
+    /// Changes pages and logs that in one record, so that recovery redoes all of it or none.
+    pub(super) fn edit_together(&self, xid: Xid, edits: &mut [PageEdit<'_, '_>]) {
+        // The pages become dirty before the record exists, so a checkpoint whose redo point lies
+        // after the record is sure to write them.
+        for edit in edits.iter_mut() {
+            for op in edit.ops {
+                op.apply(edit.page).expect("the caller has checked that the change fits");
+            }
+        }
+        let end = self.wal.insert_edits(xid, |redo, record| {
+            edits.iter().for_each(|edit| edit.encode(redo, record));
+        });
+        for edit in edits {
+            edit.page.set_lsn(end);
+        }
+    }
+
+    /// Writes consecutive pages straight to a file that no other process can see. They are logged
+    /// only for an archive's sake, so they keep an LSN of zero and do not wait for a flush.
+    pub(super) fn write_unbuffered(
+        &self,
+        xid: Xid,
+        first: PageId,
+        pages: &mut [Page],
+    ) -> Result<()> {
+        if self.wal.archive().is_enabled() {
+            for (page, block) in pages.iter().zip(first.block..) {
+                let id = PageId { block, ..first };
+                self.wal.insert_edits(xid, |_, record| edit::encode_image(id, page, record));
+            }
+        }
+        self.pool.store().write_pages(first, pages)
+    }
+
+    /// Adds page `id` to a file that ends just before it, unless another process was quicker, and
+    /// locks it.
+    ///
+    /// Its disk space is taken now, so that a full disk fails the statement that grows the table
+    /// rather than whoever evicts the page.
+    pub(super) fn extend(
+        &self,
+        xid: Xid,
+        id: PageId,
+        page_type: PageType,
+        access: Access,
+    ) -> Result<WriteGuard<'_>> {
+        let (file, block) = (FileId::of(id), id.block);
+        self.files.check_size_limit(file, block + 1)?;
+        let reserved = &self.files.state(file).reserved;
+        if block >= reserved.load(Relaxed) {
+            let count = (block / 8).clamp(1, MAX_RESERVATION);
+            self.pool.store().open(file)?.reserve(offset_of(block), offset_of(count))?;
+            reserved.fetch_max(block + count, Relaxed);
+        }
+        self.add_page(xid, id, page_type, access)
+    }
+
+    /// Locks a page of the commit log or of a side file, and first adds any pages that the file
+    /// lacks up to there. No space is set aside, so that deletes and aborts work on a full disk.
+    pub(super) fn write_plain_page(&self, xid: Xid, id: PageId) -> Result<WriteGuard<'_>> {
+        for block in self.files.blocks(FileId::of(id))..=id.block {
+            self.add_page(xid, PageId { block, ..id }, PageType::Plain, Access::Normal)?;
+        }
+        self.pool.write(id)
+    }
+
+    /// A page is logged before the file counts it, and so before the next one is. Neither a
+    /// checkpoint nor recovery can then leave a hole, and a page of zeroes is known to be damage.
+    fn add_page(
+        &self,
+        xid: Xid,
+        id: PageId,
+        page_type: PageType,
+        access: Access,
+    ) -> Result<WriteGuard<'_>> {
+        let mut page = self.pool.write_with(id, access)?;
+        let blocks = &self.files.state(FileId::of(id)).blocks;
+        if blocks.load(SeqCst) == id.block {
+            self.edit(xid, &mut page, &[PageOp::Format { page_type, level: 0 }]);
+            blocks.store(id.block + 1, SeqCst);
+        }
+        Ok(page)
+    }
+
+    /// Makes the empty file for an id that has just been allocated.
+    pub(super) fn create_file(&self, xid: Xid, file: FileId) -> Result<()> {
+        self.files.create(file)?;
+        self.log_file(RecordKind::CreateFile, xid, file);
+        Ok(())
+    }
+
+    /// Removes files that no transaction can reach. What cannot be removed now goes at the next
+    /// start.
+    pub(super) fn remove_files(&self, files: &[FileId]) {
+        files.iter().for_each(|&file| self.log_file(RecordKind::RemoveFile, Xid::NONE, file));
+        self.unlink_files(files);
+    }
+
+    /// Like [`remove_files`](Self::remove_files), without a WAL record.
+    pub(super) fn unlink_files(&self, files: &[FileId]) {
+        if !files.is_empty() {
+            self.pool.discard(|id| files.contains(&FileId::of(id)));
+            files.iter().for_each(|&file| self.pool.store().close(file));
+            self.files.remove(files);
+        }
+    }
+
+    /// Crash recovery finds the files as they were left, so only a copy that rolls forward from
+    /// the archive needs these records.
+    fn log_file(&self, kind: RecordKind, xid: Xid, file: FileId) {
+        if self.wal.archive().is_enabled() {
+            self.wal.insert(kind, xid, &file.0.to_le_bytes());
+        }
+    }
+
+    /// In bytes. Zero if the file is gone.
+    pub fn file_size(&self, file: FileId) -> u64 {
+        self.files.find(file).map_or(0, |state| offset_of(state.blocks.load(Acquire)))
+    }
+
+    /// Reads a file of a locked table into the pool, and counts its pages.
+    pub fn prewarm(&self, file: FileId) -> Result<u64> {
+        let blocks = self.files.blocks(file);
+        for block in 0..blocks {
+            self.check_interrupts()?;
+            self.pool.read_with(file.page(block), Access::Normal)?;
+        }
+        Ok(blocks.into())
+    }
+}

@@ -1,0 +1,124 @@
+//! One process's access to the database.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::background::{Autovacuum, BackgroundTask, Checkpointer, WalWriter};
+use super::buffers::BufferManager;
+use super::catalog::{Catalog, CatalogCache};
+use super::checkpoint::Checkpoints;
+use super::recovery::Recovery;
+use super::sequences::Sequences;
+use super::store::PageFiles;
+use super::txn::{CatalogVersion, CommitLog, LockManager};
+use super::vacuum::Vacuum;
+use super::wal::Wal;
+use super::{Duty, InterruptCheck, SharedParts, Table, TableAccess, Transaction};
+use crate::error::{Error, Result, SqlState};
+use crate::pool::{Handle, Pool};
+use crate::runtime::SlotId;
+
+/// Owns one process's side of each part of storage, and hands the parts out.
+pub struct StorageHandle {
+    pub(super) shared: Arc<SharedParts>,
+    pub(super) slot: SlotId,
+    wal: Rc<Wal>,
+    buffers: Rc<BufferManager>,
+    transaction: Transaction,
+    catalog_cache: CatalogCache,
+}
+
+impl StorageHandle {
+    pub(super) fn new(
+        shared: &Arc<SharedParts>,
+        pool: &Pool,
+        slot: SlotId,
+        interrupts: InterruptCheck,
+    ) -> Result<Self> {
+        let SharedParts { wakeups, files, proc_array, .. } = &**shared;
+        let wal = Rc::new(Wal::new(&shared.wal, slot));
+        let pool = pool
+            .attach(PageFiles::new(files, &wal))
+            .map_err(|cause| Error::new(SqlState::INSUFFICIENT_RESOURCES, cause.to_string()))?;
+        let buffers = Rc::new(BufferManager::new(pool, files, &wal, wakeups, &interrupts));
+        let transaction = Transaction::new(
+            slot,
+            &buffers,
+            proc_array,
+            CommitLog::new(&shared.commit_log, &buffers),
+            LockManager::new(&shared.locks, proc_array, slot, interrupts),
+            CatalogVersion::new(&shared.catalog_version),
+            wakeups,
+        );
+        let (shared, catalog_cache) = (Arc::clone(shared), CatalogCache::default());
+        Ok(Self { shared, slot, wal, buffers, transaction, catalog_cache })
+    }
+
+    pub fn pool(&self) -> &Handle<PageFiles> {
+        self.buffers.pool()
+    }
+
+    pub fn buffers(&self) -> &BufferManager {
+        &self.buffers
+    }
+
+    pub fn wal(&self) -> &Wal {
+        &self.wal
+    }
+
+    pub fn transaction(&self) -> &Transaction {
+        &self.transaction
+    }
+
+    pub fn catalog(&self) -> Catalog<'_> {
+        Catalog::new(&self.transaction, &self.catalog_cache, &self.shared.dirs.scratch)
+    }
+
+    /// The rows of a table that the transaction has opened.
+    pub fn table<'a>(&'a self, table: &'a Table) -> TableAccess<'a> {
+        TableAccess::new(&self.transaction, table)
+    }
+
+    /// The sequences of a table that the transaction has opened.
+    pub fn sequences(&self, table: &Table) -> Sequences<'_> {
+        Sequences::new(&self.transaction, table)
+    }
+
+    pub fn vacuum(&self) -> Vacuum<'_> {
+        Vacuum::new(&self.transaction, self.catalog())
+    }
+
+    pub fn checkpoints(&self) -> Checkpoints<'_> {
+        Checkpoints {
+            state: &self.shared.checkpoints,
+            root: &self.shared.dirs.root,
+            buffers: &self.buffers,
+            proc_array: &self.shared.proc_array,
+            commit_log: self.transaction.commit_log(),
+            tuning: &self.shared.tuning,
+            wakeups: &self.shared.wakeups,
+        }
+    }
+
+    pub fn recovery(&self) -> Recovery<'_> {
+        Recovery::new(&self.shared.dirs, &self.transaction, self.catalog(), self.checkpoints())
+    }
+
+    /// Makes this the process that does `duty`, so that work for it sets this process's latch.
+    pub fn background_task(&self, duty: Duty) -> BackgroundTask<'_> {
+        let wakeups = &self.shared.wakeups;
+        wakeups.register(duty, self.slot);
+        match duty {
+            Duty::Checkpointer => {
+                let latch = wakeups.latch_of(self.slot);
+                BackgroundTask::Checkpointer(Checkpointer::new(self.checkpoints(), latch))
+            }
+            Duty::Writer => BackgroundTask::Writer(&self.buffers),
+            Duty::WalWriter => BackgroundTask::WalWriter(WalWriter::new(&self.wal)),
+            Duty::Vacuum => {
+                let SharedParts { files, proc_array, .. } = &*self.shared;
+                BackgroundTask::Vacuum(Autovacuum::new(self.vacuum(), files, proc_array, wakeups))
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! The free space map, and finding room for a new tuple.
+//!
+//! A table's side file has one byte for each heap page, from its second block on. Vacuum records a
+//! page's free space there, and the insert that makes the page its target resets that to zero. So
+//! the map is idle under a load that only appends or that makes only HOT updates.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use zerocopy::FromZeros;
+
+use super::Heap;
+use crate::error::Result;
+use crate::pool::{Access, Page, PageId, WriteGuard};
+use crate::storage::buffers::BufferManager;
+use crate::storage::edit::PageOp;
+use crate::storage::page::{CAPACITY, HEADER_SIZE, LINE_POINTER_SIZE, PageLayout, PageType};
+use crate::storage::txn::Xid;
+use crate::storage::{FileId, Table};
+
+const ENTRIES_PER_PAGE: u32 = CAPACITY as u32;
+const SPACE_UNIT: usize = 64;
+/// The most that an insert leaves free for a later HOT update.
+const MAX_RESERVE: usize = 512;
+/// A target that is given up with this much room, because one row was too wide, goes in the map.
+const WORTH_RECORDING: usize = CAPACITY / 4;
+
+/// One heap page's byte in the map: its free space in units, and a flag that asks for vacuum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FsmEntry(u8);
+
+impl FsmEntry {
+    const NEEDS_VACUUM: u8 = 0x80;
+
+    pub fn new(free_space: usize, needs_vacuum: bool) -> Self {
+        Self((free_space / SPACE_UNIT) as u8 | if needs_vacuum { Self::NEEDS_VACUUM } else { 0 })
+    }
+
+    pub fn needs_vacuum(self) -> bool {
+        self.0 & Self::NEEDS_VACUUM != 0
+    }
+
+    fn without_flag(self) -> Self {
+        Self(self.0 & !Self::NEEDS_VACUUM)
+    }
+
+    fn has_space(self, space: usize) -> bool {
+        let units = space.min(CAPACITY - CAPACITY % SPACE_UNIT).div_ceil(SPACE_UNIT);
+        usize::from(self.without_flag().0) >= units
+    }
+}
+
+/// Where the inserts into one heap go, in shared memory.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct InsertHints {
+    /// The block that all inserts fill until it has no room.
+    target: AtomicU32,
+    /// How much of the map a search may skip. From the low end: a block (32 bits), the largest
+    /// entry below that block (8 bits), and a count of rewinds.
+    search: AtomicU64,
+}
+
+impl InsertHints {
+    const REWIND: u64 = 1 << 40;
+
+    fn unpack(word: u64) -> (u32, FsmEntry) {
+        (word as u32, FsmEntry((word >> 32) as u8))
+    }
+
+    fn repack(word: u64, block: u32, largest: FsmEntry) -> u64 {
+        (word - word % Self::REWIND) | u64::from(largest.0) << 32 | u64::from(block)
+    }
+
+    /// Makes the next search start no later than `block`, whose entry has just been raised.
+    pub fn rewind_search(&self, block: u32) {
+        let _ = self.search.try_update(Relaxed, Relaxed, |word| {
+            let (from, largest) = Self::unpack(word);
+            Some(Self::repack(word.wrapping_add(Self::REWIND), from.min(block), largest))
+        });
+    }
+
+    pub fn reset(&self) {
+        self.target.store(0, Relaxed);
+        self.rewind_search(0);
+    }
+}
+
+/// An insert leaves room for one more tuple of its size, so that the rows of a full page can have
+/// HOT updates from the start.
+fn space_wanted(length: usize) -> usize {
+    let size = length + LINE_POINTER_SIZE;
+    (size + size.min(MAX_RESERVE)).min(CAPACITY)
+}
+
+pub fn has_room(page: &Page, length: usize) -> bool {
+    page.free_space() >= space_wanted(length)
+}
+
+impl<'a> Heap<'a> {
+    /// Locks a page with room for a tuple of `length` bytes. It tries the target, the map, the last
+    /// page and a new page, in that order.
+    pub(super) fn page_with_room(self, length: usize, access: Access) -> Result<WriteGuard<'a>> {
+        let (hints, map, space) =
+            (&self.state().inserts, self.free_space_map(), space_wanted(length));
+        loop {
+            let (block, blocks) = (hints.target.load(Relaxed), self.blocks());
+            if block < blocks {
+                let mut page = self.write(block, access)?;
+                self.prune_if_worthwhile(&mut page, space)?;
+                if has_room(&page, length) {
+                    return Ok(page);
+                }
+                // Entries are rounded, so this must not record one that the search would accept.
+                let free = page.free_space();
+                if free >= WORTH_RECORDING && !FsmEntry::new(free, false).has_space(space) {
+                    map.set_free_space(block, free)?;
+                    hints.rewind_search(block);
+                }
+            }
+            if hints.target.load(Relaxed) != block {
+                continue;
+            }
+            let found = map.find_space(hints, space)?;
+            let next = match found {
+                Some(found) => found,
+                None if blocks > 0 && block != blocks - 1 => blocks - 1,
+                None => {
+                    // If another process has just added the page, that serves as well.
+                    let id = self.table.file.page(blocks);
+                    self.txn.buffers().extend(self.txn.xid(), id, PageType::Heap, access)?;
+                    blocks
+                }
+            };
+            // Of several that found the page, only the one that makes it the target resets its entry.
+            let chosen = hints.target.compare_exchange(block, next, Relaxed, Relaxed).is_ok();
+            if chosen && found.is_some() {
+                map.set_free_space(next, 0)?;
+            }
+        }
+    }
+}
+
+/// One table's free space map.
+#[derive(Clone, Copy)]
+pub struct FreeSpaceMap<'a> {
+    buffers: &'a BufferManager,
+    heap: FileId,
+    side_file: FileId,
+    /// The transaction that its WAL records name.
+    xid: Xid,
+}
+
+impl<'a> FreeSpaceMap<'a> {
+    pub(super) fn new(buffers: &'a BufferManager, table: &Table, xid: Xid) -> Self {
+        Self { buffers, heap: table.file, side_file: table.side_file, xid }
+    }
+
+    /// The page and the byte of a heap block's entry.
+    fn locate(self, block: u32) -> (PageId, usize) {
+        let id = self.side_file.page(1 + block / ENTRIES_PER_PAGE);
+        (id, HEADER_SIZE + (block % ENTRIES_PER_PAGE) as usize)
+    }
+
+    /// Skips the part of the map that earlier searches passed, unless it has an entry that is
+    /// large enough for this one.
+    fn find_space(self, hints: &InsertHints, space: usize) -> Result<Option<u32>> {
+        let (seen, end) = (hints.search.load(Relaxed), self.buffers.files().blocks(self.heap));
+        let (mut from, mut largest) = InsertHints::unpack(seen);
+        if largest.has_space(space) {
+            (from, largest) = (0, FsmEntry(0));
+        }
+        let found = self.search(from, |entry| {
+            let fits = entry.has_space(space);
+            if !fits {
+                largest.0 = largest.0.max(entry.without_flag().0);
+            }
+            fits
+        })?;
+        // This fails, as it should, if the search has been rewound meanwhile.
+        let advanced = InsertHints::repack(seen, found.unwrap_or(end), largest);
+        let _ = hints.search.compare_exchange(seen, advanced, Relaxed, Relaxed);
+        Ok(found)
+    }
+
+    /// The first heap block, from `block` on, whose entry is `wanted`.
+    pub fn search(
+        self,
+        mut block: u32,
+        mut wanted: impl FnMut(FsmEntry) -> bool,
+    ) -> Result<Option<u32>> {
+        let end = self.buffers.files().blocks(self.heap);
+        while block < end {
+            let (id, offset) = self.locate(block);
+            let count = (ENTRIES_PER_PAGE - block % ENTRIES_PER_PAGE).min(end - block);
+            let page = self.buffers.pool().read(id)?;
+            let entries = &page.0[offset..][..count as usize];
+            if let Some(index) = entries.iter().position(|&entry| wanted(FsmEntry(entry))) {
+                return Ok(Some(block + index as u32));
+            }
+            block += count;
+        }
+        Ok(None)
+    }
+
+    /// To set or clear the vacuum flag, the caller holds the heap page exclusively.
+    pub fn update(self, block: u32, change: impl FnOnce(FsmEntry) -> FsmEntry) -> Result<()> {
+        let (id, offset) = self.locate(block);
+        let mut page = self.buffers.write_plain_page(self.xid, id)?;
+        let entry = change(FsmEntry(page.0[offset]));
+        if entry.0 != page.0[offset] {
+            self.buffers.edit(self.xid, &mut page, &[PageOp::patch(offset, &[entry.0])]);
+        }
+        Ok(())
+    }
+
+    fn set_free_space(self, block: u32, free_space: usize) -> Result<()> {
+        self.update(block, |old| FsmEntry::new(free_space, old.needs_vacuum()))
+    }
+
+    pub(super) fn request_vacuum(self, block: u32) -> Result<()> {
+        self.update(block, |entry| FsmEntry(entry.0 | FsmEntry::NEEDS_VACUUM))
+    }
+}

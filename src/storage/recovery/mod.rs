@@ -1,0 +1,154 @@
+//! Making a database, and bringing one back to where its WAL ends.
+
+mod inventory;
+mod replay;
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+pub use inventory::FileInventory;
+use replay::Replay;
+
+use super::catalog::Catalog;
+use super::checkpoint::Checkpoints;
+use super::control::ControlFile;
+use super::disk::{Directories, Open};
+use super::files::{FIRST_USER_FILE, SYSTEM_FILES};
+use super::heap::DeadTupleCounts;
+use super::txn::Xid;
+use super::wal::{self, Lsn, RecordKind, RestoreCommand, WalPosition, WalReader};
+use super::{FileId, Transaction};
+use crate::error::Result;
+
+pub fn initialise(dirs: &Directories) -> Result<()> {
+    for dir in [&dirs.root, &dirs.tables, &dirs.wal, &dirs.scratch] {
+        dir.create()?;
+    }
+    for file in SYSTEM_FILES {
+        dirs.tables.open(&file.to_string(), Open::Empty)?;
+    }
+    dirs.tables.sync();
+    // Not zero, which is the LSN of a page that has never been logged.
+    let redo = WalPosition { lsn: Lsn(wal::SEGMENT_SIZE), previous_crc: 0 };
+    wal::create_first_segment(&dirs.wal, redo.lsn)?;
+    dirs.root.sync();
+    let control = ControlFile {
+        redo,
+        next_xid: Xid::FIRST,
+        newest_aborted: Xid::NONE,
+        next_file: FIRST_USER_FILE,
+        unfinished: Vec::new(),
+        files: Vec::new(),
+    };
+    control.write(&dirs.root, true)
+}
+
+/// Runs at every start, clean or not. A crash in the middle of it only means running it again.
+pub struct Recovery<'a> {
+    dirs: &'a Directories,
+    /// Reads the catalog once the WAL has been replayed.
+    txn: &'a Transaction,
+    catalog: Catalog<'a>,
+    checkpoints: Checkpoints<'a>,
+}
+
+impl<'a> Recovery<'a> {
+    pub(super) fn new(
+        dirs: &'a Directories,
+        txn: &'a Transaction,
+        catalog: Catalog<'a>,
+        checkpoints: Checkpoints<'a>,
+    ) -> Self {
+        Self { dirs, txn, catalog, checkpoints }
+    }
+
+    /// Recovers from the directory's own WAL.
+    pub fn run(self) -> Result<()> {
+        self.recover(None)
+    }
+
+    /// Recovers, and where the directory's own WAL ends goes on with an archive's.
+    pub fn roll_forward(self, restore: RestoreCommand) -> Result<()> {
+        self.recover(Some(restore))
+    }
+
+    fn recover(&self, restore: Option<RestoreCommand>) -> Result<()> {
+        let (buffers, started) = (self.txn.buffers(), Instant::now());
+        let (wal, files) = (buffers.wal(), buffers.files());
+        let control = ControlFile::read(&self.dirs.root)?;
+        let inventory = FileInventory::take(files, &control)?;
+        self.checkpoints.sync_everything_if_requested()?;
+
+        let mut reader = WalReader::new(&self.dirs.wal, control.redo)?;
+        wal.segments().discover(control.redo.lsn)?;
+        let mut replay = Replay::new(buffers, &control);
+        replay.run(&mut reader, restore.unwrap_or(&|_, _| Ok(false)))?;
+
+        wal.archive().resume(reader.position().lsn)?;
+        wal.resume(control.redo.lsn, &mut reader)?;
+        self.checkpoints.state.set_last_redo(control.redo.lsn);
+        self.txn.proc_array().resume(replay.next_xid);
+        self.txn.commit_log().raise_newest_aborted(control.newest_aborted);
+        self.abort_unfinished(&replay)?;
+
+        let tables = self.catalog.tables()?;
+        let owned = tables.iter().flat_map(|table| table.files()).map(|(file, _)| file);
+        let wanted: HashSet<FileId> = owned.chain(SYSTEM_FILES).collect();
+        wanted.iter().try_for_each(|&file| inventory.expect_whole(file))?;
+        if control.unfinished.iter().any(|xid| replay.unfinished.contains_key(xid)) {
+            // What that transaction inserted before the redo point could be in any table.
+            tables.iter().for_each(|table| self.count_aborted(table.file, u32::MAX.into()));
+        }
+        self.remove_orphans(&wanted, restore.is_some());
+        self.dirs.scratch.create()?;
+        for name in self.dirs.scratch.list()? {
+            self.dirs.scratch.remove(&name)?;
+        }
+
+        if replay.records > 0 {
+            if files.fsync() {
+                // Replay may have made files, and a checkpoint syncs only their contents.
+                files.dir().sync();
+            }
+            let (from, to) = (control.redo.lsn, reader.position().lsn);
+            let (records, elapsed) = (replay.records, started.elapsed());
+            tracing::info!("replayed {records} WAL records from {from} to {to} in {elapsed:.1?}");
+        }
+        Ok(())
+    }
+
+    fn abort_unfinished(&self, replay: &Replay<'_>) -> Result<()> {
+        for (&xid, changes) in &replay.unfinished {
+            self.txn.commit_log().write_abort(xid)?;
+            changes.iter().for_each(|(&heap, &count)| self.count_aborted(heap, count));
+        }
+        Ok(())
+    }
+
+    /// Vacuum needs no wake-up for these, because it looks at every table when it starts.
+    fn count_aborted(&self, heap: FileId, aborted: u64) {
+        let state = self.txn.buffers().files().state(heap);
+        state.dead_tuples.add(DeadTupleCounts { deleted: 0, aborted });
+    }
+
+    /// Removes the files that the catalog does not name.
+    fn remove_orphans(&self, wanted: &HashSet<FileId>, rolled_forward: bool) {
+        let present = self.txn.buffers().files().iter().map(|(file, _)| file);
+        let orphans: Vec<FileId> = present.filter(|file| !wanted.contains(file)).collect();
+        if rolled_forward {
+            self.diverge_from_archive();
+        }
+        self.txn.buffers().remove_files(&orphans);
+        // Crash recovery frees the space first, because a full disk may be why it runs.
+        if !rolled_forward && !orphans.is_empty() {
+            self.diverge_from_archive();
+        }
+    }
+
+    /// Ends the WAL with a record of this directory's own. No archived segment continues it then,
+    /// so none can go on with work that recovery has undone.
+    fn diverge_from_archive(&self) {
+        let wal = self.txn.buffers().wal();
+        wal.flush(wal.insert(RecordKind::Padding, Xid::NONE, &[]));
+    }
+}

@@ -1,0 +1,120 @@
+//! Applying the WAL's records, from the redo point to the end.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::error::Result;
+use crate::storage::buffers::BufferManager;
+use crate::storage::bytes::ByteReader;
+use crate::storage::control::ControlFile;
+use crate::storage::edit;
+use crate::storage::files::{FIRST_USER_FILE, FileId};
+use crate::storage::heap::DeadTupleCounts;
+use crate::storage::page::{PageLayout, PageType};
+use crate::storage::txn::Xid;
+use crate::storage::wal::{RecordKind, RestoreCommand, WalReader, WalRecord};
+
+/// A replay, and what it has learnt so far.
+pub struct Replay<'a> {
+    buffers: &'a BufferManager,
+    pub next_xid: Xid,
+    /// For each transaction without a commit record, the number of its changes to each heap.
+    pub unfinished: HashMap<Xid, HashMap<FileId, u64>>,
+    pub records: u64,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(buffers: &'a BufferManager, control: &ControlFile) -> Self {
+        let unfinished = control.unfinished.iter().map(|&xid| (xid, HashMap::new())).collect();
+        Self { buffers, next_xid: control.next_xid, unfinished, records: 0 }
+    }
+
+    /// Wherever the WAL ends, this asks `restore` for the archive's copy of that segment.
+    pub fn run(&mut self, reader: &mut WalReader<'_>, restore: RestoreCommand) -> Result<()> {
+        let wal = self.buffers.wal();
+        let mut restored = None;
+        loop {
+            let position = reader.position();
+            let start = position.lsn;
+            let Some(record) = reader.next()? else {
+                // An archived segment is valid to its last byte.
+                if restored.replace(start.segment()) == Some(start.segment()) {
+                    return Err(reader.damaged(start, "the archive's copy has an invalid record"));
+                }
+                if !wal.archive().restore(wal.segments(), position, restore)? {
+                    return reader.verify_end();
+                }
+                reader.forget_contents();
+                continue;
+            };
+            if !self.redo(&record)? {
+                return Err(reader.damaged(start, "a record cannot be applied"));
+            }
+            self.records += 1;
+            if self.records.is_multiple_of(1024) {
+                self.buffers.check_interrupts()?;
+            }
+        }
+    }
+
+    /// False if the record makes no sense.
+    fn redo(&mut self, record: &WalRecord<'_>) -> Result<bool> {
+        self.next_xid = self.next_xid.max(Xid(record.xid.0 + 1));
+        let file = ByteReader(record.body).u32().map(FileId).filter(|&id| id >= FIRST_USER_FILE);
+        match (record.kind, file) {
+            (Some(RecordKind::Edits), _) => return self.redo_edits(record),
+            (Some(RecordKind::Commit), _) => drop(self.unfinished.remove(&record.xid)),
+            (Some(RecordKind::Padding), _) => {}
+            (Some(RecordKind::CreateFile), Some(file)) => self.redo_creation(file)?,
+            (Some(RecordKind::RemoveFile), Some(file)) => {
+                if self.buffers.files().find(file).is_some() {
+                    self.buffers.unlink_files(&[file]);
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// A page's first record after the redo point replaces it, and the rest build on that. So
+    /// every record is applied, and what the file held does not matter.
+    fn redo_edits(&mut self, record: &WalRecord<'_>) -> Result<bool> {
+        let (pool, files) = (self.buffers.pool(), self.buffers.files());
+        let mut changes =
+            (record.xid != Xid::NONE).then(|| self.unfinished.entry(record.xid).or_default());
+        let mut body = ByteReader(record.body);
+        while !body.is_empty() {
+            let Some((id, ops)) = edit::decode(&mut body) else { return Ok(false) };
+            let file = FileId::of(id);
+            files.skip_ids_through(file);
+            // A file that is not there was dropped later, or its creation never committed.
+            let Some(state) = files.find(file) else { continue };
+            let mut page = if ops[0].replaces_page() { pool.create(id)? } else { pool.write(id)? };
+            if ops.iter().try_for_each(|op| op.apply(&mut page)).is_none() {
+                return Ok(false);
+            }
+            page.set_lsn(record.end.lsn);
+            state.blocks.fetch_max(id.block.saturating_add(1), SeqCst);
+            // The true counts are lost, so each change to a heap counts as one dead tuple.
+            if page.is(PageType::Heap) {
+                state.dead_tuples.add(DeadTupleCounts { deleted: 1, aborted: 0 });
+                changes.iter_mut().for_each(|changes| *changes.entry(file).or_default() += 1);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Of two files that share an entry in the file table, the older was removed before the newer
+    /// was made.
+    fn redo_creation(&self, file: FileId) -> Result<()> {
+        let files = self.buffers.files();
+        files.skip_ids_through(file);
+        if let Some(older) = files.occupant_of_entry(file).filter(|&occupant| occupant < file) {
+            self.buffers.unlink_files(&[older]);
+        }
+        if files.register(file, 0).is_some() {
+            files.create(file)?;
+        }
+        Ok(())
+    }
+}

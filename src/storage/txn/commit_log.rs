@@ -1,0 +1,140 @@
+//! The commit log: whether a transaction that has ended committed or aborted.
+//!
+//! Unlike PostgreSQL's, it records only aborts, as one bit for each transaction id. So a commit
+//! changes no page, readers set no hint bits, and nothing needs freezing.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::Xid;
+use crate::error::Result;
+use crate::pool::PageId;
+use crate::shmem::{Arena, Shared};
+use crate::storage::buffers::BufferManager;
+use crate::storage::edit::PageOp;
+use crate::storage::fatal;
+use crate::storage::files::COMMIT_LOG_FILE;
+use crate::storage::page::{CAPACITY, HEADER_SIZE};
+use crate::storage::shared::LockedList;
+
+const MAX_DEFERRED: usize = 1 << 16;
+
+#[derive(Default)]
+struct AbortSummary {
+    /// No later transaction has aborted.
+    newest: AtomicU64,
+    /// Changes under the lock of `deferred`.
+    any_deferred: AtomicBool,
+}
+
+/// The side of the commit log that all processes share, apart from its pages.
+#[derive(Clone)]
+pub struct SharedCommitLog {
+    summary: Shared<AbortSummary>,
+    /// Aborts whose page could not be brought into the pool. The next checkpoint sets their bits.
+    deferred: LockedList<Xid>,
+}
+
+impl SharedCommitLog {
+    pub fn new(arena: &Arena) -> io::Result<Self> {
+        let deferred = LockedList::new(arena, MAX_DEFERRED)?;
+        Ok(Self { summary: arena.place(AbortSummary::default())?, deferred })
+    }
+}
+
+/// The page, the byte and the bit.
+fn locate(xid: Xid) -> (PageId, usize, u8) {
+    let (byte, per_page) = (xid.0 / 8, CAPACITY as u64);
+    let block = u32::try_from(byte / per_page).expect("2^48 transactions take decades");
+    let offset = HEADER_SIZE + (byte % per_page) as usize;
+    (COMMIT_LOG_FILE.page(block), offset, 1 << (xid.0 % 8))
+}
+
+/// One process's access to the commit log.
+pub struct CommitLog {
+    shared: SharedCommitLog,
+    buffers: Rc<BufferManager>,
+    /// The last transaction that was looked up, and whether it had aborted.
+    last_lookup: Cell<(Xid, bool)>,
+}
+
+impl CommitLog {
+    pub fn new(shared: &SharedCommitLog, buffers: &Rc<BufferManager>) -> Self {
+        Self { shared: shared.clone(), buffers: Rc::clone(buffers), last_lookup: Cell::default() }
+    }
+
+    #[inline]
+    pub fn newest_aborted(&self) -> Xid {
+        Xid(self.shared.summary.newest.load(SeqCst))
+    }
+
+    pub fn raise_newest_aborted(&self, xid: Xid) {
+        self.shared.summary.newest.fetch_max(xid.0, SeqCst);
+    }
+
+    pub fn deferred_aborts(&self) -> Vec<Xid> {
+        self.shared.deferred.lock().to_vec()
+    }
+
+    /// Only for a transaction that has ended, because the answer is remembered. The caller may
+    /// hold a heap page.
+    #[inline]
+    pub fn has_aborted(&self, xid: Xid) -> Result<bool> {
+        if xid > self.newest_aborted() {
+            return Ok(false);
+        }
+        if self.last_lookup.get().0 != xid {
+            self.last_lookup.set((xid, self.look_up(xid)?));
+        }
+        Ok(self.last_lookup.get().1)
+    }
+
+    /// The deferred list comes first, because an id leaves it only after its bit is set.
+    fn look_up(&self, xid: Xid) -> Result<bool> {
+        let SharedCommitLog { summary, deferred } = &self.shared;
+        if summary.any_deferred.load(SeqCst) && deferred.lock().contains(&xid) {
+            return Ok(true);
+        }
+        let (id, offset, bit) = locate(xid);
+        Ok(self.buffers.pool().read(id)?.0[offset] & bit != 0)
+    }
+
+    /// Sets the bit of `xid`. The WAL record names `xid`, whichever process writes it. It may be
+    /// that transaction's only record, and it keeps recovery from giving the id out again.
+    pub fn write_abort(&self, xid: Xid) -> Result<()> {
+        let (id, offset, bit) = locate(xid);
+        self.raise_newest_aborted(xid);
+        let mut page = self.buffers.write_plain_page(xid, id)?;
+        let byte = page.0[offset];
+        if byte & bit == 0 {
+            self.buffers.edit(xid, &mut page, &[PageOp::patch(offset, &[byte | bit])]);
+        }
+        Ok(())
+    }
+
+    /// Records an abort, which must not fail. The write can, because the transaction may have
+    /// aborted for want of a frame that the pool could evict. The abort is then deferred.
+    pub(super) fn record_abort(&self, xid: Xid) {
+        let Err(error) = self.write_abort(xid) else { return };
+        let mut deferred = self.shared.deferred.lock();
+        if deferred.len() == MAX_DEFERRED {
+            fatal(&error);
+        }
+        deferred.push(xid);
+        self.shared.summary.any_deferred.store(true, SeqCst);
+    }
+
+    /// The caller holds the checkpoint lock, so nobody else takes ids off the list.
+    pub fn write_deferred_aborts(&self) -> Result<()> {
+        for xid in self.deferred_aborts() {
+            self.write_abort(xid)?;
+            let mut deferred = self.shared.deferred.lock();
+            deferred.remove(0);
+            self.shared.summary.any_deferred.store(!deferred.is_empty(), SeqCst);
+        }
+        Ok(())
+    }
+}

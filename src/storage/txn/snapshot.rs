@@ -1,0 +1,136 @@
+//! Snapshots, and each process's list of those that are alive.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ProcArray, Xid};
+use crate::runtime::SlotId;
+
+/// Which transactions had ended at one moment.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SnapshotData {
+    /// The ProcArray's count at that moment.
+    pub completions: u64,
+    /// All below had ended.
+    pub xmin: Xid,
+    /// None from here on had begun.
+    pub xmax: Xid,
+    /// In order.
+    pub running: Vec<Xid>,
+}
+
+impl SnapshotData {
+    #[inline]
+    fn has_ended(&self, xid: Xid) -> bool {
+        xid < self.xmin || (xid < self.xmax && self.running.binary_search(&xid).is_err())
+    }
+}
+
+/// The snapshots of one process. It advertises the least of their xmins in the ProcArray.
+pub struct SnapshotRegistry {
+    proc_array: Arc<ProcArray>,
+    slot: SlotId,
+    /// Used again, without a lock, until some transaction ends.
+    latest: RefCell<Rc<SnapshotData>>,
+    /// The xmin and the command of each live snapshot, in order of creation.
+    live: RefCell<Vec<(Xid, u32)>>,
+}
+
+impl SnapshotRegistry {
+    pub fn new(proc_array: &Arc<ProcArray>, slot: SlotId) -> Rc<Self> {
+        let (latest, live) = Default::default();
+        Rc::new(Self { proc_array: Arc::clone(proc_array), slot, latest, live })
+    }
+
+    /// Advertises the xmin of the oldest live snapshot, or `xmin` if there is none.
+    fn advertise(&self, xmin: Xid) {
+        let xmin = self.live.borrow().first().map_or(xmin, |&(oldest, _)| oldest);
+        self.proc_array.advertise_xmin(self.slot, xmin);
+    }
+
+    pub fn take(self: &Rc<Self>, own: Xid, command: u32) -> Snapshot {
+        let mut latest = self.latest.borrow_mut();
+        // This comes first. If no transaction has ended even after it, the horizon cannot have
+        // passed that xmin.
+        self.advertise(latest.xmin);
+        if self.proc_array.completions() != latest.completions {
+            *latest = Rc::new(self.proc_array.snapshot(|xmin| self.advertise(xmin)));
+        }
+        self.register(Rc::clone(&latest), own, command)
+    }
+
+    /// The process that exported it holds the horizon back, and must go on doing so.
+    pub fn import(self: &Rc<Self>, exported: &ExportedSnapshot) -> Snapshot {
+        self.register(Rc::new(exported.data.clone()), exported.own, exported.command)
+    }
+
+    fn register(self: &Rc<Self>, data: Rc<SnapshotData>, own: Xid, command: u32) -> Snapshot {
+        self.live.borrow_mut().push((data.xmin, command));
+        Snapshot(Rc::new(RegisteredSnapshot { data, own, command, registry: Rc::clone(self) }))
+    }
+
+    /// Answers without a lock, but may say no for a transaction that ended lately.
+    pub fn known_to_have_ended(&self, xid: Xid) -> bool {
+        self.latest.borrow().has_ended(xid)
+    }
+
+    /// Whether some live snapshot does not see what this transaction's `command` wrote.
+    pub fn any_predates(&self, command: u32) -> bool {
+        self.live.borrow().iter().any(|&(_, taken_at)| taken_at <= command)
+    }
+}
+
+struct RegisteredSnapshot {
+    data: Rc<SnapshotData>,
+    own: Xid,
+    command: u32,
+    registry: Rc<SnapshotRegistry>,
+}
+
+impl Drop for RegisteredSnapshot {
+    fn drop(&mut self) {
+        let mut live = self.registry.live.borrow_mut();
+        let index = live.iter().position(|&entry| entry == (self.data.xmin, self.command));
+        live.remove(index.expect("a snapshot is listed while it lives"));
+        drop(live);
+        self.registry.advertise(Xid::NONE);
+    }
+}
+
+/// What a statement sees: transactions that committed before it began, and its own transaction's
+/// earlier statements. The tuples that it can see are kept until it is dropped.
+#[derive(Clone)]
+pub struct Snapshot(Rc<RegisteredSnapshot>);
+
+/// A snapshot on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub struct ExportedSnapshot {
+    data: SnapshotData,
+    own: Xid,
+    command: u32,
+}
+
+impl Snapshot {
+    pub(in crate::storage) fn export(&self) -> ExportedSnapshot {
+        let data = SnapshotData::clone(&self.0.data);
+        ExportedSnapshot { data, own: self.0.own, command: self.0.command }
+    }
+
+    #[inline]
+    pub(in crate::storage) fn has_ended(&self, xid: Xid) -> bool {
+        self.0.data.has_ended(xid)
+    }
+
+    /// The id of the transaction that took it, if that had one.
+    pub(in crate::storage) fn own(&self) -> Xid {
+        self.0.own
+    }
+
+    /// The first of its own transaction's commands that it does not see.
+    pub(in crate::storage) fn command(&self) -> u32 {
+        self.0.command
+    }
+}
