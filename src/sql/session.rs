@@ -281,6 +281,10 @@ impl Session {
 }
 
 impl Context for Session {
+    fn check_interrupts(&self) -> Result<()> {
+        self.host.check_interrupts()
+    }
+
     fn time_zone(&self) -> TimeZone {
         self.host.time_zone()
     }

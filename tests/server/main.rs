@@ -7,6 +7,7 @@ mod common;
 mod access;
 mod archiving;
 mod autosize;
+mod cancelling;
 mod clients;
 mod commands;
 mod concurrency;

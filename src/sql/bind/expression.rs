@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::Binder;
 use super::coerce::{null, types_of};
 use super::scope::Clause;
-use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::resolve_operator;
 use crate::sql::plan::{Comparison, Expr, Op, Subquery, SubqueryUse};
@@ -19,7 +18,7 @@ fn boolean(op: Op, args: Vec<Expr>) -> Expr {
 
 impl Binder<'_> {
     pub fn expression(&mut self, source: &ast::Expr) -> Result<Expr> {
-        allowance::check()?;
+        self.session.host().check_interrupts()?;
         // Each arm is a call, to keep this frame small: it is on the stack once per level.
         let bound = match &source.kind {
             ExprKind::Column { table, name } => self.column(table.as_deref(), name, source.at),

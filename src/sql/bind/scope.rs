@@ -80,8 +80,6 @@ impl Binder<'_> {
             let message = "cannot use column reference in DEFAULT expression";
             return Err(at.error(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
-        // Wide tables and long statements together make binding slow enough to want cancelling.
-        self.session.host().check_interrupts()?;
         let mut scopes: Vec<&mut Scope> = Vec::new();
         for scope in std::iter::once(&mut self.scope).chain(self.enclosing.iter_mut().rev()) {
             let found = {

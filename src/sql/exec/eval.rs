@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use super::{Executor, Memo, Rows, row_size};
-use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
 use crate::sql::host::{HostFunction, Returns};
@@ -31,7 +30,7 @@ impl Executor<'_> {
     }
 
     fn eval_node(&mut self, expr: &Expr) -> Result<Value> {
-        allowance::check()?;
+        self.check_interrupts()?;
         let args = &expr.args[..];
         match &expr.op {
             Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),

@@ -46,21 +46,30 @@ impl LeaderContext {
     }
 }
 
-impl Context for LeaderContext {
+struct WorkerContext<'a> {
+    leader: &'a LeaderContext,
+    process: &'a dyn Interruptible,
+}
+
+impl Context for WorkerContext<'_> {
+    fn check_interrupts(&self) -> Result<()> {
+        self.process.check_interrupts()
+    }
+
     fn time_zone(&self) -> TimeZone {
-        parse_time_zone(&self.time_zone).unwrap_or(TimeZone::UTC)
+        parse_time_zone(&self.leader.time_zone).unwrap_or(TimeZone::UTC)
     }
 
     fn transaction_start(&self) -> i64 {
-        self.transaction_start
+        self.leader.transaction_start
     }
 
     fn statement_start(&self) -> i64 {
-        self.statement_start
+        self.leader.statement_start
     }
 
     fn user(&self) -> String {
-        self.user.clone()
+        self.leader.user.clone()
     }
 
     fn relation_names(&self) -> Option<&dyn RelationNames> {
@@ -159,7 +168,8 @@ pub fn run_task(
         ..Frame::default()
     };
     // The leader has checked permissions. The worker opens nothing, and has no role.
-    let (context, work_memory) = (&task.context, task.work_memory);
+    let (context, work_memory) =
+        (&WorkerContext { leader: &task.context, process }, task.work_memory);
     let mut executor = Executor { process, storage, context, session: None, work_memory, frame };
     encode(&executor.aggregate_portions(&task, claim_portion)?.into_partial())
 }

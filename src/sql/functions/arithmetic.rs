@@ -33,6 +33,7 @@ pub(super) const OPERATORS: &[Builtin] = for_each_type! {
     "*" 2 [Float8, Float4] float_product;
     "/" 2 [Float8, Float4] float_quotient;
     "^" 2 [Float8] math::power;
+    "^" 2 [NUMERIC] math::numeric_power;
 
     "+" 2 [NUMERIC] |c| Ok(c.numeric(0)?.add(c.numeric(1)?)?.into());
     "-" 2 [NUMERIC] |c| Ok(c.numeric(0)?.subtract(c.numeric(1)?)?.into());

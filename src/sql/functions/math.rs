@@ -4,8 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::arithmetic::{int_remainder, numeric_remainder};
 use super::{Builtin, Call, builtin, invalid_parameter};
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::sql::types::Type::{self, Float4, Float8, Int2, Int4, Int8};
+use crate::sql::types::numeric_math::{check_logarithm, check_power, negative_root};
 use crate::sql::types::{Rounding, Value, float};
 
 const NUMERIC: Type = Type::NUMERIC;
@@ -38,9 +39,12 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("ceiling", &[Float8], Float8, |c| Ok(c.float(0)?.ceil().into())),
     builtin("ceiling", &[NUMERIC], NUMERIC, |c| round(c, Rounding::Ceiling)),
     builtin("sqrt", &[Float8], Float8, |c| match c.float(0)? {
-        ..0.0 => Err(bad_power("cannot take square root of a negative number")),
+        ..0.0 => Err(negative_root()),
         x => Ok(x.sqrt().into()),
     }),
+    builtin("sqrt", &[NUMERIC], NUMERIC, |c| Ok(c.numeric(0)?.sqrt()?.into())),
+    builtin("power", &[NUMERIC, NUMERIC], NUMERIC, numeric_power),
+    builtin("pow", &[NUMERIC, NUMERIC], NUMERIC, numeric_power),
     builtin("power", &[Float8, Float8], Float8, power),
     builtin("pow", &[Float8, Float8], Float8, power),
     builtin("exp", &[Float8], Float8, |c| {
@@ -49,6 +53,14 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     }),
     builtin("ln", &[Float8], Float8, |c| logarithm(c, f64::ln)),
     builtin("log", &[Float8], Float8, |c| logarithm(c, f64::log10)),
+    builtin("log10", &[Float8], Float8, |c| logarithm(c, f64::log10)),
+    builtin("exp", &[NUMERIC], NUMERIC, |c| Ok(c.numeric(0)?.exp(c.cx)?.into())),
+    builtin("ln", &[NUMERIC], NUMERIC, |c| Ok(c.numeric(0)?.ln(c.cx)?.into())),
+    builtin("log", &[NUMERIC], NUMERIC, numeric_log10),
+    builtin("log10", &[NUMERIC], NUMERIC, numeric_log10),
+    builtin("log", &[NUMERIC, NUMERIC], NUMERIC, |c| {
+        Ok(c.numeric(1)?.log(c.numeric(0)?, c.cx)?.into())
+    }),
     builtin("pi", &[], Float8, |_| Ok(std::f64::consts::PI.into())),
     builtin("random", &[], Float8, |_| {
         Ok(((random_bits() >> 11) as f64 / (1u64 << 53) as f64).into())
@@ -63,31 +75,24 @@ fn round(c: &Call, rounding: Rounding) -> Result<Value> {
     Ok(c.numeric(0)?.round(scale, rounding)?.into())
 }
 
-fn bad_power(message: &str) -> Error {
-    Error::new(SqlState::INVALID_ARGUMENT_FOR_POWER_FUNCTION, message)
-}
-
 pub(super) fn power(c: &Call) -> Result<Value> {
     let (base, exponent) = (c.float(0)?, c.float(1)?);
-    if base == 0.0 && exponent < 0.0 {
-        return Err(bad_power("zero raised to a negative power is undefined"));
-    }
-    if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
-        let message = "a negative number raised to a non-integer power yields a complex result";
-        return Err(bad_power(message));
-    }
+    check_power(base, exponent, !exponent.is_finite() || exponent.fract() == 0.0)?;
     let infinite = base.is_infinite() || exponent.is_infinite();
     Ok(float::checked(Float8, base.powf(exponent), infinite, infinite || base == 0.0)?.into())
 }
 
+pub(super) fn numeric_power(c: &Call) -> Result<Value> {
+    Ok(c.numeric(0)?.power(c.numeric(1)?, c.cx)?.into())
+}
+
 fn logarithm(c: &Call, log: fn(f64) -> f64) -> Result<Value> {
-    let of = match c.float(0)? {
-        0.0 => "zero",
-        ..0.0 => "a negative number",
-        x => return Ok(log(x).into()),
-    };
-    let message = format!("cannot take logarithm of {of}");
-    Err(Error::new(SqlState::INVALID_ARGUMENT_FOR_LOGARITHM, message))
+    let x = c.float(0)?;
+    check_logarithm(x).map(|()| log(x).into())
+}
+
+fn numeric_log10(c: &Call) -> Result<Value> {
+    Ok(c.numeric(0)?.log(&10.into(), c.cx)?.into())
 }
 
 /// Each `RandomState` has a new key. Forked backends inherit the sequence of keys, so the pid goes

@@ -7,6 +7,8 @@ mod datetime;
 mod math;
 mod overload;
 mod pattern;
+mod regex;
+mod regex_dialect;
 mod string;
 mod system;
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! Functions of strings, `bytea` and arrays. Positions count characters, from 1.
 
-use super::{ANY, Builtin, Call, builtin, invalid_parameter, pattern};
+use super::{ANY, Builtin, Call, builtin, invalid_parameter, pattern, regex};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text, TextArray};
 use crate::sql::types::{Cast, Coercion, Value, check_string_size, hex, quote_identifier};
 
 pub(super) const OPERATORS: &[Builtin] = &[
-    builtin("||", &[Text, Text], Text, |c| join([c.text(0)?, c.text(1)?], "")),
+    builtin("||", &[Text, Text], Text, |c| join(c, [c.text(0)?, c.text(1)?], "")),
     builtin("||", &[Text, ANY], Text, concatenate_as_text).stable(),
     builtin("||", &[ANY, Text], Text, concatenate_as_text).stable(),
     builtin("||", &[Bytea, Bytea], Bytea, |c| {
@@ -30,7 +30,7 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("substr", &[Text, Int4, Int4], Text, substring),
     builtin("substring", &[Text, Int4], Text, substring),
     builtin("substring", &[Text, Int4, Int4], Text, substring),
-    builtin("substring", &[Text, Text], Text, pattern::first_match),
+    builtin("substring", &[Text, Text], Text, regex::first_match),
     builtin("left", &[Text, Int4], Text, |c| Ok(split(c.text(0)?, c.int(1)?).0.into())),
     builtin("right", &[Text, Int4], Text, |c| match c.int(1)? {
         0 => Ok("".into()),
@@ -56,7 +56,7 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     }),
     builtin("replace", &[Text, Text, Text], Text, |c| match c.text(1)? {
         "" => Ok(c.args[0].clone()),
-        old => join(c.text(0)?.split(old), c.text(2)?),
+        old => join(c, c.text(0)?.split(old), c.text(2)?),
     }),
     builtin("reverse", &[Text], Text, |c| Ok(c.text(0)?.chars().rev().collect::<String>().into())),
     builtin("split_part", &[Text, Text, Int4], Text, split_part),
@@ -74,7 +74,7 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("quote_ident", &[Text], Text, |c| Ok((*quote_identifier(c.text(0)?)).into())),
     builtin("like_escape", &[Text, Text], Text, pattern::like_escape),
     builtin("array_to_string", &[TextArray, Text], Text, |c| {
-        join(items(c)?.iter().filter_map(Value::as_str), c.text(1)?)
+        join(c, items(c)?.iter().filter_map(Value::as_str), c.text(1)?)
     }),
     builtin("array_length", &[TextArray, Int4], Int4, |c| {
         let (length, dimension) = (items(c)?.len() as i64, c.int(1)?);
@@ -90,9 +90,14 @@ fn items<'a>(c: &Call<'a>) -> Result<&'a [Value]> {
     c.arg(0, |value| if let Value::Array(items) = value { Some(&**items) } else { None })
 }
 
-fn join(parts: impl IntoIterator<Item = impl AsRef<str>>, separator: &str) -> Result<Value> {
+fn join(
+    c: &Call,
+    parts: impl IntoIterator<Item = impl AsRef<str>>,
+    separator: &str,
+) -> Result<Value> {
     let mut joined = String::new();
     for (i, part) in parts.into_iter().enumerate() {
+        c.cx.check_interrupts()?;
         let separator = if i == 0 { "" } else { separator };
         check_string_size(joined.len() + separator.len() + part.as_ref().len())?;
         joined.extend([separator, part.as_ref()]);
@@ -106,12 +111,12 @@ fn concatenate_as_text(c: &Call) -> Result<Value> {
         let cast = Cast::find(c.types[i], Text, Coercion::Explicit);
         cast.ok_or_else(|| c.args[i].mismatch(Text))?.apply(c.args[i].clone(), c.cx)
     };
-    join([text(0)?, text(1)?].iter().filter_map(Value::as_str), "")
+    join(c, [text(0)?, text(1)?].iter().filter_map(Value::as_str), "")
 }
 
 fn concat(c: &Call, first: usize, separator: &str) -> Result<Value> {
     let present = c.args.iter().zip(c.types).skip(first).filter(|(value, _)| !value.is_null());
-    join(present.map(|(value, ty)| ty.to_text(value, c.cx)), separator)
+    join(c, present.map(|(value, ty)| ty.to_text(value, c.cx)), separator)
 }
 
 fn length(c: &Call) -> Result<Value> {
@@ -150,11 +155,19 @@ fn position(c: &Call) -> Result<Value> {
 
 fn trim<const START: bool, const END: bool>(c: &Call) -> Result<Value> {
     let (mut text, set) = (c.text(0)?, c.text_or(1, " ")?);
-    if START {
-        text = text.trim_start_matches(|c| set.contains(c));
+    // Both strings may be long, and each character searches the set.
+    let trims = |edge: char| c.cx.check_interrupts().map(|()| set.contains(edge));
+    while START
+        && let Some(first) = text.chars().next()
+        && trims(first)?
+    {
+        text = &text[first.len_utf8()..];
     }
-    if END {
-        text = text.trim_end_matches(|c| set.contains(c));
+    while END
+        && let Some(last) = text.chars().next_back()
+        && trims(last)?
+    {
+        text = &text[..text.len() - last.len_utf8()];
     }
     Ok(text.into())
 }
@@ -165,7 +178,7 @@ fn pad<const START: bool>(c: &Call) -> Result<Value> {
     let text = split(c.text(0)?, width).0;
     let missing = width as usize - text.chars().count();
     let fill: String = c.text_or(2, " ")?.chars().cycle().take(missing).collect();
-    join(if START { [&fill, text] } else { [text, &fill] }, "")
+    join(c, if START { [&fill, text] } else { [text, &fill] }, "")
 }
 
 fn split_part(c: &Call) -> Result<Value> {
@@ -195,5 +208,10 @@ fn chr(c: &Call) -> Result<Value> {
 
 fn md5(c: &Call) -> Result<Value> {
     use md5::{Digest, Md5};
-    Ok(hex(&Md5::digest(c.bytes(0)?)).into())
+    let mut digest = Md5::new();
+    for megabyte in c.bytes(0)?.chunks(1 << 20) {
+        c.cx.check_interrupts()?;
+        digest.update(megabyte);
+    }
+    Ok(hex(&digest.finalize()).into())
 }

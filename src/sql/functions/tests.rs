@@ -106,7 +106,7 @@ proptest! {
     fn like_follows_its_definition(text in "[aé]{0,6}", pattern in "[aé%_]{0,6}") {
         let chars = |s: &str| s.chars().collect::<Vec<_>>();
         let expected = like_by_definition(&chars(&text), &chars(&pattern));
-        prop_assert_eq!(pattern::like(&text, &pattern, false), Ok(expected));
+        prop_assert_eq!(pattern::like(&text, &pattern, false, CX), Ok(expected));
     }
 
     #[test]

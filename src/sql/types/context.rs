@@ -4,6 +4,8 @@ use super::TimeZone;
 use crate::error::Result;
 
 pub trait Context {
+    /// Fails if the statement must stop. A function that can run for long calls this as it goes.
+    fn check_interrupts(&self) -> Result<()>;
     fn time_zone(&self) -> TimeZone;
     /// When the transaction began, as a timestamp.
     fn transaction_start(&self) -> i64;
@@ -31,6 +33,10 @@ impl FixedContext {
 
 #[cfg(any(test, feature = "fuzzing"))]
 impl Context for FixedContext {
+    fn check_interrupts(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn time_zone(&self) -> TimeZone {
         self.0.clone()
     }

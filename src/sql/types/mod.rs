@@ -9,10 +9,12 @@ mod context;
 pub mod datetime;
 mod datetime_input;
 mod field;
+mod fixed_point;
 pub mod float;
 mod identifier;
 mod numeric;
 mod numeric_format;
+pub mod numeric_math;
 mod portable;
 #[cfg(test)]
 mod tests;

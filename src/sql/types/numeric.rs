@@ -69,11 +69,11 @@ pub struct Decimal {
     pub(super) scale: i32,
 }
 
-fn power_of_ten(exponent: i32) -> BigInt {
+pub(super) fn power_of_ten(exponent: i32) -> BigInt {
     BigInt::from(10).pow(exponent.unsigned_abs())
 }
 
-fn divide(dividend: &BigInt, divisor: &BigInt, rounding: Rounding) -> BigInt {
+pub(super) fn divide(dividend: &BigInt, divisor: &BigInt, rounding: Rounding) -> BigInt {
     let (quotient, remainder) = (dividend / divisor, dividend % divisor);
     let sign = remainder.sign() * divisor.sign();
     let away = match rounding {
@@ -200,7 +200,7 @@ impl From<i128> for Numeric {
 impl Numeric {
     /// -1, 0 or 1 for a finite number, else the float of the same name. Where an operand is not
     /// finite, float arithmetic on these gives the result.
-    fn stand_in(&self) -> f64 {
+    pub(super) fn stand_in(&self) -> f64 {
         match self {
             Self::NegativeInfinity => f64::NEG_INFINITY,
             Self::Finite(n) => n.coefficient.sign().cmp(&Sign::NoSign) as i8 as f64,
@@ -209,7 +209,7 @@ impl Numeric {
         }
     }
 
-    fn from_stand_in(x: f64) -> Self {
+    pub(super) fn from_stand_in(x: f64) -> Self {
         match x {
             f64::NEG_INFINITY => Self::NegativeInfinity,
             f64::INFINITY => Self::Infinity,

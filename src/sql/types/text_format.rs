@@ -24,7 +24,7 @@ impl Type {
             Self::Text | Self::Varchar(_) | Self::Unknown => text.into(),
             Self::Bpchar(_) => Value::Bpchar(text.into()),
             Self::Name => identifier::truncate_name(text).into(),
-            Self::Char => one_byte(text.as_bytes().first().copied().unwrap_or(0))?,
+            Self::Char => one_byte(char_byte(text.as_bytes()))?,
             Self::Bytea => bytea(text)?.into(),
             Self::Date => Value::Date(datetime_input::date(text, cx)?),
             Self::Timestamp(_) | Self::TimestampTz(_) => {
@@ -157,6 +157,16 @@ pub(super) fn one_byte(byte: u8) -> Result<Value> {
         0 => Ok("".into()),
         1..128 => Ok(char::from(byte).to_string().into()),
         _ => Err(Error::unsupported("a \"char\" outside ASCII")),
+    }
+}
+
+/// The first byte, unless the whole text is a backslash and three octal digits.
+fn char_byte(text: &[u8]) -> u8 {
+    match text {
+        [b'\\', digits @ ..] if matches!(digits, [b'0'..=b'7', b'0'..=b'7', b'0'..=b'7']) => {
+            digits.iter().fold(0, |byte, digit| byte << 3 | (digit - b'0'))
+        }
+        _ => text.first().copied().unwrap_or(0),
     }
 }
 

@@ -2,19 +2,18 @@
 //!
 //! Each file starts in an empty database. A row is written with ` | ` between its columns.
 
-use std::fs;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+mod numeric_functions;
+mod postgresql;
 
-use nix::sys::signal::Signal;
-use nix::unistd::{Uid, User, chown};
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use postgres::error::DbError;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
-use tempfile::TempDir;
 
-use crate::common::{Server, Sql, pg_programs, signal, stdout_of, wait_for};
+use self::postgresql::PostgreSql;
+use crate::common::{Server, Sql};
 
 #[test]
 fn elasticbuf_gives_the_expected_results() {
@@ -26,7 +25,7 @@ fn elasticbuf_gives_the_expected_results() {
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_gives_the_same_results() {
     let postgresql = PostgreSql::start();
-    let mut admin = wait_for("PostgreSQL to start", || postgresql.config().connect(NoTls).ok());
+    let mut admin = postgresql.connect();
     let differences = files().flat_map(|file| {
         admin.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
         run(&file, "postgresql", &postgresql.config())
@@ -81,50 +80,5 @@ impl DB for Connection {
 
     fn error_sql_state(error: &DbError) -> Option<String> {
         Some(error.code().code().to_owned())
-    }
-}
-
-/// A scratch cluster that listens only on a socket in its own directory.
-struct PostgreSql {
-    root: TempDir,
-    postmaster: Child,
-}
-
-impl PostgreSql {
-    fn start() -> Self {
-        let version = |program: &PathBuf| Command::new(program).arg("-V").output().unwrap();
-        let is_18 = |program: &PathBuf| stdout_of(version(program)).contains("(PostgreSQL) 18");
-        let postgres = pg_programs("postgres").into_iter().find(is_18).expect("no PostgreSQL 18");
-
-        let root = tempfile::tempdir().unwrap();
-        // PostgreSQL refuses to run as root.
-        let user = match Uid::effective() {
-            uid if uid.is_root() => User::from_name("nobody").unwrap().unwrap().uid,
-            uid => uid,
-        };
-        chown(root.path(), Some(user), None).unwrap();
-        let command = |name| {
-            let mut command = Command::new(postgres.with_file_name(name));
-            command.uid(user.as_raw()).env_clear().current_dir(root.path()).args(["-D", "data"]);
-            command
-        };
-        let options = ["--no-sync", "--locale=C", "--encoding=UTF8", "--username=postgres"];
-        stdout_of(command("initdb").args(options).output().unwrap());
-        let mut serve = command("postgres");
-        serve.args(["-F", "-h", "", "-k"]).arg(root.path()).stderr(Stdio::null());
-        Self { postmaster: serve.spawn().unwrap(), root }
-    }
-
-    fn config(&self) -> Config {
-        let mut config = Config::new();
-        config.host_path(self.root.path()).user("postgres");
-        config
-    }
-}
-
-impl Drop for PostgreSql {
-    fn drop(&mut self) {
-        signal(self.postmaster.id(), Signal::SIGINT);
-        let _ = self.postmaster.wait();
     }
 }
