@@ -7,9 +7,9 @@ use postgres::Client;
 use serde::{Serialize, Serializer};
 
 use super::connect::{self, unsigned};
+use super::gauges::{pool_size, round_sizes};
 use super::output;
 use super::records::{self, Printed};
-use super::status::{pool_size, round_sizes};
 use crate::error::Result;
 use crate::sizing::{AdvicePoint, format_size};
 
@@ -33,7 +33,7 @@ pub struct AdviseOptions {
 }
 
 pub fn run(options: &AdviseOptions) -> Result<()> {
-    let advice = Advice::read(&mut options.connection.endpoint().connect()?)?;
+    let advice = Advice::read(&mut options.connection.endpoint().connect_to_pool()?)?;
     output::result(if options.json { output::json(&advice) } else { advice.to_string() })
 }
 

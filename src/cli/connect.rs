@@ -131,6 +131,24 @@ impl Endpoint {
         self
     }
 
+    /// Connects, and makes sure that the server has the functions and views of a resizable pool.
+    pub fn connect_to_pool(&self) -> Result<Client> {
+        let mut client = self.connect()?;
+        let sql = "SELECT to_regclass('pg_resize_history') IS NOT NULL, current_database()::text";
+        let row = client.query_typed_one(sql, &[])?;
+        if row.try_get(0)? {
+            return Ok(client);
+        }
+        let database: &str = row.try_get(1)?;
+        let message =
+            format!("the extension pg_elasticbuf is not installed in database \"{database}\"");
+        Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(
+            "Install it with `make -C extension install`, add pg_elasticbuf to \
+             shared_preload_libraries, restart PostgreSQL, and run CREATE EXTENSION pg_elasticbuf. \
+             If another database has it, name that one with -d.",
+        ))
+    }
+
     pub fn connect(&self) -> Result<Client> {
         self.0.connect(NoTls).map_err(|cause| {
             let port = self.0.get_ports()[0];

@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod connect;
 mod demo;
+mod gauges;
 mod interrupt;
 mod output;
 mod records;

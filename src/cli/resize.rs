@@ -76,11 +76,11 @@ pub fn run(mut options: ResizeOptions) -> Result<()> {
             Some(_) => bad_usage("--cancel takes no size"),
             None => {}
         }
-        return cancel(&mut options.connection.endpoint().connect()?, options.json);
+        return cancel(&mut options.connection.endpoint().connect_to_pool()?, options.json);
     }
     let size = Size::parse(options.size.as_deref().unwrap_or_default())
         .unwrap_or_else(|mistake| bad_usage(&mistake));
-    let mut client = options.connection.endpoint().connect()?;
+    let mut client = options.connection.endpoint().connect_to_pool()?;
     if options.no_wait {
         return start_only(&mut client, &size, options.timeout, options.json);
     }

@@ -3,17 +3,16 @@
 use std::fmt;
 
 use clap::Args;
-use postgres::types::Type;
 use postgres::{Client, Row};
 use serde::Serialize;
 
 use super::connect::{self, unsigned};
+use super::gauges::{Gauges, hit_ratio, max_pool_size, setting, shown_size};
 use super::output;
 use super::records::{self, Printed};
 use crate::error::Result;
 use crate::sizing::{ResizeProgress, ResizeRecord, approximate_size, format_size};
 
-const BLOCK_BYTES: u64 = 8192;
 /// Beyond this many, the text shows only the processes that cost the most.
 const LISTED_PROCESSES: usize = 20;
 
@@ -28,69 +27,8 @@ pub struct StatusOptions {
 }
 
 pub fn run(options: &StatusOptions) -> Result<()> {
-    let status = ServerStatus::read(&mut options.connection.endpoint().connect()?)?;
+    let status = ServerStatus::read(&mut options.connection.endpoint().connect_to_pool()?)?;
     output::result(if options.json { output::json(&status) } else { status.to_string() })
-}
-
-/// The figures that change from one moment to the next.
-#[derive(Clone, Copy, Serialize)]
-pub struct Gauges {
-    pub shared_buffers_bytes: u64,
-    /// What the kernel holds for all segments.
-    pub resident_bytes: u64,
-    pub blocks_hit: u64,
-    pub blocks_read: u64,
-}
-
-impl Gauges {
-    pub fn read(client: &mut Client) -> Result<Self> {
-        let shared_buffers_bytes = pool_size(client)?;
-        let segments = client.query_typed("SELECT resident_size FROM pg_shmem_segments", &[])?;
-        let blocks =
-            client.query_typed_one("SELECT blks_hit, blks_read FROM pg_stat_database", &[])?;
-        Ok(Self {
-            shared_buffers_bytes,
-            resident_bytes: segments
-                .iter()
-                .map(|row| unsigned(row, "resident_size"))
-                .sum::<Result<_>>()?,
-            blocks_hit: unsigned(&blocks, "blks_hit")?,
-            blocks_read: unsigned(&blocks, "blks_read")?,
-        })
-    }
-}
-
-pub fn pool_size(client: &mut Client) -> Result<u64> {
-    let row = client
-        .query_typed_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
-    Ok(u64::from(row.try_get::<_, i32>(0)?.unsigned_abs()) * BLOCK_BYTES)
-}
-
-pub fn max_pool_size(client: &mut Client) -> Result<u64> {
-    Ok(setting(client, "max_shared_buffers")?.parse::<u64>().unwrap_or_default() * BLOCK_BYTES)
-}
-
-/// 128kB, 192kB, 256kB, 384kB and so on, through every size that a pool can have.
-pub fn round_sizes() -> impl Iterator<Item = u64> {
-    (16..43).flat_map(|shift| [2 << shift, 3 << shift])
-}
-
-pub fn hit_ratio(hits: u64, reads: u64) -> Option<f64> {
-    (hits + reads > 0).then(|| hits as f64 / (hits + reads) as f64)
-}
-
-pub fn setting(client: &mut Client, name: &str) -> Result<String> {
-    let row = client.query_typed_one(
-        "SELECT setting FROM pg_settings WHERE name = $1",
-        &[(&name, Type::TEXT)],
-    )?;
-    Ok(row.try_get(0)?)
-}
-
-/// An older server does not say.
-fn small_pages_reason(client: &mut Client) -> Result<Option<String>> {
-    let row = client.query_typed_one("SELECT current_setting('small_pages_reason', true)", &[])?;
-    Ok(row.try_get::<_, Option<String>>(0)?.filter(|reason| !reason.is_empty()))
 }
 
 #[derive(Serialize)]
@@ -152,17 +90,18 @@ impl ServerStatus {
         }
         let segments = client.query_typed("SELECT * FROM pg_shmem_segments", &[])?;
         Ok(Self {
-            server_version: setting(client, "server_version")?,
+            server_version: setting(client, "server_version")?.unwrap_or_default(),
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
-            huge_pages_status: setting(client, "huge_pages_status")?,
-            small_pages_reason: small_pages_reason(client)?,
+            huge_pages_status: setting(client, "huge_pages_status")?.unwrap_or("unknown".into()),
+            small_pages_reason: setting(client, "small_pages_reason")?
+                .filter(|reason| !reason.is_empty()),
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
             segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
             processes,
             total,
-            shown_size: client.query_typed_one("SHOW shared_buffers", &[])?.try_get(0)?,
+            shown_size: shown_size(client)?,
         })
     }
 

@@ -66,7 +66,7 @@ pub fn run(options: BenchOptions) -> Result<()> {
     }
     let endpoint = options.connection.endpoint();
     let files = OutputFiles::new(&options.output)?;
-    let mut client = endpoint.connect()?;
+    let mut client = endpoint.connect_to_pool()?;
 
     interrupt::watch();
     let existing = if options.init { None } else { tables::scale(&mut client)? };

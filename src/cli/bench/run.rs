@@ -10,9 +10,9 @@ use super::report::{BalanceCheck, LoadSample, Resize, RunReport};
 use super::tables::Balances;
 use super::workload::{BenchClient, Workload};
 use crate::cli::connect::Endpoint;
+use crate::cli::gauges::{Gauges, hit_ratio, is_on};
 use crate::cli::records::Printed;
 use crate::cli::resize::{self, Size};
-use crate::cli::status::{Gauges, hit_ratio, setting};
 use crate::cli::{interrupt, output};
 use crate::error::{Error, Result};
 
@@ -42,7 +42,7 @@ pub fn execute(endpoint: &Endpoint, observer: &mut Client, plan: &RunPlan) -> Re
     let clients = clients.collect::<Result<Vec<_>>>()?;
     let meters: Vec<_> = clients.iter().map(|_| Meter::default()).collect();
     let mut resizer = endpoint.connect()?;
-    let direct_io = setting(observer, "direct_io")? == "on";
+    let direct_io = is_on(observer, "direct_io")?;
     let before = Balances::read(observer)?;
     let initial = Gauges::read(observer)?;
 

@@ -32,10 +32,7 @@ const KEYS: &str = "
 
 /// The scale of the tables, if they are there and filled.
 pub fn scale(client: &mut Client) -> Result<Option<u32>> {
-    if client
-        .query_typed("SELECT 1 FROM pg_class WHERE relname = 'pgbench_branches'", &[])?
-        .is_empty()
-    {
+    if client.query_typed_one("SELECT to_regclass('pgbench_branches') IS NULL", &[])?.try_get(0)? {
         return Ok(None);
     }
     let branches: i64 =

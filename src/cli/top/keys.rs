@@ -3,8 +3,8 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::cli::connect::Endpoint;
+use crate::cli::gauges::{max_pool_size, pool_size, round_sizes};
 use crate::cli::resize::{self, Size};
-use crate::cli::status::{max_pool_size, pool_size, round_sizes};
 use crate::error::Result;
 
 pub enum Action {

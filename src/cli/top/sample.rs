@@ -8,8 +8,8 @@ use postgres::Client;
 
 use super::map::{KINDS, Map};
 use crate::cli::connect::{Endpoint, unsigned};
+use crate::cli::gauges::{Gauges, is_on, max_pool_size};
 use crate::cli::records;
-use crate::cli::status::{Gauges, max_pool_size, setting};
 use crate::error::Result;
 use crate::sizing::{ResizeCause, ResizeProgress, ResizeRecord};
 
@@ -69,7 +69,7 @@ impl TopSampler {
             Some(session) => session,
             None => {
                 self.connections += 1;
-                let client = self.endpoint.connect()?;
+                let client = self.endpoint.connect_to_pool()?;
                 SamplerSession {
                     client,
                     transactions: 0,
@@ -97,8 +97,8 @@ impl SamplerSession {
         self.client.batch_execute("BEGIN")?;
         let processes = self.processes()?;
         let client = &mut self.client;
-        let totals =
-            "SELECT numbackends, xact_commit + xact_rollback AS ended FROM pg_stat_database";
+        let totals = "SELECT sum(numbackends)::int4 AS numbackends, \
+                      sum(xact_commit + xact_rollback)::int8 AS ended FROM pg_stat_database";
         let totals = client.query_typed_one(totals, &[])?;
         let last_autosize = records::last_record(client, Some(ResizeCause::Autosize))?;
         let sample = TopSample {
@@ -108,8 +108,8 @@ impl SamplerSession {
             max_bytes: max_pool_size(client)?,
             transactions: unsigned(&totals, "ended")?.saturating_sub(self.transactions),
             sessions: totals.try_get("numbackends")?,
-            superuser: setting(client, "is_superuser")? == "on",
-            autosize: setting(client, "autosize")? == "on",
+            superuser: is_on(client, "is_superuser")?,
+            autosize: is_on(client, "autosize")?,
             autosize_reason: last_autosize.and_then(|record| Some(record.reason?.to_string())),
             resize: records::progress(client)?,
             last_resize: records::last_record(client, None)?,

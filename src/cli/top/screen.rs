@@ -7,9 +7,9 @@ use ratatui::prelude::*;
 use ratatui::widgets::{Row, Table};
 
 use super::sample::{ProcessRow, TopSample};
+use crate::cli::gauges::hit_ratio;
 use crate::cli::output;
 use crate::cli::records::Printed;
-use crate::cli::status::hit_ratio;
 use crate::sizing::{approximate_size, format_size};
 
 const HISTORY_LENGTH: usize = 30;
@@ -227,7 +227,7 @@ mod tests {
     use std::time::{Duration, Instant};
 
     use super::*;
-    use crate::cli::status::Gauges;
+    use crate::cli::gauges::Gauges;
     use crate::cli::top::map::Map;
 
     fn sample(start: Instant, second: u64) -> TopSample {
