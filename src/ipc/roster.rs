@@ -25,7 +25,7 @@ struct Entry {
 
 /// What this process's mappings were last brought in line with.
 #[derive(Clone, Copy, Debug, Default)]
-struct Snapshot {
+struct AppliedNotice {
     generation: Generation,
     notice: Notice,
 }
@@ -42,7 +42,7 @@ pub struct Roster {
     remap: Mutex<Remap>,
     /// Null until the first remap. Epochs retire only these private snapshots: when shared memory
     /// may be truncated is for the barrier to say.
-    applied: Atomic<Snapshot>,
+    applied: Atomic<AppliedNotice>,
 }
 
 impl Roster {
@@ -118,7 +118,8 @@ impl Roster {
         let (generation, notice) = self.barrier.latest();
         // Going on with the wrong mappings would fault anyway.
         remap(applied().notice, notice).expect("mprotect within a reservation");
-        let old = self.applied.swap(Owned::new(Snapshot { generation, notice }), AcqRel, guard);
+        let old =
+            self.applied.swap(Owned::new(AppliedNotice { generation, notice }), AcqRel, guard);
         if !old.is_null() {
             // SAFETY: it was just unlinked, so only threads that are pinned now can still see it.
             unsafe { guard.defer_destroy(old) };

@@ -89,7 +89,7 @@ impl<'a> Checkpointer<'a> {
         Ok(Some(Duration::ZERO))
     }
 
-    /// Sleeps while the checkpoint is ahead of schedule. False once there is no reason to go slowly.
+    /// Sleeps while the checkpoint is ahead of schedule. False once it should hurry.
     fn pace(&self, progress: f64, started: Instant) -> bool {
         let Checkpoints { state, buffers, tuning, .. } = self.checkpoints;
         let wal = buffers.wal();

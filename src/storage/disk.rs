@@ -23,7 +23,7 @@ pub enum Open {
 }
 
 /// Nothing is durable before its file is synced, and no name before its directory is.
-pub trait Disk: Send + Sync {
+pub trait FileSystem: Send + Sync {
     fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn DiskFile>>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -47,7 +47,7 @@ pub trait DiskFile {
 
 pub struct OsDisk;
 
-impl Disk for OsDisk {
+impl FileSystem for OsDisk {
     fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn DiskFile>> {
         let mut options = fs::OpenOptions::new();
         options.read(true).write(true).mode(0o600);
@@ -147,7 +147,7 @@ pub struct Directories {
 }
 
 impl Directories {
-    pub fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
+    pub fn new(disk: Arc<dyn FileSystem>, root: &Path) -> Self {
         let dir = |path| Dir { disk: Arc::clone(&disk), path };
         Self {
             root: dir(root.to_owned()),
@@ -169,7 +169,7 @@ fn failure(action: &str, path: &Path, cause: &io::Error) -> Error {
 /// A directory whose errors name the file.
 #[derive(Clone)]
 pub struct Dir {
-    disk: Arc<dyn Disk>,
+    disk: Arc<dyn FileSystem>,
     path: PathBuf,
 }
 

@@ -1,6 +1,6 @@
 //! Changes to pages, and their form in the WAL.
 //!
-//! A running server and recovery both change a page through [`PageOp::apply`], so they cannot disagree.
+//! Backends and recovery both change a page through [`PageOp::apply`], so they cannot disagree.
 
 use super::bytes::{ByteReader, push_counted};
 use super::page::{PageLayout, PageType};

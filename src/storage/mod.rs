@@ -73,7 +73,7 @@ use crate::pool::Pool;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
 use checkpoint::CheckpointState;
-use disk::{Directories, Disk, OsDisk};
+use disk::{Directories, FileSystem, OsDisk};
 use files::FileTable;
 use tuning::Tuning;
 use txn::{ProcArray, SharedCommitLog, SharedLocks};
@@ -158,7 +158,7 @@ impl Storage {
     }
 
     fn on_disk(
-        disk: Arc<dyn Disk>,
+        disk: Arc<dyn FileSystem>,
         config: Config,
         arena: &Arena,
         pool: Pool,

@@ -144,7 +144,7 @@ pub trait PageLayout {
     fn insert_item(&mut self, line: u16, item: &[u8]) -> Option<()>;
     /// Moves the later line pointers down by one.
     fn remove_item(&mut self, line: u16) -> Option<()>;
-    /// Frees or redirects line pointers, given as pairs of line pointer and target, and closes the gaps.
+    /// Frees or redirects line pointers, given as pairs of line and target, and closes the gaps.
     fn prune(&mut self, pairs: &[u8]) -> Option<()>;
 }
 

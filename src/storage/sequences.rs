@@ -1,4 +1,4 @@
-//! The sequences of a table's columns. The first page of its side file holds the last value of each.
+//! The sequences of a table's columns. The first page of its side file holds their last values.
 
 use super::bytes::array_at;
 use super::edit::PageOp;

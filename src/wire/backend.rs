@@ -35,12 +35,12 @@ pub struct Column<'a> {
 }
 
 /// The fields of a DataRow being written.
-pub struct Row<'a> {
+pub struct DataRowWriter<'a> {
     buffer: &'a mut Vec<u8>,
     fields: u16,
 }
 
-impl Row<'_> {
+impl DataRowWriter<'_> {
     pub fn null(&mut self) {
         self.fields += 1;
         put_int(self.buffer, -1);
@@ -161,13 +161,16 @@ impl Output {
     }
 
     /// If `fill` fails, no part of the row is queued.
-    pub fn data_row<E>(&mut self, fill: impl FnOnce(&mut Row) -> Result<(), E>) -> Result<(), E> {
+    pub fn data_row<E>(
+        &mut self,
+        fill: impl FnOnce(&mut DataRowWriter) -> Result<(), E>,
+    ) -> Result<(), E> {
         let start = self.0.len();
         self.0.push(b'D');
         with_length(&mut self.0, 4, |buffer| {
             let count_at = buffer.len();
             put_count(buffer, 0);
-            let mut row = Row { buffer, fields: 0 };
+            let mut row = DataRowWriter { buffer, fields: 0 };
             fill(&mut row)?;
             row.buffer[count_at..count_at + 2].copy_from_slice(&row.fields.to_be_bytes());
             Ok(())

@@ -66,7 +66,7 @@ impl<'a> Sorter<'a> {
         let file = match &mut self.scratch {
             Some(file) => file,
             none => {
-                // Once it is unlinked, the kernel frees it on close, also after an error or a crash.
+                // The kernel frees an unlinked file on close, also after an error or a crash.
                 let dir = self.dir;
                 let file = dir.open(&self.name, Open::Empty)?;
                 dir.remove(&self.name)?;

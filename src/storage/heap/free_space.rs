@@ -132,7 +132,7 @@ impl<'a> Heap<'a> {
                     blocks
                 }
             };
-            // Of several that found the page, only the one that makes it the target resets its entry.
+            // Of several that found the page, the one that makes it the target resets its entry.
             let chosen = hints.target.compare_exchange(block, next, Relaxed, Relaxed).is_ok();
             if chosen && found.is_some() {
                 map.set_free_space(next, 0)?;

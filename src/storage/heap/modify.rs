@@ -53,9 +53,9 @@ impl<'a> Heap<'a> {
         })
     }
 
-    /// Replaces the tuple at `id` with `new`. Unless that is a HOT update, the new tuple needs index
-    /// entries: `add_entries` is then called, with no page held, with its data, its id and the old
-    /// tuple's data.
+    /// Replaces the tuple at `id` with `new`. Unless that is a HOT update, the new tuple needs
+    /// index entries: `add_entries` is then called, with no page held, with its data, its id and
+    /// the old tuple's data.
     pub fn update(
         self,
         id: RowId,

@@ -1,7 +1,7 @@
 //! Indexes: B-trees of entries that point to rows, and uniqueness.
 //!
 //! An entry is a key and then the id of a HOT chain's root. It is only a pointer: whoever follows
-//! one checks that the tuple found there has that key. So an entry that outlives its row is harmless.
+//! one checks that the tuple found there has that key. So a stale entry is harmless.
 
 mod build;
 mod key;
@@ -68,7 +68,7 @@ impl<'a> IndexAccess<'a> {
         }
     }
 
-    /// The liveness of another row with the key of `entry`. `Obsolete` if all are, or there is none.
+    /// The liveness of another row with the key of `entry`. `Obsolete` if the key is free.
     pub fn other_holder_of_key(self, entry: &[u8]) -> Result<Liveness> {
         let (key, own_root) = split_entry(entry);
         let (mut range, mut entries, mut other_key) = (entries_with(key), Vec::new(), Vec::new());

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use simulated_disk::SimulatedDisk;
 
-use super::disk::{Directories, Disk};
+use super::disk::{Directories, FileSystem};
 use super::*;
 use crate::pool::{Frames, HugePages, PoolConfig};
 
@@ -62,7 +62,7 @@ struct Server {
 }
 
 impl Server {
-    fn attach(disk: Arc<dyn Disk>, config: Config, frames: u32) -> Self {
+    fn attach(disk: Arc<dyn FileSystem>, config: Config, frames: u32) -> Self {
         let frames = Frames::new(frames).unwrap();
         let pool = PoolConfig::new(frames, frames.max(Frames::new(ROOMY).unwrap()))
             .huge_pages(HugePages::Off)

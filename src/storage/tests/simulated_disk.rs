@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Directories, Disk, SplitMix};
+use super::{Directories, FileSystem, SplitMix};
 use crate::storage::disk::{DiskFile, Open};
 use crate::storage::recovery;
 
@@ -182,7 +182,7 @@ impl SimulatedDisk {
     }
 }
 
-impl Disk for SimulatedDisk {
+impl FileSystem for SimulatedDisk {
     fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn DiskFile>> {
         let image = &mut if how == Open::Empty { self.step() } else { self.state() }.image;
         if how == Open::Empty {

@@ -218,7 +218,7 @@ impl LockManager {
             locks.strong(tag).fetch_add(1, SeqCst);
         }
         locks.table_waits.fetch_add(1, SeqCst);
-        // A process that already has a lock on the table goes first: the queue may be waiting for it.
+        // A process that already has a lock on the table goes first: the queue may wait for it.
         let wait = LockWait::for_table(slot, tag, mode as u8, mode.conflicts(), before.modes != 0);
         let granted = self.queue_for_table(wait, may_wait, || locks.publish(slot, index, after));
         locks.table_waits.fetch_sub(1, SeqCst);

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{fmt, io};
 
-use super::segments::{self, SEGMENT_SIZE, SegmentFiles, name_of};
+use super::segments::{self, SEGMENT_SIZE, WalFiles, name_of};
 use super::{Lsn, WalPosition, record};
 use crate::error::{Error, Result, SqlState};
 use crate::shmem::{Arena, Shared};
@@ -100,7 +100,7 @@ impl WalArchive {
     /// continues the same history.
     pub fn restore(
         &self,
-        segments: &SegmentFiles,
+        segments: &WalFiles,
         end: WalPosition,
         fetch: RestoreCommand,
     ) -> Result<bool> {

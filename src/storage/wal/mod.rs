@@ -25,7 +25,7 @@ pub use record::HEADER_SIZE;
 pub use record::{RecordKind, WalRecord, begin_record};
 #[cfg(feature = "fuzzing")]
 pub use record::{finish, stamp};
-use segments::{OpenSegment, SegmentFiles};
+use segments::{OpenSegment, WalFiles};
 pub use segments::{SEGMENT_SIZE, create_first_segment};
 
 use super::disk::Dir;
@@ -65,7 +65,7 @@ pub struct SharedWal {
     state: Shared<WalState>,
     /// Holds the stream from the start of the block that contains `flushed`, up to `inserted`.
     buffer: ByteRing,
-    segments: SegmentFiles,
+    segments: WalFiles,
     archive: WalArchive,
     tuning: Tuning,
     wakeups: Wakeups,
@@ -92,7 +92,7 @@ impl SharedWal {
         Ok(Self {
             state: arena.place(state)?,
             buffer: ByteRing::new(arena, BUFFER_SIZE as usize)?,
-            segments: SegmentFiles::new(arena, dir, tuning)?,
+            segments: WalFiles::new(arena, dir, tuning)?,
             archive: WalArchive::new(arena, dir, archiving, tuning)?,
             tuning: tuning.clone(),
             wakeups: wakeups.clone(),
@@ -116,7 +116,7 @@ impl Wal {
         Self { shared: Arc::clone(shared), slot, record, open_segment }
     }
 
-    pub(super) fn segments(&self) -> &SegmentFiles {
+    pub(super) fn segments(&self) -> &WalFiles {
         &self.shared.segments
     }
 

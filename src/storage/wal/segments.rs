@@ -61,14 +61,14 @@ pub struct OpenSegment {
 }
 
 /// The segment files in `pg_wal`.
-pub struct SegmentFiles {
+pub struct WalFiles {
     dir: Dir,
     /// Every segment in use up to this one exists. Its holder alone adds segments.
     last: Shared<Mutex<u64>>,
     tuning: Tuning,
 }
 
-impl SegmentFiles {
+impl WalFiles {
     pub fn new(arena: &Arena, dir: &Dir, tuning: &Tuning) -> io::Result<Self> {
         Ok(Self { dir: dir.clone(), last: arena.place(Mutex::new(0))?, tuning: tuning.clone() })
     }
