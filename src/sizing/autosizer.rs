@@ -78,7 +78,7 @@ impl<C: Cache> Autosizer<C> {
             stalled: stalled
                 .zip(self.stalled)
                 .map_or(Duration::ZERO, |(now, before)| now.saturating_sub(before)),
-            memory: self.supply.read(),
+            memory: self.supply.read(self.cache.unbacked_bytes()),
         };
         (self.at, self.evictions, self.stalled) = (at, evictions, stalled.or(self.stalled));
         observation
@@ -102,9 +102,15 @@ impl Supply {
         Self::Ordinary(limits, stalls)
     }
 
-    fn read(&self) -> Memory {
+    /// As it will be once the cache has taken `unbacked_bytes` more.
+    fn read(&self, unbacked_bytes: u64) -> Memory {
         match self {
-            Self::Ordinary(limits, _) => Memory::Ordinary(limits.read()),
+            Self::Ordinary(limits, _) => {
+                let mut reading = limits.read();
+                reading.excess_bytes += unbacked_bytes.saturating_sub(reading.available_bytes);
+                reading.available_bytes = reading.available_bytes.saturating_sub(unbacked_bytes);
+                Memory::Ordinary(reading)
+            }
             Self::Hugetlb { limits, page_bytes } => {
                 let limits = limits.on_hugetlb(*page_bytes).unwrap_or_default();
                 let (on_pages, on_memory): (Vec<_>, Vec<_>) =

@@ -6,6 +6,11 @@ pub trait Cache {
     /// Its present size.
     fn size_bytes(&self) -> u64;
 
+    /// The part of that size which has no memory yet, and will take it when it is first used.
+    fn unbacked_bytes(&self) -> u64 {
+        0
+    }
+
     /// How many pages have had to make way for others, as a running total.
     fn evictions(&self) -> u64;
 
