@@ -1,0 +1,98 @@
+//! Counts of what the sampler has seen, and the curve that follows from them.
+
+use elasticbuf::sizing::Traffic;
+
+use super::FOLLOWED;
+use crate::size::{BUFFER_BYTES, Size};
+
+/// Bins of reuse distance: eight to each doubling, up to twice the pages that are followed.
+const BINS: usize = 8 * (FOLLOWED.ilog2() as usize + 1);
+
+/// The least distance in a bin, in followed pages.
+fn start_of(bin: usize) -> f64 {
+    (bin as f64 / 8.0).exp2() - 1.0
+}
+
+#[derive(Clone, Copy)]
+pub struct Counts {
+    // Of all pages, as the backends counted them.
+    pub references: f64,
+    pub reads: f64,
+    // Of the followed pages.
+    pub first_uses: f64,
+    /// Pages that came into the pool.
+    pub loads: f64,
+    /// Those of them that had to take another's place.
+    pub evictions: f64,
+    reuses: [f64; BINS],
+}
+
+impl Default for Counts {
+    fn default() -> Self {
+        let reuses = [0.0; BINS];
+        Self { references: 0.0, reads: 0.0, first_uses: 0.0, loads: 0.0, evictions: 0.0, reuses }
+    }
+}
+
+impl Counts {
+    pub fn add_reuse(&mut self, distance: u32) {
+        let bin = (8.0 * f64::from(distance + 1).log2()) as usize;
+        self.reuses[bin.min(BINS - 1)] += 1.0;
+    }
+
+    pub fn add(&mut self, other: &Self, weight: f64) {
+        self.references += other.references * weight;
+        self.reads += other.reads * weight;
+        self.first_uses += other.first_uses * weight;
+        self.loads += other.loads * weight;
+        self.evictions += other.evictions * weight;
+        self.reuses.iter_mut().zip(other.reuses).for_each(|(sum, count)| *sum += count * weight);
+    }
+
+    pub fn samples(&self) -> f64 {
+        self.first_uses + self.reuses.iter().sum::<f64>()
+    }
+
+    /// A backend reports only as its transaction ends, and recovery never does.
+    fn references(&self, sampling: u32) -> f64 {
+        self.references.max(self.samples() * f64::from(sampling))
+    }
+
+    /// Reads that no poll saw went through a scan's small ring, and count as missed at every size.
+    pub fn miss_ratio(&self, size: Size, sampling: u32) -> f64 {
+        let (weight, held) = (f64::from(sampling), f64::from(size.0) / f64::from(sampling));
+        let too_far = self.reuses.iter().enumerate().map(|(bin, count)| {
+            let (start, end) = (start_of(bin), start_of(bin + 1));
+            count * ((end - held) / (end - start)).clamp(0.0, 1.0)
+        });
+        let unseen_reads = (self.reads - self.loads * weight).max(0.0);
+        let misses = (self.first_uses + too_far.sum::<f64>()) * weight + unseen_reads;
+        (misses / self.references(sampling).max(1.0)).min(1.0)
+    }
+
+    pub fn traffic(&self, sampling: u32) -> Traffic {
+        let scaled = |followed: f64| (followed * f64::from(sampling)) as u64;
+        let middle = |bin| scaled((start_of(bin) + start_of(bin + 1)) / 2.0) * BUFFER_BYTES;
+        let reuses = self.reuses.iter().enumerate().filter(|&(_, &count)| count > 0.0);
+        let mut traffic = Traffic::default();
+        traffic.sampling = sampling;
+        traffic.references = self.references(sampling) as u64;
+        traffic.first_uses = scaled(self.first_uses);
+        traffic.reuses = reuses.map(|(bin, &count)| (middle(bin), scaled(count))).collect();
+        traffic
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_curve_falls_at_the_reuse_distance_to_what_no_size_saves() {
+        let mut counts = Counts { references: 16_000.0, first_uses: 50.0, ..Counts::default() };
+        (0..400).for_each(|_| counts.add_reuse(1000));
+        (counts.loads, counts.reads) = (450.0, 450.0 * 16.0 + 1600.0);
+        let ratios = [14_000, 18_000].map(|buffers| counts.miss_ratio(Size(buffers), 16));
+        assert_eq!(ratios, [0.55, 0.15]);
+    }
+}

@@ -1,0 +1,117 @@
+//! Where PostgreSQL calls the extension, apart from its SQL functions and its size setting.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::time::Duration;
+
+use pgrx::bgworkers::{BackgroundWorkerBuilder, BgWorkerStartTime};
+use pgrx::pg_sys::{self, XactEvent};
+use pgrx::{PgLogLevel, pg_guard};
+
+use super::process;
+use super::shmem::{self, Inherited};
+use crate::error::{Code, Error};
+use crate::shared::Shared;
+use crate::{settings, worker};
+
+// Makes a server of any other major version refuse the library.
+pgrx::pg_module_magic!();
+
+// The hooks that other libraries had set. They are called outside pgrx's guard, from frames that
+// own nothing, so that their errors pass through unchanged.
+static NEXT_REQUEST: Inherited<pg_sys::shmem_request_hook_type> = Inherited::new(None);
+static NEXT_STARTUP: Inherited<pg_sys::shmem_startup_hook_type> = Inherited::new(None);
+#[cfg(feature = "pg18")]
+static NEXT_CHECK: Inherited<pg_sys::ExecutorCheckPerms_hook_type> = Inherited::new(None);
+
+#[pg_guard]
+pub extern "C-unwind" fn _PG_init() {
+    // SAFETY: a global.
+    if !unsafe { pg_sys::process_shared_preload_libraries_in_progress } {
+        let message = "pg_elasticbuf was not loaded when the server started";
+        Error::new(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+            .with_hint("Add pg_elasticbuf to shared_preload_libraries, and restart the server.")
+            .raise();
+    }
+    settings::define();
+    // SAFETY: libraries set their hooks now, one after another, in the postmaster.
+    unsafe {
+        NEXT_REQUEST.replace(ptr::replace(&raw mut pg_sys::shmem_request_hook, Some(request)));
+        NEXT_STARTUP.replace(ptr::replace(&raw mut pg_sys::shmem_startup_hook, Some(startup)));
+        #[cfg(feature = "pg18")]
+        NEXT_CHECK.replace(ptr::replace(&raw mut pg_sys::ExecutorCheckPerms_hook, Some(check)));
+        pg_sys::RegisterXactCallback(Some(count_references), ptr::null_mut());
+    }
+    BackgroundWorkerBuilder::new("elasticbuf resizer")
+        .set_library("pg_elasticbuf")
+        .set_function("elasticbuf_resizer_main")
+        .enable_spi_access()
+        .set_start_time(BgWorkerStartTime::ConsistentState)
+        .set_restart_time(Some(Duration::from_secs(1)))
+        .load();
+}
+
+unsafe extern "C-unwind" fn request() {
+    // SAFETY: see `NEXT_REQUEST`.
+    unsafe {
+        if let Some(next) = NEXT_REQUEST.get() {
+            next();
+        }
+        pgrx::pgrx_extern_c_guard(|| shmem::request(Shared::bytes()));
+    }
+}
+
+/// Runs in the postmaster before any other process exists, at start and after each crash.
+unsafe extern "C-unwind" fn startup() {
+    // SAFETY: see `NEXT_STARTUP`.
+    unsafe {
+        if let Some(next) = NEXT_STARTUP.get() {
+            next();
+        }
+        pgrx::pgrx_extern_c_guard(|| {
+            Shared::create().unwrap_or_else(|error| error.report(PgLogLevel::FATAL));
+        });
+    }
+}
+
+/// Runs as each query and each COPY starts, in parallel workers too.
+#[cfg(feature = "pg18")]
+unsafe extern "C-unwind" fn check(
+    tables: *mut pg_sys::List,
+    rights: *mut pg_sys::List,
+    report: bool,
+) -> bool {
+    // SAFETY: see `NEXT_CHECK`.
+    unsafe {
+        pgrx::pgrx_extern_c_guard(crate::bounds::limit_read_ahead);
+        NEXT_CHECK.get().is_none_or(|next| next(tables, rights, report))
+    }
+}
+
+/// Runs as each transaction ends, when nothing may fail.
+#[pg_guard]
+unsafe extern "C-unwind" fn count_references(event: XactEvent::Type, _argument: *mut c_void) {
+    static COUNTED: Inherited<(i64, i64)> = Inherited::new((0, 0));
+    // A parallel worker has other events, and its leader counts for it.
+    if !matches!(event, XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_ABORT) {
+        return;
+    }
+    // SAFETY: globals.
+    let (pid, hits, reads, is_parallel_worker) = unsafe {
+        let pg_sys::BufferUsage { shared_blks_hit, shared_blks_read, .. } = pg_sys::pgBufferUsage;
+        (pg_sys::MyProcPid, shared_blks_hit, shared_blks_read, pg_sys::ParallelWorkerNumber >= 0)
+    };
+    let (earlier_hits, earlier_reads) = COUNTED.replace((hits, reads));
+    if let Some(shared) =
+        Shared::try_get().filter(|_| !is_parallel_worker && !process::is_resizer())
+    {
+        shared.advice.count(pid, (hits - earlier_hits) as u64, (reads - earlier_reads) as u64);
+    }
+}
+
+#[pg_guard]
+#[unsafe(no_mangle)]
+pub extern "C-unwind" fn elasticbuf_resizer_main(_argument: pg_sys::Datum) {
+    process::become_resizer();
+    worker::run();
+}

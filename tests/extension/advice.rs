@@ -1,0 +1,88 @@
+//! Advice and autosize, which rest on polling the descriptors.
+
+use std::fs;
+
+use postgres::Client;
+
+use crate::cluster::{Cluster, MB, Pool, on_each_version};
+use crate::common::{Sql, wait_until};
+use crate::load::Repeater;
+
+/// Reads pages of a 125MB table at random. Of three references, two are to the index and always hit.
+const READ: &[&str] = &["SELECT (SELECT n FROM pages WHERE id = wanted) FROM (
+     SELECT (random() * 15999)::int + 1 FROM generate_series(1, 100)) AS ids (wanted);
+     SELECT pg_sleep(0.002)"];
+
+/// Over so many steps of the reader.
+fn measure_miss_ratio(client: &mut Client, reader: &Repeater, steps: u64) -> f64 {
+    let mut counts = || {
+        let totals = "SELECT blks_read, blks_hit FROM pg_stat_database WHERE datname = 'postgres'";
+        client.rows(totals)[0].iter().map(|count| count.parse().unwrap()).collect::<Vec<f64>>()
+    };
+    let before = counts();
+    reader.advance(steps);
+    let after = counts();
+    let (reads, hits) = (after[0] - before[0], after[1] - before[1]);
+    reads / (reads + hits)
+}
+
+#[test]
+fn advice_foretells_the_miss_ratio_at_other_sizes() {
+    on_each_version(|bin| {
+        let cluster = Cluster::start(bin, "elasticbuf.shared_buffers = 64MB");
+        let mut client = cluster.connect();
+        client.create_pages("pages", 16_000);
+        let reader = Repeater::statements(&cluster, READ);
+        reader.advance(1500);
+        assert!(client.number("SELECT pg_buffer_advice_samples()") > 500);
+        let curve = client.query("TABLE pg_buffer_advice", &[]).unwrap();
+        for megabytes in [40, 96, 160] {
+            let point = curve.iter().find(|point| point.get::<_, i64>(0) == megabytes * MB);
+            let advised: f64 = point.unwrap().get(1);
+            client.resize(&format!("{megabytes}MB"));
+            reader.advance(500);
+            let measured = measure_miss_ratio(&mut client, &reader, 400);
+            println!("at {megabytes}MB: advised {advised:.3}, measured {measured:.3}");
+            assert!((advised - measured).abs() < 0.05);
+        }
+        reader.finish();
+    });
+}
+
+/// The cgroup is a mock, whose limit the test lowers.
+#[test]
+fn autosize_follows_the_working_set_and_the_memory_limit() {
+    on_each_version(|bin| {
+        let settings = "elasticbuf.shared_buffers = 40MB\nelasticbuf.autosize = on
+                        elasticbuf.cgroup_directory = '..'";
+        let mut cluster = Cluster::stopped(bin, settings);
+        let directory = cluster.directory().to_owned();
+        let set = |file: &str, megabytes: i64| {
+            fs::write(directory.join("next"), (megabytes * MB).to_string()).unwrap();
+            fs::rename(directory.join("next"), directory.join(file)).unwrap();
+        };
+        set("memory.max", 1000);
+        set("memory.current", 200);
+        cluster.launch();
+        let mut client = cluster.connect();
+        client.run("CREATE EXTENSION pg_elasticbuf");
+        client.create_pages("pages", 16_000);
+        let reader = Repeater::statements(&cluster, READ);
+        let size = "SELECT current_nbuffers / 128 FROM pg_get_buffer_resize_status()";
+        let reason = "SELECT cause, reason FROM pg_resize_history ORDER BY id DESC LIMIT 1";
+        wait_until("a grow", || client.number(size) >= 120);
+
+        set("memory.max", 200);
+        wait_until("a shrink", || {
+            client.rows(reason).concat().concat().contains("memory is short")
+        });
+        reader.finish();
+
+        set("memory.max", 1000);
+        client.resize("200MB");
+        client.run("ALTER SYSTEM SET elasticbuf.autosize_shrink_delay = '1s'");
+        client.run("SELECT pg_reload_conf()");
+        wait_until("an idle pool to shrink", || client.number(size) <= 40);
+        client.run("SELECT pg_check_buffers()");
+    });
+}

@@ -1,0 +1,121 @@
+//! Each mistake gets its cause and a remedy, and changes nothing.
+
+use std::fs;
+
+use postgres::{Client, NoTls};
+
+use crate::cluster::{Cluster, MB, Pool, on_each_version};
+use crate::common::Sql;
+
+#[track_caller]
+fn assert_refused(client: &mut Client, sql: &str, code: &str, cause: &str, remedy: &str) {
+    let error = client.error(sql);
+    assert_eq!(error.code().code(), code, "{error:?}");
+    assert!(error.to_string().contains(cause), "{error:?}");
+    assert!(error.hint().unwrap().contains(remedy), "{error:?}");
+}
+
+fn resize(size: &str) -> String {
+    format!("SELECT pg_resize_shared_buffers('{size}')")
+}
+
+#[test]
+fn a_bad_size_or_a_role_without_the_right_is_refused() {
+    on_each_version(|bin| {
+        let cluster = Cluster::start(bin, "elasticbuf.shared_buffers = 64MB");
+        let mut client = cluster.connect();
+        let below = format!("{}kB", client.minimum() / 1024 - 8);
+        for (size, cause, remedy) in [
+            ("257MB", "above the ceiling", "raise shared_buffers"),
+            ("16777215TB", "above the ceiling", "at most 256MB"),
+            (&below, "below the safe minimum", "lower max_connections"),
+            ("0", "below the safe minimum", "at least"),
+            ("big", "not a size", "512MB"),
+            ("101%", "not a percentage", "25%"),
+        ] {
+            assert_refused(&mut client, &resize(size), "22023", cause, remedy);
+            let set = format!("ALTER SYSTEM SET elasticbuf.shared_buffers = '{size}'");
+            assert_refused(&mut client, &set, "22023", cause, remedy);
+        }
+        assert_refused(&mut client, &resize("-1GB"), "22023", "below the safe", "at least");
+        let change = "ALTER SYSTEM SET elasticbuf.shared_buffers = '+8MB'";
+        assert_refused(&mut client, change, "22023", "a change", "512MB");
+
+        client.run("CREATE ROLE ann LOGIN");
+        let mut ann = cluster.config().user("ann").connect(NoTls).unwrap();
+        assert_refused(&mut ann, &resize("80MB"), "42501", "denied", "GRANT ALTER SYSTEM");
+        assert_refused(&mut ann, "SELECT pg_resize_shared_buffers()", "42501", "denied", "GRANT");
+        assert_refused(&mut ann, "SELECT pg_check_buffers()", "42501", "denied", "superuser");
+        assert!(ann.number("SELECT overhead FROM pg_stat_memory WHERE pid IS NULL") > 0);
+        let stranger = format!("SELECT * FROM elasticbuf_process_memory({})", std::process::id());
+        assert!(ann.rows(&stranger).is_empty());
+        assert_eq!(ann.number("SELECT count(*) FROM pg_resize_history"), 0);
+        assert_eq!(client.size(), "64MB");
+
+        client.run("GRANT ALTER SYSTEM ON PARAMETER elasticbuf.shared_buffers TO ann");
+        assert_eq!(ann.resize("80MB"), "80MB");
+    });
+}
+
+#[test]
+fn a_missing_preload_is_named() {
+    on_each_version(|bin| {
+        let mut cluster = Cluster::stopped(bin, "shared_preload_libraries = ''");
+        cluster.launch();
+        let (mut client, create) = (cluster.connect(), "CREATE EXTENSION pg_elasticbuf");
+        for _ in 0..2 {
+            assert_refused(&mut client, create, "55000", "not loaded", "shared_preload_libraries");
+        }
+    });
+}
+
+#[test]
+fn at_start_a_malformed_size_is_fatal_and_one_out_of_range_is_brought_in() {
+    on_each_version(|bin| {
+        let mut cluster = Cluster::stopped(bin, "elasticbuf.shared_buffers = 'lots'");
+        assert!(!cluster.try_launch(&[]));
+        assert!(cluster.log().contains("elasticbuf.shared_buffers: \"lots\" is not a size"));
+
+        cluster.configure("elasticbuf.shared_buffers = 1MB");
+        cluster.launch();
+        assert!(cluster.log().contains("1MB is below the safe minimum"));
+        let mut client = cluster.connect();
+        client.run("CREATE EXTENSION pg_elasticbuf");
+        assert_eq!(client.size(), format!("{}MB", client.minimum() / MB));
+        // Parallel workers take every setting from their leader.
+        client.create_pages("scanned", 2000);
+        client.run("SET cpu_tuple_cost = 10");
+        let plan = client.rows("EXPLAIN ANALYZE SELECT sum(n) FROM scanned").concat().concat();
+        assert!(plan.contains("Workers Launched"), "{plan}");
+    });
+}
+
+/// The cgroup is a mock. It shows what is asked of the limits, and not what a kernel does.
+#[test]
+fn a_grow_counts_the_memory_that_the_pool_has_yet_to_take() {
+    on_each_version(|bin| {
+        let settings = "elasticbuf.shared_buffers = 64MB\nelasticbuf.cgroup_directory = '..'";
+        let cluster = Cluster::start(bin, settings);
+        for (file, megabytes) in [("memory.max", 320), ("memory.current", 150)] {
+            fs::write(cluster.directory().join(file), (megabytes * MB).to_string()).unwrap();
+        }
+        let mut client = cluster.connect();
+        assert_eq!(client.resize("40%"), "128MB");
+        assert_refused(&mut client, &resize("+64MB"), "53200", "limit of 320MB", "smaller size");
+        assert_eq!(client.size(), "128MB");
+    });
+}
+
+#[test]
+#[ignore = "needs 40 free hugetlb pages of 2MB"]
+fn hugetlb_pages_are_left_alone() {
+    on_each_version(|bin| {
+        let settings = "huge_pages = on\nshared_buffers = 48MB\nelasticbuf.shared_buffers = 40MB";
+        let cluster = Cluster::start(bin, settings);
+        assert!(cluster.log().contains("the pool is on hugetlb pages"));
+        let mut client = cluster.connect();
+        assert_refused(&mut client, &resize("40MB"), "55000", "hugetlb", "huge_pages = off");
+        assert_eq!(client.size(), "48MB");
+        assert!(client.number("SELECT hugetlb FROM pg_stat_memory WHERE pid IS NULL") > 0);
+    });
+}

@@ -1,0 +1,1 @@
+//! The `elasticbuf` commands, against the extension.

@@ -1,0 +1,15 @@
+//! Tests of `pg_elasticbuf`, on each PostgreSQL in `ELASTICBUF_PG_BIN`. Install it in each first;
+//! `.ci/extension` does both.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../common/mod.rs"]
+mod common;
+
+mod advice;
+mod bad_input;
+mod cluster;
+mod commands;
+mod load;
+mod resizing;
+mod safety;
+mod stopping;

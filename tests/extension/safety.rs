@@ -1,0 +1,205 @@
+//! Resizing without end beside everything else that PostgreSQL does. `ELASTICBUF_LONG` makes 10,000
+//! resizes and 200 kills on each version.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use postgres::NoTls;
+
+use crate::cluster::{Cluster, MB, Pool, on_each_version};
+use crate::common::{Random, Sql, is_stopped, rounds, signal, wait_for, wait_until};
+use crate::load::{Pgbench, Repeater, create_bank};
+
+/// Changes 6,000 pages over and over, so that some are dirtied just as they are retired.
+const COUNT_UP: &[&str] = &["UPDATE counters SET n = n + 1"];
+const COUNTS: &str = "SELECT count(*), min(n), max(n) FROM counters";
+
+fn start_with_tables(bin: &std::path::Path, settings: &str) -> Cluster {
+    let cluster = Cluster::start(bin, settings);
+    create_bank(&cluster, 3);
+    cluster.connect().create_pages("counters", 6000);
+    cluster
+}
+
+#[test]
+fn resizing_beside_pgbench_and_checkpoints_loses_nothing() {
+    on_each_version(|bin| {
+        let cluster = start_with_tables(bin, "");
+        let pgbench = Pgbench::start(&cluster, &["--client=4"]);
+        let counter = Repeater::statements(&cluster, COUNT_UP);
+        let others = ["CHECKPOINT", "SELECT pg_check_buffers()", "SELECT pg_sleep(0.5)"];
+        let checkpoints =
+            Repeater::start(&cluster, move |client| client.batch_execute(&others.join(";")));
+        let resizes = Repeater::resizes(&cluster);
+        resizes.advance(rounds(100, 7000));
+        resizes.finish();
+        checkpoints.finish();
+        let counted = counter.finish();
+        pgbench.finish(&cluster);
+        assert_eq!(cluster.connect().value(COUNTS), format!("6000|{counted}|{counted}"));
+        cluster.verify();
+    });
+}
+
+#[test]
+fn resizing_beside_bulk_work_and_drops_loses_nothing() {
+    const TABLES: &[&str] = &[
+        "CREATE TABLE copied (LIKE pgbench_accounts); CREATE UNLOGGED TABLE unlogged (LIKE copied)",
+        "COPY copied FROM 'accounts.copy'",
+        "CREATE INDEX ON copied (aid)",
+        "INSERT INTO unlogged SELECT * FROM copied",
+        "VACUUM FULL copied",
+        "DELETE FROM unlogged WHERE aid > 50000",
+        "VACUUM unlogged",
+        "SET cpu_tuple_cost = 100; SET jit = off; DO $$ BEGIN
+             ASSERT (SELECT sum(aid) FROM copied) = 5000050000;
+             ASSERT (SELECT sum(aid) FROM unlogged) = 1250025000;
+         END $$",
+        "TRUNCATE copied",
+        "DROP TABLE copied, unlogged",
+    ];
+    on_each_version(|bin| {
+        let cluster = start_with_tables(bin, "");
+        let file = cluster.directory().join("data/accounts.copy");
+        let accounts = "SELECT * FROM pgbench_accounts WHERE aid <= 100000";
+        cluster.connect().run(&format!("COPY ({accounts}) TO '{}'", file.display()));
+        let pgbench = Pgbench::start(&cluster, &["--client=2", "--rate=200"]);
+        let tables = Repeater::statements(&cluster, TABLES);
+        let mut scratch = cluster.config();
+        scratch.dbname("scratch");
+        // The same OID each time gives new files the names of old ones, which a stale descriptor would miss.
+        let databases = Repeater::start(&cluster, move |client| {
+            client.batch_execute("CREATE DATABASE scratch OID 50000")?;
+            let mut inside = scratch.connect(NoTls)?;
+            inside.create_pages("pages", 3000);
+            assert_eq!(inside.number("SELECT sum(id) FROM pages"), 4_501_500);
+            inside.close()?;
+            client.batch_execute("DROP DATABASE scratch")
+        });
+        let resizes = Repeater::resizes(&cluster);
+        resizes.advance(rounds(20, 2000));
+        for repeater in [tables, databases] {
+            repeater.advance(2);
+            repeater.finish();
+        }
+        resizes.finish();
+        pgbench.finish(&cluster);
+        cluster.verify();
+    });
+}
+
+#[test]
+fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
+    on_each_version(|bin| {
+        let primary =
+            start_with_tables(bin, "wal_keep_size = 4GB\nmax_standby_streaming_delay = -1");
+        let pgbench = Pgbench::start(&primary, &["--client=2"]);
+        let resizes = Repeater::resizes(&primary);
+        resizes.advance(2);
+        let mut standby = primary.backup();
+        assert!(standby.try_launch(&["-c", "elasticbuf.shared_buffers=40MB"]));
+        assert_eq!(standby.connect().size(), "40MB");
+        assert!(standby.connect().resident() < 42 * MB);
+
+        let standby_resizes = Repeater::resizes(&standby);
+        primary.connect().run(&[COUNT_UP[0]; 3].join(";"));
+        standby_resizes.advance(rounds(20, 1000));
+        resizes.finish();
+        pgbench.finish(&primary);
+        let end = primary.connect().value("SELECT pg_current_wal_lsn()");
+        let mut client = standby.connect();
+        let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
+        wait_until("the standby to catch up", || client.value(&has_replayed) == "t");
+        let digest = "SELECT count(*), sum(delta) FROM pgbench_history";
+        assert_eq!(client.value(digest), primary.connect().value(digest));
+
+        assert_eq!(client.value("SELECT pg_promote()"), "t");
+        client.run(COUNT_UP[0]);
+        standby_resizes.advance(4);
+        standby_resizes.finish();
+        assert_eq!(client.value(COUNTS), "6000|4|4");
+        standby.verify();
+        primary.verify();
+    });
+}
+
+#[test]
+fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
+    on_each_version(|bin| {
+        let (mut cluster, mut random) =
+            (start_with_tables(bin, "max_wal_size = 128MB"), Random::seeded());
+        let mut counted = 0;
+        for round in 0..rounds(3, 200) {
+            let pgbench = Pgbench::start(&cluster, &["--client=2"]);
+            let (counter, resizes) =
+                (Repeater::statements(&cluster, COUNT_UP), Repeater::resizes(&cluster));
+            resizes.advance(2 + random.below(4));
+            let mut client = cluster.connect();
+            let backend = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'";
+            let backend = wait_for("pgbench", || client.rows(backend).first()?[0].parse().ok());
+            let resizer = cluster.resizer();
+            wait_until("a resize", || !client.rows("TABLE pg_stat_progress_resize").is_empty());
+            match round % 3 {
+                0 => cluster.crash(resizer),
+                1 => cluster.crash(backend),
+                _ => {
+                    cluster.kill();
+                    cluster.launch();
+                }
+            }
+            drop((pgbench, resizes.stop()));
+
+            // The update that was cut off may have committed.
+            let acknowledged = counted + counter.stop().0 as i64;
+            let mut client = cluster.connect();
+            counted = client.number("SELECT max(n) FROM counters");
+            assert!((acknowledged..=acknowledged + 1).contains(&counted));
+            assert_eq!(client.value(COUNTS), format!("6000|{counted}|{counted}"));
+            cluster.verify();
+        }
+    });
+}
+
+#[test]
+fn hundreds_of_clients_at_the_minimum_size_always_find_a_buffer() {
+    on_each_version(|bin| {
+        // Every scan is of a table that is larger than the pool, and too small for a ring.
+        let settings =
+            "shared_buffers = 4GB\nelasticbuf.shared_buffers = 1MB\nmax_connections = 210
+                        max_parallel_workers_per_gather = 0";
+        let cluster = Cluster::start(bin, settings);
+        let mut client = cluster.connect();
+        let pages = 2 * client.minimum() / 8192;
+        create_bank(&cluster, 1);
+        client.create_pages("large", pages);
+        client.run("CREATE TABLE appended (filler char(1000))");
+        let script = format!(
+            "\\set first random(0, {pages} - 1000)
+             SELECT sum(n) FROM large WHERE id BETWEEN :first AND :first + 1000;
+             BEGIN;
+             DECLARE scan CURSOR FOR SELECT n FROM large;
+             MOVE 600 IN scan;
+             SELECT pg_sleep(0.2);
+             COMMIT;
+             INSERT INTO appended SELECT '' FROM generate_series(1, 50);"
+        );
+        fs::write(cluster.directory().join("script"), script).unwrap();
+        let transactions = format!("--transactions={}", rounds(1, 20));
+        let run =
+            || cluster.run("pgbench", &["-n", "--client=200", &transactions, "--file=script"]);
+        run();
+
+        // The free list runs dry, and the backends are left with PostgreSQL's own sweep.
+        let resizer = cluster.resizer();
+        let event = format!("SELECT wait_event FROM pg_stat_activity WHERE pid = {resizer}");
+        wait_until("the resizer to stop in its sleep, with no lock", || {
+            signal(resizer, Signal::SIGCONT);
+            signal(resizer, Signal::SIGSTOP);
+            wait_until("the resizer to stop", || is_stopped(resizer));
+            client.value(&event) == "Extension"
+        });
+        run();
+        signal(resizer, Signal::SIGCONT);
+        cluster.verify();
+    });
+}
