@@ -9,15 +9,17 @@
 //!
 //! The crate runs on Linux only. It starts no thread and installs no signal handler.
 
+mod array;
 mod ipc;
 pub mod pool;
+mod resize;
 mod shmem;
 pub mod sizing;
 mod sys;
 
 /// A resizable segment of shared memory.
 pub mod segment {
-    pub use crate::ipc::{ArrayError, ArrayHandle, SharedArray, View};
+    pub use crate::array::{ArrayError, ArrayHandle, SharedArray, View};
     pub use crate::shmem::{HugePages, MemoryError, SegmentStats};
 }
 

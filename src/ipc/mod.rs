@@ -3,7 +3,6 @@
 //! `barrier`, `event`, `raw_lock` and `raw_mutex` take their atomics and futexes from
 //! `primitives` alone, so that `tests/loom` can compile the same files against loom's.
 
-mod array;
 mod barrier;
 mod event;
 mod lock;
@@ -11,7 +10,6 @@ mod raw_lock;
 mod raw_mutex;
 mod roster;
 
-pub use array::{ArrayError, ArrayHandle, SharedArray, View};
 pub use barrier::{Generation, Notice};
 pub use event::EventCount;
 pub use lock::{Mutex, MutexGuard, zeroed_mutex};

@@ -91,10 +91,19 @@ impl<S: PageStore> Handle<S> {
         let check = || {
             let layout = core.layout();
             let size = layout.live;
+            // A shrink that was undone may not have got its memory back.
+            let is_fenced = layout.allocatable < size && layout.mapped == size;
             require!(
-                layout == Layout::steady(size, core.records.len()),
+                is_fenced || layout == Layout::steady(size, core.records.len()),
                 "no resize is running, but the layout is {layout:?}"
             );
+            let mut retired = None;
+            let is_retired = |frame, descriptor: &Descriptor| {
+                (descriptor.io().is_retired() && layout.allocatable.contains(frame))
+                    .then_some(frame)
+            };
+            self.me.scan(is_retired, |frame| retired = Some(frame));
+            require!(retired.is_none(), "no resize is running, but {retired:?} is retired");
             let buckets = core.control.table.buckets();
             // A resize that a stalled process held up may have left it short, which is only slower.
             require!(
@@ -102,7 +111,8 @@ impl<S: PageStore> Handle<S> {
                 "the lookup table has {buckets} buckets for {} frames",
                 size.0
             );
-            for (segment, expected) in core.memory.stats(size) {
+            let backed = core.memory.stats(layout.allocatable).map(|(_, bytes)| bytes);
+            for ((segment, expected), backed) in core.memory.stats(size).zip(backed) {
                 let (name, len) = (segment.name, segment.size);
                 let held = segment.resident_size + segment.swapped_size;
                 require!(
@@ -110,7 +120,7 @@ impl<S: PageStore> Handle<S> {
                     "segment {name} has {len} bytes, and {size} needs {expected}"
                 );
                 require!(
-                    held >= len,
+                    held >= backed,
                     "segment {name} has {len} bytes, and the kernel holds {held}"
                 );
             }

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use nix::sys::signal::Signal;
 use zerocopy::FromZeros;
 
-use super::MAX_PINS;
 use super::advice::{Histogram, Sampler};
 use super::config::{PoolConfig, PoolError};
 use super::frame::Tick;
@@ -16,6 +15,8 @@ use super::layout::Layout;
 use super::memory::Memory;
 use super::replacement::Hands;
 use super::table::TableState;
+use super::writeback::RUN_PAGES;
+use super::{MAX_PINS, PAGE_SIZE, Page};
 use crate::ipc::{self, EventCount, Mutex, Roster};
 use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
 use crate::sizing::MemoryLimits;
@@ -99,6 +100,9 @@ pub struct Core {
     pub records: Shared<[Record]>,
     pub histogram: Shared<Histogram>,
     pub sampler: Shared<Mutex<Sampler>>,
+    /// Where a shrink copies pages to write them. It has its memory from the start, so that a shrink
+    /// need not ask for any when there is none.
+    pub shrink_copies: Shared<Mutex<[Page; RUN_PAGES]>>,
     pub max: Frames,
     arena: Arena,
 }
@@ -111,8 +115,11 @@ impl Core {
         let failed = MemoryError::system("lay out");
         let seats_bytes =
             config.participants.saturating_mul(size_of::<Record>() + Roster::ENTRY_BYTES);
-        let fixed_bytes =
-            size_of::<Control>() + size_of::<Histogram>() + size_of::<Mutex<Sampler>>() + 4096;
+        let fixed_bytes = size_of::<Control>()
+            + size_of::<Histogram>()
+            + size_of::<Mutex<Sampler>>()
+            + size_of::<Mutex<[Page; RUN_PAGES]>>()
+            + 2 * PAGE_SIZE;
         let arena = Arena::with_capacity("control", seats_bytes.saturating_add(fixed_bytes))?;
 
         let memory = Arc::new(Memory::new(config)?);
@@ -129,6 +136,8 @@ impl Core {
                 .map_or(config.max, |limit| limit.min(config.max));
         let histogram = arena.place(Histogram::new(horizon)).map_err(&failed)?;
         let sampler = ipc::zeroed_mutex(&arena).map_err(&failed)?;
+        let shrink_copies = ipc::zeroed_mutex::<[Page; RUN_PAGES]>(&arena).map_err(&failed)?;
+        shrink_copies.lock().iter_mut().for_each(|page| page.fill(0));
 
         control.table.start_with(config.initial.buckets());
         roster.publish(Layout::steady(config.initial, config.participants).into());
@@ -139,6 +148,7 @@ impl Core {
             records,
             histogram,
             sampler,
+            shrink_copies,
             max: config.max,
             arena,
         })

@@ -16,7 +16,8 @@ pub struct Descriptor {
     /// The complement of the page id. Written under the exclusive lock and the partition lock.
     tag: AtomicU64,
     /// `DIRTY`, and above it one more than the seat of whoever is writing the page out. They share
-    /// a word so that a scan never sees a page between the two.
+    /// a word so that a scan never sees a page between the two. A free frame has neither, but may be
+    /// `RETIRED`, and then `UNBACKED`.
     io: AtomicU32,
     /// A hint: updates may be lost.
     heat: AtomicU32,
@@ -29,6 +30,9 @@ pub struct Descriptor {
 const _: () = assert!(size_of::<Descriptor>() as u64 == DESCRIPTOR_BYTES);
 
 const DIRTY: u32 = 1;
+const RETIRED: u32 = 1 << 31;
+const UNBACKED: u32 = 1 << 30;
+const WRITER: u32 = !(DIRTY | RETIRED | UNBACKED);
 
 impl Descriptor {
     #[inline]
@@ -83,6 +87,21 @@ impl Descriptor {
         self.io.fetch_and(DIRTY, AcqRel);
     }
 
+    /// Keeps a free frame from being given a page (rule 9). Needs the exclusive lock.
+    pub fn retire(&self) {
+        self.io.store(RETIRED, Release);
+    }
+
+    /// Says that a retired frame's page has no memory.
+    pub fn mark_unbacked(&self) {
+        self.io.store(RETIRED | UNBACKED, Release);
+    }
+
+    /// Makes a retired frame an ordinary free one.
+    pub fn reinstate(&self) {
+        self.io.store(0, Release);
+    }
+
     #[inline]
     pub fn heat(&self) -> Heat {
         Heat(self.heat.load(Relaxed))
@@ -94,7 +113,7 @@ impl Descriptor {
     }
 }
 
-/// Whether the store has the latest version of a page.
+/// Whether the store has the latest version of a frame's page, or whether a free frame is retired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Io(u32);
 
@@ -105,12 +124,25 @@ impl Io {
 
     /// The seat of the participant that is writing the page out.
     pub fn writer(self) -> Option<usize> {
-        (self.0 as usize >> 1).checked_sub(1)
+        ((self.0 & WRITER) as usize >> 1).checked_sub(1)
     }
 
     /// Neither dirty nor being written.
     pub fn is_stored(self) -> bool {
-        self.0 == 0
+        self.0 & (DIRTY | WRITER) == 0
+    }
+
+    pub fn is_retired(self) -> bool {
+        self.0 & RETIRED != 0
+    }
+
+    pub fn is_unbacked(self) -> bool {
+        self.0 & UNBACKED != 0
+    }
+
+    /// Whether whoever has the exclusive lock may give the frame another page (rules 4 and 9).
+    pub fn is_claimable(self) -> bool {
+        self.0 & (WRITER | RETIRED) == 0
     }
 }
 

@@ -45,6 +45,11 @@ impl Frames {
         u64::from(self.0) * PAGE_SIZE as u64
     }
 
+    /// For the sizes in a layout, which are whole frames, or none.
+    pub(super) fn holding(bytes: u64) -> Self {
+        Self((bytes / PAGE_SIZE as u64) as u32)
+    }
+
     pub(super) fn contains(self, frame: FrameId) -> bool {
         frame.0 < self.0
     }

@@ -304,7 +304,7 @@ impl<S: PageStore> Handle<S> {
             // A page that cannot be written must not be the next choice too.
             let set_aside =
                 |_: &_| pin.descriptor().set_heat(Heat::new(self.me.now(), Heat::MAX_USAGE));
-            if self.write_victim(&pin, victim).inspect_err(set_aside)? {
+            if self.write_victim(&pin, victim, S::write).inspect_err(set_aside)? {
                 self.dirty_evictions.set(self.dirty_evictions.get() + 1);
             }
             Partition::of(active, victim).remove(victim, &pin);

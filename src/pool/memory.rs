@@ -8,13 +8,16 @@ use std::ptr::NonNull;
 use super::Page;
 use super::config::PoolConfig;
 use super::frame::{Descriptor, Link};
-use super::geometry::{BUCKET_BYTES, FrameId, Frames, Geometry};
+use super::geometry::{BUCKET_BYTES, DESCRIPTOR_BYTES, FrameId, Frames, Geometry};
 use crate::shmem::{
-    Backing, Budget, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats, SmallPageCause,
-    SmallPages,
+    Backing, Budget, Footprint, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats,
+    SmallPageCause, SmallPages,
 };
 
 const _: () = assert!(size_of::<Link>() as u64 == BUCKET_BYTES);
+
+/// Small pages go back in runs as long as a usual huge page, to keep the system calls few.
+const LEAST_EXTENT_BYTES: u64 = 2 << 20;
 
 pub struct Memory {
     /// In the order of [`Geometry`].
@@ -55,13 +58,13 @@ impl Memory {
     }
 
     pub fn small_pages(&self) -> Option<SmallPages> {
-        let pages = &self.segments[0];
+        let pages = self.pages();
         let all = self.small_page_cause.map(|cause| SmallPages { bytes: pages.len(), cause });
         all.or_else(|| pages.refused_huge_pages())
     }
 
     pub fn page_kind(&self) -> PageKind {
-        self.segments[0].backing().kind
+        self.pages().backing().kind
     }
 
     fn changes(&self, from: Frames, to: Frames) -> impl Iterator<Item = (&Segment, u64, u64)> {
@@ -74,7 +77,7 @@ impl Memory {
 
     fn growth(&self, sizes: [Frames; 3]) -> Growth {
         let [start, reached, target] =
-            sizes.map(|size| Geometry::of(size).footprint(self.segments[0].backing()));
+            sizes.map(|size| Geometry::of(size).footprint(self.pages().backing()));
         Growth { start, reached, target }
     }
 
@@ -103,7 +106,57 @@ impl Memory {
 
     /// Part of the work of a `truncate` to `to` or less, and under the same rule.
     pub fn release(&self, from: Frames, to: Frames) {
-        self.changes(from, to).for_each(|(segment, from, to)| segment.release(from, to));
+        for (segment, from, to) in self.changes(from, to) {
+            // The pages have mostly gone already, and punching nothing still visits every process.
+            if segment.allocated_bytes() > segment.rounded(to) {
+                segment.release(from, to);
+            }
+        }
+    }
+
+    fn pages(&self) -> &Segment {
+        &self.segments[0]
+    }
+
+    /// In what unit a shrink gives pages' memory back before it has happened. hugetlb pages wait: they
+    /// are set aside, so they would relieve no shortage, and someone else might take them.
+    pub fn early_release_extent(&self) -> Option<Frames> {
+        let Backing { kind, page } = self.pages().backing();
+        (kind != PageKind::Hugetlb).then(|| Frames::holding(page.bytes().max(LEAST_EXTENT_BYTES)))
+    }
+
+    /// The frames must be retired (rule 9).
+    pub fn release_pages(&self, frames: Range<u32>) {
+        self.pages().release(Frames(frames.end).bytes(), Frames(frames.start).bytes());
+    }
+
+    /// Backs whichever of the frames have been released, if there is room for all that are `missing`.
+    pub fn back_again(&self, frames: Range<u32>, missing: Frames) -> Result<(), MemoryError> {
+        let size = Frames::holding(self.pages().len());
+        let held = Frames(size.0 - missing.0);
+        let [start, reached, target] =
+            [held, held, size].map(|size| Footprint::of([(self.pages().backing(), size.bytes())]));
+        self.budget.for_undoing().check(Growth { start, reached, target })?;
+        self.pages().fill(Frames(frames.start).bytes()..Frames(frames.end).bytes())
+    }
+
+    /// Whether the limits leave room for so many pages in the kernel's page cache.
+    pub fn has_room_to_cache(&self, pages: Frames) -> bool {
+        pages.0 == 0 || self.budget.has_room_for(pages.bytes())
+    }
+
+    pub fn may_be_in_swap(&self) -> bool {
+        self.pages().may_be_in_swap()
+    }
+
+    /// The frame must be free and exclusively locked. After an error it has no memory.
+    pub fn replace_if_swapped(&self, frame: FrameId) -> Result<(), MemoryError> {
+        self.pages().replace_if_swapped(Frames(frame.0).bytes()..Frames(frame.0 + 1).bytes())
+    }
+
+    /// How many descriptors fit in their segment at `size`, given its rounding.
+    pub fn descriptors_kept_at(&self, size: Frames) -> Frames {
+        Frames((self.segments[1].rounded(Geometry::of(size).0[1]) / DESCRIPTOR_BYTES) as u32)
     }
 
     /// Nobody may still hold the number of a frame or bucket beyond `to` (rule 7).

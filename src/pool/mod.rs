@@ -40,7 +40,8 @@ pub use self::geometry::Frames;
 pub use self::guard::{ReadGuard, WriteGuard};
 pub use self::handle::{Access, Handle};
 pub use self::monitor::PoolMonitor;
-pub use self::resize::{Phase, Progress, ResizeError, ResizeReport};
+pub use self::resize::{Progress, ResizeError, ResizeReport};
+pub use crate::resize::Phase;
 pub use crate::shmem::{
     HugePages, MemoryError, PageKind, SegmentStats, SmallPageCause, SmallPages,
 };
@@ -107,9 +108,17 @@ pub trait PageStore {
     /// Writes consecutive blocks, starting at `first`. The pages are private copies, so this is the
     /// place to stamp a checksum, and to flush a write-ahead log first.
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error>;
+
+    /// What a shrink calls in place of [`write`](Self::write) while memory is short. A store over
+    /// files should use `O_DIRECT` here: a cgroup is charged for the kernel's page cache, and over
+    /// `memory.high` each charge can put the writer to sleep for seconds.
+    fn write_uncached(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error> {
+        self.write(first, pages)
+    }
 }
 
-/// The sizes of a pool, which differ only during a resize.
+/// The sizes of a pool, which differ during a resize, and after a shrink that failed
+/// [while memory was short](ResizeError).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sizes {

@@ -25,7 +25,7 @@ fn tally(Pool(core): &Pool) -> Tally {
 
 impl Cache for PoolMonitor {
     fn size_bytes(&self) -> u64 {
-        self.pool.size().bytes()
+        self.pool.sizes().active.bytes()
     }
 
     fn evictions(&self) -> u64 {

@@ -55,7 +55,10 @@ pub fn take_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
     if hint as u32 >= limit {
         return None;
     }
-    let is_free = |frame| active.descriptor(frame).page().is_none();
+    let is_free = |frame| {
+        let descriptor = active.descriptor(frame);
+        descriptor.page().is_none() && !descriptor.io().is_retired()
+    };
     let pin = |frame| Pin::try_new(active, frame, LockMode::Exclusive).filter(|_| is_free(frame));
     let found = (hint as u32..limit).map(FrameId).filter(|&frame| is_free(frame)).find_map(pin);
     // A free frame that was locked just now is passed over; the clock will come to it.
@@ -105,7 +108,7 @@ fn sweep<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
 
 fn try_take<'a>(active: &Active<'a>, frame: FrameId) -> Option<Pin<'a>> {
     Pin::try_new(active, frame, LockMode::Exclusive)
-        .filter(|pin| pin.descriptor().io().writer().is_none())
+        .filter(|pin| pin.descriptor().io().is_claimable())
 }
 
 /// The frames that are next in line to be taken: up to `count` under each hand.

@@ -13,6 +13,7 @@ use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
 use super::participant::Active;
 use crate::ipc::{LockMode, RawLock};
+use crate::resize::Blocked;
 use crate::sys::cache::prefetch;
 
 /// A reader without the lock can be led from chain to chain, so its walk needs a bound.
@@ -110,12 +111,6 @@ pub fn probe(active: &Active<'_>, id: PageId) -> Option<FrameId> {
 #[inline]
 pub fn find(active: &Active<'_>, id: PageId) -> Option<FrameId> {
     probe(active, id).or_else(|| Partition::of(active, id).find(id))
-}
-
-/// Someone is in the way of an operation that may not wait for long.
-#[derive(Clone, Copy, Debug)]
-pub struct Blocked {
-    pub pid: Option<u32>,
 }
 
 /// A locked partition. It is last in the lock order, and there is no safe point under it.

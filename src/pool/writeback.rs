@@ -1,5 +1,7 @@
 //! Writing dirty pages out, and dropping pages that nobody wants written.
 
+use std::iter;
+
 use zerocopy::FromZeros;
 
 use super::frame::Descriptor;
@@ -12,14 +14,17 @@ use super::{Page, PageId, PageStore, replacement};
 use crate::ipc::LockMode;
 
 /// The most pages that go to the store in one call.
-const RUN_PAGES: usize = 32;
+pub const RUN_PAGES: usize = 32;
+
+/// [`PageStore::write`] or [`PageStore::write_uncached`].
+pub type WriteFn<S> = fn(&S, PageId, &mut [Page]) -> Result<(), <S as PageStore>::Error>;
 
 /// How many descriptors a scan reads between safe points.
 const SCAN_FRAMES: u32 = 1024;
 
 /// What became of a page that was to be written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
+enum Attempt {
     /// Its contents are in the run.
     Taken,
     /// It is clean, or no longer cached.
@@ -30,63 +35,55 @@ enum Outcome {
 
 /// Copies of consecutive pages on their way to the store. Their frames are marked as being
 /// written, which keeps them in place but leaves them free to be locked and changed (rule 4).
-struct Run<'a> {
+struct WriteRun<'a> {
     /// Held from the first page to the end of the write.
     active: Option<Active<'a>>,
     first: PageId,
     frames: Vec<FrameId>,
-    /// The first of these hold the frames' copies. The rest are left from longer runs.
-    pages: Vec<Page>,
+    /// Room for the longest run. The first of these hold the frames' copies.
+    pages: &'a mut [Page],
 }
 
-impl<'a> Run<'a> {
-    fn new() -> Self {
-        Self {
-            active: None,
-            first: PageId { file: 0, block: 0 },
-            frames: Vec::new(),
-            pages: Vec::new(),
-        }
+impl<'a> WriteRun<'a> {
+    fn new(pages: &'a mut [Page]) -> Self {
+        Self { active: None, first: PageId { file: 0, block: 0 }, frames: Vec::new(), pages }
     }
 
     fn continues_with(&self, id: PageId) -> bool {
         let len = self.frames.len();
-        len < RUN_PAGES
+        len < self.pages.len()
             && id.file == self.first.file
             && id.block.checked_sub(self.first.block) == Some(len as u32)
     }
 
     /// Never waits, because others may be waiting for the pages that are already in the run.
-    fn try_push(&mut self, active: &Active<'a>, id: PageId, frame: FrameId) -> Outcome {
+    fn try_push(&mut self, active: &Active<'a>, id: PageId, frame: FrameId) -> Attempt {
         match Pin::try_new(active, frame, LockMode::Shared) {
             Some(pin) => self.push(active, id, &pin),
-            None => Outcome::Busy,
+            None => Attempt::Busy,
         }
     }
 
-    fn push(&mut self, active: &Active<'a>, id: PageId, pin: &Pin<'_>) -> Outcome {
+    fn push(&mut self, active: &Active<'a>, id: PageId, pin: &Pin<'_>) -> Attempt {
         // A frame that has lost its page may have lost it to a move, so that means look again.
         if !pin.descriptor().holds(id) {
-            return Outcome::Busy;
+            return Attempt::Busy;
         }
         if !pin.descriptor().begin_write(active.0.seat()) {
-            return if pin.descriptor().io().is_stored() { Outcome::Stored } else { Outcome::Busy };
+            return if pin.descriptor().io().is_stored() { Attempt::Stored } else { Attempt::Busy };
         }
         if self.frames.is_empty() {
             (self.active, self.first) = (Some(active.clone()), id);
         }
-        if self.pages.len() == self.frames.len() {
-            self.pages.push(Page::new_zeroed());
-        }
         // Cloning a page would copy it twice, by way of the stack.
         self.pages[self.frames.len()].0.copy_from_slice(&pin.page().0);
         self.frames.push(pin.frame());
-        Outcome::Taken
+        Attempt::Taken
     }
 
-    fn submit<S: PageStore>(&mut self, store: &S) -> Result<(), S::Error> {
+    fn submit<S: PageStore>(&mut self, store: &S, write: WriteFn<S>) -> Result<(), S::Error> {
         if !self.frames.is_empty() {
-            store.write(self.first, &mut self.pages[..self.frames.len()])?;
+            write(store, self.first, &mut self.pages[..self.frames.len()])?;
             self.finish(true);
         }
         Ok(())
@@ -102,11 +99,15 @@ impl<'a> Run<'a> {
     }
 }
 
-impl Drop for Run<'_> {
+impl Drop for WriteRun<'_> {
     /// After an error the pages are dirty again (rule 5).
     fn drop(&mut self) {
         self.finish(false);
     }
+}
+
+fn room_for_runs(pages: usize) -> Vec<Page> {
+    iter::repeat_with(Page::new_zeroed).take(pages.min(RUN_PAGES)).collect()
 }
 
 impl Participant {
@@ -159,24 +160,25 @@ impl<S: PageStore> Handle<S> {
         self.me.scan(unstored, |id| ids.extend(wanted(id).then_some(id)));
         ids.sort_unstable();
 
-        let mut run = Run::new();
+        let mut copies = room_for_runs(ids.len());
+        let mut run = WriteRun::new(&mut copies);
         for (done, &id) in ids.iter().enumerate() {
             if !run.frames.is_empty() && !run.continues_with(id) {
-                run.submit(&self.store)?;
+                run.submit(&self.store, S::write)?;
                 pace(done, ids.len());
             }
             let active = self.me.enter();
             if table::find(&active, id)
-                .is_some_and(|frame| run.try_push(&active, id, frame) == Outcome::Busy)
+                .is_some_and(|frame| run.try_push(&active, id, frame) == Attempt::Busy)
             {
-                run.submit(&self.store)?;
+                run.submit(&self.store, S::write)?;
                 drop(active);
                 self.when_quiet(id, LockMode::Shared, |active, pin| {
-                    run.push(active, id, pin) != Outcome::Busy
+                    run.push(active, id, pin) != Attempt::Busy
                 });
             }
         }
-        run.submit(&self.store)
+        run.submit(&self.store, S::write)
     }
 
     /// Writes out dirty pages that are about to be evicted, looking `max_pages` ahead, so that
@@ -191,7 +193,8 @@ impl<S: PageStore> Handle<S> {
             .collect();
         drop(active);
         ids.sort_unstable();
-        self.write_unless_busy(&ids)
+        let mut copies = room_for_runs(ids.len());
+        self.write_unless_busy(ids.into_iter(), &mut copies, S::write)
     }
 
     /// Drops pages without writing them, as when their file is deleted. Nobody may load one of
@@ -237,29 +240,39 @@ impl<S: PageStore> Handle<S> {
     }
 
     /// Writes those of the sorted pages that can be had without waiting, and returns how many.
-    pub(super) fn write_unless_busy(&self, ids: &[PageId]) -> Result<usize, S::Error> {
-        let (mut run, mut written) = (Run::new(), 0);
-        for (done, &id) in ids.iter().enumerate() {
+    pub(super) fn write_unless_busy(
+        &self,
+        ids: impl Iterator<Item = PageId>,
+        copies: &mut [Page],
+        write: WriteFn<S>,
+    ) -> Result<usize, S::Error> {
+        let (mut run, mut written, mut ids) = (WriteRun::new(copies), 0, ids.peekable());
+        while let Some(id) = ids.next() {
             if !run.continues_with(id) {
-                run.submit(&self.store)?;
+                run.submit(&self.store, write)?;
             }
             let active = self.me.enter();
-            if let Some(&next) = ids.get(done + 1) {
+            if let Some(&next) = ids.peek() {
                 table::expect(&active, next);
             }
-            let outcome = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
-            written += usize::from(outcome == Some(Outcome::Taken));
+            let attempt = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
+            written += usize::from(attempt == Some(Attempt::Taken));
         }
-        run.submit(&self.store)?;
+        run.submit(&self.store, write)?;
         Ok(written)
     }
 
     /// Writes a page that is about to be evicted, and returns whether it was dirty. The caller's
     /// exclusive pin keeps it marked dirty until it is gone, so a flush will wait for this write.
-    pub(super) fn write_victim(&self, pin: &Pin<'_>, id: PageId) -> Result<bool, S::Error> {
+    pub(super) fn write_victim(
+        &self,
+        pin: &Pin<'_>,
+        id: PageId,
+        write: WriteFn<S>,
+    ) -> Result<bool, S::Error> {
         let dirty = pin.descriptor().io().is_dirty();
         if dirty {
-            self.store.write(id, &mut [pin.page().clone()])?;
+            write(&self.store, id, &mut [pin.page().clone()])?;
             self.me.record().writes.add(1);
         }
         Ok(dirty)

@@ -12,6 +12,7 @@ use crate::sys::memory;
 
 /// The most that is kept back for private memory and the kernel; a sixteenth of a small limit.
 const MARGIN_BYTES: u64 = 256 << 20;
+const UNDO_MARGIN_BYTES: u64 = 8 << 20;
 
 /// What some segments take, each rounded to its pages.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,6 +71,7 @@ pub struct Budget {
     directory: Option<PathBuf>,
     /// Whether a refusal is `OverLimit`, and not `Exhausted`.
     names_limits: bool,
+    margin_bytes: u64,
 }
 
 /// For memfds, under this process's own limits.
@@ -82,7 +84,28 @@ impl Default for Budget {
 impl Budget {
     pub fn new(cgroup: Option<&Path>, directory: Option<&Path>, names_limits: bool) -> Self {
         let directory = directory.map(Path::to_owned);
-        Self { limits: MemoryLimits::new(cgroup), directory, names_limits }
+        Self {
+            limits: MemoryLimits::new(cgroup),
+            directory,
+            names_limits,
+            margin_bytes: MARGIN_BYTES,
+        }
+    }
+
+    /// For taking back what a failed shrink has given up. The pool may have stood within the usual
+    /// margin before, and has to be able to return there.
+    pub fn for_undoing(&self) -> Self {
+        Self { margin_bytes: UNDO_MARGIN_BYTES, ..self.clone() }
+    }
+
+    /// Whether so much more ordinary memory could be had, for something other than the segments.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        let reading = self.limits.read();
+        bytes + self.margin(reading.limit_bytes) <= reading.available_bytes
+    }
+
+    fn margin(&self, limit_bytes: u64) -> u64 {
+        self.margin_bytes.min(limit_bytes / 16)
     }
 
     pub fn limits(&self) -> &MemoryLimits {
@@ -134,7 +157,7 @@ impl Budget {
     fn demands(&self, growth: Growth) -> impl Iterator<Item = Demand> {
         let on_memory = self.limits.on_memory();
         let least_bytes = on_memory.iter().map(|limit| limit.limit_bytes).min();
-        let margin = least_bytes.map_or(0, |bytes| MARGIN_BYTES.min(bytes / 16));
+        let margin = least_bytes.map_or(0, |bytes| self.margin(bytes));
         let ordinary = growth.counting(|at| at.ordinary_bytes);
         let on_memory =
             on_memory.into_iter().map(move |limit| Demand::new(MEMORY, limit, margin, ordinary));

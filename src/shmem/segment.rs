@@ -5,6 +5,7 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::ptr::NonNull;
 
@@ -89,11 +90,7 @@ impl Segment {
             return Ok(());
         }
         self.set_len(to_bytes)?;
-        let result = match &self.extents {
-            Some(extents) => extents.allocate(&self.file, added.clone()),
-            None => mapping::allocate(&self.file, added.clone()),
-        };
-        let Err(source) = result else { return Ok(()) };
+        let Err(source) = self.allocate(added.clone()) else { return Ok(()) };
 
         // A failed fallocate keeps the hugetlb pages that it got.
         let obtained = self.allocated_bytes().saturating_sub(added.start);
@@ -116,6 +113,36 @@ impl Segment {
             needed: added.end - added.start,
             available: obtained,
         })
+    }
+
+    fn allocate(&self, pages: Range<u64>) -> io::Result<()> {
+        match &self.extents {
+            Some(extents) => extents.allocate(&self.file, pages),
+            None => mapping::allocate(&self.file, pages),
+        }
+    }
+
+    /// Backs the holes in a range of the file, and leaves the contents of the rest alone.
+    pub fn fill(&self, range: Range<u64>) -> Result<(), MemoryError> {
+        let start = range.start - range.start % self.backing.page.bytes();
+        self.allocate(start..self.rounded(range.end)).map_err(MemoryError::system("allocate"))
+    }
+
+    pub fn may_be_in_swap(&self) -> bool {
+        mapping::may_be_in_swap(&self.file)
+    }
+
+    /// Exchanges a range for zeroed memory if any of it is in swap, without reading it back. A range
+    /// that is not whole small pages is left alone.
+    pub fn replace_if_swapped(&self, range: Range<u64>) -> Result<(), MemoryError> {
+        let is_whole = |bytes: u64| bytes.is_multiple_of(memory::small_page_bytes());
+        if !is_whole(range.start) || !is_whole(range.end) || self.mapping.is_resident(range.clone())
+        {
+            return Ok(());
+        }
+        mapping::punch_hole(&self.file, range.clone())
+            .and_then(|()| mapping::allocate(&self.file, range))
+            .map_err(MemoryError::system("allocate"))
     }
 
     /// Gives back the memory between two sizes, ahead of a truncation that will cover it. Done slice
@@ -156,7 +183,7 @@ impl Segment {
     }
 
     /// In memory or in swap.
-    fn allocated_bytes(&self) -> u64 {
+    pub fn allocated_bytes(&self) -> u64 {
         self.metadata().blocks() * 512
     }
 

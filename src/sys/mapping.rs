@@ -13,6 +13,8 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
+use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use nix::sys::sysinfo::sysinfo;
 
 use super::memory;
 
@@ -33,6 +35,13 @@ pub fn memory_file(name: &str) -> io::Result<File> {
 pub fn hugetlb_file(name: &str, page_bytes: u64) -> io::Result<File> {
     let size = MFdFlags::from_bits_retain(page_bytes.ilog2() << libc::MFD_HUGE_SHIFT);
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_HUGETLB | size)?.into())
+}
+
+/// Whether the machine has anything in swap, and the file is of a kind that goes there: a memfd or a
+/// POSIX shared memory object, without hugetlb pages.
+pub fn may_be_in_swap(file: &File) -> bool {
+    sysinfo().is_ok_and(|machine| machine.swap_free() < machine.swap_total())
+        && fstatfs(file).is_ok_and(|figures| figures.filesystem_type() == TMPFS_MAGIC)
 }
 
 /// Gives a range of the file real memory.
@@ -164,6 +173,15 @@ impl Mapping {
     pub fn swapped_bytes(&self) -> u64 {
         let start = self.base.addr().get();
         memory::swapped_bytes(start..start + self.len)
+    }
+
+    /// False if the kernel says that some page of the range is not in memory.
+    pub fn is_resident(&self, range: Range<u64>) -> bool {
+        let (start, len) = self.locate(range);
+        let mut pages = vec![0; len.div_ceil(memory::small_page_bytes() as usize)];
+        // SAFETY: the range lies inside this mapping, and `pages` has a byte for each page of it.
+        let failed = unsafe { libc::mincore(start.as_ptr(), len, pages.as_mut_ptr()) } != 0;
+        failed || pages.iter().all(|page| page & 1 != 0)
     }
 
     fn locate(&self, range: Range<u64>) -> (NonNull<c_void>, usize) {

@@ -1,239 +1,292 @@
-//! Emptying the tail of the pool, keeping the warmest pages of the whole of it.
+//! Emptying the tail of the pool, and giving its memory back as it empties.
 //!
-//! The frames are ranked once. The coldest, as many as are to go, lose their pages; each warmer
-//! page in the tail moves into the frame of a loser at the front.
+//! A shrink is most needed when memory is short, and the kernel then makes whoever takes more of it
+//! sleep: the resizer if it fills the page cache, and any participant that the resizer waits for. So
+//! the tail is swept three times, with the cheapest work first. Nothing here takes memory in
+//! proportion to the pool.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use super::{LOCK_WAIT, Outcome, Phase, ResizeError, Resizer, SLICE_FRAMES};
+use super::ranking::Ranking;
+use super::{LOCK_WAIT, PageCounts, PoolResize, ResizeError, Result, slices, tail};
 use crate::ipc::LockMode;
-use crate::pool::frame::{Descriptor, Tick};
+use crate::pool::frame::Descriptor;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
-use crate::pool::table::{self, Blocked, Partition};
-use crate::pool::{PageId, PageStore, replacement};
+use crate::pool::table::{self, Partition};
+use crate::pool::writeback::{RUN_PAGES, WriteFn};
+use crate::pool::{Handle, PageId, PageStore, replacement};
+use crate::resize::{Blocked, Driver, Phase};
 
-/// A free frame is colder than any page.
-const FREE: u32 = u32::MAX;
-
-/// A page in the tail has to be this much warmer than the one it displaces, to be worth its copy.
-const TAIL_HANDICAP: u32 = 2;
-
-/// The outcome of the ranking. It is advice: the pool goes on changing, and each frame is looked at
-/// again under its lock.
-struct Plan {
-    /// Frames ranked at or above this lose their pages.
-    cutoff: u64,
-    /// For each frame of the tail, whether its page is to be kept.
-    keep: Vec<bool>,
-    /// Losing frames at the front, with the coldest last.
-    vacancies: Vec<FrameId>,
+/// The most that a sweep does for one frame. It passes over a frame that needs more.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    /// Evicts clean losers, and moves winners into their frames.
+    Copy,
+    /// Also writes dirty losers.
+    Write,
+    /// Also waits for whoever holds the frame.
+    Wait,
 }
 
-/// Among equally cold frames the higher ones lose, which saves moves.
-fn rank(coldness: u32, frame: FrameId) -> u64 {
-    u64::from(coldness) << 32 | u64::from(frame.0)
-}
+/// Done, or not possible just now.
+type Attempt<S> = Result<std::result::Result<(), Blocked>, S>;
 
-impl Plan {
-    fn new(mut ranks: Vec<u64>, target: Frames) -> Self {
-        let mut keep = vec![false; ranks.len() - target.0 as usize];
-        let (winners, &mut cutoff, _) = ranks.select_nth_unstable(target.0 as usize);
-        for tail in winners.iter().filter_map(|&rank| (rank as u32).checked_sub(target.0)) {
-            keep[tail as usize] = true;
-        }
-        ranks.retain(|&rank| rank >= cutoff && (rank as u32) < target.0);
-        ranks.sort_unstable();
-        Self {
-            cutoff,
-            keep,
-            vacancies: ranks.into_iter().map(|rank| FrameId(rank as u32)).collect(),
-        }
-    }
-}
-
-fn coldness(descriptor: &Descriptor, now: Tick, handicap: u32) -> u32 {
-    match descriptor.page() {
-        Some(_) => descriptor.heat().coldness(now).saturating_mul(handicap).min(FREE - 1),
-        None => FREE,
-    }
-}
-
-struct Drain {
-    plan: Plan,
+pub fn drain<S: PageStore>(
+    driver: &mut Driver<PoolResize<'_, S>>,
     target: Frames,
-    ranked_at: Tick,
-}
-
-impl Drain {
-    /// Whether a page has been used since the ranking, and would have won on that showing.
-    fn has_warmed(&self, descriptor: &Descriptor) -> bool {
-        let coldness = coldness(descriptor, self.ranked_at, 1);
-        descriptor.heat().used_since(self.ranked_at) && u64::from(coldness) < self.plan.cutoff >> 32
+) -> Result<(), S> {
+    let (handle, counts) = (driver.subject.handle, driver.subject.counts);
+    let mut end = handle.me.core.layout().live;
+    let mut ranking = Ranking::new(driver, end, target)?;
+    for effort in [Effort::Copy, Effort::Write, Effort::Wait] {
+        let memory = &handle.me.core.memory;
+        let is_short = end > target && !memory.has_room_to_cache(ranking.dirty_losers);
+        let in_swap = memory.may_be_in_swap();
+        let mut sweep =
+            Sweep { handle, counts, ranking, effort, is_short, in_swap, next_vacancy: FrameId(0) };
+        end = sweep.run(driver, end)?;
+        if sweep.packs_dirty_losers() && end > target {
+            // A page's grade depends on its frame, and losers have moved.
+            ranking = Ranking::new(driver, end, target)?;
+        }
     }
+    Ok(())
 }
 
-impl<'a, S: PageStore> Resizer<'a, S> {
-    pub(super) fn drain(&mut self, target: Frames) -> Outcome<S> {
-        let size = self.backed;
-        let (mut drain, dirty) = self.phase(Phase::Ranking, 0, |this| Ok(this.rank(target)))?;
-        self.phase(Phase::Writing, Frames(dirty.len() as u32).bytes(), |this| {
-            dirty.chunks(SLICE_FRAMES as usize).try_for_each(|slice| {
-                this.progress.pages_written +=
-                    this.handle.write_unless_busy(slice).map_err(ResizeError::Store)? as u64;
-                this.advance(slice.len() as u32)
-            })
-        })?;
-        self.phase(Phase::Moving, size.bytes() - target.bytes(), |this| {
-            let mut end = size.0;
-            while end > target.0 {
-                let start = end.saturating_sub(SLICE_FRAMES).max(target.0);
-                for frame in this.occupied(start..end) {
-                    this.persist(|this| this.empty(&mut drain, frame))?;
+/// One pass over the tail from the top, while a cursor rises from the bottom to find vacancies.
+struct Sweep<'a, S> {
+    handle: &'a Handle<S>,
+    counts: &'a PageCounts,
+    ranking: Ranking,
+    effort: Effort,
+    /// Whether the limits have no room for the dirty losers in the kernel's page cache.
+    is_short: bool,
+    /// Whether any of the pool may be in swap.
+    in_swap: bool,
+    next_vacancy: FrameId,
+}
+
+impl<'a, S: PageStore> Sweep<'a, S> {
+    /// Memory goes back in whole huge pages, and one dirty loser would hold on to each. So when it is
+    /// short they move down too, if need be within the tail, and every clean loser's memory goes back
+    /// before anything is written.
+    fn packs_dirty_losers(&self) -> bool {
+        self.is_short && self.effort == Effort::Copy
+    }
+
+    /// Sweeps the tail below `end`, and returns the size beyond which all frames are now retired.
+    fn run(&mut self, driver: &mut Driver<PoolResize<'_, S>>, end: Frames) -> Result<Frames, S> {
+        let target = self.ranking.target;
+        if self.effort == Effort::Wait && end == target {
+            return Ok(end);
+        }
+        let phase = if self.effort == Effort::Write { Phase::Writing } else { Phase::Moving };
+        driver.phase(phase, end.bytes() - target.bytes(), |driver| {
+            let mut occupied = target;
+            for slice in slices(target.0..end.0).rev() {
+                self.prepare(slice.clone())?;
+                for frame in slice.clone().rev().map(FrameId) {
+                    if self.effort == Effort::Wait {
+                        driver.retry(|_| self.retire(frame))?;
+                    } else if self.retire(frame)?.is_err() {
+                        occupied = occupied.max(Frames(frame.0 + 1));
+                    }
                 }
-                this.advance(end - start)?;
-                end = start;
+                tail::release_retired(&self.handle.me.enter(), slice.clone());
+                driver.advance(Frames(slice.len() as u32).bytes())?;
             }
-            Ok(())
+            Ok(occupied)
         })
     }
 
-    /// Also returns the dirty losers, sorted.
-    fn rank(&self, target: Frames) -> (Drain, Vec<PageId>) {
-        let me = &self.handle.me;
-        let now = me.now();
-        let rank_of = |frame, descriptor: &Descriptor| {
-            let handicap = if target.contains(frame) { 1 } else { TAIL_HANDICAP };
-            rank(coldness(descriptor, now, handicap), frame)
-        };
-        let mut ranks = Vec::with_capacity(self.backed.0 as usize);
-        me.scan(|frame, descriptor| Some(rank_of(frame, descriptor)), |rank| ranks.push(rank));
-        let plan = Plan::new(ranks, target);
-
+    /// Starts fetching the buckets of a slice's pages, and writes its dirty losers in sorted runs.
+    fn prepare(&self, slice: Range<u32>) -> Result<(), S> {
+        let active = self.handle.me.enter();
         let mut dirty = Vec::new();
-        let loses = |frame, descriptor: &Descriptor| rank_of(frame, descriptor) >= plan.cutoff;
-        me.scan(
-            |frame, descriptor| {
-                descriptor.page().filter(|_| descriptor.io().is_dirty() && loses(frame, descriptor))
-            },
-            |id| dirty.push(id),
-        );
-        dirty.sort_unstable();
-        (Drain { plan, target, ranked_at: now }, dirty)
-    }
-
-    /// Those of some frames of the tail that have a page or may yet get one, from high to low. Since
-    /// the barrier only a frame that was claimed before it can get one, and that frame is locked
-    /// until it has. So the lock is read first.
-    fn occupied(&self, frames: Range<u32>) -> Vec<FrameId> {
-        let active = self.handle.me.enter();
-        let is_occupied = |&frame: &FrameId| {
+        for frame in slice.map(FrameId) {
             let descriptor = active.descriptor(frame);
-            descriptor.lock.is_exclusive()
-                || descriptor.page().inspect(|&id| table::expect(&active, id)).is_some()
-        };
-        frames.rev().map(FrameId).filter(is_occupied).collect()
+            let Some(id) = descriptor.page() else { continue };
+            table::expect(&active, id);
+            if self.effort != Effort::Copy && self.is_dirty_loser(frame, descriptor) {
+                dirty.push(id);
+            }
+        }
+        dirty.sort_unstable();
+        dirty.into_iter().try_for_each(|id| self.write_run_around(&active, id))
     }
 
-    /// Moves or evicts whatever is in a frame of the tail.
-    fn empty(&mut self, drain: &mut Drain, frame: FrameId) -> Outcome<S, Result<(), Blocked>> {
-        let active = self.handle.me.enter();
-        let descriptor = active.descriptor(frame);
-        let keep =
-            drain.plan.keep[(frame.0 - drain.target.0) as usize] || drain.has_warmed(descriptor);
-        // The destination comes first: freeing it may take a write, which a warm page must not wait for.
-        let mut destination =
-            if keep && descriptor.page().is_some() { self.vacancy(&active, drain)? } else { None };
-        let outcome = match (pin_idle(&active, frame), &mut destination) {
-            (Err(blocked), _) => Err(blocked),
-            (Ok(source), None) => self.evict(&active, &source)?,
-            (Ok(source), Some(destination)) => self.relocate(&active, &source, destination),
-        };
-        drain.plan.vacancies.extend(
-            destination.filter(|pin| pin.descriptor().page().is_none()).map(|pin| pin.frame()),
-        );
-        Ok(outcome)
+    fn is_dirty_loser(&self, frame: FrameId, descriptor: &Descriptor) -> bool {
+        descriptor.io().is_dirty() && self.ranking.loses(frame, descriptor)
     }
 
-    fn relocate(
-        &mut self,
-        active: &Active<'a>,
-        source: &Pin<'a>,
-        destination: &mut Pin<'a>,
-    ) -> Result<(), Blocked> {
-        let Some(id) = source.descriptor().page() else { return Ok(()) };
-        destination.page_mut().copy_from_slice(&source.page()[..]);
-        Partition::of_within(active, id, Some(LOCK_WAIT))?.relocate(id, source, destination);
-        self.progress.pages_moved += 1;
+    /// Writes a dirty loser together with those that adjoin it in its file, whatever their frames.
+    /// Looking the neighbours up gives long runs without a sorted list of all dirty pages.
+    fn write_run_around(&self, active: &Active<'a>, id: PageId) -> Result<(), S> {
+        let is_due = |block: &u32| {
+            table::probe(active, PageId { block: *block, ..id })
+                .is_some_and(|frame| self.is_dirty_loser(frame, active.descriptor(frame)))
+        };
+        let within = RUN_PAGES as u32 - 1;
+        let Some(last) = (id.block..=id.block | within).take_while(is_due).last() else {
+            return Ok(());
+        };
+        let first = (id.block & !within..id.block).rev().take_while(is_due).last();
+        let run = (first.unwrap_or(id.block)..=last).map(|block| PageId { block, ..id });
+        let copies = &mut self.handle.me.core.shrink_copies.lock()[..];
+        let written = self
+            .handle
+            .write_unless_busy(run, copies, self.write_fn())
+            .map_err(ResizeError::Store)?;
+        self.counts.written.update(|count| count + written as u64);
         Ok(())
     }
 
-    /// Frees a frame at the front: the coldest of the losers, or else the clock's choice. `None` if
-    /// all are in use, in which case the page that wanted it is evicted rather than waited with.
-    fn vacancy(&mut self, active: &Active<'a>, drain: &mut Drain) -> Outcome<S, Option<Pin<'a>>> {
-        while let Some(frame) = drain.plan.vacancies.pop() {
-            let usable = |pin: &Pin<'_>| {
-                pin.descriptor().io().writer().is_none() && !drain.has_warmed(pin.descriptor())
+    fn write_fn(&self) -> WriteFn<S> {
+        if self.is_short { S::write_uncached } else { S::write }
+    }
+
+    /// Moves or evicts whatever is in a frame of the tail, and takes the frame out of use.
+    fn retire(&mut self, frame: FrameId) -> Attempt<S> {
+        let active = self.handle.me.enter();
+        let descriptor = active.descriptor(frame);
+        if descriptor.io().is_retired() {
+            return Ok(Ok(()));
+        }
+        let wins = descriptor.page().is_some() && !self.ranking.loses(frame, descriptor);
+        let moves = wins || self.packs_dirty_losers() && descriptor.io().is_dirty();
+        // The destination comes first: freeing it may take a write, which a warm page must not wait for.
+        let destination = if moves { self.vacancy(&active, frame)? } else { None };
+        if moves && destination.is_none() && self.effort == Effort::Copy {
+            return Ok(Err(Blocked { pid: None }));
+        }
+        let source = self.pin_idle(&active, frame);
+        let emptied = match (&source, destination) {
+            (Err(blocked), None) => Err(*blocked),
+            (Ok(source), None) => self.evict(&active, source)?,
+            (source, Some(mut destination)) => {
+                let moved = source.as_ref().map_err(|&blocked| blocked);
+                let moved =
+                    moved.and_then(|source| self.relocate(&active, source, &mut destination));
+                if destination.descriptor().page().is_none() {
+                    self.next_vacancy = self.next_vacancy.min(destination.frame());
+                } else if wins && self.ranking.target.contains(destination.frame()) {
+                    self.counts.moved.update(|count| count + 1);
+                }
+                moved
+            }
+        };
+        // Still under the frame's lock.
+        Ok(emptied.map(|()| descriptor.retire()))
+    }
+
+    fn relocate(
+        &self,
+        active: &Active<'a>,
+        source: &Pin<'a>,
+        destination: &mut Pin<'a>,
+    ) -> std::result::Result<(), Blocked> {
+        let Some(id) = source.descriptor().page() else { return Ok(()) };
+        destination.page_mut().copy_from_slice(&source.page()[..]);
+        self.partition(active, id)?.relocate(id, source, destination);
+        Ok(())
+    }
+
+    /// A free frame below `source`, ready to be overwritten. With `None`, all are in use.
+    fn vacancy(&mut self, active: &Active<'a>, source: FrameId) -> Result<Option<Pin<'a>>, S> {
+        let Some(pin) = self.next_loser(active, source)?.or_else(|| self.clock_victim(active))
+        else {
+            return Ok(None);
+        };
+        if self.evict(active, &pin)?.is_err() {
+            return Ok(None);
+        }
+        if self.in_swap {
+            tail::forget_swapped_page(active, &pin)?;
+        }
+        Ok(Some(pin))
+    }
+
+    fn next_loser(&mut self, active: &Active<'a>, source: FrameId) -> Result<Option<Pin<'a>>, S> {
+        let end = if self.packs_dirty_losers() { source } else { FrameId(self.ranking.target.0) };
+        while self.next_vacancy < end {
+            let frame = self.next_vacancy;
+            self.next_vacancy.0 += 1;
+            let descriptor = active.descriptor(frame);
+            let is_usable = || {
+                let io = descriptor.io();
+                let loses = descriptor.page().is_none() || self.ranking.loses(frame, descriptor);
+                loses && io.is_claimable() && (self.effort != Effort::Copy || !io.is_dirty())
             };
-            if let Some(pin) = Pin::try_new(active, frame, LockMode::Exclusive).filter(usable)
-                && self.evict(active, &pin)?.is_ok()
+            if !is_usable() {
+                continue;
+            }
+            if let Some(id) = descriptor.page().filter(|_| descriptor.io().is_dirty()) {
+                if self.effort == Effort::Copy {
+                    continue;
+                }
+                self.write_run_around(active, id)?;
+            }
+            if let Some(pin) = Pin::try_new(active, frame, LockMode::Exclusive)
+                && is_usable()
             {
                 return Ok(Some(pin));
             }
         }
-        let Some(pin) = replacement::take_victim(active, false) else { return Ok(None) };
-        Ok(self.evict(active, &pin)?.ok().map(|()| pin))
+        Ok(None)
     }
 
-    fn evict(&mut self, active: &Active<'a>, pin: &Pin<'a>) -> Outcome<S, Result<(), Blocked>> {
+    /// For when the load has taken the losers' frames. Once as many pages have moved as the pool will
+    /// hold, another could only displace one of them.
+    fn clock_victim(&self, active: &Active<'a>) -> Option<Pin<'a>> {
+        let has_room = self.counts.moved.get() < self.ranking.target.0.into();
+        (self.effort != Effort::Copy && has_room)
+            .then(|| replacement::take_victim(active, false))?
+    }
+
+    fn evict(&self, active: &Active<'a>, pin: &Pin<'a>) -> Attempt<S> {
         let Some(id) = pin.descriptor().page() else { return Ok(Ok(())) };
-        self.progress.pages_written +=
-            u64::from(self.handle.write_victim(pin, id).map_err(ResizeError::Store)?);
-        Ok(Partition::of_within(active, id, Some(LOCK_WAIT)).map(|partition| {
+        if self.effort == Effort::Copy && pin.descriptor().io().is_dirty() {
+            return Ok(Err(Blocked { pid: None }));
+        }
+        if self.handle.write_victim(pin, id, self.write_fn()).map_err(ResizeError::Store)? {
+            self.counts.written.update(|count| count + 1);
+        }
+        Ok(self.partition(active, id).map(|partition| {
             partition.remove(id, pin);
             active.0.record().evictions.add(1);
-            self.progress.pages_evicted += 1;
+            self.counts.evicted.update(|count| count + 1);
         }))
     }
-}
 
-/// Pins a frame exclusively, with no write in flight. While this waits the frame is closed to new
-/// readers, which is how a page that is never free of them, such as an index root, gets moved.
-fn pin_idle<'a>(active: &Active<'a>, frame: FrameId) -> Result<Pin<'a>, Blocked> {
-    let core = &active.0.core;
-    let pin = Pin::try_new(active, frame, LockMode::Exclusive)
-        .or_else(|| Pin::wait(active, frame, LockMode::Exclusive, LOCK_WAIT));
-    let pin = pin.ok_or_else(|| Blocked { pid: core.holder_of(frame) })?;
-    match pin.descriptor().io().writer() {
-        Some(seat) => Err(Blocked { pid: core.roster.pid(seat) }),
-        None => Ok(pin),
+    fn partition<'b>(
+        &self,
+        active: &'b Active<'a>,
+        id: PageId,
+    ) -> std::result::Result<Partition<'b>, Blocked> {
+        let patience = if self.effort == Effort::Wait { LOCK_WAIT } else { Duration::ZERO };
+        Partition::of_within(active, id, Some(patience))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn the_warmest_pages_stay_and_each_mover_has_a_vacancy(coldness in prop::collection::vec(0..20_u32, 17..80), cut in 1..64_usize) {
-            let target = coldness.len().saturating_sub(cut).max(16);
-            let ranks = coldness.iter().zip(0..).map(|(&coldness, frame)| rank(coldness, FrameId(frame))).collect();
-            let plan = Plan::new(ranks, Frames(target as u32));
-
-            prop_assert_eq!(plan.keep.iter().filter(|&&keep| keep).count(), plan.vacancies.len());
-            let stays = |frame: usize| frame.checked_sub(target).map_or(!plan.vacancies.contains(&FrameId(frame as u32)), |tail| plan.keep[tail]);
-            let (kept, lost): (Vec<_>, Vec<_>) = (0..coldness.len()).partition(|&frame| stays(frame));
-            prop_assert!(kept.iter().map(|&frame| coldness[frame]).max() <= lost.iter().map(|&frame| coldness[frame]).min());
+    /// Pins a frame exclusively, with no write in flight. While this waits the frame is closed to new
+    /// readers, which is how a page that is never free of them, such as an index root, gets moved.
+    fn pin_idle(
+        &self,
+        active: &Active<'a>,
+        frame: FrameId,
+    ) -> std::result::Result<Pin<'a>, Blocked> {
+        let core = &active.0.core;
+        let pin = match Pin::try_new(active, frame, LockMode::Exclusive) {
+            Some(pin) => pin,
+            None if self.effort != Effort::Wait => return Err(Blocked { pid: None }),
+            None => Pin::wait(active, frame, LockMode::Exclusive, LOCK_WAIT)
+                .ok_or_else(|| Blocked { pid: core.holder_of(frame) })?,
+        };
+        match pin.descriptor().io().writer() {
+            Some(seat) => Err(Blocked { pid: core.roster.pid(seat) }),
+            None => Ok(pin),
         }
-    }
-
-    #[test]
-    fn equally_warm_pages_do_not_move() {
-        let plan = Plan::new((0..64).map(|frame| rank(5, FrameId(frame))).collect(), Frames(16));
-        assert!(plan.vacancies.is_empty());
     }
 }

@@ -13,6 +13,8 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod shrinking;
+
 /// Keeps one number per page, which a page holds at both ends so that a torn copy shows.
 #[derive(Clone, Default)]
 pub struct Store(Arc<Disk>);
@@ -21,6 +23,7 @@ pub struct Store(Arc<Disk>);
 struct Disk {
     values: Mutex<HashMap<PageId, u64>>,
     runs: Mutex<Vec<(PageId, usize)>>,
+    uncached_pages: AtomicU64,
     broken: AtomicBool,
     /// Only writes fail.
     full: AtomicBool,
@@ -56,6 +59,11 @@ impl PageStore for Store {
                 .map(|(page, block)| (PageId { block, ..first }, get(page))),
         );
         Ok(())
+    }
+
+    fn write_uncached(&self, first: PageId, pages: &mut [Page]) -> io::Result<()> {
+        self.0.uncached_pages.fetch_add(pages.len() as u64, Relaxed);
+        self.write(first, pages)
     }
 }
 
@@ -197,33 +205,6 @@ proptest! {
         }
         prop_assert_eq!(handle.audit(), Ok(()));
     }
-}
-
-#[test]
-fn a_shrink_keeps_the_hot_pages_wherever_they_lie_and_writes_none_of_them() {
-    let (pool, handle, store) = pool(4096);
-    let hot = || (0..4096).step_by(8);
-    fill(&handle, 0..4096);
-    // Every page was hot once, so only recency tells them apart.
-    (0..4).for_each(|_| touch(&handle, 0..4096));
-    (0..2).for_each(|_| touch(&handle, hot()));
-
-    let report = resize(&handle, 1024);
-    assert_eq!((report.pages_evicted, report.pages_written), (3072, 3072));
-    assert!(hot().all(|block| store.value(id(block)) == 0));
-    assert_eq!(reads_during(&pool, || assert_filled(&handle, hot())), 0);
-    assert_filled(&handle, 0..4096);
-}
-
-#[test]
-fn dirty_victims_are_written_in_sorted_runs() {
-    let (_pool, handle, store) = pool(1024);
-    fill(&handle, (0..1008).rev());
-    (0..4).for_each(|_| touch(&handle, (2000..2016).cycle().take(256)));
-    resize(&handle, 16);
-    let runs = store.0.runs.lock();
-    assert!(runs.is_sorted());
-    assert_eq!(runs.len(), 1008_usize.div_ceil(32));
 }
 
 #[test]
@@ -453,7 +434,7 @@ fn a_grow_that_runs_out_of_memory_halfway_changes_nothing() {
         }
         ControlFlow::Continue(())
     });
-    assert_eq!(result.unwrap_err().to_string(), "not enough memory: 56.1MB needed, 10MB available");
+    assert_eq!(result.unwrap_err().to_string(), "not enough memory: 64.2MB needed, 18MB available");
     assert_eq!(pool.segments()[..3], before[..3]);
 }
 

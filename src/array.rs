@@ -1,49 +1,24 @@
-//! A resizable segment on its own, as an array: the barrier at its simplest.
+//! A resizable segment on its own, as an array: the resize protocol at its simplest.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{fmt, slice, thread};
+use std::time::Duration;
+use std::{fmt, slice};
 
 use zerocopy::FromZeros;
 
-use super::barrier::Notice;
-use super::roster::{Member, Roster};
-use super::{Mutex, MutexGuard};
+use crate::ipc::{Member, Mutex, MutexGuard, Roster};
+use crate::resize::{Blocked, Driver, Layout, Reach, Resizable, Slice};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
     Shared,
 };
 
-/// One `ftruncate` of much more stalls every other process's `fork` and `exit`.
-const SLICE_BYTES: usize = 8 << 20;
-
 /// How many handles may be attached at once.
 const PARTICIPANTS: usize = 1024;
-
-/// In bytes. `visible <= mapped`.
-#[derive(Clone, Copy)]
-struct Extent {
-    visible: usize,
-    mapped: usize,
-}
-
-impl From<Extent> for Notice {
-    fn from(extent: Extent) -> Self {
-        let (visible, mapped) = (extent.visible as u64, extent.mapped as u64);
-        [visible as u32, (visible >> 32) as u32, mapped as u32, (mapped >> 32) as u32]
-    }
-}
-
-impl From<Notice> for Extent {
-    fn from(notice: Notice) -> Self {
-        let join = |low: u32, high: u32| (u64::from(high) << 32 | u64::from(low)) as usize;
-        Self { visible: join(notice[0], notice[1]), mapped: join(notice[2], notice[3]) }
-    }
-}
 
 /// Why an array could not be made, joined or resized. Its length is unchanged.
 #[derive(Debug, thiserror::Error)]
@@ -93,9 +68,8 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         })?;
 
         let mapping = Arc::clone(&segment);
-        let remap = move |from, to| {
-            mapping.remap(Extent::from(from).mapped as u64, Extent::from(to).mapped as u64)
-        };
+        let remap =
+            move |from, to| mapping.remap(<Layout>::from(from).mapped, <Layout>::from(to).mapped);
         let failed = MemoryError::system("lay out");
         let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::ENTRY_BYTES + 4096)?;
         let roster =
@@ -155,7 +129,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
             && self.member.unpark()
             && let Some(notice) = self.member.absorb(|_| true)
         {
-            self.len.set(Extent::from(notice).visible / size_of::<T>());
+            self.len.set(<Layout>::from(notice).live as usize / size_of::<T>());
         }
         View(self)
     }
@@ -168,58 +142,47 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
             return Err(ArrayError::AboveMaximum);
         }
         let _turn: MutexGuard<'_, ()> = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
-        let (from, to) = (Extent::from(array.roster.latest().1).visible, len * size_of::<T>());
-        if to > from {
-            self.allocate(from, to).or_else(|error| self.release(to, from).and(Err(error)))?;
-        } else if let Err(error) = self.withdraw(from, to, timeout) {
-            array.roster.publish(Extent { visible: from, mapped: from }.into());
-            return Err(error);
-        }
-        array.roster.publish(Extent { visible: to, mapped: to }.into());
-        Ok(self.release(from, to)?)
+        let size = (len * size_of::<T>()) as u64;
+        let resize = ArrayResize { handle: self, budget: Budget::default() };
+        Driver::new(resize, timeout).run(Layout::at_rest(size, Layout::<u64>::UNLIMITED))
+    }
+}
+
+struct ArrayResize<'a, T> {
+    handle: &'a ArrayHandle<T>,
+    budget: Budget,
+}
+
+impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
+    type Error = ArrayError;
+    const REACH: Reach = Reach::OwnLayout;
+
+    fn roster(&self) -> &Roster {
+        &self.handle.array.roster
     }
 
-    fn allocate(&self, from: usize, to: usize) -> Result<(), MemoryError> {
-        let (segment, budget) = (&self.array.segment, Budget::default());
-        let footprint = |bytes: usize| Footprint::of([(segment.backing(), bytes as u64)]);
-        (from..to).step_by(SLICE_BYTES).try_for_each(|slice| {
-            let [start, reached, target] = [from, slice, to].map(footprint);
-            budget.spend(Growth { start, reached, target }, || {
-                segment.grow(slice as u64, to.min(slice + SLICE_BYTES) as u64)
-            })
-        })
+    fn timed_out(blocked: Blocked) -> ArrayError {
+        ArrayError::TimedOut { pid: blocked.pid.expect("a barrier names who is behind") }
     }
 
-    fn release(&self, from: usize, to: usize) -> Result<(), MemoryError> {
-        let segment = &self.array.segment;
-        let held = from.min(segment.len() as usize);
-        if held <= to {
-            return Ok(());
-        }
-        for start in (to..held).step_by(SLICE_BYTES).rev() {
-            segment.release(held.min(start + SLICE_BYTES) as u64, start as u64);
-        }
-        segment.set_len(to as u64)
+    fn grow(&self, Slice { part, whole }: Slice) -> Result<(), MemoryError> {
+        let segment = &self.handle.array.segment;
+        let [start, reached, target] = [whole.start, part.start, whole.end]
+            .map(|bytes| Footprint::of([(segment.backing(), bytes)]));
+        self.budget.spend(Growth { start, reached, target }, || segment.grow(part.start, part.end))
     }
 
-    /// Waits until nobody can see beyond `to`, and zeroes what will stay of the last page.
-    fn withdraw(&self, from: usize, to: usize, timeout: Duration) -> Result<(), ArrayError> {
-        let SharedArray { roster, segment, .. } = &self.array;
-        let (generation, started) =
-            (roster.publish(Extent { visible: to, mapped: from }.into()), Instant::now());
-        for seat in 0..roster.seats() {
-            while let Some(pid) = roster.laggard(seat, generation) {
-                if started.elapsed() >= timeout {
-                    return Err(ArrayError::TimedOut { pid });
-                }
-                thread::sleep(Duration::from_micros(200));
-            }
-        }
-        let _mapped = self.view();
-        let kept = from.min(segment.rounded(to as u64) as usize);
+    fn release(&self, slice: Range<u64>) {
+        self.handle.array.segment.release(slice.end, slice.start);
+    }
+
+    fn truncate(&self, size: u64) -> Result<(), MemoryError> {
+        let segment = &self.handle.array.segment;
+        let _mapped = self.handle.view();
+        let kept = <Layout>::from(self.roster().latest().1).mapped.min(segment.rounded(size));
         // SAFETY: the range is backed, open in this process, and beyond the end of every view.
-        unsafe { segment.base().add(to).write_bytes(0, kept - to) };
-        Ok(())
+        unsafe { segment.base().add(size as usize).write_bytes(0, (kept - size) as usize) };
+        segment.set_len(size)
     }
 }
 

@@ -1,0 +1,242 @@
+//! Carries out the steps of the protocol, in slices, with every wait timed.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::layout::Layout;
+use super::phase::Phase;
+use super::protocol::{Protocol, Reach, Step};
+use crate::ipc::{Generation, Roster};
+use crate::shmem::MemoryError;
+
+/// Freeing much more in one call stalls every other process's `fork` and `exit`.
+pub const SLICE_BYTES: u64 = 8 << 20;
+
+/// The bounds on the sleep between looks at something that is in the way.
+const SHORTEST_BACKOFF: Duration = Duration::from_micros(50);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(20);
+
+/// Whoever made a resize time out may be in the way of undoing it too.
+const UNDO_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Someone is in the way of an operation that may not wait for long.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocked {
+    pub pid: Option<u32>,
+}
+
+/// Where a resize has got to within its present phase.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    pub phase: Phase,
+    pub bytes_done: u64,
+    pub bytes_total: u64,
+    pub waiting_for: Option<u32>,
+}
+
+/// The next part of a grow.
+pub struct Slice {
+    pub part: Range<u64>,
+    pub whole: Range<u64>,
+}
+
+/// Shared memory that a [`Driver`] can resize. The methods with a default are the pool's: plain
+/// memory has no observer, and no contents to rearrange.
+pub trait Resizable: Sized {
+    type Error: Display + From<MemoryError>;
+    const REACH: Reach;
+
+    fn roster(&self) -> &Roster;
+
+    fn timed_out(blocked: Blocked) -> Self::Error;
+
+    /// Backs one slice, if the limits have room for all that is left of the grow.
+    fn grow(&self, slice: Slice) -> Result<(), MemoryError>;
+
+    /// Gives back the memory of one slice, ahead of `truncate`.
+    fn release(&self, slice: Range<u64>);
+
+    /// Cuts the segments off at a size, and zeroes what rounding leaves beyond it.
+    fn truncate(&self, size: u64) -> Result<(), MemoryError>;
+
+    /// Hears of progress. An error cancels the resize, if that is still possible.
+    fn observe(&mut self, _status: Status) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    fn published(&self, _before: Layout, _now: Layout) {}
+
+    /// See [`Step::Drain`].
+    fn drain(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// See [`Step::Restore`].
+    fn restore(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// See [`Step::Rehash`].
+    fn rehash(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+/// One resize. The caller sees to it that no other runs at the same time.
+pub struct Driver<R> {
+    pub subject: R,
+    /// The size up to which the segments have been allocated.
+    allocated: u64,
+    timeout: Duration,
+    cancellable: bool,
+    status: Status,
+}
+
+impl<R: Resizable> Driver<R> {
+    /// The resize gives up if it gets no further for `timeout`.
+    pub fn new(subject: R, timeout: Duration) -> Self {
+        let allocated = latest_layout(subject.roster()).live;
+        let status =
+            Status { phase: Phase::Barrier, bytes_done: 0, bytes_total: 0, waiting_for: None };
+        Self { subject, allocated, timeout, cancellable: true, status }
+    }
+
+    /// Resizes to `new`, or fails and leaves the old size.
+    pub fn run(&mut self, new: Layout) -> Result<(), R::Error> {
+        let mut protocol = Protocol::new(latest_layout(self.subject.roster()), new, R::REACH);
+        let mut result = Ok(());
+        while let Some((step, tentative)) = protocol.advance() {
+            self.cancellable = tentative;
+            match self.perform(step) {
+                Ok(()) => {}
+                Err(error) if tentative => {
+                    result = Err(error);
+                    self.timeout = self.timeout.min(UNDO_TIMEOUT);
+                    protocol.fail();
+                }
+                // A table or file of the wrong size, or frames that stay retired, are wasteful but
+                // safe. The next resize, even to the same size, puts them right.
+                Err(error) => tracing::warn!("could not tidy up after the resize: {error}"),
+            }
+        }
+        result
+    }
+
+    fn perform(&mut self, step: Step) -> Result<(), R::Error> {
+        match step {
+            Step::Allocate(size) => self.allocate(size)?,
+            Step::Barrier(layout) => self.barrier(layout)?,
+            Step::Publish(layout) => _ = self.publish(layout),
+            Step::Rehash(size) => R::rehash(self, size)?,
+            Step::Drain(size) => R::drain(self, size)?,
+            Step::Restore(layout) => {
+                R::restore(self, layout.allocatable)?;
+                self.publish(layout);
+            }
+            Step::Release(size) => self.release(size)?,
+        }
+        Ok(())
+    }
+
+    /// Does `work` as one phase, which is reported as it begins and logged as it ends.
+    pub fn phase<T>(
+        &mut self,
+        phase: Phase,
+        bytes_total: u64,
+        work: impl FnOnce(&mut Self) -> Result<T, R::Error>,
+    ) -> Result<T, R::Error> {
+        let _span = tracing::info_span!("phase", name = phase.name()).entered();
+        let started = Instant::now();
+        self.status = Status { phase, bytes_done: 0, bytes_total, waiting_for: None };
+        let result = self.advance(0).and_then(|()| work(self));
+        tracing::debug!(elapsed = ?started.elapsed(), bytes = self.status.bytes_done, "phase ended");
+        result
+    }
+
+    /// Reports that `bytes` more are done. This is where a resize is cancelled.
+    pub fn advance(&mut self, bytes: u64) -> Result<(), R::Error> {
+        self.status.bytes_done += bytes;
+        self.report(None)
+    }
+
+    fn report(&mut self, waiting_for: Option<u32>) -> Result<(), R::Error> {
+        let verdict = self.subject.observe(Status { waiting_for, ..self.status });
+        if self.cancellable { verdict } else { Ok(()) }
+    }
+
+    /// Repeats `attempt` until nobody is in its way, backing off, or until the timeout.
+    pub fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut R) -> Result<Result<T, Blocked>, R::Error>,
+    ) -> Result<T, R::Error> {
+        let (mut since, mut culprit) = (None, None);
+        loop {
+            match attempt(&mut self.subject)? {
+                Ok(value) => return Ok(value),
+                Err(Blocked { pid }) => culprit = pid.or(culprit),
+            }
+            let waited = since.get_or_insert_with(Instant::now).elapsed();
+            if waited >= self.timeout {
+                return Err(R::timed_out(Blocked { pid: culprit }));
+            }
+            self.report(culprit)?;
+            thread::sleep((waited / 4).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF));
+        }
+    }
+
+    fn allocate(&mut self, size: u64) -> Result<(), R::Error> {
+        let start = self.allocated;
+        self.phase(Phase::Allocating, size - start, |this| {
+            while this.allocated < size {
+                let (from, to) = (this.allocated, size.min(this.allocated + SLICE_BYTES));
+                this.subject.grow(Slice { part: from..to, whole: start..size })?;
+                this.allocated = to;
+                this.advance(to - from)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn release(&mut self, size: u64) -> Result<(), R::Error> {
+        self.phase(Phase::Releasing, self.allocated - size, |this| {
+            while this.allocated > size {
+                let (from, to) =
+                    (this.allocated, size.max(this.allocated.saturating_sub(SLICE_BYTES)));
+                this.subject.release(to..from);
+                this.allocated = to;
+                this.advance(from - to)?;
+            }
+            // Even with nothing to release, because a failed slice may have grown some segments.
+            Ok(this.subject.truncate(size)?)
+        })
+    }
+
+    fn publish(&self, layout: Layout) -> Generation {
+        let roster = self.subject.roster();
+        let before = latest_layout(roster);
+        let generation = roster.publish(layout.into());
+        self.subject.published(before, layout);
+        generation
+    }
+
+    /// Participants do not wake the resizer, which would cost each of them a fence whenever it
+    /// parks. It looks again after a short sleep instead.
+    fn barrier(&mut self, layout: Layout) -> Result<(), R::Error> {
+        self.phase(Phase::Barrier, 0, |this| {
+            let generation = this.publish(layout);
+            // One pass is enough: whoever is once seen parked cannot unpark without absorbing.
+            (0..this.subject.roster().seats()).try_for_each(|seat| {
+                this.retry(|subject| {
+                    let pid = subject.roster().laggard(seat, generation);
+                    Ok(if pid.is_some() { Err(Blocked { pid }) } else { Ok(()) })
+                })
+            })
+        })
+    }
+}
+
+fn latest_layout(roster: &Roster) -> Layout {
+    roster.latest().1.into()
+}
