@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
+use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
@@ -219,6 +220,20 @@ impl FileTable {
     /// Opens a file to read and write its pages.
     pub fn open(&self, file: FileId) -> Result<File> {
         self.dir.open(&file.to_string(), if self.direct_io { Open::Direct } else { Open::Existing })
+    }
+
+    /// Opens a file for direct writes while other processes go on using the kernel's cache of it.
+    /// That is safe on ext4 and XFS, which hold the inode's lock through a direct write and drop the
+    /// cached copy before they release it. Elsewhere this is the same as `open`.
+    pub fn open_uncached(&self, file: FileId) -> Result<File> {
+        let name = file.to_string();
+        match statfs(&self.dir.path_of(&name)).map(|found| found.filesystem_type()) {
+            Ok(EXT4_SUPER_MAGIC | XFS_SUPER_MAGIC) => {
+                // ext4 has no direct I/O under `data=journal`.
+                self.dir.open(&name, Open::Direct).or_else(|_| self.open(file))
+            }
+            _ => self.open(file),
+        }
     }
 
     /// Removes files that have no page in the pool. One that cannot be removed stays registered.

@@ -22,11 +22,18 @@ pub struct PageFiles {
     wal: Rc<Wal>,
     /// Oldest first.
     open: RefCell<Vec<(FileId, Rc<File>)>>,
+    /// The file of the last uncached write.
+    uncached: RefCell<Option<(FileId, File)>>,
 }
 
 impl PageFiles {
     pub(super) fn new(files: &Arc<FileTable>, wal: &Rc<Wal>) -> Self {
-        Self { files: Arc::clone(files), wal: Rc::clone(wal), open: RefCell::default() }
+        Self {
+            files: Arc::clone(files),
+            wal: Rc::clone(wal),
+            open: RefCell::default(),
+            uncached: RefCell::default(),
+        }
     }
 
     pub(super) fn open(&self, file: FileId) -> Result<Rc<File>> {
@@ -49,7 +56,14 @@ impl PageFiles {
 
     /// Writes consecutive pages whose WAL, if they have any, is durable.
     pub(super) fn write_pages(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
-        let file = self.open(FileId::of(first))?;
+        self.write_to(&*self.open(FileId::of(first))?, first, pages)
+    }
+
+    fn flush_wal_for(&self, pages: &[Page]) {
+        self.wal.flush(pages.iter().map(PageLayout::lsn).max().unwrap_or_default());
+    }
+
+    fn write_to(&self, file: &File, first: PageId, pages: &mut [Page]) -> Result<()> {
         for (page, block) in pages.iter_mut().zip(first.block..) {
             page::seal(page, PageId { block, ..first });
         }
@@ -87,7 +101,19 @@ impl PageStore for PageFiles {
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
-        self.wal.flush(pages.iter().map(PageLayout::lsn).max().unwrap_or_default());
+        self.flush_wal_for(pages);
         self.write_pages(first, pages)
+    }
+
+    fn write_uncached(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
+        self.flush_wal_for(pages);
+        let id = FileId::of(first);
+        let file = match self.uncached.take() {
+            Some((last, file)) if last == id => file,
+            _ => self.files.open_uncached(id)?,
+        };
+        self.write_to(&file, first, pages)?;
+        self.uncached.replace(Some((id, file)));
+        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! From the pool's error to the record of a resize, and from the record to what a client is told.
 
 use crate::error::{Error, SqlState};
-use crate::pool::ResizeError;
+use crate::pool::{ResizeError, Sizes};
 use crate::sizing::{InlineText, ResizeOutcome, ResizeRecord, format_size};
 
 pub fn record_failure(record: &mut ResizeRecord, error: &ResizeError<Error>) {
@@ -42,6 +42,15 @@ pub fn unsaved(record: &ResizeRecord) -> Option<Error> {
     let cause = record.message.filter(|_| record.outcome == ResizeOutcome::Done)?;
     let message = format!("the new size will not survive a restart: {cause}");
     Some(Error::new(SqlState::WARNING, message))
+}
+
+/// The warning for a pool at rest of which a failed shrink has left a part without memory.
+pub fn out_of_use(Sizes { active, current, .. }: Sizes) -> Option<Error> {
+    let message = format!("only {active} of shared_buffers = {current} takes new pages");
+    let warning = Error::new(SqlState::WARNING, message)
+        .with_detail("A shrink was undone while there was no room to take its memory back.")
+        .with_hint("The next resize that succeeds, to any size, puts this right.");
+    (active < current).then_some(warning)
 }
 
 pub fn stands_at(size_bytes: u64) -> String {

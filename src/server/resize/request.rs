@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::errors::{failure, stands_at, unsaved};
+use super::errors::{failure, out_of_use, stands_at, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use super::target::{self, Bounds};
 use crate::error::{Error, Result, SqlState};
@@ -124,6 +124,11 @@ impl Requester<'_> {
             }
             Err(error) => return Err(error),
         };
+        if let Some(warning) = out_of_use(self.pool.sizes())
+            && self.mailbox.current().is_none()
+        {
+            self.host.notice(Severity::Warning, warning);
+        }
         match (self.mailbox.record(id), interruption) {
             // The size has changed, and the caller must be told so even if a cancel has come since.
             (Some(record), _) if failure(&record).is_none() => {

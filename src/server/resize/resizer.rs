@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::errors::{failure, record_failure, unsaved};
+use super::errors::{failure, out_of_use, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PageKind, Progress, ResizeError};
@@ -208,6 +208,7 @@ impl Resizer<'_> {
         }
         failure(&record).or(unsaved(&record)).iter().for_each(log::warning);
         self.warn_of_new_small_pages();
+        out_of_use(self.child.instance.pool.sizes()).iter().for_each(log::warning);
         self.mailbox.finish(record);
     }
 

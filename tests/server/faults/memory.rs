@@ -1,8 +1,8 @@
-//! Memory runs out while a grow is under way.
+//! Memory runs out while a resize is under way.
 
 use std::{fs, thread};
 
-use super::{Rig, SMALL, ended, grow};
+use super::{LARGE, Rig, SMALL, ended, grow, shrink};
 use crate::common::{Load, Sql, audit_bank};
 
 #[test]
@@ -34,5 +34,35 @@ fn a_grow_that_loses_its_headroom_says_how_much_it_lacks_and_keeps_nothing() {
         write("memory.current", 0);
     }
     assert_eq!(rig.admin.value(&point.request()), point.to);
+    assert_eq!(load.finish(), audit_bank(&mut rig.admin));
+}
+
+#[test]
+fn a_shrink_that_is_cancelled_over_the_limit_takes_nothing_back_and_says_so() {
+    const LIMIT: u64 = 1 << 30;
+    let cgroup = tempfile::tempdir().unwrap();
+    let write = |name, bytes: u64| fs::write(cgroup.path().join(name), bytes.to_string()).unwrap();
+    write("memory.high", LIMIT);
+    write("memory.current", 0);
+    let mut rig = Rig::new(&[&format!("cgroup_directory={}", cgroup.path().display())]);
+    let load = Load::start(&rig.server, 2);
+    let point = shrink("rehashing", 1);
+    rig.arm(point);
+    // The next shrink writes past the page cache, beside the load's buffered reads and writes.
+    rig.admin.run("UPDATE ballast SET touched = 7");
+    write("memory.current", 2 * LIMIT);
+    rig.admin.run(&format!("SELECT pg_resize_shared_buffers('{SMALL}', false)"));
+    rig.wait_for_pause();
+    rig.admin.run("SELECT pg_cancel_backend(pid) FROM pg_stat_progress_resize");
+    assert_eq!(rig.settle(), ended("cancelled", LARGE));
+    rig.server.wait_for_log("only 2MB of shared_buffers = 20MB takes new pages");
+    let held = "SELECT resident_size / 1048576 FROM pg_shmem_segments WHERE name = 'pages'";
+    load.advance();
+    assert_eq!(rig.admin.number("SELECT sum(touched) FROM ballast"), 7 * 4000);
+    assert_eq!(rig.admin.number(held), 2);
+
+    write("memory.current", 0);
+    rig.admin.run(&format!("SELECT pg_resize_shared_buffers('{LARGE}')"));
+    assert_eq!((rig.settle(), rig.admin.number(held)), (ended("done", LARGE), 20));
     assert_eq!(load.finish(), audit_bank(&mut rig.admin));
 }
