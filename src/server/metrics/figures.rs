@@ -1,90 +1,135 @@
 //! The metrics, in Prometheus's text format. `docs/monitoring.md` lists them.
 
-use std::fmt::{Display, Write as _};
-use std::iter;
+use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
+
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::{MetricType, TypedMetric};
+use prometheus_client::registry::Registry;
 
 use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 
 pub fn render(child: &Child) -> String {
-    let (instance, mut page) = (&*child.instance, Page::default());
+    let instance = &*child.instance;
+    let registry = &mut Registry::with_prefix("elasticbuf");
     let version = [(env!("CARGO_PKG_VERSION"), 1)];
-    page.labelled("build_info", "The server's version.", "version", version);
+    registry.register(
+        "build_info",
+        "The server's version",
+        labelled("version", ConstGauge::new, version),
+    );
     let started = child.site.started.duration_since(UNIX_EPOCH).unwrap_or_default();
-    page.single("start_time_seconds", "When the server started.", started.as_secs());
-    page.single("sessions", "Authenticated sessions.", instance.counters.sessions.load(Relaxed));
+    gauge(registry, "start_time_seconds", "When the server started", started.as_secs());
+    gauge(
+        registry,
+        "sessions",
+        "Authenticated sessions",
+        instance.counters.sessions.load(Relaxed).into(),
+    );
     let (commits, rollbacks) = instance.activity.transactions();
     let outcomes = [("commit", commits), ("rollback", rollbacks)];
-    page.labelled("transactions_total", "Transactions that have ended.", "outcome", outcomes);
-    pool(&mut page, &instance.pool);
-    segments(&mut page, instance);
-    resizes(&mut page, instance);
-    page.0
+    registry.register(
+        "transactions",
+        "Transactions that have ended",
+        labelled("outcome", ConstCounter::new, outcomes),
+    );
+    pool(registry, &instance.pool);
+    segments(registry, instance);
+    resizes(registry, instance);
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, registry).expect("a string takes any text");
+    text
 }
 
-fn pool(page: &mut Page, pool: &Pool) {
+fn pool(registry: &mut Registry, pool: &Pool) {
     let stats = pool.stats();
-    page.single("pool_size_bytes", "Size of the buffer pool.", pool.size().bytes());
-    page.single("pool_max_size_bytes", "Size to which it can grow.", pool.max_size().bytes());
-    page.single("pool_hits_total", "Pages found in the pool.", stats.hits);
-    page.single("pool_reads_total", "Pages read into the pool.", stats.reads);
-    page.single("pool_writes_total", "Pages written from the pool.", stats.writes);
-    page.single("pool_evictions_total", "Pages dropped from the pool.", stats.evictions);
+    gauge(registry, "pool_size_bytes", "Size of the buffer pool", pool.size().bytes());
+    gauge(registry, "pool_max_size_bytes", "Size to which it can grow", pool.max_size().bytes());
+    counter(registry, "pool_hits", "Pages found in the pool", stats.hits);
+    counter(registry, "pool_reads", "Pages read into the pool", stats.reads);
+    counter(registry, "pool_writes", "Pages written from the pool", stats.writes);
+    counter(registry, "pool_evictions", "Pages dropped from the pool", stats.evictions);
 
     // The sizes do not follow the pool's, so that a resize begins no new series.
     let curve = pool.miss_curve();
     let doublings = (20..).map_while(|shift| Frames::from_bytes(1 << shift));
     let sizes = doublings.take_while(|&size| size < pool.max_size()).chain([pool.max_size()]);
-    let ratios = sizes.map(|size| (size.bytes(), format!("{:.5}", curve.miss_ratio(size))));
-    page.labelled("advice_miss_ratio", "Estimated miss ratio at a size.", "size_bytes", ratios);
-    page.single("advice_samples", "References that the estimate rests on.", curve.samples());
+    let ratios = sizes.map(|size| (size.bytes(), (curve.miss_ratio(size) * 1e5).round() / 1e5));
+    registry.register(
+        "advice_miss_ratio",
+        "Estimated miss ratio at a size",
+        labelled("size_bytes", ConstGauge::new, ratios),
+    );
+    gauge(registry, "advice_samples", "References that the estimate rests on", curve.samples());
 }
 
-fn segments(page: &mut Page, instance: &Instance) {
+fn segments(registry: &mut Registry, instance: &Instance) {
     let segments: Vec<_> = instance.shared_segments().collect();
     let sizes = segments.iter().map(|segment| (segment.name, segment.size));
-    page.labelled("segment_size_bytes", "Size of a shared segment.", "segment", sizes);
+    registry.register(
+        "segment_size_bytes",
+        "Size of a shared segment",
+        labelled("segment", ConstGauge::new, sizes),
+    );
     let resident = segments.iter().map(|segment| (segment.name, segment.resident_size));
-    page.labelled("segment_resident_bytes", "Memory that it holds.", "segment", resident);
+    registry.register(
+        "segment_resident_bytes",
+        "Memory that it holds",
+        labelled("segment", ConstGauge::new, resident),
+    );
 }
 
-fn resizes(page: &mut Page, instance: &Instance) {
+fn resizes(registry: &mut Registry, instance: &Instance) {
     let job = instance.mailbox.current();
     let target = job.map_or(instance.pool.size(), |job| job.target());
-    page.single("resize_in_progress", "Whether a resize is under way.", u8::from(job.is_some()));
-    page.single("resize_target_bytes", "Size that the pool is heading for.", target.bytes());
+    gauge(registry, "resize_in_progress", "Whether a resize is under way", job.is_some().into());
+    gauge(registry, "resize_target_bytes", "Size that the pool is heading for", target.bytes());
     let outcomes = instance.mailbox.outcomes();
-    page.labelled("resizes_total", "Resizes that have ended.", "outcome", outcomes);
+    registry.register(
+        "resizes",
+        "Resizes that have ended",
+        labelled("outcome", ConstCounter::new, outcomes),
+    );
 }
 
-/// No name, help or label comes from a user, so nothing needs escaping.
-#[derive(Default)]
-struct Page(String);
+fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {
+    registry.register(name, help, ConstGauge::new(value));
+}
 
-impl Page {
-    fn single(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, help, iter::once(format!(" {value}")));
+/// The encoder adds `_total` to the name.
+fn counter(registry: &mut Registry, name: &str, help: &str, value: u64) {
+    registry.register(name, help, ConstCounter::new(value));
+}
+
+/// A metric with one label. Unlike the library's `Family`, it keeps its series in order.
+#[derive(Debug)]
+struct Labelled<M> {
+    label: &'static str,
+    series: Vec<(String, M)>,
+}
+
+fn labelled<V, M>(
+    label: &'static str,
+    metric: fn(V) -> M,
+    series: impl IntoIterator<Item = (impl ToString, V)>,
+) -> Labelled<M> {
+    let series = series.into_iter().map(|(key, value)| (key.to_string(), metric(value))).collect();
+    Labelled { label, series }
+}
+
+impl<M: EncodeMetric + TypedMetric> EncodeMetric for Labelled<M> {
+    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
+        self.series.iter().try_for_each(|(key, metric)| {
+            metric.encode(encoder.encode_family(&[(self.label, key.as_str())])?)
+        })
     }
 
-    fn labelled(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &str,
-        series: impl IntoIterator<Item = (impl Display, impl Display)>,
-    ) {
-        let samples =
-            series.into_iter().map(|(key, value)| format!("{{{label}=\"{key}\"}} {value}"));
-        self.family(name, help, samples);
-    }
-
-    fn family(&mut self, name: &str, help: &str, samples: impl Iterator<Item = String>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let name = format!("elasticbuf_{name}");
-        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        self.0.extend(samples.map(|sample| format!("{name}{sample}\n")));
+    fn metric_type(&self) -> MetricType {
+        M::TYPE
     }
 }

@@ -1,10 +1,10 @@
 //! The character encodings that a COPY may name.
 
+use encoding_rs::WINDOWS_1252;
+use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
+
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::utf8;
-
-/// Bytes 0x80 to 0x9f of Windows-1252, which otherwise is Latin-1. NUL marks those unassigned.
-const WINDOWS_1252: &str = "€\0‚ƒ„…†‡ˆ‰Š‹Œ\0Ž\0\0‘’“”•–—˜™š›œ\0žŸ";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
@@ -24,24 +24,27 @@ impl Encoding {
         }
     }
 
-    /// The character for a byte of a single-byte encoding.
-    fn character(self, byte: u8) -> Option<char> {
-        let c = match (self, byte) {
-            (Self::Win1252, 0x80..0xa0) => WINDOWS_1252.chars().nth(usize::from(byte - 0x80))?,
-            _ => char::from(byte),
-        };
-        (c != '\0').then_some(c)
+    /// encoding_rs follows browsers, which read the five bytes that Windows-1252 leaves unassigned
+    /// as the control characters of the same numbers. PostgreSQL refuses them.
+    fn has(self, c: char) -> bool {
+        match (self, c) {
+            (_, '\0') | (Self::Win1252, '\u{80}'..'\u{a0}') => false,
+            (Self::Utf8, _) | (_, ..='\u{ff}') => true,
+            (Self::Latin1, _) => false,
+            (Self::Win1252, _) => !WINDOWS_1252.encode(c.encode_utf8(&mut [0; 4])).2,
+        }
     }
 
     pub(super) fn decode(self, bytes: &[u8], out: &mut String) -> Result<()> {
-        if self == Self::Utf8 || bytes.is_ascii() {
-            out.push_str(utf8(bytes)?);
-            return Ok(());
+        let text = match self {
+            Self::Latin1 if !bytes.is_ascii() => decode_latin1(bytes),
+            Self::Win1252 if !bytes.is_ascii() => WINDOWS_1252.decode_without_bom_handling(bytes).0,
+            _ => return utf8(bytes).map(|text| out.push_str(text)),
+        };
+        if let Some(c) = text.chars().find(|&c| !self.has(c)) {
+            return Err(untranslatable(format!("byte {:#04x}", u32::from(c)), Self::Utf8));
         }
-        for &byte in bytes {
-            let unassigned = || untranslatable(format!("byte {byte:#04x}"), Self::Utf8);
-            out.push(self.character(byte).ok_or_else(unassigned)?);
-        }
+        out.push_str(&text);
         Ok(())
     }
 
@@ -50,11 +53,17 @@ impl Encoding {
         if self == Self::Utf8 || out[start..].is_ascii() {
             return Ok(());
         }
-        for c in String::from_utf8_lossy(&out.split_off(start)).chars() {
-            let mut candidates = u8::try_from(c).into_iter().chain(0x80..0xa0);
-            let byte = candidates.find(|&byte| self.character(byte) == Some(c));
-            out.push(byte.ok_or_else(|| untranslatable(format!("character \"{c}\""), self))?);
+        let bytes = out.split_off(start);
+        let text = utf8(&bytes)?;
+        if let Some(c) = text.chars().find(|&c| !self.has(c)) {
+            return Err(untranslatable(format!("character \"{c}\""), self));
         }
+        let encoded = if self == Self::Latin1 {
+            encode_latin1_lossy(text)
+        } else {
+            WINDOWS_1252.encode(text).0
+        };
+        out.extend_from_slice(&encoded);
         Ok(())
     }
 }
