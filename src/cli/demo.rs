@@ -104,7 +104,7 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
     }
     let endpoint = Endpoint::local(dir);
     let mut client = start_server(dir, direct_io, &endpoint)?;
-    bench::create_tables(&mut client, options.scale)?;
+    bench::create_tables(&endpoint, &mut client, options.scale)?;
     client.batch_execute("CHECKPOINT")?;
     resize::attempt(&mut client, &size(small), None, |_| {}).1?;
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use std::{process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
-use postgres::{Client, NoTls};
+use postgres::Client;
 
+use super::connect::Endpoint;
 use crate::error::{Error, Result, SqlState};
 
 /// The longest that a command sleeps without looking for a request to stop.
@@ -46,6 +47,7 @@ pub fn error() -> Error {
 
 /// Runs `work`, and cancels its statements on a request to stop.
 pub fn supervise<T: Send>(
+    endpoint: &Endpoint,
     client: &mut Client,
     work: impl FnOnce(&mut Client) -> Result<T> + Send,
 ) -> Result<T> {
@@ -57,7 +59,7 @@ pub fn supervise<T: Send>(
             match finished.recv_timeout(TICK) {
                 Ok(outcome) => return outcome,
                 // A cancel that arrives between statements does nothing, so it is repeated.
-                Err(RecvTimeoutError::Timeout) if requested() => drop(token.cancel_query(NoTls)),
+                Err(RecvTimeoutError::Timeout) if requested() => drop(endpoint.cancel(&token)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => unreachable!("the worker always answers"),
             }

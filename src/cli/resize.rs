@@ -134,6 +134,13 @@ fn start(client: &mut Client, size: &Size, timeout: Option<Duration>) -> Result<
             client.query_typed_one(sql, &[size, (&timeout, Type::INT4)])
         }
     };
+    let row = row.map_err(Error::from).map_err(|error| match error.code {
+        SqlState::UNDEFINED_FUNCTION => error.with_hint(
+            "The server is older than this command. Restart it with this version, or call \
+             pg_resize_shared_buffers from psql.",
+        ),
+        _ => error,
+    });
     unsigned(&row?, "id")
 }
 

@@ -5,6 +5,7 @@
 //! `design/wire.md` gives the reasons and the limits.
 
 mod backend;
+pub mod certificates;
 mod connection;
 mod frontend;
 mod scram;

@@ -1,6 +1,7 @@
 //! Starts the real binary on a free port, and waits for conditions.
 
 mod load;
+mod postgresql;
 mod processes;
 mod random;
 mod raw;
@@ -15,6 +16,7 @@ use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
 
 pub use self::load::{Load, audit_bank, create_bank};
+pub use self::postgresql::{PostgreSql, unprivileged_user};
 pub use self::processes::{children_of, is_running, is_stopped, signal};
 pub use self::random::{Random, rounds};
 pub use self::raw::RawClient;
@@ -36,7 +38,7 @@ pub fn limited(limit: &str, serve: &Command) -> Command {
     shell
 }
 
-fn without_pg_environment(mut command: Command) -> Command {
+pub fn without_pg_environment(mut command: Command) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }

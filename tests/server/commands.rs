@@ -1,5 +1,7 @@
 //! The client commands: what they print where, and their exit statuses.
 
+mod connecting;
+
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::{fs, thread};

@@ -72,7 +72,7 @@ pub fn run(options: BenchOptions) -> Result<()> {
     let existing = if options.init { None } else { tables::scale(&mut client)? };
     let scale = options.scale.or(existing).unwrap_or(DEFAULT_SCALE);
     match existing {
-        None => tables::create(&mut client, scale)?,
+        None => tables::create(&endpoint, &mut client, scale)?,
         Some(existing) if existing == scale => {}
         Some(existing) => {
             let message = format!("the tables are at scale {existing}, not {scale}");

@@ -6,6 +6,7 @@ use indicatif::ProgressBar;
 use postgres::Client;
 use serde::Serialize;
 
+use crate::cli::connect::Endpoint;
 use crate::cli::resize::progress_bar;
 use crate::cli::{interrupt, output};
 use crate::error::{Error, Result};
@@ -41,7 +42,7 @@ pub fn scale(client: &mut Client) -> Result<Option<u32>> {
 }
 
 /// Replaces the tables in one transaction, so that an interruption leaves the old ones.
-pub fn create(client: &mut Client, scale: u32) -> Result<()> {
+pub fn create(endpoint: &Endpoint, client: &mut Client, scale: u32) -> Result<()> {
     let accounts = scale * ACCOUNTS_PER_BRANCH;
     output::progress(format!("loading {} accounts", output::count(accounts.into())));
     let bar = progress_bar(accounts.into());
@@ -63,7 +64,7 @@ pub fn create(client: &mut Client, scale: u32) -> Result<()> {
         client.batch_execute(KEYS)?;
         Ok(client.batch_execute("COMMIT")?)
     };
-    interrupt::supervise(client, load)
+    interrupt::supervise(endpoint, client, load)
         .map_err(|error| if interrupt::requested() { interrupt::error() } else { error })
 }
 
