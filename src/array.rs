@@ -5,13 +5,13 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, slice};
 
 use zerocopy::FromZeros;
 
 use crate::ipc::{Member, Mutex, MutexGuard, Roster};
-use crate::resize::{Blocked, Driver, Layout, Reach, Resizable, Slice};
+use crate::resize::{Blocked, Driver, Layout, Reach, Resizable, Slice, Status};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
     Shared,
@@ -143,14 +143,21 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
         }
         let _turn: MutexGuard<'_, ()> = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
         let size = (len * size_of::<T>()) as u64;
-        let resize = ArrayResize { handle: self, budget: Budget::default() };
-        Driver::new(resize, timeout).run(Layout::at_rest(size, Layout::<u64>::UNLIMITED))
+        let resize = ArrayResize {
+            handle: self,
+            budget: Budget::default(),
+            started: Instant::now(),
+            timeout,
+        };
+        Driver::new(resize, timeout).run(size)
     }
 }
 
 struct ArrayResize<'a, T> {
     handle: &'a ArrayHandle<T>,
     budget: Budget,
+    started: Instant,
+    timeout: Duration,
 }
 
 impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
@@ -163,6 +170,15 @@ impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
 
     fn timed_out(blocked: Blocked) -> ArrayError {
         ArrayError::TimedOut { pid: blocked.pid.expect("a barrier names who is behind") }
+    }
+
+    /// The timeout is for all views together, where the driver's is for each.
+    fn observe(&mut self, status: Status) -> Result<(), ArrayError> {
+        let is_late = self.started.elapsed() >= self.timeout;
+        status
+            .waiting_for
+            .filter(|_| is_late)
+            .map_or(Ok(()), |pid| Err(ArrayError::TimedOut { pid }))
     }
 
     fn grow(&self, Slice { part, whole }: Slice) -> Result<(), MemoryError> {

@@ -43,7 +43,7 @@ pub struct Slice {
 }
 
 /// Shared memory that a [`Driver`] can resize. The methods with a default are the pool's: plain
-/// memory has no observer, and no contents to rearrange.
+/// memory has no pins, and no contents to rearrange.
 pub trait Resizable: Sized {
     type Error: Display + From<MemoryError>;
     const REACH: Reach;
@@ -62,8 +62,11 @@ pub trait Resizable: Sized {
     fn truncate(&self, size: u64) -> Result<(), MemoryError>;
 
     /// Hears of progress. An error cancels the resize, if that is still possible.
-    fn observe(&mut self, _status: Status) -> Result<(), Self::Error> {
-        Ok(())
+    fn observe(&mut self, status: Status) -> Result<(), Self::Error>;
+
+    /// How many participants may hold pins at once at this size.
+    fn permits(&self, _size: u64) -> u32 {
+        <Layout>::UNLIMITED
     }
 
     fn published(&self, _before: Layout, _now: Layout) {}
@@ -103,9 +106,11 @@ impl<R: Resizable> Driver<R> {
         Self { subject, allocated, timeout, cancellable: true, status }
     }
 
-    /// Resizes to `new`, or fails and leaves the old size.
-    pub fn run(&mut self, new: Layout) -> Result<(), R::Error> {
-        let mut protocol = Protocol::new(latest_layout(self.subject.roster()), new, R::REACH);
+    /// Resizes to `size`, or fails and leaves the old size.
+    pub fn run(&mut self, size: u64) -> Result<(), R::Error> {
+        let (old, permits) =
+            (latest_layout(self.subject.roster()), |size| self.subject.permits(size));
+        let mut protocol = Protocol::new(old, size, permits, R::REACH);
         let mut result = Ok(());
         while let Some((step, tentative)) = protocol.advance() {
             self.cancellable = tentative;

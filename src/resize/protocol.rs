@@ -1,6 +1,7 @@
 //! The order of the steps of a resize, and of those that undo it. No system call and no shared
 //! memory, so that it can be simulated. `design/resize.md` gives the argument for each step.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use super::layout::Layout;
@@ -44,37 +45,43 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    pub fn new(old: Layout, new: Layout, reach: Reach) -> Self {
-        let mut protocol = Self::default();
-        let staying = Layout { allocatable: old.live.min(new.live), ..old };
-        if staying.allocatable > old.allocatable {
-            // An earlier shrink could not get its memory back when it was undone.
-            protocol.tentative.push_back((Step::Restore(staying), vec![]));
+    /// `permits` says how many participants may hold pins at once in so much memory.
+    pub fn new(mut old: Layout, size: u64, permits: impl Fn(u64) -> u32, reach: Reach) -> Self {
+        let (mut protocol, new) = (Self::default(), Layout::at_rest(size, permits(size)));
+        // An earlier shrink could not get its memory back when it was undone.
+        let is_fenced = old.allocatable < old.live;
+        let allocatable = old.live.min(size);
+        if allocatable > old.allocatable {
+            // This much stands, even if the rest of the resize fails.
+            old = Layout { allocatable, permits: permits(allocatable), ..old };
+            protocol.tentative.push_back((Step::Restore(old), vec![]));
         }
-        if new.live < old.live {
-            protocol.shrink(old, new);
-        } else if new.live > old.live {
-            protocol.grow(old, staying, new, reach);
-        } else {
-            protocol.rest.extend([Step::Rehash(new.live), Step::Release(new.live)]);
+        match size.cmp(&old.live) {
+            Ordering::Less => protocol.shrink(old, new),
+            Ordering::Greater => protocol.grow(old, size, reach),
+            Ordering::Equal => protocol.rest.extend([Step::Rehash(size), Step::Release(size)]),
         }
         protocol.rest.push_back(Step::Publish(new));
+        if is_fenced {
+            // That shrink may also have left a frame at the front without memory.
+            protocol.rest.push_back(Step::Restore(new));
+        }
         protocol
     }
 
-    fn grow(&mut self, old: Layout, staying: Layout, new: Layout, reach: Reach) {
+    fn grow(&mut self, old: Layout, size: u64, reach: Reach) {
         let undo = vec![Step::Publish(old), Step::Release(old.live)];
-        self.tentative.push_back((Step::Allocate(new.live), undo.clone()));
+        self.tentative.push_back((Step::Allocate(size), undo.clone()));
         if reach == Reach::SharedLinks {
             // Nothing may lead anyone to the new memory until everyone has it mapped.
-            self.tentative.push_back((Step::Barrier(Layout { mapped: new.live, ..staying }), undo));
+            self.tentative.push_back((Step::Barrier(Layout { mapped: size, ..old }), undo));
         }
-        self.rest.push_back(Step::Rehash(new.live));
+        self.rest.push_back(Step::Rehash(size));
     }
 
     fn shrink(&mut self, old: Layout, new: Layout) {
         let (from, to) = (old.live, new.live);
-        let gated = Layout { permits: new.permits.min(old.permits), ..old };
+        let gated = Layout { permits: new.permits, ..old };
         if gated != old {
             self.tentative.push_back((Step::Barrier(gated), vec![Step::Publish(old)]));
         }

@@ -151,8 +151,9 @@ impl Simulation {
     }
 
     fn resize(&mut self, to: u64, faults: bool) -> Result<(), &'static str> {
-        let (old, new) = (self.layout(), at_rest(to));
-        let (mut protocol, mut expected) = (Protocol::new(old, new, self.reach), new);
+        let old = self.layout();
+        let mut protocol = Protocol::new(old, to, |size| at_rest(size).permits, self.reach);
+        let (mut size, mut may_be_fenced) = (to, false);
         while let Some((step, tentative)) = protocol.advance() {
             self.run_participants()?;
             let fails = faults
@@ -161,18 +162,21 @@ impl Simulation {
                     Step::Restore(_) => self.below(2) == 0,
                     _ => tentative && self.below(8) == 0,
                 };
-            match self.perform(step, fails)? {
-                true => {}
-                false if tentative => {
+            if !self.perform(step, fails)? {
+                may_be_fenced |= matches!(step, Step::Restore(_));
+                if tentative {
                     protocol.fail();
-                    expected = old;
+                    size = old.live;
+                    may_be_fenced |= old.allocatable < old.live && to < old.live;
                 }
-                false => expected = Layout { live: old.live, mapped: old.mapped, ..self.layout() },
             }
         }
-        if (self.layout(), self.allocated, self.table) != (expected, expected.live, expected.live) {
+        let layout = self.layout();
+        if [layout.mapped, layout.live, self.allocated, self.table] != [size; 4] {
             Err("the pool is not at a whole size")
-        } else if self.usable(expected) < expected.allocatable {
+        } else if layout != at_rest(size) && !may_be_fenced {
+            Err("the pool has its memory, but does not use it")
+        } else if self.usable(layout) < layout.allocatable {
             Err("a retired frame counts as allocatable")
         } else {
             Ok(())

@@ -20,6 +20,9 @@ use crate::pool::writeback::{RUN_PAGES, WriteFn};
 use crate::pool::{Handle, PageId, PageStore, replacement};
 use crate::resize::{Blocked, Driver, Phase};
 
+/// A victim is passed over if someone holds its partition lock.
+const CLOCK_TRIES: u32 = 4;
+
 /// The most that a sweep does for one frame. It passes over a frame that needs more.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
@@ -173,7 +176,8 @@ impl<'a, S: PageStore> Sweep<'a, S> {
                 if destination.descriptor().page().is_none() {
                     self.next_vacancy = self.next_vacancy.min(destination.frame());
                 } else if wins && self.ranking.target.contains(destination.frame()) {
-                    self.counts.moved.update(|count| count + 1);
+                    // Past a poolful, each page that moves displaces one that moved earlier.
+                    self.counts.moved.update(|count| (count + 1).min(self.ranking.target.0.into()));
                 }
                 moved
             }
@@ -194,19 +198,22 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         Ok(())
     }
 
-    /// A free frame below `source`, ready to be overwritten. With `None`, all are in use.
+    /// A free frame below `source`, ready to be overwritten: a loser's, or the clock's choice if the
+    /// load has taken all of those. With `None`, all are in use.
     fn vacancy(&mut self, active: &Active<'a>, source: FrameId) -> Result<Option<Pin<'a>>, S> {
-        let Some(pin) = self.next_loser(active, source)?.or_else(|| self.clock_victim(active))
-        else {
-            return Ok(None);
-        };
-        if self.evict(active, &pin)?.is_err() {
-            return Ok(None);
+        let mut clock_tries = 0..if self.effort == Effort::Copy { 0 } else { CLOCK_TRIES };
+        while let Some(pin) = self
+            .next_loser(active, source)?
+            .or_else(|| clock_tries.next().and_then(|_| replacement::take_victim(active, false)))
+        {
+            if self.evict(active, &pin)?.is_ok() {
+                if self.in_swap {
+                    tail::forget_swapped_page(active, &pin)?;
+                }
+                return Ok(Some(pin));
+            }
         }
-        if self.in_swap {
-            tail::forget_swapped_page(active, &pin)?;
-        }
-        Ok(Some(pin))
+        Ok(None)
     }
 
     fn next_loser(&mut self, active: &Active<'a>, source: FrameId) -> Result<Option<Pin<'a>>, S> {
@@ -236,14 +243,6 @@ impl<'a, S: PageStore> Sweep<'a, S> {
             }
         }
         Ok(None)
-    }
-
-    /// For when the load has taken the losers' frames. Once as many pages have moved as the pool will
-    /// hold, another could only displace one of them.
-    fn clock_victim(&self, active: &Active<'a>) -> Option<Pin<'a>> {
-        let has_room = self.counts.moved.get() < self.ranking.target.0.into();
-        (self.effort != Effort::Copy && has_room)
-            .then(|| replacement::take_victim(active, false))?
     }
 
     fn evict(&self, active: &Active<'a>, pin: &Pin<'a>) -> Attempt<S> {

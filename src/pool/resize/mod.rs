@@ -54,8 +54,7 @@ impl<S: PageStore> Handle<S> {
 
         let counts = PageCounts::default();
         let resize = PoolResize { handle: self, counts: &counts, observe: &mut observe };
-        let new = Layout::steady(target, core.records.len());
-        let result = Driver::new(resize, timeout).run(new.map(Frames::bytes));
+        let result = Driver::new(resize, timeout).run(target.bytes());
         core.control.resizes.fetch_add(1, AcqRel);
         turn.store(0, Release);
         result.map(|()| ResizeReport {
@@ -126,6 +125,10 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
         (self.observe)(&progress).continue_value().ok_or(ResizeError::Cancelled)
     }
 
+    fn permits(&self, size: u64) -> u32 {
+        Layout::steady(Frames::holding(size), self.handle.me.core.records.len()).permits
+    }
+
     fn published(&self, before: resize::Layout, now: resize::Layout) {
         let control = self.handle.me.control();
         if now.allocatable > before.allocatable {
@@ -165,7 +168,11 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
 
 /// Cuts a range of frames at each multiple of a slice.
 fn slices(frames: Range<u32>) -> impl DoubleEndedIterator<Item = Range<u32>> {
-    (frames.start / SLICE_FRAMES..frames.end.div_ceil(SLICE_FRAMES))
-        .map(move |n| frames.start.max(n * SLICE_FRAMES)..frames.end.min((n + 1) * SLICE_FRAMES))
+    cut_at_multiples(frames, SLICE_FRAMES)
+}
+
+fn cut_at_multiples(frames: Range<u32>, step: u32) -> impl DoubleEndedIterator<Item = Range<u32>> {
+    (frames.start / step..frames.end.div_ceil(step))
+        .map(move |n| frames.start.max(n * step)..frames.end.min((n + 1) * step))
         .filter(|slice| !slice.is_empty())
 }

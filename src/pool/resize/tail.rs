@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{PoolResize, Result, slices};
+use super::{PoolResize, Result, SLICE_FRAMES, cut_at_multiples};
 use crate::pool::frame::Descriptor;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
@@ -63,7 +63,9 @@ pub fn restore<S: PageStore>(
     let mut missing =
         Frames(descriptors(&me.enter(), 0..size.0).filter(is_unbacked).count() as u32);
     driver.phase(Phase::Allocating, missing.bytes(), |driver| {
-        for slice in slices(0..size.0) {
+        // Whole extents at a time, since backing a part of one takes all of it.
+        let extent = me.core.memory.early_release_extent().map_or(0, Frames::get);
+        for slice in cut_at_multiples(0..size.0, extent.max(SLICE_FRAMES)) {
             let active = me.enter();
             let frames = || descriptors(&active, slice.clone());
             let unbacked = Frames(frames().filter(is_unbacked).count() as u32);

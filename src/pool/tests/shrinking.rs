@@ -129,6 +129,38 @@ fn no_more_pages_move_than_the_pool_will_hold() {
 }
 
 #[test]
+fn hot_pages_survive_when_others_take_every_vacancy_after_the_ranking() {
+    let (pool, handle, store) = pool(8192);
+    let other = pool.attach(store).unwrap();
+    touch(&handle, 0..8192);
+    (0..4).for_each(|_| touch(&handle, 1024..1536));
+    let mut upstarts = Some(7168..8192);
+    let observe = |progress: &Progress| {
+        touch(&other, upstarts.take_if(|_| progress.phase == Phase::Moving).into_iter().flatten());
+        ControlFlow::Continue(())
+    };
+    handle.resize(Frames(1024), Duration::ZERO, observe).unwrap();
+    assert_eq!(reads_during(&pool, || touch(&handle, 1024..1536)), 0);
+}
+
+#[test]
+fn a_busy_partition_costs_no_hot_page_of_another() {
+    let limited = Limited::full_pool(HugePages::Off, |_| true);
+    let (active, mut held) = (limited.handle.me.enter(), None);
+    let observe = |progress: &Progress| {
+        held = None;
+        if progress.phase == Phase::Writing {
+            held = Some(table::Partition::of_bucket(&active, 0));
+        }
+        true
+    };
+    limited.shrink(observe).unwrap();
+    drop(held);
+    drop(active);
+    limited.assert_nothing_is_lost();
+}
+
+#[test]
 fn the_memory_of_clean_pages_goes_back_before_anything_is_written() {
     for huge_pages in [HugePages::Off, HugePages::Try] {
         let limited = Limited::full_pool(huge_pages, |&block| (2048..3072).contains(&block));
@@ -221,4 +253,17 @@ fn an_undo_takes_no_memory_past_the_limit_and_any_later_resize_mends_the_pool() 
         assert_eq!(limited.handle.audit(), Ok(()));
         assert_filled(&limited.handle, 0..8192);
     }
+}
+
+#[test]
+fn memory_that_a_failed_resize_has_restored_is_used() {
+    let limited = Limited::full_pool(HugePages::Off, |_| false);
+    limited.set_short(true);
+    limited.shrink(|_| limited.held() > 32 * MB).unwrap_err();
+    let used = Limited::LIMIT - 100 * MB;
+    fs::write(limited.cgroup.path().join("memory.current"), used.to_string()).unwrap();
+    let result = resize_within(&limited.handle, 30_000, Duration::ZERO);
+    assert!(matches!(result, Err(ResizeError::Memory(_))), "{result:?}");
+    assert_eq!((limited.held(), limited.pool.sizes().active), (64 * MB, Frames(8192)));
+    limited.assert_nothing_is_lost();
 }
