@@ -180,7 +180,7 @@ impl<'a> Autovacuum<'a> {
         let horizon = self.proc_array.horizon();
         let (mut worked, mut failure) = (false, None);
         for (file, state) in due {
-            if horizon > state.dead_tuples.last_vacuum_horizon() {
+            if state.dead_tuples.could_shrink_at(horizon, self.files.blocks(file)) {
                 // One damaged table must not keep the others from being vacuumed.
                 match self.vacuum.run_if_unlocked(file) {
                     Ok(started) => worked |= started,

@@ -171,6 +171,28 @@ impl BufferManager {
         Ok(page)
     }
 
+    /// Gives back the disk space after the end of a file. A checkpoint calls this when it has
+    /// finished, with the count of dropped pages from before it began. If vacuum has dropped more
+    /// since, the control file or the WAL may still name them, and nothing is done.
+    pub(super) fn truncate(&self, file: FileId, dropped_pages: u64) -> Result<()> {
+        let Some(state) = self.files.find(file) else { return Ok(()) };
+        let blocks = state.blocks.load(SeqCst);
+        // Whoever changes the size holds this page.
+        let _next = self.pool.write(file.page(blocks))?;
+        if state.blocks.load(SeqCst) != blocks || state.dropped_pages.load(SeqCst) != dropped_pages
+        {
+            return Ok(());
+        }
+        let open = self.pool.store().open(file)?;
+        if open.size()? > offset_of(blocks) {
+            open.resize(offset_of(blocks))?;
+            state.reserved.fetch_min(blocks, Relaxed);
+        }
+        // The table may have been dropped meanwhile, and its entry given to another file.
+        let _ = state.dropped_pages.compare_exchange(dropped_pages, 0, SeqCst, SeqCst);
+        Ok(())
+    }
+
     /// Makes the empty file for an id that has just been allocated.
     pub(super) fn create_file(&self, xid: Xid, file: FileId) -> Result<()> {
         self.files.create(file)?;

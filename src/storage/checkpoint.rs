@@ -86,6 +86,8 @@ impl Checkpoints<'_> {
         let (wal, files, started) = (self.buffers.wal(), self.buffers.files(), Instant::now());
         self.sync_everything_if_requested()?;
         self.commit_log.write_deferred_aborts()?;
+        let shortened = files.iter().map(|(file, state)| (file, state.dropped_pages.load(SeqCst)));
+        let shortened: Vec<_> = shortened.filter(|&(_, pages)| pages > 0).collect();
         let (redo, (next_xid, unfinished)) = wal.begin_checkpoint(|| {
             // In this order, because an abort is deferred before its transaction ends.
             let (next_xid, running) = self.proc_array.without_commit_record();
@@ -118,6 +120,12 @@ impl Checkpoints<'_> {
         control.write(self.root, self.tuning.fsync())?;
         self.state.set_last_redo(redo.lsn);
         wal.recycle_segments_before(redo.lsn)?;
+        for (file, dropped_pages) in shortened {
+            // The space can wait for the next checkpoint, and the file may have been dropped.
+            if let Err(error) = self.buffers.truncate(file, dropped_pages) {
+                tracing::debug!("{error}");
+            }
+        }
         let elapsed = started.elapsed();
         tracing::debug!("checkpoint at {} wrote {pages} pages in {elapsed:.1?}", redo.lsn);
         Ok(())
@@ -154,9 +162,7 @@ impl Checkpoints<'_> {
             }
             file.sync();
         }
-        if durably {
-            state.note_synced(id, blocks);
-        }
+        state.note_synced(id, if durably { blocks } else { blocks.min(state.synced_blocks(id)) });
         let (blocks, dead_tuples) = (state.synced_blocks(id), state.dead_tuples.counts());
         Ok(CheckpointedFile { id, blocks, dead_tuples })
     }

@@ -7,7 +7,7 @@ use super::btree::{BTree, ScanDirection};
 use super::bytes::ByteReader;
 use super::heap::is_visible;
 use super::heap::tuple::{self, Tuple};
-use super::index::split_entry;
+use super::index::{DeadEntryTally, split_entry};
 use super::page::{LinePointer, PageLayout};
 use super::{FileId, Index, KeyRange, Row, RowId, Snapshot, Transaction};
 use crate::error::Result;
@@ -50,6 +50,7 @@ impl Cursor {
             entries: Vec::new(),
             consumed: 0,
             key: Vec::new(),
+            dead_entries: DeadEntryTally::default(),
         });
         Self { heap, snapshot: snapshot.clone(), position }
     }
@@ -105,6 +106,7 @@ struct IndexPosition {
     entries: Vec<u8>,
     consumed: usize,
     key: Vec<u8>,
+    dead_entries: DeadEntryTally,
 }
 
 impl IndexPosition {
@@ -131,7 +133,9 @@ impl IndexPosition {
             // Vacuum may have given the line pointer to another row since the leaf was read, but
             // that row is too new for the snapshot.
             let page = txn.buffers().pool().read(heap.page(root.block))?;
+            let mut last_seen = None;
             for (line, tuple) in tuple::chain(&page, root.line) {
+                last_seen = Some(tuple);
                 let id = RowId { line, ..root };
                 if is_visible(txn, snapshot, tuple, (heap, id))? {
                     self.index.key_of(tuple.data(), &mut self.key);
@@ -140,6 +144,9 @@ impl IndexPosition {
                     }
                     break;
                 }
+            }
+            if let Some(tuple) = last_seen {
+                self.dead_entries.note(txn, heap, tuple)?;
             }
         }
     }

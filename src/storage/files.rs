@@ -76,6 +76,8 @@ pub struct FileState {
     /// A file's id in the upper half, and in the lower how many of its blocks are durable. The id
     /// is there because a checkpoint may store this after another file has taken the entry.
     synced: AtomicU64,
+    /// Counts the pages that vacuum has taken off the end since a checkpoint last cut the file.
+    pub dropped_pages: AtomicU64,
     /// Heap files only.
     pub inserts: InsertHints,
     /// Heap files only.
@@ -187,6 +189,7 @@ impl FileTable {
         let state = self.state(file);
         // A checkpoint may read `blocks` as soon as the next file has put its id here.
         state.blocks.store(0, Relaxed);
+        state.dropped_pages.store(0, Relaxed);
         state.inserts.reset();
         state.dead_tuples.reset();
         state.id.store(0, Release);

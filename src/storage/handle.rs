@@ -85,7 +85,7 @@ impl StorageHandle {
     }
 
     pub fn vacuum(&self) -> Vacuum<'_> {
-        Vacuum::new(&self.transaction, self.catalog())
+        Vacuum::new(&self.transaction, self.catalog(), &self.shared.dirs.scratch)
     }
 
     pub fn checkpoints(&self) -> Checkpoints<'_> {

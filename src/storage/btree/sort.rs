@@ -10,8 +10,8 @@ use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::{ByteReader, push_counted};
 use crate::storage::disk::{Dir, File, Open};
 
-/// Small in tests, so that they spill.
-const MEMORY: usize = if cfg!(test) { 64 << 10 } else { 64 << 20 };
+/// In bytes. Small in tests, so that they spill.
+pub const SORT_MEMORY: usize = if cfg!(test) { 64 << 10 } else { 64 << 20 };
 const IO_SIZE: usize = if cfg!(test) { 4 << 10 } else { 64 << 10 };
 const INTERRUPT_INTERVAL: usize = 4096;
 
@@ -29,6 +29,8 @@ pub struct Sorter<'a> {
     dir: &'a Dir,
     /// Of the scratch file.
     name: String,
+    /// A run is written when the strings in memory take this many bytes.
+    memory: usize,
     bytes: Vec<u8>,
     items: Vec<SortItem>,
     scratch: Option<File>,
@@ -36,14 +38,26 @@ pub struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(buffers: &'a BufferManager, dir: &'a Dir, name: String) -> Self {
-        Self { buffers, dir, name, bytes: vec![], items: vec![], scratch: None, runs: vec![] }
+    pub fn new(buffers: &'a BufferManager, dir: &'a Dir, name: String, memory: usize) -> Self {
+        let (bytes, items, scratch, runs) = Default::default();
+        Self { buffers, dir, name, memory, bytes, items, scratch, runs }
+    }
+
+    /// Whether the next string will make it write a run.
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() + self.items.len() * size_of::<SortItem>() >= self.memory
     }
 
     pub fn push(&mut self, string: &[u8]) -> Result<()> {
-        if self.bytes.len() + self.items.len() * size_of::<SortItem>() >= MEMORY {
+        if self.is_full() {
             self.spill()?;
         }
+        self.push_in_memory(string);
+        Ok(())
+    }
+
+    /// Adds a string even if that takes it past its memory.
+    pub fn push_in_memory(&mut self, string: &[u8]) {
         let mut prefix = [0; 8];
         let length = string.len().min(prefix.len());
         prefix[..length].copy_from_slice(&string[..length]);
@@ -51,7 +65,6 @@ impl<'a> Sorter<'a> {
         self.bytes.extend_from_slice(string);
         let end = self.bytes.len() as u32;
         self.items.push(SortItem { prefix: u64::from_be_bytes(prefix), start, end });
-        Ok(())
     }
 
     fn sorted<'b>(items: &'b mut [SortItem], bytes: &'b [u8]) -> impl Iterator<Item = &'b [u8]> {

@@ -14,8 +14,17 @@ const VACUUM_THRESHOLD: u64 = 128;
 pub struct DeadTupleCounts {
     /// Deleted or updated tuples. The free space map flags their pages.
     pub deleted: u64,
-    /// Tuples inserted by aborted transactions. Only a scan of the whole heap finds them.
+    /// Tuples inserted by aborted transactions. Only a scan of the whole heap finds them. Each
+    /// counts with its [`weight`](Self::weight).
     pub aborted: u64,
+}
+
+impl DeadTupleCounts {
+    /// A full scan is due after a number of aborted tuples for each page, and wide ones would add
+    /// pages as fast as they add to that. So a tuple counts once for each 128 bytes or part of it.
+    pub fn weight(tuple_bytes: usize) -> u64 {
+        tuple_bytes.div_ceil(128) as u64
+    }
 }
 
 /// One heap's counts in shared memory. They are estimates: too high a count only brings a vacuum
@@ -25,7 +34,10 @@ pub struct DeadTupleCounts {
 pub struct DeadTuples {
     deleted: AtomicU64,
     aborted: AtomicU64,
+    /// Until the horizon moves past this, another vacuum would find no deleted tuple.
     last_vacuum_horizon: AtomicU64,
+    /// The same for aborted tuples.
+    last_full_scan_horizon: AtomicU64,
 }
 
 impl DeadTuples {
@@ -38,23 +50,37 @@ impl DeadTuples {
         self.aborted.fetch_add(counts.aborted, SeqCst);
     }
 
-    /// Records a vacuum that dealt with `seen`, a part of the counts that it read at its start,
-    /// and had to leave `remaining` tuples on flagged pages. The subtraction cannot go below
-    /// zero, because the table's lock admits one vacuum at a time.
-    pub fn note_vacuum(&self, horizon: Xid, seen: DeadTupleCounts, remaining: u64) {
+    /// Records a vacuum that read the counts `seen` at its start, and had to leave `remaining`
+    /// tuples on flagged pages. The subtractions cannot go below zero, because the table's lock
+    /// admits one vacuum at a time.
+    pub fn note_vacuum(
+        &self,
+        horizon: Xid,
+        full_scan: bool,
+        seen: DeadTupleCounts,
+        remaining: u64,
+    ) {
         self.deleted.fetch_add(remaining, SeqCst);
         self.deleted.fetch_sub(seen.deleted, SeqCst);
-        self.aborted.fetch_sub(seen.aborted, SeqCst);
         self.last_vacuum_horizon.store(horizon.0, SeqCst);
+        if full_scan {
+            self.aborted.fetch_sub(seen.aborted, SeqCst);
+            self.last_full_scan_horizon.store(horizon.0, SeqCst);
+        }
     }
 
-    /// Until the horizon moves past this, another vacuum would find nothing.
-    pub fn last_vacuum_horizon(&self) -> Xid {
-        Xid(self.last_vacuum_horizon.load(SeqCst))
+    /// Whether the vacuum that is due could find anything that the last one had to leave.
+    pub fn could_shrink_at(&self, horizon: Xid, heap_blocks: u32) -> bool {
+        let last = match self.call_for_full_scan(heap_blocks) {
+            true => &self.last_full_scan_horizon,
+            false => &self.last_vacuum_horizon,
+        };
+        horizon.0 > last.load(SeqCst)
     }
 
     pub fn reset(&self) {
-        for value in [&self.deleted, &self.aborted, &self.last_vacuum_horizon] {
+        let Self { deleted, aborted, last_vacuum_horizon, last_full_scan_horizon } = self;
+        for value in [deleted, aborted, last_vacuum_horizon, last_full_scan_horizon] {
             value.store(0, SeqCst);
         }
     }

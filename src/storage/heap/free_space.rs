@@ -2,7 +2,7 @@
 //!
 //! A table's side file has one byte for each heap page, from its second block on. Vacuum records a
 //! page's free space there, and the insert that makes the page its target resets that to zero. So
-//! the map is idle under a load that only appends or that makes only HOT updates.
+//! the map is idle under a load that only appends or whose HOT updates keep the size of a row.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -97,6 +97,13 @@ pub fn has_room(page: &Page, length: usize) -> bool {
     page.free_space() >= space_wanted(length)
 }
 
+/// Whether a row's update frees space that is worth recording. Sizes are compared in steps, so that
+/// a row that shrinks a byte at a time is noticed too, and one whose size wavers seldom is.
+pub fn has_shrunk(old_data: &[u8], new_data: &[u8]) -> bool {
+    const STEP: usize = SPACE_UNIT / 2;
+    new_data.len() / STEP < old_data.len() / STEP
+}
+
 impl<'a> Heap<'a> {
     /// Locks a page with room for a tuple of `length` bytes. It tries the target, the map, the last
     /// page and a new page, in that order.
@@ -107,6 +114,10 @@ impl<'a> Heap<'a> {
             let (block, blocks) = (hints.target.load(Relaxed), self.blocks());
             if block < blocks {
                 let mut page = self.write(block, access)?;
+                if block >= self.blocks() {
+                    // Vacuum has just taken the page off the end.
+                    continue;
+                }
                 self.prune_if_worthwhile(&mut page, space)?;
                 if has_room(&page, length) {
                     return Ok(page);

@@ -4,11 +4,12 @@ mod dead_tuples;
 mod free_space;
 mod modify;
 mod prune;
+mod truncate;
 pub mod tuple;
 mod visibility;
 
 pub use dead_tuples::{DeadTupleCounts, DeadTuples};
-pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room};
+pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room, has_shrunk};
 pub use modify::ModifyResult;
 pub use prune::DeadChain;
 pub use visibility::{Liveness, is_dead, is_visible, liveness};

@@ -1,6 +1,7 @@
 //! Inserting, updating, deleting and locking rows, under READ COMMITTED.
 
 use super::Heap;
+use super::free_space::has_shrunk;
 use super::tuple::{self, Tuple, XmaxKind};
 use crate::error::Result;
 use crate::pool::{Access, WriteGuard};
@@ -36,7 +37,7 @@ impl<'a> Heap<'a> {
         let mut page = self.page_with_room(new.len(), access)?;
         let line = page.first_free_line();
         self.edit(&mut page, &[PageOp::Put { line, item: new }]);
-        self.txn.count_insert(self.table.file);
+        self.txn.count_insert(self.table.file, new.len());
         Ok(RowId { block: page.id().block, line })
     }
 
@@ -71,6 +72,10 @@ impl<'a> Heap<'a> {
             let (old, data) = (tuple_at(&page, id.line).data(), &new[tuple::HEADER_SIZE..]);
             let mut indexed = self.table.indexes.iter().flat_map(|index| &index.columns);
             if fits && indexed.all(|c| row::field(old, c.column) == row::field(data, c.column)) {
+                // Pruning will free the old tuple, but only vacuum lets inserts find that space.
+                if has_shrunk(old, data) {
+                    self.request_vacuum(id.block)?;
+                }
                 tuple::make_heap_only(&mut new);
                 let put = PageOp::Put { line: here.line, item: &new };
                 return self.mark_deleted(
@@ -86,7 +91,7 @@ impl<'a> Heap<'a> {
             let successor = if fits {
                 let put = PageOp::Put { line: here.line, item: &new };
                 self.mark_deleted(&mut page, id, stamp, XmaxKind::Update(here), Some(put))?;
-                self.txn.count_insert(self.table.file);
+                self.txn.count_insert(self.table.file, new.len());
                 drop(page);
                 here
             } else {
@@ -124,8 +129,7 @@ impl<'a> Heap<'a> {
     ) -> Result<()> {
         // Pruning alone can remove a tuple inside a HOT chain. The last of a chain needs vacuum.
         if !matches!(kind, XmaxKind::HotUpdate(_)) {
-            self.free_space_map().request_vacuum(id.block)?;
-            self.txn.count_delete(self.table.file);
+            self.request_vacuum(id.block)?;
         }
         let old = tuple_at(page, id.line);
         if old.xmin() == stamp.xid {
@@ -139,6 +143,13 @@ impl<'a> Heap<'a> {
             Some(put) => self.set_xmax(page, id.line, stamp, kind, &[hint, put]),
             None => self.set_xmax(page, id.line, stamp, kind, &[hint]),
         }
+        Ok(())
+    }
+
+    /// For a tuple on the locked page `block` that this transaction is about to make obsolete.
+    fn request_vacuum(self, block: u32) -> Result<()> {
+        self.free_space_map().request_vacuum(block)?;
+        self.txn.count_delete(self.table.file);
         Ok(())
     }
 

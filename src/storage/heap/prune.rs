@@ -126,7 +126,7 @@ impl Heap<'_> {
     }
 
     /// For chains whose index entries are gone.
-    pub fn free_chains(self, page: &mut WriteGuard<'_>, chains: &[DeadChain]) {
+    pub fn free_chains(self, page: &mut WriteGuard<'_>, chains: impl Iterator<Item = DeadChain>) {
         let mut pairs = PrunePairs::default();
         for chain in chains {
             pairs.free(chain.root);

@@ -4,8 +4,10 @@
 //! one checks that the tuple found there has that key. So a stale entry is harmless.
 
 mod build;
+mod dead_entries;
 mod key;
 
+pub use dead_entries::DeadEntryTally;
 pub use key::{KeyRange, entries_with, split_entry};
 
 use super::btree::{BTree, ScanDirection};
@@ -75,18 +77,23 @@ impl<'a> IndexAccess<'a> {
         while !range.is_empty() {
             self.tree().read_leaf(&mut range, ScanDirection::Forward, &mut entries)?;
         }
-        let mut entries = ByteReader(&entries);
+        let (mut entries, mut dead_entries) = (ByteReader(&entries), DeadEntryTally::default());
         while let Some((_, root)) = entries.counted().map(split_entry) {
             if root == own_root {
                 continue;
             }
             let page = self.heap.read(root.block, Access::Normal)?;
+            let mut newest = None;
             for (_, tuple) in tuple::chain(&page, root.line) {
+                newest = Some(tuple);
                 self.index.key_of(tuple.data(), &mut other_key);
                 let found = liveness(self.heap.txn, tuple)?;
                 if found != Liveness::Obsolete && other_key == key {
                     return Ok(found);
                 }
+            }
+            if let Some(newest) = newest {
+                dead_entries.note(self.heap.txn, self.heap.table.file, newest)?;
             }
         }
         Ok(Liveness::Obsolete)

@@ -18,7 +18,7 @@ use crate::storage::wal::{RecordKind, RestoreCommand, WalReader, WalRecord};
 pub struct Replay<'a> {
     buffers: &'a BufferManager,
     pub next_xid: Xid,
-    /// For each transaction without a commit record, the number of its changes to each heap.
+    /// For each transaction without a commit record, the weight of its changes to each heap.
     pub unfinished: HashMap<Xid, HashMap<FileId, u64>>,
     pub records: u64,
 }
@@ -98,7 +98,9 @@ impl<'a> Replay<'a> {
             // The true counts are lost, so each change to a heap counts as one dead tuple.
             if page.is(PageType::Heap) {
                 state.dead_tuples.add(DeadTupleCounts { deleted: 1, aborted: 0 });
-                changes.iter_mut().for_each(|changes| *changes.entry(file).or_default() += 1);
+                if let Some(changes) = &mut changes {
+                    *changes.entry(file).or_default() += DeadTupleCounts::weight(record.body.len());
+                }
             }
         }
         Ok(true)

@@ -47,6 +47,12 @@ pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut S
         4..8 => backend.vacuum().run(&table).unwrap(),
         8..12 => backend.checkpoints().run_now().unwrap(),
         12..16 => drop(backend.resize_pool(TINY + random.below(100) as u32)),
+        // Empties the end of the heap, for vacuum to cut off.
+        16 | 17 => {
+            for key in rows.split_off(&random.below(300)).into_keys() {
+                assert!(backend.modify(&table, key, |_| None).unwrap());
+            }
+        }
         kind => {
             let (key, value) = (random.below(1200), random.below(1000));
             match rows.insert(key, value) {
@@ -136,7 +142,7 @@ fn a_transaction_that_spans_a_checkpoint_is_undone_and_its_space_comes_back() {
     let size = backend.buffers().file_size(table.file());
     backend.background_task(Duty::Vacuum).step().unwrap();
     backend.load_pairs(&table, (1..2900).map(|key| (key, 0)));
-    assert_eq!(backend.buffers().file_size(table.file()), size);
+    assert!(backend.buffers().file_size(table.file()) <= size);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod damage;
 mod reclaiming;
 mod resizing;
 mod simulated_disk;
+mod space;
 mod tables;
 
 use std::ops::{Bound, ControlFlow};

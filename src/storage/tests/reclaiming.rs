@@ -84,6 +84,7 @@ fn vacuum_sleeps_while_a_snapshot_is_in_its_way_and_is_woken_when_that_ends() {
     let server = Server::empty(ROOMY);
     let (backend, reader, vacuum) = (server.connect(), server.connect(), server.connect());
     let table = backend.create_pairs("t", (0..1000).map(|key| (key, 0)));
+    let before = size(&backend, &table);
     settle(&vacuum, Duty::Vacuum);
     let snapshot = reader.transaction().snapshot();
     (0..1000).for_each(|key| assert!(backend.modify(&table, key, |_| None).unwrap()));
@@ -96,11 +97,11 @@ fn vacuum_sleeps_while_a_snapshot_is_in_its_way_and_is_woken_when_that_ends() {
     assert!(was_woken(&vacuum));
     settle(&vacuum, Duty::Vacuum);
 
-    let before = size(&backend, &table);
     backend.load_pairs(&table, (0..900).map(|key| (key, 0)));
     backend.transaction().commit(true).unwrap();
     assert!(!was_woken(&vacuum));
-    assert!(size(&backend, &table) <= before + 8192);
+    // The delete has added the side file's two pages.
+    assert!(size(&backend, &table) <= before + 3 * 8192);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Directories, FileSystem, SplitMix};
 use crate::storage::disk::{DiskFile, Open};
-use crate::storage::recovery;
+use crate::storage::{FileId, recovery};
 
 pub const ROOT: &str = "/data";
 const SECTOR: u64 = 512;
@@ -114,6 +114,7 @@ struct DiskState {
     /// The disk as it was at the crash. Later operations succeed, but do not reach this.
     at_crash: Option<DiskImage>,
     full: bool,
+    bytes_read: u64,
     syncs_fail: bool,
     /// Where writes fail.
     broken_dir: Option<PathBuf>,
@@ -164,9 +165,20 @@ impl SimulatedDisk {
         disk
     }
 
-    /// While it is, no space can be reserved.
+    /// While it is, no space can be reserved, and no scratch file written.
     pub fn set_full(&self, full: bool) {
         self.state().full = full;
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.state().bytes_read
+    }
+
+    pub fn size_of(&self, file: FileId) -> u64 {
+        self.open(Path::new(&format!("{ROOT}/base/{file}")), Open::Existing)
+            .unwrap()
+            .size()
+            .unwrap()
     }
 
     pub fn fail_syncs(&self) {
@@ -248,6 +260,7 @@ fn sectors(offset: u64, length: usize) -> impl Iterator<Item = (u64, usize, usiz
 
 impl DiskFile for SimulatedFile {
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.disk.state().bytes_read += buffer.len() as u64;
         let contents = &self.disk.state().image.inodes[self.inode].current;
         let length = buffer.len().min(contents.size.saturating_sub(offset) as usize);
         for (sector, within, count, at) in sectors(offset, length) {
@@ -260,6 +273,9 @@ impl DiskFile for SimulatedFile {
     fn write(&self, parts: &[&[u8]], offset: u64) -> io::Result<()> {
         if self.disk.state().broken_dir.as_deref() == self.path.parent() {
             return Err(io::Error::from_raw_os_error(libc::EIO));
+        }
+        if self.disk.state().full && self.path.starts_with(Path::new(ROOT).join("scratch")) {
+            return Err(io::ErrorKind::StorageFull.into());
         }
         let (image, data) = (&mut self.disk.step().image, parts.concat());
         for (sector, within, count, at) in sectors(offset, data.len()) {

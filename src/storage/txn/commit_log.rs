@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Xid;
@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::pool::PageId;
 use crate::shmem::{Arena, Shared};
 use crate::storage::buffers::BufferManager;
+use crate::storage::bytes::u32_at;
 use crate::storage::edit::PageOp;
 use crate::storage::fatal;
 use crate::storage::files::COMMIT_LOG_FILE;
@@ -21,6 +22,11 @@ use crate::storage::page::{CAPACITY, HEADER_SIZE};
 use crate::storage::shared::LockedList;
 
 const MAX_DEFERRED: usize = 1 << 16;
+/// The log is cached in groups of this many ids.
+const GROUP_XIDS: u64 = u32::BITS as u64;
+/// Enough for two million ids in a row.
+const CACHED_GROUPS: u64 = 1 << 16;
+const _: () = assert!(CAPACITY.is_multiple_of(size_of::<u32>()), "no group spans two pages");
 
 #[derive(Default)]
 struct AbortSummary {
@@ -36,12 +42,17 @@ pub struct SharedCommitLog {
     summary: Shared<AbortSummary>,
     /// Aborts whose page could not be brought into the pool. The next checkpoint sets their bits.
     deferred: LockedList<Xid>,
+    /// The bits of groups whose transactions have all ended, so that a scan need not pin a page of
+    /// the log for each tuple. Such bits never change. An entry has them in its lower half, and in
+    /// its upper half a tag that tells the groups which share it apart.
+    cache: Shared<[AtomicU64]>,
 }
 
 impl SharedCommitLog {
     pub fn new(arena: &Arena) -> io::Result<Self> {
         let deferred = LockedList::new(arena, MAX_DEFERRED)?;
-        Ok(Self { summary: arena.place(AbortSummary::default())?, deferred })
+        let cache = arena.zeroed(CACHED_GROUPS as usize)?;
+        Ok(Self { summary: arena.place(AbortSummary::default())?, deferred, cache })
     }
 }
 
@@ -59,11 +70,18 @@ pub struct CommitLog {
     buffers: Rc<BufferManager>,
     /// The last transaction that was looked up, and whether it had aborted.
     last_lookup: Cell<(Xid, bool)>,
+    /// Every transaction below this is known to have ended.
+    ended_below: Cell<Xid>,
 }
 
 impl CommitLog {
     pub fn new(shared: &SharedCommitLog, buffers: &Rc<BufferManager>) -> Self {
-        Self { shared: shared.clone(), buffers: Rc::clone(buffers), last_lookup: Cell::default() }
+        let (last_lookup, ended_below) = Default::default();
+        Self { shared: shared.clone(), buffers: Rc::clone(buffers), last_lookup, ended_below }
+    }
+
+    pub(super) fn note_all_ended_below(&self, xid: Xid) {
+        self.ended_below.set(xid);
     }
 
     #[inline]
@@ -92,14 +110,25 @@ impl CommitLog {
         Ok(self.last_lookup.get().1)
     }
 
-    /// The deferred list comes first, because an id leaves it only after its bit is set.
     fn look_up(&self, xid: Xid) -> Result<bool> {
-        let SharedCommitLog { summary, deferred } = &self.shared;
-        if summary.any_deferred.load(SeqCst) && deferred.lock().contains(&xid) {
+        let SharedCommitLog { summary, deferred, cache } = &self.shared;
+        let (group, bit) = (xid.0 / GROUP_XIDS, 1 << (xid.0 % GROUP_XIDS));
+        let (entry, tag) = (&cache[(group % CACHED_GROUPS) as usize], group / CACHED_GROUPS + 1);
+        let cached = entry.load(Relaxed);
+        if cached >> GROUP_XIDS == tag {
+            return Ok(cached & bit != 0);
+        }
+        // The deferred list comes before the page, because an id leaves it after its bit is set.
+        let any_deferred = summary.any_deferred.load(SeqCst);
+        if any_deferred && deferred.lock().contains(&xid) {
             return Ok(true);
         }
-        let (id, offset, bit) = locate(xid);
-        Ok(self.buffers.pool().read(id)?.0[offset] & bit != 0)
+        let (id, offset, _) = locate(Xid(group * GROUP_XIDS));
+        let bits = u64::from(u32_at(&self.buffers.pool().read(id)?.0, offset));
+        if !any_deferred && (group + 1) * GROUP_XIDS <= self.ended_below.get().0 {
+            entry.store(tag << GROUP_XIDS | bits, Relaxed);
+        }
+        Ok(bits & bit != 0)
     }
 
     /// Sets the bit of `xid`. The WAL record names `xid`, whichever process writes it. It may be

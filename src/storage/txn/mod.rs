@@ -24,6 +24,7 @@ pub use snapshot::{ExportedSnapshot, Snapshot};
 use zerocopy::FromZeros;
 
 use super::buffers::BufferManager;
+use super::heap::DeadTupleCounts;
 use super::wakeups::Wakeups;
 use super::{FileId, RowId};
 use crate::error::{Error, Result, SqlState};
@@ -152,16 +153,21 @@ impl Transaction {
         if self.command_wrote.take() {
             self.command.update(|command| command + 1);
         }
-        self.snapshots.take(self.xid(), self.command.get())
+        self.learn_from(self.snapshots.take(self.xid(), self.command.get()))
     }
 
     /// Sees all that this transaction has written so far, and begins no statement.
     pub(super) fn latest_snapshot(&self) -> Snapshot {
-        self.snapshots.take(self.xid(), u32::MAX)
+        self.learn_from(self.snapshots.take(self.xid(), u32::MAX))
     }
 
     pub(super) fn import_snapshot(&self, exported: &ExportedSnapshot) -> Snapshot {
-        self.snapshots.import(exported)
+        self.learn_from(self.snapshots.import(exported))
+    }
+
+    fn learn_from(&self, snapshot: Snapshot) -> Snapshot {
+        self.commit_log.note_all_ended_below(snapshot.xmin());
+        snapshot
     }
 
     /// Called before each change to a row. The first call gives the transaction its id.
@@ -191,6 +197,12 @@ impl Transaction {
         })
     }
 
+    /// Like [`status_of`](Self::status_of), but takes no lock, and so gives `None` for a transaction
+    /// that had not ended by this process's latest snapshot.
+    pub(super) fn known_status_of(&self, xid: Xid) -> Result<Option<XidStatus>> {
+        self.snapshots.known_to_have_ended(xid).then(|| self.status_of(xid)).transpose()
+    }
+
     /// Waits, with no page held, until `xid` may have ended. The caller then looks again.
     ///
     /// A caller that names a row must go on to lock it, or else call
@@ -216,13 +228,22 @@ impl Transaction {
     }
 
     /// Counts a tuple that vacuum must remove if the transaction aborts.
-    pub(super) fn count_insert(&self, heap: FileId) {
-        self.dead_tuples.borrow_mut().count_insert(heap);
+    pub(super) fn count_insert(&self, heap: FileId, tuple_bytes: usize) {
+        self.dead_tuples.borrow_mut().count_insert(heap, tuple_bytes);
     }
 
     /// Counts a tuple that vacuum must remove if the transaction commits.
     pub(super) fn count_delete(&self, heap: FileId) {
         self.dead_tuples.borrow_mut().count_delete(heap);
+    }
+
+    /// Adds to the counts of a locked heap at once, however the transaction ends.
+    pub(super) fn report_dead_tuples(&self, heap: FileId, counts: DeadTupleCounts) {
+        let state = self.buffers.files().state(heap);
+        state.dead_tuples.add(counts);
+        if state.is_due_for_vacuum() {
+            self.wakeups.table_became_due();
+        }
     }
 
     /// Creates an empty file, which is removed again unless the transaction commits.

@@ -52,8 +52,8 @@ impl PendingDeadTuples {
         &mut self.0[index]
     }
 
-    pub fn count_insert(&mut self, heap: FileId) {
-        self.of(heap).inserted += 1;
+    pub fn count_insert(&mut self, heap: FileId, tuple_bytes: usize) {
+        self.of(heap).inserted += DeadTupleCounts::weight(tuple_bytes);
     }
 
     pub fn count_delete(&mut self, heap: FileId) {

@@ -124,6 +124,10 @@ impl Snapshot {
         self.0.data.has_ended(xid)
     }
 
+    pub(super) fn xmin(&self) -> Xid {
+        self.0.data.xmin
+    }
+
     /// The id of the transaction that took it, if that had one.
     pub(in crate::storage) fn own(&self) -> Xid {
         self.0.own

@@ -1,0 +1,241 @@
+//! Loads under which the files must level off or shrink, and reads must not slow down.
+
+use std::sync::atomic::AtomicBool;
+use std::thread;
+
+use super::*;
+use crate::error::SqlState;
+
+fn pages(backend: &StorageHandle, table: &Table) -> u32 {
+    backend.table(table).blocks()
+}
+
+fn insert(backend: &StorageHandle, table: &Table, key: u64, width: usize) -> Result<RowId> {
+    backend.table(table).insert([&key.to_be_bytes()[..], &[0; 8], &vec![b'.'; width]].map(Some))
+}
+
+fn commit(backend: &StorageHandle) {
+    backend.transaction().commit(false).unwrap();
+}
+
+fn autovacuum(backend: &StorageHandle) {
+    backend.background_task(Duty::Vacuum).step().unwrap();
+}
+
+fn vacuum(backend: &StorageHandle, table: &Table) {
+    backend.vacuum().run(table).unwrap();
+    commit(backend);
+}
+
+fn delete_where(backend: &StorageHandle, table: &Table, doomed: impl Fn(u64) -> bool) {
+    let snapshot = backend.transaction().snapshot();
+    for row in backend.collect(backend.table(table).scan(&snapshot)) {
+        if doomed(number(&row, 0)) {
+            backend.table(table).delete(row.id()).unwrap();
+        }
+    }
+    commit(backend);
+}
+
+/// How many times `work` asks the pool for a page.
+fn page_requests(server: &Server, work: impl FnOnce()) -> u64 {
+    let count = || server.storage.pool.stats().hits + server.storage.pool.stats().reads;
+    let before = count();
+    work();
+    count() - before
+}
+
+#[test]
+fn failed_inserts_of_any_width_do_not_grow_a_table() {
+    for width in [10, 1000, 3000, 8000] {
+        let server = Server::empty(ROOMY);
+        let (backend, background) = (server.connect(), server.connect());
+        let table = backend.create_pairs("t", [(0, 0)]);
+        for attempt in 0..400 {
+            let error = insert(&backend, &table, 0, width).unwrap_err();
+            assert_eq!(error.code, SqlState::UNIQUE_VIOLATION);
+            backend.transaction().abort();
+            if attempt % 10 == 0 {
+                autovacuum(&background);
+            }
+            assert!(pages(&backend, &table) <= 14, "after {attempt} rows of {width} bytes");
+        }
+    }
+}
+
+#[test]
+fn the_space_of_rows_that_shrink_is_used_again() {
+    for steps in [vec![0], (0..1000).step_by(25).rev().collect()] {
+        let server = Server::empty(ROOMY);
+        let (backend, background) = (server.connect(), server.connect());
+        let table = backend.create_pairs("t", []);
+        for batch in 0..10 {
+            let keys = batch * 35..(batch + 1) * 35;
+            for key in keys.clone() {
+                insert(&backend, &table, key, 1000).unwrap();
+            }
+            commit(&backend);
+            for &width in steps.iter().skip(if batch % 2 == 0 { 0 } else { steps.len() - 1 }) {
+                for key in keys.clone() {
+                    let snapshot = backend.transaction().snapshot();
+                    let row = &backend.lookup(&table, 0, key, &snapshot)[0];
+                    let fields = row.fields().take(2).chain([Some(&[b'.'; 1000][..width])]);
+                    backend.table(&table).update(row.id(), fields).unwrap();
+                    drop(snapshot);
+                    // This vacuum comes too early, and must leave the page flagged.
+                    if key % 35 == 34 {
+                        vacuum(&background, &table);
+                    }
+                    commit(&backend);
+                }
+            }
+            vacuum(&background, &table);
+        }
+        assert!(pages(&backend, &table) <= 12, "{} pages", pages(&backend, &table));
+    }
+}
+
+#[test]
+fn dead_entries_of_one_key_do_not_slow_its_readers_for_good() {
+    for (unique, rolled_back) in [(true, true), (false, true), (false, false)] {
+        let server = Server::empty(ROOMY);
+        let (backend, background) = (server.connect(), server.connect());
+        let table = backend.catalog().create_table("t", Vec::new()).unwrap();
+        backend.load_pairs(&table, (1..20_000).map(|key| (key, 0)));
+        let table = backend.catalog().create_index(&table, index_on("key", 0, unique)).unwrap();
+        commit(&backend);
+        // Too few for a vacuum on their own account.
+        for _ in 0..if rolled_back { 400 } else { 120 } {
+            let id = insert(&backend, &table, 0, 0).unwrap();
+            if rolled_back {
+                backend.transaction().abort();
+            } else {
+                backend.table(&table).delete(id).unwrap();
+                commit(&backend);
+            }
+        }
+        let read = || {
+            let reader = server.connect();
+            assert!(reader.lookup(&table, 0, 0, &reader.transaction().snapshot()).is_empty());
+        };
+        assert!(page_requests(&server, read) > 100);
+        for _ in 0..20 {
+            read();
+            autovacuum(&background);
+        }
+        assert!(page_requests(&server, read) <= 4);
+    }
+}
+
+#[test]
+fn one_rollback_does_not_make_scans_read_the_commit_log_for_each_row() {
+    let server = Server::empty(ROOMY);
+    let backend = server.connect();
+    let table = backend.create_pairs("t", []);
+    for key in 0..2001 {
+        backend.add(&table, (key, 0)).unwrap();
+        if key % 1000 == 0 { backend.transaction().abort() } else { commit(&backend) }
+    }
+    let scan = || {
+        let reader = server.connect();
+        let found = reader.pairs(&table, &reader.transaction().snapshot());
+        assert!(found.into_iter().eq((0..2000).filter(|key| key % 1000 != 0).map(|key| (key, 0))));
+    };
+    scan();
+    let requests = page_requests(&server, scan);
+    assert!((1..=u64::from(pages(&backend, &table)) + 32).contains(&requests), "{requests}");
+}
+
+#[test]
+fn vacuum_reads_an_index_that_is_larger_than_the_pool_about_once() {
+    for disk_is_full in [false, true] {
+        let disk = SimulatedDisk::initialised();
+        let server = Server::start(&disk, TINY);
+        let backend = server.connect();
+        let mut random = SplitMix(1);
+        let table = backend.create_pairs("t", (0..10_000).map(|_| (random.below(u64::MAX), 0)));
+        delete_where(&backend, &table, |key| key % 2 == 0);
+        let live = backend.pairs(&table, &backend.transaction().snapshot()).len() as u64;
+        let size = |file| backend.buffers().file_size(file);
+        let (heap, index) = (size(table.file), size(table.indexes[0].file));
+        disk.set_full(disk_is_full);
+        let before = disk.bytes_read();
+        vacuum(&backend, &table);
+        // Without a scratch file, each batch visits the index.
+        let index_reads = if disk_is_full { 8 } else { 2 };
+        assert!(disk.bytes_read() - before < heap * 21 / 10 + index * index_reads);
+        assert_eq!(backend.buffers().files().state(table.file).dead_tuples.counts().deleted, 0);
+        disk.set_full(false);
+        assert_eq!(server.verify(&disk), live);
+    }
+}
+
+#[test]
+fn vacuum_cuts_off_an_empty_end_and_a_crash_at_any_point_loses_nothing() {
+    for operations in 0.. {
+        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(operations));
+        let backend = Server::start(&disk, ROOMY).connect();
+        let table = backend.create_pairs("t", (0..500).map(|key| (key, 0)));
+        backend.checkpoints().run_now().unwrap();
+        delete_where(&backend, &table, |key| key >= 100);
+        backend.wal().flush(backend.wal().inserted());
+
+        disk.crash_after(operations);
+        vacuum(&backend, &table);
+        assert_eq!(pages(&backend, &table), 2);
+        backend.checkpoints().run_now().unwrap();
+        assert_eq!(disk.size_of(table.file), 2 * 8192);
+        backend.load_pairs(&table, (100..400).map(|key| (key, 0)));
+        backend.transaction().commit(true).unwrap();
+        let committed = !disk.has_crashed();
+        backend.checkpoints().run_now().unwrap();
+
+        let copy = disk.after_power_loss(&mut random);
+        let rows = Server::start(&copy, ROOMY).verify(&copy);
+        assert!(rows == 400 || (rows == 100 && !committed), "{rows} rows");
+        if !disk.has_crashed() {
+            return;
+        }
+    }
+}
+
+#[test]
+fn cutting_a_heap_loses_no_row_that_is_inserted_meanwhile() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let table = &*server.connect().create_pairs("t", []);
+    let done = AtomicBool::new(false);
+    let churn = |lane: u64| {
+        let backend = server.connect();
+        for round in 0..100 {
+            let keys = (0..3).map(|key| (round * 3 + key) * 2 + lane);
+            for key in keys.clone() {
+                insert(&backend, table, key, 5000).unwrap();
+            }
+            commit(&backend);
+            let found = backend.pairs(table, &backend.transaction().snapshot());
+            assert!(keys.into_iter().all(|key| found.contains(&(key, 0))), "a row is lost");
+            delete_where(&backend, table, |key| key % 2 == lane);
+        }
+    };
+    thread::scope(|scope| {
+        for checkpoints in [false, true] {
+            let (server, done) = (&server, &done);
+            scope.spawn(move || {
+                let backend = server.connect();
+                while !done.load(SeqCst) {
+                    match checkpoints {
+                        true => backend.checkpoints().run_now().unwrap(),
+                        false => vacuum(&backend, table),
+                    }
+                }
+            });
+        }
+        let results = [0, 1].map(|lane| scope.spawn(move || churn(lane))).map(|t| t.join());
+        done.store(true, SeqCst);
+        assert!(results.iter().all(Result::is_ok));
+    });
+    vacuum(&server.connect(), table);
+    assert_eq!(server.verify(&disk), 0);
+    assert_eq!(disk.size_of(table.file), 0);
+}
