@@ -72,7 +72,9 @@ pub fn shut_down(child: &Child, storage: &StorageHandle) -> Result<()> {
     if !child.settings().archive_mode() || !has_command(child) {
         return storage.checkpoints().run_now();
     }
-    storage.wal().switch_segment();
+    if let Err(error) = storage.wal().switch_segment() {
+        log::warning(&error);
+    }
     storage.checkpoints().run_now()?;
     let deadline = Instant::now() + GRACE;
     while let Some(segment) = storage.wal().next_to_archive() {

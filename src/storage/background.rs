@@ -69,6 +69,9 @@ impl<'a> Checkpointer<'a> {
         let checkpoints = self.checkpoints;
         let (wal, tuning) = (checkpoints.buffers.wal(), checkpoints.tuning);
         let _running = checkpoints.state.lock();
+        if wal.is_space_awaited() {
+            wal.serve_space_requests(|| checkpoints.run(|_| {}))?;
+        }
         checkpoints.sync_everything_if_requested()?;
         let last_redo = checkpoints.state.last_redo();
         let wal_bytes = wal.inserted().0 - last_redo.0;
@@ -106,7 +109,8 @@ impl<'a> Checkpointer<'a> {
                 last_write = (inserted, Instant::now());
             }
             let idle = last_write.1.elapsed() > IDLE_AFTER;
-            if idle || state.is_awaited() || buffers.check_interrupts().is_err() {
+            let awaited = state.is_awaited() || wal.is_space_awaited();
+            if idle || awaited || buffers.check_interrupts().is_err() {
                 return false;
             }
             self.latch.wait(Some(CHECKPOINT_NAP));

@@ -78,6 +78,12 @@ impl BufferManager {
         }
     }
 
+    /// Called before work that writes WAL, with no page held. See [`Wal::ensure_space`].
+    #[inline]
+    pub(super) fn ensure_wal_space(&self) -> Result<()> {
+        self.wal.ensure_space(&*self.interrupts)
+    }
+
     pub(super) fn damaged(&self, id: PageId, how: impl Display) -> Error {
         self.files.damaged(id, how)
     }
@@ -113,6 +119,7 @@ impl BufferManager {
         pages: &mut [Page],
     ) -> Result<()> {
         if self.wal.archive().is_enabled() {
+            self.ensure_wal_space()?;
             for (page, block) in pages.iter().zip(first.block..) {
                 let id = PageId { block, ..first };
                 self.wal.insert_edits(xid, |_, record| edit::encode_image(id, page, record));
@@ -121,11 +128,25 @@ impl BufferManager {
         self.pool.store().write_pages(first, pages)
     }
 
+    /// Sets disk space aside for the first `blocks` pages of a file.
+    pub(super) fn reserve(&self, file: FileId, blocks: u32) -> Result<()> {
+        let state = self.files.state(file);
+        let from = state.reserved.load(Relaxed).max(state.blocks.load(Relaxed));
+        if from < blocks {
+            self.pool.store().open(file)?.reserve(offset_of(from), offset_of(blocks - from))?;
+            state.reserved.fetch_max(blocks, Relaxed);
+        }
+        Ok(())
+    }
+
     /// Adds page `id` to a file that ends just before it, unless another process was quicker, and
     /// locks it.
     ///
-    /// Its disk space is taken now, so that a full disk fails the statement that grows the table
-    /// rather than whoever evicts the page.
+    /// Its disk space is taken now. A dirty page that a full disk has no room for would fail every
+    /// checkpoint, and every reader that tried to evict it.
+    ///
+    /// The page is logged before the file counts it, and so before the next one is. Neither a
+    /// checkpoint nor recovery can then leave a hole, and a page of zeroes is known to be damage.
     pub(super) fn extend(
         &self,
         xid: Xid,
@@ -135,40 +156,26 @@ impl BufferManager {
     ) -> Result<WriteGuard<'_>> {
         let (file, block) = (FileId::of(id), id.block);
         self.files.check_size_limit(file, block + 1)?;
-        let reserved = &self.files.state(file).reserved;
-        if block >= reserved.load(Relaxed) {
-            let count = (block / 8).clamp(1, MAX_RESERVATION);
-            self.pool.store().open(file)?.reserve(offset_of(block), offset_of(count))?;
-            reserved.fetch_max(block + count, Relaxed);
+        let (state, mut page) = (self.files.state(file), self.pool.write_with(id, access)?);
+        if state.blocks.load(SeqCst) == block {
+            if block >= state.reserved.load(Relaxed) {
+                // Near a full disk, the page may still fit without those ahead of it.
+                let ahead = (block / 8).clamp(1, MAX_RESERVATION);
+                self.reserve(file, block + ahead).or_else(|_| self.reserve(file, block + 1))?;
+            }
+            self.edit(xid, &mut page, &[PageOp::Format { page_type, level: 0 }]);
+            state.blocks.store(block + 1, SeqCst);
         }
-        self.add_page(xid, id, page_type, access)
+        Ok(page)
     }
 
     /// Locks a page of the commit log or of a side file, and first adds any pages that the file
-    /// lacks up to there. No space is set aside, so that deletes and aborts work on a full disk.
+    /// lacks up to there.
     pub(super) fn write_plain_page(&self, xid: Xid, id: PageId) -> Result<WriteGuard<'_>> {
         for block in self.files.blocks(FileId::of(id))..=id.block {
-            self.add_page(xid, PageId { block, ..id }, PageType::Plain, Access::Normal)?;
+            self.extend(xid, PageId { block, ..id }, PageType::Plain, Access::Normal)?;
         }
         self.pool.write(id)
-    }
-
-    /// A page is logged before the file counts it, and so before the next one is. Neither a
-    /// checkpoint nor recovery can then leave a hole, and a page of zeroes is known to be damage.
-    fn add_page(
-        &self,
-        xid: Xid,
-        id: PageId,
-        page_type: PageType,
-        access: Access,
-    ) -> Result<WriteGuard<'_>> {
-        let mut page = self.pool.write_with(id, access)?;
-        let blocks = &self.files.state(FileId::of(id)).blocks;
-        if blocks.load(SeqCst) == id.block {
-            self.edit(xid, &mut page, &[PageOp::Format { page_type, level: 0 }]);
-            blocks.store(id.block + 1, SeqCst);
-        }
-        Ok(page)
     }
 
     /// Gives back the disk space after the end of a file. A checkpoint calls this when it has

@@ -7,10 +7,10 @@
 use std::slice;
 use std::sync::atomic::Ordering::Release;
 
-use super::Transaction;
 use super::files::{FileId, offset_of};
-use super::heap::{has_room, tuple};
+use super::heap::{has_room, reserve_map, tuple};
 use super::page::{self, PageLayout, PageType};
+use super::{Table, Transaction};
 use crate::error::Result;
 use crate::pool::Page;
 
@@ -59,16 +59,18 @@ impl Appender {
 
 /// Rows on their way into a table. They are all there after [`finish`](Self::finish).
 pub struct Loader {
+    side_file: FileId,
     tuple: Vec<u8>,
     /// If the load bypasses the pool: the page being filled, and where full ones go.
     direct: Option<(Box<Page>, Appender)>,
 }
 
 impl Loader {
-    pub(super) fn new(txn: &Transaction, file: FileId, bypass_pool: bool) -> Self {
-        let direct = bypass_pool
-            .then(|| (Box::new(page::formatted(PageType::Heap, 0)), Appender::new(txn, file)));
-        Self { tuple: Vec::new(), direct }
+    pub(super) fn new(txn: &Transaction, table: &Table, bypass_pool: bool) -> Self {
+        let direct = bypass_pool.then(|| {
+            (Box::new(page::formatted(PageType::Heap, 0)), Appender::new(txn, table.file))
+        });
+        Self { side_file: table.side_file, tuple: Vec::new(), direct }
     }
 
     /// Unless the load bypasses the pool, this only makes the tuple and passes it to `insert`.
@@ -91,7 +93,8 @@ impl Loader {
     pub fn finish(self, txn: &Transaction) -> Result<()> {
         match self.direct {
             Some((page, mut appender)) if page.line_count() > 0 => {
-                appender.push(txn, &page)?;
+                let last = appender.push(txn, &page)?;
+                reserve_map(txn.buffers(), self.side_file, last + 1)?;
                 appender.flush(txn)
             }
             _ => Ok(()),

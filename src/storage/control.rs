@@ -10,7 +10,10 @@ use super::wal::{Lsn, WalPosition};
 use crate::error::{Error, Result, SqlState};
 
 pub const FILE_NAME: &str = "control";
+/// The next version is written here. In between, it is the previous version.
 const TEMPORARY_NAME: &str = "control.new";
+/// Disk space for this many more bytes is set aside, so that the file can grow on a full disk.
+const HEADROOM: u64 = 16 << 10;
 const MAGIC: &[u8; 8] = b"ELASTBUF";
 const FORMAT_VERSION: u32 = 1;
 /// Far above what the limits on files and connections allow.
@@ -105,14 +108,28 @@ impl ControlFile {
         }
     }
 
-    /// A crash leaves either the old file or the new.
+    /// A crash leaves either the old file or the new. The old file's disk space is kept for the next
+    /// write, so that a checkpoint can finish on a full disk.
     pub fn write(&self, dir: &Dir, durably: bool) -> Result<()> {
-        let file = dir.open(TEMPORARY_NAME, Open::Empty)?;
-        file.write(&[&self.encode()], 0)?;
+        let file = match dir.open_if_present(TEMPORARY_NAME)? {
+            Some(previous) => previous,
+            None => dir.open(TEMPORARY_NAME, Open::Empty)?,
+        };
+        let bytes = self.encode();
+        let size = bytes.len() as u64;
+        file.write(&[&bytes], 0)?;
+        if file.size()? > size {
+            file.resize(size)?;
+        }
+        // This is only a precaution, and fails if the disk is full already.
+        let _ = file.reserve(size, HEADROOM);
         if durably {
             file.sync();
         }
-        dir.rename(TEMPORARY_NAME, FILE_NAME)?;
+        match dir.open_if_present(FILE_NAME)? {
+            Some(_) => dir.exchange(TEMPORARY_NAME, FILE_NAME)?,
+            None => dir.rename(TEMPORARY_NAME, FILE_NAME)?,
+        }
         if durably {
             dir.sync();
         }

@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 
@@ -27,6 +28,8 @@ pub trait FileSystem: Send + Sync {
     fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn DiskFile>>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Swaps two names in one step. A file system that cannot do that renames `from` to `to`.
+    fn exchange(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
@@ -67,6 +70,13 @@ impl FileSystem for OsDisk {
         fs::rename(from, to)
     }
 
+    fn exchange(&self, from: &Path, to: &Path) -> io::Result<()> {
+        match rename_exchange(from, to) {
+            Err(Errno::EINVAL | Errno::ENOSYS) => self.rename(from, to),
+            result => Ok(result?),
+        }
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
     }
@@ -78,6 +88,19 @@ impl FileSystem for OsDisk {
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         fs::File::open(dir)?.sync_all()
     }
+}
+
+/// `nix` has `renameat2` only for glibc.
+#[allow(unsafe_code)]
+fn rename_exchange(from: &Path, to: &Path) -> nix::Result<()> {
+    let (here, flags) = (libc::AT_FDCWD, libc::RENAME_EXCHANGE);
+    let result = from.with_nix_path(|from| {
+        // SAFETY: both paths are C strings that outlive the call.
+        to.with_nix_path(|to| unsafe {
+            libc::syscall(libc::SYS_renameat2, here, from.as_ptr(), here, to.as_ptr(), flags)
+        })
+    })??;
+    Errno::result(result).map(drop)
 }
 
 fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
@@ -219,6 +242,16 @@ impl Dir {
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
         let from = self.path_of(from);
         self.disk.rename(&from, &self.path_of(to)).map_err(|e| failure("rename file", &from, &e))
+    }
+
+    /// Gives the file `from` the name `to`, and where possible the file that had it the name `from`.
+    pub fn exchange(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.path_of(from);
+        self.disk.exchange(&from, &self.path_of(to)).map_err(|e| failure("rename file", &from, &e))
+    }
+
+    pub fn remove_if_present(&self, name: &str) -> Result<()> {
+        if self.open_if_present(name)?.is_some() { self.remove(name) } else { Ok(()) }
     }
 
     /// Fails as [`File::sync`] does.

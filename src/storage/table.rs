@@ -99,7 +99,7 @@ impl<'a> TableAccess<'a> {
     /// Starts to load many rows.
     pub fn loader(self) -> Loader {
         let is_private = self.txn.has_created(self.table.file);
-        Loader::new(self.txn, self.table.file, is_private && self.table.indexes.is_empty())
+        Loader::new(self.txn, self.table, is_private && self.table.indexes.is_empty())
     }
 
     /// Adds a row through this table's loader.

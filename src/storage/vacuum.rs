@@ -135,7 +135,8 @@ impl<'a> VacuumPass<'a> {
             let message = "vacuum stopped, because another process waits for its table";
             return Err(Error::new(SqlState::LOCK_NOT_AVAILABLE, message));
         }
-        self.heap.txn.buffers().check_interrupts()
+        self.heap.txn.buffers().check_interrupts()?;
+        self.heap.txn.buffers().ensure_wal_space()
     }
 
     /// Prunes pages below `end` until the batch is full.

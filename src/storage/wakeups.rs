@@ -48,6 +48,10 @@ impl Wakeups {
         self.sleepers.duties[duty as usize].store(slot.0 + 1, SeqCst);
     }
 
+    pub fn is_registered(&self, duty: Duty) -> bool {
+        self.sleepers.duties[duty as usize].load(SeqCst) != 0
+    }
+
     pub fn register_archiver(&self, slot: SlotId) {
         self.sleepers.archiver.store(slot.0 + 1, SeqCst);
     }

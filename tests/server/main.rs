@@ -14,6 +14,7 @@ mod concurrency;
 mod copy_errors;
 mod faults;
 mod format_version_1;
+mod full_disks;
 mod lifecycle;
 mod limits;
 mod log_format;

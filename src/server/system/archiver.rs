@@ -9,7 +9,7 @@ use crate::sql::{ColumnDefs, RowSink};
 pub const VIEWS: &[View] = &[view("pg_stat_archiver", COLUMNS, rows)];
 
 pub const FUNCTIONS: &[SystemFunction] = &[function("pg_switch_wal", &[], Text, |caller, _| {
-    Ok(caller.storage.wal().switch_segment().to_string().into())
+    Ok(caller.storage.wal().switch_segment()?.to_string().into())
 })
 .superuser_only()];
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use zerocopy::FromZeros;
 
 use super::Heap;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::pool::{Access, Page, PageId, WriteGuard};
 use crate::storage::buffers::BufferManager;
 use crate::storage::edit::PageOp;
@@ -139,6 +139,7 @@ impl<'a> Heap<'a> {
                 None => {
                     // If another process has just added the page, that serves as well.
                     let id = self.table.file.page(blocks);
+                    reserve_map(self.txn.buffers(), self.table.side_file, blocks + 1)?;
                     self.txn.buffers().extend(self.txn.xid(), id, PageType::Heap, access)?;
                     blocks
                 }
@@ -150,6 +151,12 @@ impl<'a> Heap<'a> {
             }
         }
     }
+}
+
+/// Sets disk space aside for the map of a heap of `blocks` pages, so that rows can be deleted and
+/// their space used again on a full disk.
+pub fn reserve_map(buffers: &BufferManager, side_file: FileId, blocks: u32) -> Result<()> {
+    buffers.reserve(side_file, 1 + blocks.div_ceil(ENTRIES_PER_PAGE))
 }
 
 /// One table's free space map.
@@ -215,21 +222,30 @@ impl<'a> FreeSpaceMap<'a> {
     }
 
     /// To set or clear the vacuum flag, the caller holds the heap page exclusively.
-    pub fn update(self, block: u32, change: impl FnOnce(FsmEntry) -> FsmEntry) -> Result<()> {
+    ///
+    /// False if the disk has no room for the entry's page. Release 0.1.0 set none aside.
+    pub fn update(self, block: u32, change: impl FnOnce(FsmEntry) -> FsmEntry) -> Result<bool> {
         let (id, offset) = self.locate(block);
-        let mut page = self.buffers.write_plain_page(self.xid, id)?;
+        let mut page = match self.buffers.write_plain_page(self.xid, id) {
+            Err(error) if error.code == SqlState::DISK_FULL && self.lacks(id) => return Ok(false),
+            result => result?,
+        };
         let entry = change(FsmEntry(page.0[offset]));
         if entry.0 != page.0[offset] {
             self.buffers.edit(self.xid, &mut page, &[PageOp::patch(offset, &[entry.0])]);
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn lacks(self, page: PageId) -> bool {
+        page.block >= self.buffers.files().blocks(self.side_file)
     }
 
     fn set_free_space(self, block: u32, free_space: usize) -> Result<()> {
-        self.update(block, |old| FsmEntry::new(free_space, old.needs_vacuum()))
+        self.update(block, |old| FsmEntry::new(free_space, old.needs_vacuum())).map(drop)
     }
 
-    pub(super) fn request_vacuum(self, block: u32) -> Result<()> {
+    pub(super) fn request_vacuum(self, block: u32) -> Result<bool> {
         self.update(block, |entry| FsmEntry(entry.0 | FsmEntry::NEEDS_VACUUM))
     }
 }

@@ -9,7 +9,7 @@ pub mod tuple;
 mod visibility;
 
 pub use dead_tuples::{DeadTupleCounts, DeadTuples};
-pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room, has_shrunk};
+pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room, has_shrunk, reserve_map};
 pub use modify::ModifyResult;
 pub use prune::DeadChain;
 pub use visibility::{Liveness, is_dead, is_visible, liveness};

@@ -1,8 +1,8 @@
 //! Inserting, updating, deleting and locking rows, under READ COMMITTED.
 
-use super::Heap;
 use super::free_space::has_shrunk;
 use super::tuple::{self, Tuple, XmaxKind};
+use super::{DeadTupleCounts, Heap};
 use crate::error::Result;
 use crate::pool::{Access, WriteGuard};
 use crate::storage::edit::PageOp;
@@ -148,8 +148,13 @@ impl<'a> Heap<'a> {
 
     /// For a tuple on the locked page `block` that this transaction is about to make obsolete.
     fn request_vacuum(self, block: u32) -> Result<()> {
-        self.free_space_map().request_vacuum(block)?;
-        self.txn.count_delete(self.table.file);
+        if self.free_space_map().request_vacuum(block)? {
+            self.txn.count_delete(self.table.file);
+        } else {
+            // Without a flag, only a full scan finds the tuple.
+            self.txn
+                .report_dead_tuples(self.table.file, DeadTupleCounts { deleted: 0, aborted: 1 });
+        }
         Ok(())
     }
 

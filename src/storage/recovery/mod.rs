@@ -40,6 +40,8 @@ pub fn initialise(dirs: &Directories) -> Result<()> {
         unfinished: Vec::new(),
         files: Vec::new(),
     };
+    // The second write leaves the spare file that later ones use.
+    control.write(&dirs.root, true)?;
     control.write(&dirs.root, true)
 }
 
@@ -89,7 +91,7 @@ impl<'a> Recovery<'a> {
         self.checkpoints.state.set_last_redo(control.redo.lsn);
         self.txn.proc_array().resume(replay.next_xid);
         self.txn.commit_log().raise_newest_aborted(control.newest_aborted);
-        self.abort_unfinished(&replay)?;
+        self.abort_unfinished(&replay);
 
         let tables = self.catalog.tables()?;
         let owned = tables.iter().flat_map(|table| table.files()).map(|(file, _)| file);
@@ -99,7 +101,7 @@ impl<'a> Recovery<'a> {
             // What that transaction inserted before the redo point could be in any table.
             tables.iter().for_each(|table| self.count_aborted(table.file, u32::MAX.into()));
         }
-        self.remove_orphans(&wanted, restore.is_some());
+        self.remove_orphans(&wanted, restore.is_some(), reader.position().lsn)?;
         self.dirs.scratch.create()?;
         for name in self.dirs.scratch.list()? {
             self.dirs.scratch.remove(&name)?;
@@ -117,12 +119,11 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    fn abort_unfinished(&self, replay: &Replay<'_>) -> Result<()> {
+    fn abort_unfinished(&self, replay: &Replay<'_>) {
         for (&xid, changes) in &replay.unfinished {
-            self.txn.commit_log().write_abort(xid)?;
+            self.txn.commit_log().record_abort(xid);
             changes.iter().for_each(|(&heap, &count)| self.count_aborted(heap, count));
         }
-        Ok(())
     }
 
     /// Vacuum needs no wake-up for these, because it looks at every table when it starts.
@@ -131,18 +132,29 @@ impl<'a> Recovery<'a> {
         state.dead_tuples.add(DeadTupleCounts { deleted: 0, aborted });
     }
 
-    /// Removes the files that the catalog does not name.
-    fn remove_orphans(&self, wanted: &HashSet<FileId>, rolled_forward: bool) {
-        let present = self.txn.buffers().files().iter().map(|(file, _)| file);
+    /// Removes the files that the catalog does not name, and makes the WAL, which replay has read
+    /// up to `end`, ready for writing.
+    fn remove_orphans(
+        &self,
+        wanted: &HashSet<FileId>,
+        rolled_forward: bool,
+        end: Lsn,
+    ) -> Result<()> {
+        let buffers = self.txn.buffers();
+        let present = buffers.files().iter().map(|(file, _)| file);
         let orphans: Vec<FileId> = present.filter(|file| !wanted.contains(file)).collect();
-        if rolled_forward {
-            self.diverge_from_archive();
-        }
-        self.txn.buffers().remove_files(&orphans);
         // Crash recovery frees the space first, because a full disk may be why it runs.
-        if !rolled_forward && !orphans.is_empty() {
+        if !rolled_forward {
+            buffers.remove_files(&orphans);
+        }
+        buffers.wal().secure_space_after(end)?;
+        if rolled_forward || !orphans.is_empty() {
             self.diverge_from_archive();
         }
+        if rolled_forward {
+            buffers.remove_files(&orphans);
+        }
+        Ok(())
     }
 
     /// Ends the WAL with a record of this directory's own. No archived segment continues it then,

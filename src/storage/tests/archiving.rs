@@ -48,7 +48,7 @@ fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
         let mut copy = disk.after_kill();
         work(40);
         original.catalog().create_table("unfinished", Vec::new()).unwrap();
-        original.wal().switch_segment();
+        original.wal().switch_segment().unwrap();
 
         copy.crash_after(random.below(300));
         roll_forward(&copy, &original).unwrap();
@@ -90,10 +90,10 @@ fn a_copy_that_has_opened_takes_no_more_of_the_archive() {
     let (original, copy) = (archiving(&disk), disk.after_kill());
     // Like an index build, this makes a file before the transaction has an id.
     original.transaction().create_file().unwrap();
-    original.wal().switch_segment();
+    original.wal().switch_segment().unwrap();
     roll_forward(&copy, &original).unwrap();
     original.create_pairs("t", [(1, 2)]);
-    original.wal().switch_segment();
+    original.wal().switch_segment().unwrap();
     let server = roll_forward(&copy.after_power_loss(&mut SplitMix(0)), &original).unwrap();
     assert!(contents(&server.connect()).is_empty());
 }

@@ -48,12 +48,14 @@ struct Inode {
     unsynced: Vec<FileChange>,
 }
 
-/// A creation, removal or rename, which happens entirely or not at all.
+/// A creation, removal, rename or exchange, which happens entirely or not at all.
 #[derive(Clone)]
 struct Relink {
     inode: usize,
     from: Option<PathBuf>,
     to: Option<PathBuf>,
+    /// In an exchange, the file that gets the name `from`.
+    displaced: Option<usize>,
 }
 
 type DirEntries = BTreeMap<PathBuf, usize>;
@@ -62,6 +64,7 @@ impl Relink {
     fn apply(&self, names: &mut DirEntries) {
         names.retain(|name, &mut inode| (Some(name), inode) != (self.from.as_ref(), self.inode));
         names.extend(self.to.clone().map(|to| (to, self.inode)));
+        names.extend(self.from.clone().zip(self.displaced));
     }
 }
 
@@ -75,7 +78,11 @@ struct DiskImage {
 
 impl DiskImage {
     fn relink(&mut self, inode: usize, from: Option<&Path>, to: Option<&Path>) {
-        let relink = Relink { inode, from: from.map(Into::into), to: to.map(Into::into) };
+        let (from, to) = (from.map(Into::into), to.map(Into::into));
+        self.record(Relink { inode, from, to, displaced: None });
+    }
+
+    fn record(&mut self, relink: Relink) {
         relink.apply(&mut self.names);
         self.unsynced.push(relink);
     }
@@ -221,6 +228,13 @@ impl FileSystem for SimulatedDisk {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let image = &mut self.step().image;
         image.find(from).map(|inode| image.relink(inode, Some(from), Some(to)))
+    }
+
+    fn exchange(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let image = &mut self.step().image;
+        let (inode, displaced) = (image.find(from)?, Some(image.find(to)?));
+        image.record(Relink { inode, from: Some(from.into()), to: Some(to.into()), displaced });
+        Ok(())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {

@@ -239,3 +239,28 @@ fn cutting_a_heap_loses_no_row_that_is_inserted_meanwhile() {
     assert_eq!(server.verify(&disk), 0);
     assert_eq!(disk.size_of(table.file), 0);
 }
+
+/// As in a directory of release 0.1.0, no space has been set aside for the map or the commit log.
+#[test]
+fn deletes_and_aborts_outlast_a_full_disk_without_adding_a_page() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let backend = server.connect();
+    let table = backend.create_pairs("t", (0..500).map(|key| (key, 0)));
+    let files = backend.buffers().files();
+    disk.set_full(true);
+    files.state(table.side_file).reserved.store(0, SeqCst);
+    delete_where(&backend, &table, |key| key >= 50);
+    vacuum(&backend, &table);
+    assert_eq!((pages(&backend, &table), files.blocks(table.side_file)), (1, 0));
+
+    backend.add(&table, (1000, 0)).unwrap();
+    files.state(files::COMMIT_LOG_FILE).reserved.store(0, SeqCst);
+    backend.transaction().abort();
+    assert_eq!(backend.add(&table, (1001, 0)).unwrap_err().code, SqlState::DISK_FULL);
+    backend.checkpoints().run_now().unwrap();
+    assert_eq!(files.blocks(files::COMMIT_LOG_FILE), 0);
+
+    let disk = disk.after_power_loss(&mut SplitMix(0));
+    assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 50);
+}

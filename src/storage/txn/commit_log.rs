@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Xid;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::pool::PageId;
 use crate::shmem::{Arena, Shared};
 use crate::storage::buffers::BufferManager;
@@ -22,6 +22,9 @@ use crate::storage::page::{CAPACITY, HEADER_SIZE};
 use crate::storage::shared::LockedList;
 
 const MAX_DEFERRED: usize = 1 << 16;
+/// Disk space is set aside for this many pages more than are needed. On a full disk, they let
+/// another 130,000 transactions write.
+const SPARE_PAGES: u32 = 2;
 /// The log is cached in groups of this many ids.
 const GROUP_XIDS: u64 = u32::BITS as u64;
 /// Enough for two million ids in a row.
@@ -131,6 +134,14 @@ impl CommitLog {
         Ok(bits & bit != 0)
     }
 
+    /// Makes sure that the disk has room for the abort of a transaction that is about to begin.
+    pub(super) fn reserve_for(&self, next_xid: Xid) -> Result<()> {
+        // Other processes may take some ids first.
+        let needed = locate(Xid(next_xid.0 + CAPACITY as u64)).0.block + 1;
+        let reserve = |blocks| self.buffers.reserve(COMMIT_LOG_FILE, blocks);
+        reserve(needed + SPARE_PAGES).or_else(|_| reserve(needed))
+    }
+
     /// Sets the bit of `xid`. The WAL record names `xid`, whichever process writes it. It may be
     /// that transaction's only record, and it keeps recovery from giving the id out again.
     pub fn write_abort(&self, xid: Xid) -> Result<()> {
@@ -146,7 +157,7 @@ impl CommitLog {
 
     /// Records an abort, which must not fail. The write can, because the transaction may have
     /// aborted for want of a frame that the pool could evict. The abort is then deferred.
-    pub(super) fn record_abort(&self, xid: Xid) {
+    pub fn record_abort(&self, xid: Xid) {
         let Err(error) = self.write_abort(xid) else { return };
         let mut deferred = self.shared.deferred.lock();
         if deferred.len() == MAX_DEFERRED {
@@ -156,10 +167,14 @@ impl CommitLog {
         self.shared.summary.any_deferred.store(true, SeqCst);
     }
 
-    /// The caller holds the checkpoint lock, so nobody else takes ids off the list.
+    /// The caller holds the checkpoint lock, so nobody else takes ids off the list. Those that a
+    /// full disk has no room for stay on it, and the control file then lists them as unfinished.
     pub fn write_deferred_aborts(&self) -> Result<()> {
         for xid in self.deferred_aborts() {
-            self.write_abort(xid)?;
+            match self.write_abort(xid) {
+                Err(error) if error.code == SqlState::DISK_FULL => break,
+                result => result?,
+            }
             let mut deferred = self.shared.deferred.lock();
             deferred.remove(0);
             self.shared.summary.any_deferred.store(!deferred.is_empty(), SeqCst);

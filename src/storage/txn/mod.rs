@@ -170,13 +170,16 @@ impl Transaction {
         snapshot
     }
 
-    /// Called before each change to a row. The first call gives the transaction its id.
+    /// Called before each change to a row, with no page held.
+    /// The first call gives the transaction its id.
     pub(super) fn begin_write(&self) -> Result<WriteStamp> {
         if self.command.get() == u32::MAX - 1 {
             let message = "too many statements have written in one transaction";
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
+        self.buffers.ensure_wal_space()?;
         if self.xid() == Xid::NONE {
+            self.commit_log.reserve_for(self.proc_array.next_xid())?;
             self.xid.set(self.proc_array.begin(self.slot));
         }
         self.command_wrote.set(true);

@@ -105,9 +105,7 @@ impl WalArchive {
         fetch: RestoreCommand,
     ) -> Result<bool> {
         let (dir, segment) = (&self.dir, WalSegment(end.lsn.segment()));
-        if dir.open_if_present(RESTORED)?.is_some() {
-            dir.remove(RESTORED)?;
-        }
+        dir.remove_if_present(RESTORED)?;
         if !fetch(segment, &format!("{WAL_DIR}/{RESTORED}"))? {
             return Ok(false);
         }

@@ -9,8 +9,9 @@ mod position;
 mod reader;
 mod record;
 mod segments;
+mod space;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
@@ -27,6 +28,7 @@ pub use record::{RecordKind, WalRecord, begin_record};
 pub use record::{finish, stamp};
 use segments::{OpenSegment, WalFiles};
 pub use segments::{SEGMENT_SIZE, create_first_segment};
+use space::SpaceRequests;
 
 use super::disk::Dir;
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
@@ -58,6 +60,7 @@ struct WalState {
     flush_ended: EventCount,
     /// A transaction has committed without waiting for its record to be flushed.
     async_commit: AtomicBool,
+    space_requests: SpaceRequests,
 }
 
 /// The side of the WAL that all processes share.
@@ -88,6 +91,7 @@ impl SharedWal {
             flushed: AtomicU64::new(u64::MAX),
             flush_ended: EventCount::default(),
             async_commit: AtomicBool::new(false),
+            space_requests: SpaceRequests::default(),
         };
         Ok(Self {
             state: arena.place(state)?,
@@ -108,12 +112,14 @@ pub struct Wal {
     record: RefCell<Vec<u8>>,
     /// The segment that this process last wrote to.
     open_segment: RefCell<Option<OpenSegment>>,
+    /// This process has seen that the segments up to this one exist.
+    known_segment: Cell<u64>,
 }
 
 impl Wal {
     pub(super) fn new(shared: &Arc<SharedWal>, slot: SlotId) -> Self {
-        let (record, open_segment) = Default::default();
-        Self { shared: Arc::clone(shared), slot, record, open_segment }
+        let (record, open_segment, known_segment) = Default::default();
+        Self { shared: Arc::clone(shared), slot, record, open_segment, known_segment }
     }
 
     pub(super) fn segments(&self) -> &WalFiles {
@@ -338,12 +344,14 @@ impl Wal {
     }
 
     /// Finishes the current segment, unless it is empty. Returns where the WAL ended before.
-    pub fn switch_segment(&self) -> Lsn {
+    pub fn switch_segment(&self) -> Result<Lsn> {
         let end = self.inserted();
         let boundary = Lsn(end.0.next_multiple_of(SEGMENT_SIZE));
+        // Open transactions need somewhere to end.
+        self.segments().ensure(boundary.segment())?;
         self.pad_to(boundary);
         self.flush(boundary);
-        end
+        Ok(end)
     }
 
     /// The oldest finished segment that is not in the archive. From now on, this process's latch

@@ -4,7 +4,7 @@
 use std::io;
 
 use super::Lsn;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::ipc::Mutex;
 use crate::shmem::{Arena, Shared};
 use crate::storage::disk::{Dir, File, Open};
@@ -31,9 +31,18 @@ pub fn list(dir: &Dir) -> Result<Vec<u64>> {
     Ok(segments)
 }
 
-/// A segment without disk blocks is quick to make and slower to commit to.
-fn create_sparse(dir: &Dir, segment: u64, durably: bool) -> Result<()> {
-    let file = dir.open(HURRIED, Open::Empty)?;
+/// Makes a file with the disk space of a segment, or leaves none.
+fn create_allocated(dir: &Dir, name: &str) -> Result<File> {
+    let file = dir.open(name, Open::Empty)?;
+    match file.reserve(0, SEGMENT_SIZE) {
+        Ok(()) => Ok(file),
+        Err(error) => dir.remove(name).and(Err(error)),
+    }
+}
+
+/// A segment that has never been written is quick to make and slower to commit to.
+fn create_unwritten(dir: &Dir, segment: u64, durably: bool) -> Result<()> {
+    let file = create_allocated(dir, HURRIED)?;
     file.resize(SEGMENT_SIZE)?;
     if durably {
         file.sync();
@@ -50,7 +59,7 @@ fn install(dir: &Dir, name: &str, segment: u64, durably: bool) -> Result<()> {
 }
 
 pub fn create_first_segment(dir: &Dir, start: Lsn) -> Result<()> {
-    create_sparse(dir, start.segment(), true)
+    create_unwritten(dir, start.segment(), true)
 }
 
 /// The segment that a process last wrote to.
@@ -65,12 +74,15 @@ pub struct WalFiles {
     dir: Dir,
     /// Every segment in use up to this one exists. Its holder alone adds segments.
     last: Shared<Mutex<u64>>,
+    /// Held while the WAL writer fills a segment. It is taken before `last`.
+    filling: Shared<Mutex<()>>,
     tuning: Tuning,
 }
 
 impl WalFiles {
     pub fn new(arena: &Arena, dir: &Dir, tuning: &Tuning) -> io::Result<Self> {
-        Ok(Self { dir: dir.clone(), last: arena.place(Mutex::new(0))?, tuning: tuning.clone() })
+        let (last, filling) = (arena.place(Mutex::new(0))?, arena.place(Mutex::new(()))?);
+        Ok(Self { dir: dir.clone(), last, filling, tuning: tuning.clone() })
     }
 
     /// At a start, finds the unbroken run of segments that begins with the one that holds `redo`.
@@ -82,6 +94,30 @@ impl WalFiles {
             last += 1;
         }
         Ok(())
+    }
+
+    /// At a start, gives the segments from `current` on their disk space. They may be sparse, as
+    /// after a copy. If the disk is full, this removes the spare ones, last first.
+    pub(super) fn allocate_from(&self, current: u64) -> Result<()> {
+        [FILLING, HURRIED].into_iter().try_for_each(|name| self.dir.remove_if_present(name))?;
+        let (mut last, mut segment) = (self.last.lock(), current);
+        while segment <= *last {
+            let reserved =
+                self.dir.open(&name_of(segment), Open::Existing)?.reserve(0, SEGMENT_SIZE);
+            match reserved {
+                Ok(()) => segment += 1,
+                Err(error) if error.code == SqlState::DISK_FULL && *last > current => {
+                    self.dir.remove(&name_of(*last))?;
+                    *last -= 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn oldest(&self) -> Result<u64> {
+        Ok(list(&self.dir)?.first().copied().unwrap_or(u64::MAX))
     }
 
     pub fn sync_all(&self) -> Result<()> {
@@ -98,9 +134,17 @@ impl WalFiles {
 
     /// Makes every segment up to `segment` exist.
     pub fn ensure(&self, segment: u64) -> Result<()> {
+        self.create_up_to(segment).or_else(|_| {
+            // The WAL writer may have taken the last of the disk for this very segment.
+            let _filling = self.filling.lock();
+            self.create_up_to(segment)
+        })
+    }
+
+    fn create_up_to(&self, segment: u64) -> Result<()> {
         let mut last = self.last.lock();
         while *last < segment {
-            create_sparse(&self.dir, *last + 1, self.tuning.fsync())?;
+            create_unwritten(&self.dir, *last + 1, self.tuning.fsync())?;
             *last += 1;
         }
         Ok(())
@@ -134,7 +178,12 @@ impl WalFiles {
             return Ok(());
         }
         let dir = &self.dir;
-        let file = dir.open(FILLING, Open::Empty)?;
+        let _filling = self.filling.lock();
+        let file = match create_allocated(dir, FILLING) {
+            // Whoever needs the segment will ask for a checkpoint, or report this.
+            Err(error) if error.code == SqlState::DISK_FULL => return Ok(()),
+            result => result?,
+        };
         let zeroes = vec![0; 256 << 10];
         for offset in (0..SEGMENT_SIZE).step_by(zeroes.len()) {
             file.write(&[&zeroes], offset)?;

@@ -1,0 +1,106 @@
+//! Keeping the WAL from running into a full disk.
+//!
+//! A record that has been inserted must be written, or the server has to crash. So every segment
+//! has its disk space from the start, and work that writes WAL begins only while the segments reach
+//! well past the end of the log. If no more can be made, a checkpoint frees an old one.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::{Lsn, Wal, record};
+use crate::error::{Error, Result, SqlState};
+use crate::storage::Duty;
+
+/// Room for the changes to single rows that are under way, and for their commits and aborts.
+const MARGIN: u64 = 2 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Requests for a checkpoint that recycles a segment, numbered from 1.
+#[derive(Default)]
+pub struct SpaceRequests {
+    made: AtomicU64,
+    /// A checkpoint that began after this request has ended, well or badly.
+    served: AtomicU64,
+}
+
+fn with_remedy(error: Error) -> Error {
+    if error.code != SqlState::DISK_FULL {
+        return error;
+    }
+    error.with_detail("The WAL needs another segment of 16MB, and has none to reuse.").with_hint(
+        "Free space on the disk that holds pg_wal, or repair archiving if it has fallen behind. \
+         Do not remove files from pg_wal.",
+    )
+}
+
+impl Wal {
+    /// Fails, before anything is logged, if the WAL is about to run out of disk space.
+    #[inline]
+    pub(in crate::storage) fn ensure_space(
+        &self,
+        interrupts: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let segment = Lsn(self.inserted().0 + MARGIN).segment();
+        if segment > self.known_segment.get() {
+            self.obtain_segment(segment, interrupts)?;
+            self.known_segment.set(segment);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn obtain_segment(&self, segment: u64, interrupts: &dyn Fn() -> Result<()>) -> Result<()> {
+        let mut oldest_before = None;
+        loop {
+            let error = match self.segments().ensure(segment) {
+                Err(error) if error.code == SqlState::DISK_FULL => error,
+                result => return result,
+            };
+            let oldest = self.segments().oldest()?;
+            let needed_from = self.inserted().segment().min(self.archive().first_unarchived());
+            // The second test tells that the last checkpoint has not helped.
+            let can_recycle = oldest < needed_from && oldest_before.replace(oldest) != Some(oldest);
+            if !can_recycle || !self.shared.wakeups.is_registered(Duty::Checkpointer) {
+                // A checkpoint may have recycled the last old segment since the attempt above.
+                return self.segments().ensure(segment).map_err(|_| with_remedy(error));
+            }
+            self.await_checkpoint(interrupts)?;
+        }
+    }
+
+    fn await_checkpoint(&self, interrupts: &dyn Fn() -> Result<()>) -> Result<()> {
+        let (requests, wakeups) = (&self.shared.state.space_requests, &self.shared.wakeups);
+        let request = requests.made.fetch_add(1, SeqCst) + 1;
+        wakeups.wake(Duty::Checkpointer);
+        while requests.served.load(SeqCst) < request {
+            interrupts()?;
+            wakeups.latch_of(self.slot).wait(Some(POLL_INTERVAL));
+        }
+        Ok(())
+    }
+
+    /// Whether a process waits for a checkpoint to recycle a segment.
+    pub(in crate::storage) fn is_space_awaited(&self) -> bool {
+        let requests = &self.shared.state.space_requests;
+        requests.made.load(SeqCst) > requests.served.load(SeqCst)
+    }
+
+    /// Runs `checkpoint`, and then lets those who waited for one look again.
+    pub(in crate::storage) fn serve_space_requests<T>(&self, checkpoint: impl FnOnce() -> T) -> T {
+        let requests = &self.shared.state.space_requests;
+        let made = requests.made.load(SeqCst);
+        let result = checkpoint();
+        requests.served.store(made, SeqCst);
+        result
+    }
+
+    /// At a start, makes sure that what recovery logs can be written. Failing here stops the server
+    /// once, where a failed flush would crash it again after each recovery.
+    pub(in crate::storage) fn secure_space_after(&self, end: Lsn) -> Result<()> {
+        let needed = Lsn(self.inserted().0 + record::MAX_SIZE as u64).segment();
+        let segments = self.segments();
+        let secured = segments.allocate_from(end.segment()).and_then(|()| segments.ensure(needed));
+        secured.map_err(with_remedy)
+    }
+}
