@@ -10,56 +10,11 @@ use std::{io, thread};
 
 use zerocopy::FromZeros;
 
+use super::slots::Kind;
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 use crate::sql::Role;
 use crate::sql::types::timestamp_from;
-
-/// What a process is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Client,
-    ParallelWorker,
-    Startup,
-    Checkpointer,
-    Writer,
-    WalWriter,
-    Vacuum,
-    Resizer,
-    Archiver,
-    Exporter,
-}
-
-impl Kind {
-    pub const ALL: [Self; 10] = [
-        Self::Client,
-        Self::ParallelWorker,
-        Self::Startup,
-        Self::Checkpointer,
-        Self::Writer,
-        Self::WalWriter,
-        Self::Vacuum,
-        Self::Resizer,
-        Self::Archiver,
-        Self::Exporter,
-    ];
-
-    /// As `backend_type` shows it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Client => "client backend",
-            Self::ParallelWorker => "parallel worker",
-            Self::Startup => "startup",
-            Self::Checkpointer => "checkpointer",
-            Self::Writer => "background writer",
-            Self::WalWriter => "walwriter",
-            Self::Vacuum => "autovacuum worker",
-            Self::Resizer => "resizer",
-            Self::Archiver => "archiver",
-            Self::Exporter => "metrics exporter",
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -263,6 +218,7 @@ impl Activity {
 }
 
 /// An [`Activity`] for each process slot.
+#[derive(Clone)]
 pub struct ActivityTable(Shared<[Activity]>);
 
 impl ActivityTable {

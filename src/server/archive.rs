@@ -4,11 +4,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::activity::Kind;
 use super::child::Child;
 use super::interrupts::check_termination;
-use super::{background, log};
+use super::{PASSWORD_VARIABLE, log};
 use crate::error::{Error, Result, SqlState};
+use crate::ipc::Mutex;
 use crate::runtime::process;
 use crate::runtime::signal::{self, Signal};
 use crate::storage::{StorageHandle, WalSegment};
@@ -44,11 +44,14 @@ impl Statistics {
 }
 
 /// Archives each segment as it is finished, until told to exit.
-pub fn run_archiver(child: &Child) -> Result<()> {
-    let storage = background::connect(child, Kind::Archiver)?;
+pub fn run_archiver(
+    child: &Child,
+    storage: &StorageHandle,
+    statistics: &Mutex<Statistics>,
+) -> Result<()> {
     let mut delay = FIRST_RETRY_DELAY;
     while check_termination().is_ok() {
-        child.catch_up(&storage);
+        child.catch_up(storage);
         let Some(segment) = storage.wal().next_to_archive() else {
             child.latch().wait(None);
             continue;
@@ -56,7 +59,7 @@ pub fn run_archiver(child: &Child) -> Result<()> {
         if !has_command(child) {
             tracing::warn!("archive_mode is on but archive_command is empty, so WAL is piling up");
             await_reload(child, None);
-        } else if let Err(error) = archive(child, &storage, segment, None) {
+        } else if let Err(error) = archive(child, storage, statistics, segment, None) {
             log::warning(&error);
             await_reload(child, Some(Instant::now() + delay));
             delay = MAX_RETRY_DELAY.min(delay * 2);
@@ -68,7 +71,11 @@ pub fn run_archiver(child: &Child) -> Result<()> {
 }
 
 /// The last checkpoint, with an attempt to leave all of the WAL in the archive.
-pub fn shut_down(child: &Child, storage: &StorageHandle) -> Result<()> {
+pub fn shut_down(
+    child: &Child,
+    storage: &StorageHandle,
+    statistics: &Mutex<Statistics>,
+) -> Result<()> {
     if !child.settings().archive_mode() || !has_command(child) {
         return storage.checkpoints().run_now();
     }
@@ -78,7 +85,7 @@ pub fn shut_down(child: &Child, storage: &StorageHandle) -> Result<()> {
     storage.checkpoints().run_now()?;
     let deadline = Instant::now() + GRACE;
     while let Some(segment) = storage.wal().next_to_archive() {
-        if let Err(error) = archive(child, storage, segment, Some(deadline)) {
+        if let Err(error) = archive(child, storage, statistics, segment, Some(deadline)) {
             log::warning(&error);
             break;
         }
@@ -122,6 +129,7 @@ fn await_reload(child: &Child, end: Option<Instant>) {
 fn archive(
     child: &Child,
     storage: &StorageHandle,
+    statistics: &Mutex<Statistics>,
     segment: WalSegment,
     deadline: Option<Instant>,
 ) -> Result<()> {
@@ -135,7 +143,7 @@ fn archive(
             .with_detail("The file is kept, and will be tried again."))
     });
     let now = SystemTime::now();
-    let mut statistics = child.instance.archiver.lock();
+    let mut statistics = statistics.lock();
     let tally = if result.is_ok() { &mut statistics.archived } else { &mut statistics.failed };
     *tally = Tally { count: tally.count + 1, last: Some((segment, now)) };
     result
@@ -145,8 +153,11 @@ fn archive(
 fn run(child: &Child, command: &str, mut deadline: Option<Instant>) -> Result<ExitStatus> {
     let failed = |cause| Error::io("run /bin/sh", &cause);
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", GUARDIAN, command]).current_dir(&child.site.dir).process_group(0);
-    shell.env_remove(background::PASSWORD_VARIABLE).stdin(Stdio::null());
+    shell
+        .args(["-c", GUARDIAN, command])
+        .current_dir(child.settings().data_directory())
+        .process_group(0);
+    shell.env_remove(PASSWORD_VARIABLE).stdin(Stdio::null());
     process::end_with_this_thread(&mut shell, Signal::SIGTERM);
     let mut shell = shell.spawn().map_err(failed)?;
     loop {

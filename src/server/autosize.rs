@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::child::Child;
 use super::settings::Settings;
-use crate::pool::{Frames, PoolMonitor};
+use crate::pool::{Frames, Pool, PoolMonitor};
 use crate::sizing::{AUTOSIZE_INTERVAL, AutosizeConfig, Autosizer, Decision};
 
 /// What the resizer is to do when it has no job.
@@ -26,18 +26,19 @@ enum State {
 
 pub struct Autosize<'a> {
     child: &'a Child,
+    pool: &'a Pool,
     state: State,
     /// Made at first use and then kept, so that what the system lacks is said only once.
     autosizer: Option<Autosizer<PoolMonitor>>,
 }
 
 impl<'a> Autosize<'a> {
-    pub fn new(child: &'a Child) -> Self {
-        Self { child, state: State::Off, autosizer: None }
+    pub fn new(child: &'a Child, pool: &'a Pool) -> Self {
+        Self { child, pool, state: State::Off, autosizer: None }
     }
 
     pub fn next(&mut self) -> Next {
-        let (settings, pool) = (self.child.site.settings.borrow(), &self.child.instance.pool);
+        let (settings, pool) = (self.child.settings(), self.pool);
         if !settings.autosize() {
             self.state = State::Off;
             return Next::Sleep(None);
@@ -70,7 +71,7 @@ impl<'a> Autosize<'a> {
 
     /// A resize that someone asked for has succeeded.
     pub fn pause(&mut self) {
-        if self.child.site.settings.borrow().autosize() {
+        if self.child.settings().autosize() {
             tracing::info!("autosize is paused by a manual resize, until the next reload");
             self.state = State::Paused;
         }

@@ -1,58 +1,67 @@
-//! What every child of the postmaster does first and last.
+//! What every child of the postmaster has, and what it does first and last.
 
-use std::cell::{Ref, RefMut};
+use std::cell::{Ref, RefCell, RefMut};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Release;
+use std::time::{Instant, SystemTime};
 
-use super::activity::{Activity, Kind};
-use super::instance::{Instance, background_slot};
+use super::activity::{Activity, ActivityTable};
+use super::interrupts::check_termination;
 use super::log;
 use super::settings::Settings;
-use super::site::Site;
+use super::slots::{Kind, background_slot};
 use crate::error::Result;
 use crate::runtime::signal::{self, Signal};
-use crate::runtime::{Latch, SlotId, overflow, process};
+use crate::runtime::{Latch, ProcessTable, SlotId, overflow, process};
 use crate::storage::StorageHandle;
 
 /// The exit status of a child that has reported an error and left shared memory in order.
 pub const FAILED: i32 = 1;
 
+/// This process: who it is, its own copy of the settings, and its slot in shared memory.
 #[derive(Clone)]
 pub struct Child {
-    pub site: Rc<Site>,
-    pub instance: Rc<Instance>,
-    pub slot: SlotId,
     pub pid: u32,
+    pub slot: SlotId,
+    pub postmaster_pid: u32,
+    pub postmaster_start: SystemTime,
+    settings: Rc<RefCell<Settings>>,
+    processes: ProcessTable,
+    activity: ActivityTable,
 }
 
 impl Child {
-    /// Runs `main` in a freshly forked process, and exits.
-    pub fn run(
-        site: Rc<Site>,
-        instance: Rc<Instance>,
+    /// Call in a freshly forked process.
+    pub fn new(
         slot: SlotId,
-        main: impl FnOnce(&Child) -> Result<()>,
-    ) -> ! {
-        if slot != background_slot(Kind::Exporter) {
-            site.metrics_listener.take();
-        }
-        let child = Self { site, instance, slot, pid: std::process::id() };
-        let processes = child.instance.processes.clone();
-        processes.slot(slot).pid.store(child.pid, Release);
+        postmaster_pid: u32,
+        postmaster_start: SystemTime,
+        settings: Rc<RefCell<Settings>>,
+        processes: ProcessTable,
+        activity: ActivityTable,
+    ) -> Self {
+        let pid = std::process::id();
+        Self { pid, slot, postmaster_pid, postmaster_start, settings, processes, activity }
+    }
+
+    /// Takes up the slot, runs `main`, and exits.
+    pub fn run(&self, main: impl FnOnce() -> Result<()>) -> ! {
+        self.prepare_for_shortage();
+        let (processes, slot) = (self.processes.clone(), self.slot);
+        processes.slot(slot).pid.store(self.pid, Release);
         // SAFETY: setting a latch is async-signal-safe.
         #[allow(unsafe_code)]
         unsafe {
             signal::deliver(move || processes.slot(slot).latch.set());
         }
-        child.prepare_for_shortage();
-        let result = main(&child);
-        child.activity().disappear();
+        let result = main();
+        self.activity().disappear();
         process::exit(result.inspect_err(log::fatal).map_or(FAILED, |()| 0))
     }
 
     fn prepare_for_shortage(&self) {
         // Without it the process works as well, until an allocation fails.
-        let _ = overflow::prepare(&self.site.dir);
+        let _ = overflow::prepare(self.settings().data_directory());
         // Every child would say the same, so one that lives long speaks for all.
         if let Err(cause) = process::adjust_oom_score()
             && self.slot == background_slot(Kind::Resizer)
@@ -62,19 +71,39 @@ impl Child {
     }
 
     pub fn settings(&self) -> Ref<'_, Settings> {
-        self.site.settings.borrow()
+        self.settings.borrow()
     }
 
     pub fn settings_mut(&self) -> RefMut<'_, Settings> {
-        self.site.settings.borrow_mut()
+        self.settings.borrow_mut()
+    }
+
+    /// Reads the settings files again, for this process. After an error nothing has changed.
+    pub fn reload_settings(&self) -> Result<()> {
+        let mut settings = self.settings_mut();
+        settings.reload().map(|_| log::configure(&settings))
     }
 
     pub fn latch(&self) -> &Latch {
-        &self.instance.processes.slot(self.slot).latch
+        &self.processes.slot(self.slot).latch
+    }
+
+    /// Sets the latch of the process in `slot`.
+    pub fn wake(&self, slot: SlotId) {
+        self.processes.slot(slot).latch.set();
+    }
+
+    /// Returns early only if the process must exit.
+    pub fn sleep_until(&self, end: Instant) {
+        while let Some(left) = end.checked_duration_since(Instant::now())
+            && check_termination().is_ok()
+        {
+            self.latch().wait(Some(left));
+        }
     }
 
     pub fn activity(&self) -> &Activity {
-        self.instance.activity.slot(self.slot)
+        self.activity.slot(self.slot)
     }
 
     /// Answers the signals that ask for no more than housekeeping. No page may be pinned.
@@ -86,7 +115,7 @@ impl Child {
         let reload = signal::take(Signal::SIGHUP);
         if reload {
             // The postmaster has read the same files, and has logged what is wrong with them.
-            let _ = self.site.reload_settings();
+            let _ = self.reload_settings();
         }
         reload
     }

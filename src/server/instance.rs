@@ -5,28 +5,19 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::activity::{ActivityTable, Kind};
-use super::parallel::{MAX_WORKERS, Requests};
+use super::activity::ActivityTable;
+use super::parallel::Requests;
 use super::resize::{Mailbox, Sizes};
 use super::settings::Settings;
+use super::slots::slot_count;
 use super::{archive, pool_setup};
 use crate::error::{Error, Result};
 use crate::ipc::Mutex;
 use crate::pool::{Pool, SegmentStats};
 use crate::runtime::dynamic::DynamicSegments;
-use crate::runtime::{ProcessTable, SlotId, main_arena};
+use crate::runtime::{ProcessTable, main_arena};
 use crate::shmem::{Arena, Shared};
 use crate::storage::{self, Storage, Tunables};
-
-/// Slots beyond `max_connections`, for backends that are authenticating, cancelling or exiting.
-const SPARE_SLOTS: u32 = 32;
-/// The slots below this one each belong to one [`Kind`] of background process.
-pub const FIRST_WORKER_SLOT: u32 = Kind::ALL.len() as u32 - 2;
-pub const FIRST_CLIENT_SLOT: u32 = FIRST_WORKER_SLOT + MAX_WORKERS as u32;
-
-pub fn background_slot(kind: Kind) -> SlotId {
-    SlotId((kind as u32).checked_sub(2).expect("a client or parallel worker has no fixed slot"))
-}
 
 #[derive(Default)]
 pub struct Counters {
@@ -51,8 +42,9 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(dir: &Path, settings: &mut Settings, sizes: Sizes) -> Result<Self> {
-        let slots = FIRST_CLIENT_SLOT + settings.max_connections() + SPARE_SLOTS;
+    pub fn new(settings: &mut Settings, sizes: Sizes) -> Result<Self> {
+        let dir = &settings.data_directory().to_owned();
+        let slots = slot_count(settings.max_connections());
         let failed = |cause: io::Error| Error::io("create shared memory", &cause);
         let arena = main_arena().map_err(failed)?;
         #[cfg(feature = "faults")]

@@ -17,9 +17,15 @@ mod pool_setup;
 mod postmaster;
 mod resize;
 pub mod settings;
-mod site;
+mod slots;
+mod startup;
 mod system;
 mod systemd;
 
 pub use directory::lock_directory;
 pub use postmaster::{ServeOptions, serve, setting_at_start};
+
+/// The name of the only database, and of the first superuser.
+const POSTGRES: &str = "postgres";
+/// Holds the first password of that superuser.
+const PASSWORD_VARIABLE: &str = "ELASTICBUF_PASSWORD";

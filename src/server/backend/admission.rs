@@ -1,4 +1,4 @@
-//! Who may have a session.
+//! Whether an authenticated client may have a session.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,40 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::host::Backend;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::socket::Peer;
-use crate::server::site::POSTGRES;
-use crate::sql::{self, Role};
+use crate::server::POSTGRES;
+use crate::sql::Role;
 use crate::wire::Startup;
-
-/// Establishes the client's role. `None` if the client leaves, as psql does to ask for a password.
-pub fn authenticate(backend: &Backend, startup: &Startup, peer: Peer) -> Result<Option<Role>> {
-    let site = &backend.child.site;
-    let user = &startup.user;
-    let mut role = sql::find_role(&backend.storage, user)?;
-    // The server's own user can read and write its files, so a password would protect nothing.
-    if !site.is_owner(peer) && site.settings.borrow().auth_method() != "trust" {
-        let verifier = role.as_ref().and_then(|role| role.verifier.as_deref());
-        if !backend.connection.borrow_mut().check_password(user, verifier, &site.decoy)? {
-            return Ok(None);
-        }
-        // The client sets the pace of the exchange, and the role may have changed meanwhile.
-        let current = sql::find_role(&backend.storage, user)?;
-        if current.as_ref().and_then(|role| role.verifier.as_deref()) != verifier {
-            return Err(Error::wrong_password(user));
-        }
-        role = current;
-    }
-    let refuse = |reason| {
-        let message = format!("role \"{user}\" {reason}");
-        Err(Error::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, message))
-    };
-    match role {
-        Some(role) if role.can_login => Ok(Some(role)),
-        Some(_) => refuse("is not permitted to log in"),
-        None => refuse("does not exist").map_err(|error: Error| {
-            error.with_hint(format!("The first superuser is named \"{POSTGRES}\"."))
-        }),
-    }
-}
 
 /// One of `max_connections`, given back when dropped.
 pub struct Seat<'a>(&'a AtomicU32);
@@ -89,7 +58,7 @@ fn take_seat<'a>(backend: &'a Backend, role: &Role) -> Result<Seat<'a>> {
     let settings = backend.child.settings();
     let max = settings.max_connections();
     let limit = if role.superuser { max } else { max - settings.superuser_reserved_connections() };
-    let sessions = &backend.child.instance.counters.sessions;
+    let sessions = &backend.instance.counters.sessions;
     let message = match sessions.try_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)) {
         Ok(_) => return Ok(Seat(sessions)),
         Err(count) if count < max => "remaining connection slots are reserved for superusers",

@@ -9,8 +9,10 @@ use crate::error::{Error, Result};
 use crate::runtime::signal::{self, Signal};
 use crate::server::activity::Activity;
 use crate::server::child::Child;
+use crate::server::instance::Instance;
 use crate::server::interrupts::Interrupts;
 use crate::server::settings::{Description, Scope};
+use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
 use crate::server::{parallel, resize};
 use crate::sql::types::{TimeZone, parse_time_zone};
@@ -20,6 +22,7 @@ use crate::wire::{self, Connection};
 
 pub struct Backend {
     pub child: Child,
+    pub instance: Rc<Instance>,
     pub storage: Rc<StorageHandle>,
     pub interrupts: Rc<Interrupts>,
     pub(super) connection: RefCell<Connection<Link>>,
@@ -51,8 +54,8 @@ impl Backend {
     }
 
     fn caller<'a>(&'a self, role: &'a Role) -> Caller<'a> {
-        let Self { child, storage, .. } = self;
-        Caller { role, host: self, child, instance: &child.instance, storage }
+        let Self { child, instance, storage, .. } = self;
+        Caller { role, host: self, child, instance, storage }
     }
 }
 
@@ -125,11 +128,12 @@ impl Host for Backend {
 
     fn max_parallel_workers(&self) -> u32 {
         let wanted = self.child.settings().max_parallel_workers_per_gather();
-        wanted.min(parallel::MAX_WORKERS as u32)
+        wanted.min(MAX_WORKERS as u32)
     }
 
     fn start_workers(&self, count: u32, task: &[u8]) -> Option<Box<dyn Workers + '_>> {
-        parallel::start_workers(self, &self.child, count, task)
+        let Instance { segments, worker_requests, .. } = &*self.instance;
+        parallel::start_workers(self, &self.child, segments, worker_requests, count, task)
     }
 
     fn time_zone(&self) -> TimeZone {

@@ -1,6 +1,7 @@
 //! The process that serves one client.
 
 mod admission;
+mod authentication;
 mod host;
 mod link;
 mod names;
@@ -11,10 +12,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
+pub use self::authentication::Authenticator;
 use self::host::Backend;
 use self::link::{Link, Phase};
 use self::protocol::Conversation;
 use super::child::Child;
+use super::instance::Instance;
 use super::interrupts::Interrupts;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
@@ -24,22 +27,29 @@ use crate::sql;
 use crate::wire::{Connection, Opening, Severity};
 
 /// Serves a connection from its first byte to its last.
-pub fn serve(child: &Child, socket: Socket, shutting_down: bool) -> Result<()> {
+pub fn serve(
+    child: &Child,
+    instance: &Rc<Instance>,
+    authenticator: &Authenticator,
+    socket: Socket,
+    shutting_down: bool,
+) -> Result<()> {
     // A peer that has no address has gone already.
     let Ok(peer) = socket.peer() else { return Ok(()) };
     let interrupts = Rc::new(Interrupts::default());
     let deadline = Instant::now() + child.settings().authentication_timeout();
     let link = Link::new(socket, Rc::clone(&interrupts), Phase::Authenticating { deadline });
     let check = Rc::clone(&interrupts);
-    let storage = child.instance.storage.connect(child.slot, Rc::new(move || check.check()))?;
+    let storage = instance.storage.connect(child.slot, Rc::new(move || check.check()))?;
     let backend = Rc::new(Backend {
         child: child.clone(),
+        instance: Rc::clone(instance),
         storage: Rc::new(storage),
         interrupts,
         connection: RefCell::new(Connection::new(link)),
         time_zone: RefCell::new(None),
     });
-    converse(&backend, peer, shutting_down).inspect_err(|error| {
+    converse(&backend, authenticator, peer, shutting_down).inspect_err(|error| {
         let mut connection = backend.connection.borrow_mut();
         connection.send().report(Severity::Fatal, error);
         // The client may be gone, or may have stopped reading: one try, and no wait.
@@ -48,14 +58,17 @@ pub fn serve(child: &Child, socket: Socket, shutting_down: bool) -> Result<()> {
     })
 }
 
-fn converse(backend: &Rc<Backend>, peer: Peer, shutting_down: bool) -> Result<()> {
-    let tls = backend.child.site.tls.borrow();
-    let tls = tls.as_ref().filter(|_| matches!(peer, Peer::Network(_)));
-    let opening = backend.connection.borrow_mut().open(tls)?;
+fn converse(
+    backend: &Rc<Backend>,
+    authenticator: &Authenticator,
+    peer: Peer,
+    shutting_down: bool,
+) -> Result<()> {
+    let opening = backend.connection.borrow_mut().open(authenticator.tls_for(peer))?;
     let startup = match opening {
         None => return Ok(()),
         Some(Opening::Cancel { pid, key }) => {
-            if backend.child.instance.activity.is_cancel_key(pid, key) {
+            if backend.instance.activity.is_cancel_key(pid, key) {
                 process::send(pid, Signal::SIGINT);
             }
             return Ok(());
@@ -66,7 +79,7 @@ fn converse(backend: &Rc<Backend>, peer: Peer, shutting_down: bool) -> Result<()
         }
         Some(Opening::Session(startup)) => startup,
     };
-    let Some(role) = admission::authenticate(backend, &startup, peer)? else { return Ok(()) };
+    let Some(role) = authenticator.authenticate(backend, &startup, peer)? else { return Ok(()) };
     let _seat = admission::admit(backend, &startup, &role, peer)?;
     let session =
         sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);

@@ -14,8 +14,7 @@ use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 
-pub fn render(child: &Child) -> String {
-    let instance = &*child.instance;
+pub fn render(child: &Child, instance: &Instance) -> String {
     let registry = &mut Registry::with_prefix("elasticbuf");
     let version = [(env!("CARGO_PKG_VERSION"), 1)];
     registry.register(
@@ -23,7 +22,7 @@ pub fn render(child: &Child) -> String {
         "The server's version",
         labelled("version", ConstGauge::new, version),
     );
-    let started = child.site.started.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let started = child.postmaster_start.duration_since(UNIX_EPOCH).unwrap_or_default();
     gauge(registry, "start_time_seconds", "When the server started", started.as_secs());
     gauge(
         registry,

@@ -12,12 +12,12 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use super::activity::Kind;
-use super::background::pause_until;
 use super::child::Child;
+use super::instance::Instance;
 use super::interrupts::check_termination;
 use super::log;
 use super::settings::Settings;
+use super::slots::Kind;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::signal::{self, Signal, Signals};
 use crate::runtime::socket::{self, Listener, Readiness, Socket};
@@ -43,24 +43,25 @@ pub fn listen(settings: &Settings) -> Result<Option<Listener>> {
     })
 }
 
-pub fn run_exporter(child: &Child) -> Result<()> {
+pub fn run_exporter(child: &Child, instance: &Instance, listener: &Listener) -> Result<()> {
     const SIGNALS: Signals = Signals::of(&[Signal::SIGTERM, Signal::SIGHUP]);
-    let listener = child.site.metrics_listener.take().expect("metrics_address is set");
     child.activity().appear(child.pid, Kind::Exporter);
     let mut scrapes = VecDeque::<Scrape>::new();
     while check_termination().is_ok() {
         if signal::take(Signal::SIGHUP) {
             // The postmaster has logged what is wrong with the files.
-            let _ = child.site.reload_settings();
+            let _ = child.reload_settings();
         }
         match listener.accept() {
             Ok(socket) => scrapes.extend(socket.map(Scrape::new)),
             Err(cause) => {
                 log::error(&Error::io("accept a connection for metrics", &cause));
-                pause_until(child, Instant::now() + RETRY_DELAY);
+                child.sleep_until(Instant::now() + RETRY_DELAY);
             }
         }
-        scrapes.retain_mut(|scrape| scrape.advance(child).unwrap_or(false));
+        scrapes.retain_mut(|scrape| {
+            scrape.advance(|| figures::render(child, instance)).unwrap_or(false)
+        });
         if scrapes.len() > MAX_SCRAPES {
             scrapes.pop_front();
         }
@@ -90,14 +91,14 @@ impl Scrape {
     }
 
     /// Does what can be done without waiting. Returns whether to keep the connection.
-    fn advance(&mut self, child: &Child) -> io::Result<bool> {
+    fn advance(&mut self, render: impl FnOnce() -> String) -> io::Result<bool> {
         if self.response.is_none() {
             let mut buffer = [0; http::MAX_REQUEST_BYTES];
             match self.socket.try_read(&mut buffer[self.request.len()..])? {
                 Some(0) => return Ok(false),
                 Some(count) => {
                     self.request.extend(&buffer[self.request.len()..][..count]);
-                    self.response = http::respond(&self.request, || figures::render(child));
+                    self.response = http::respond(&self.request, render);
                 }
                 None => {}
             }

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::MAX_WORKERS;
 use crate::runtime::SlotId;
 use crate::runtime::dynamic::{DynamicSegment, Handle};
+use crate::server::slots::MAX_WORKERS;
 
 /// In the gate: no more workers may enter.
 const CLOSED: u64 = 1 << 63;

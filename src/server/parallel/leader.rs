@@ -1,9 +1,12 @@
 //! A backend's side of a parallel task.
 
+use std::rc::Rc;
+
 use super::board::Board;
+use super::requests::Requests;
 use crate::error::{Error, Result};
 use crate::runtime::SlotId;
-use crate::runtime::dynamic::DynamicSegment;
+use crate::runtime::dynamic::{DynamicSegment, DynamicSegments};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::server::child::Child;
@@ -13,6 +16,7 @@ use crate::sql::{Interruptible, Workers};
 struct Leader<'a> {
     process: &'a dyn Interruptible,
     child: &'a Child,
+    segments: &'a Rc<DynamicSegments>,
     task: DynamicSegment,
     workers: Vec<SlotId>,
 }
@@ -21,19 +25,20 @@ struct Leader<'a> {
 pub fn start_workers<'a>(
     process: &'a dyn Interruptible,
     child: &'a Child,
+    segments: &'a Rc<DynamicSegments>,
+    requests: &Requests,
     count: u32,
     task: &[u8],
 ) -> Option<Box<dyn Workers + 'a>> {
-    let requests = &child.instance.worker_requests;
     if !requests.any_free() {
         return None;
     }
-    let task = child.instance.segments.create(task);
+    let task = segments.create(task);
     let task = task.inspect_err(|cause| go_on_alone("create", cause)).ok()?;
     Board::of(&task).set_leader(child.slot);
     let workers = (0..count).map_while(|_| requests.post(task.handle())).collect();
-    process::send(child.site.postmaster, Signal::SIGUSR2);
-    Some(Box::new(Leader { process, child, task, workers }))
+    process::send(child.postmaster_pid, Signal::SIGUSR2);
+    Some(Box::new(Leader { process, child, segments, task, workers }))
 }
 
 fn go_on_alone(verb: &str, cause: &std::io::Error) {
@@ -56,7 +61,7 @@ impl Workers for Leader<'_> {
             return Ok(false);
         }
         for handle in board.results() {
-            let result = child.instance.segments.attach(handle);
+            let result = self.segments.attach(handle);
             match result.inspect_err(|cause| go_on_alone("attach", cause)) {
                 Ok(Some(result)) => take(result.payload())?,
                 // A worker that is terminated takes its result with it.
@@ -71,7 +76,7 @@ impl Drop for Leader<'_> {
     fn drop(&mut self) {
         let (board, child) = (Board::of(&self.task), self.child);
         board.dismiss();
-        self.workers.iter().for_each(|&slot| child.instance.processes.slot(slot).latch.set());
+        self.workers.iter().for_each(|&slot| child.wake(slot));
         // Not even a cancel ends this wait: the workers read under this process's locks and
         // snapshot. Each notices its dismissal at its next row.
         while !board.close() {

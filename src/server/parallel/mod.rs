@@ -9,5 +9,5 @@ mod requests;
 mod worker;
 
 pub use leader::start_workers;
-pub use requests::{MAX_WORKERS, Requests};
+pub use requests::Requests;
 pub use worker::run_worker;

@@ -6,11 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::runtime::SlotId;
 use crate::runtime::dynamic::Handle;
-use crate::server::instance::FIRST_WORKER_SLOT;
+use crate::server::slots::{FIRST_WORKER_SLOT, MAX_WORKERS};
 use crate::shmem::{Arena, Shared};
-
-/// For all sessions together.
-pub const MAX_WORKERS: usize = 8;
 
 /// For each worker's slot, the handle of its task, or zero. A backend fills in a word that is zero,
 /// and the postmaster clears it when the worker has exited or cannot be started.

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use super::board::Board;
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
-use crate::runtime::dynamic::{DynamicSegment, Handle};
+use crate::runtime::dynamic::{DynamicSegment, DynamicSegments, Handle};
 use crate::runtime::signal::{self, Signal};
-use crate::server::activity::Kind;
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::log;
+use crate::server::slots::Kind;
 use crate::sql::{self, Interruptible};
 use crate::storage::StorageHandle;
 
@@ -19,16 +19,20 @@ struct Worker {
     storage: StorageHandle,
 }
 
-pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
+pub fn run_worker(
+    child: &Child,
+    storage: StorageHandle,
+    segments: &Rc<DynamicSegments>,
+    task: Handle,
+) -> Result<()> {
     allowance::set(child.settings().max_session_memory());
-    let storage = child.instance.storage.connect(child.slot, Rc::new(check_termination))?;
-    let task = child.instance.segments.attach(task);
+    let task = segments.attach(task);
     let task = task.map_err(|cause| Error::io("attach a dynamic shared memory segment", &cause))?;
     let Some(task) = task.filter(|task| Board::of(task).enter()) else { return Ok(()) };
     child.activity().appear(child.pid, Kind::ParallelWorker);
     let worker = Worker { task, storage };
     let board = Board::of(&worker.task);
-    let result = work(child, &worker);
+    let result = work(segments, &worker);
     match &result {
         Ok(result) => board.post_result(result.handle()),
         Err(_) if board.is_dismissed() => {}
@@ -40,7 +44,7 @@ pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
         }
     }
     board.leave();
-    child.instance.processes.slot(board.leader()).latch.set();
+    child.wake(board.leader());
     // This process's reference keeps the result in being until the leader has read it.
     while !board.is_dismissed() && check_termination().is_ok() {
         child.latch().wait(None);
@@ -48,10 +52,10 @@ pub fn run_worker(child: &Child, task: Handle) -> Result<()> {
     Ok(())
 }
 
-fn work(child: &Child, worker: &Worker) -> Result<DynamicSegment> {
+fn work(segments: &Rc<DynamicSegments>, worker: &Worker) -> Result<DynamicSegment> {
     let claim_portion = || Board::of(&worker.task).claim_portion();
     let result = sql::run_task(worker, &worker.storage, worker.task.payload(), &claim_portion)?;
-    let result = child.instance.segments.create(&result);
+    let result = segments.create(&result);
     result.map_err(|cause| Error::io("create a dynamic shared memory segment", &cause))
 }
 

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Release;
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::runtime::{ProcessTable, SlotId};
-use crate::server::activity::Kind;
-use crate::server::instance::FIRST_CLIENT_SLOT;
+use crate::server::slots::{FIRST_CLIENT_SLOT, Kind};
 
 /// What a child was started for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@
 //! child does or leaves undone can hang it.
 
 mod children;
+mod launch;
 mod supervisor;
 
 use std::cell::RefCell;
@@ -13,23 +14,21 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::geteuid;
 
 use self::supervisor::{Supervisor, Verdict};
+use super::backend::Authenticator;
 use super::directory::{DataDirectory, PidFile};
 use super::instance::Instance;
 use super::listeners::Listeners;
 use super::resize::Sizes;
 use super::settings::Settings;
-use super::site::Site;
 use super::systemd::ServiceManager;
 use super::{log, metrics, pool_setup};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process::{self, Forker};
-use crate::runtime::procfs;
 use crate::runtime::signal::SignalQueue;
+use crate::runtime::socket::Listener;
 use crate::sizing::format_size;
-use crate::wire::DecoySecret;
 
 /// How many crashes in a row, each before recovery has ended, make the server give up.
 const MAX_FAILED_RECOVERIES: u32 = 10;
@@ -60,11 +59,17 @@ pub fn setting_at_start(options: &ServeOptions, name: &str) -> Result<String> {
 }
 
 struct Postmaster {
-    site: Rc<Site>,
+    pid: u32,
+    started: SystemTime,
+    /// Each child takes over its own copy.
+    settings: Rc<RefCell<Settings>>,
+    authenticator: Authenticator,
     forker: Forker,
     /// `None` in a child, which has closed it.
     signals: Option<SignalQueue>,
     listeners: Listeners,
+    /// Kept open here so that it outlasts a crash. Only the exporter accepts on it.
+    metrics_listener: Option<Listener>,
     /// How often the server has become ready.
     openings: u32,
     manager: ServiceManager,
@@ -90,23 +95,18 @@ impl Postmaster {
         warnings.iter().for_each(log::warning);
         pool_setup::fit_to_limits(&mut settings)?;
         let listeners = Listeners::open(&settings)?;
-        let site = Site {
-            dir,
-            started,
-            postmaster: std::process::id(),
-            owner: Some(geteuid().as_raw()).filter(|&uid| Some(uid) != procfs::unmapped_uid()),
-            metrics_listener: RefCell::new(metrics::listen(&settings)?),
-            settings: RefCell::new(settings),
-            tls: RefCell::new(None),
-            decoy: DecoySecret::new()?,
-        };
-        site.load_tls()?;
+        let metrics_listener = metrics::listen(&settings)?;
+        let authenticator = Authenticator::new(&settings)?;
 
-        let directory = claimed.map_or_else(|| DataDirectory::claim(&site.dir), Ok)?;
+        let directory = claimed.map_or_else(|| DataDirectory::claim(&dir), Ok)?;
         directory.prepare()?;
         Ok(Self {
-            pid_file: PidFile::create(&site.dir, started, &listeners)?,
-            site: Rc::new(site),
+            pid_file: PidFile::create(&dir, started, &listeners)?,
+            pid: std::process::id(),
+            started,
+            settings: Rc::new(RefCell::new(settings)),
+            authenticator,
+            metrics_listener,
             forker,
             signals: Some(signals),
             listeners,
@@ -117,13 +117,12 @@ impl Postmaster {
     }
 
     fn run(mut self) -> Result<()> {
-        let size = self.site.settings.borrow().shared_buffers();
+        let size = self.settings.borrow().shared_buffers();
         let mut sizes = Sizes { settled: size, configured: size, overtaken: None };
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
             self.manager.recovering(self.openings + failed_recoveries > 0);
-            let instance =
-                Instance::new(&self.site.dir, &mut self.site.settings.borrow_mut(), sizes);
+            let instance = Instance::new(&mut self.settings.borrow_mut(), sizes);
             let instance = Rc::new(instance?);
             tracing::info!(
                 "starting elasticbuf {} with shared_buffers = {}, at most {}, on {} pages",
@@ -132,7 +131,7 @@ impl Postmaster {
                 format_size(instance.pool.max_size().bytes()),
                 instance.pool.page_kind(),
             );
-            pool_setup::explain_pages(&self.site.settings.borrow(), &instance.pool);
+            pool_setup::explain_pages(&self.settings.borrow(), &instance.pool);
             let openings = self.openings;
             if Supervisor::new(&mut self, &instance).run()? == Verdict::Stopped {
                 tracing::info!("database system is shut down");

@@ -8,33 +8,23 @@ use std::time::{Duration, Instant};
 
 use super::Postmaster;
 use super::children::{Children, Job};
+use super::launch::{self, BackgroundProcess, Launch};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::SlotId;
 use crate::runtime::process::{self, Ending, Side};
 use crate::runtime::signal::Signal;
 use crate::runtime::socket::{self, Listener, Socket};
-use crate::server::activity::Kind;
 use crate::server::child::{self, Child};
-use crate::server::instance::{Instance, background_slot};
+use crate::server::instance::Instance;
+use crate::server::log;
 use crate::server::settings::Source;
-use crate::server::{archive, backend, background, log, metrics, parallel, resize};
-use crate::storage::Duty;
+use crate::server::slots::{Kind, background_slot};
 
 /// The last free slots go only to the server's own user, on the Unix socket. Strangers who connect
 /// and then say nothing cannot keep the administrator out.
 const LOCAL_SLOTS: usize = 4;
 /// The pause after the system has refused a process or a descriptor.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
-
-const WORKERS: [Kind; 7] = [
-    Kind::Resizer,
-    Kind::Checkpointer,
-    Kind::Writer,
-    Kind::WalWriter,
-    Kind::Vacuum,
-    Kind::Archiver,
-    Kind::Exporter,
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -97,13 +87,12 @@ impl<'a> Supervisor<'a> {
         if self.retry_at.is_some() {
             return;
         }
-        let needed: &[Kind] = match self.phase {
-            // The pool grows to its size while recovery runs.
-            Phase::Recovering => &[Kind::Startup, Kind::Resizer],
-            Phase::Running | Phase::Draining => &WORKERS,
+        let needed = match self.phase {
+            Phase::Recovering => launch::DURING_RECOVERY,
+            Phase::Running | Phase::Draining => launch::WHILE_RUNNING,
             Phase::Stopping if self.children.is_empty() => {
                 let slot = background_slot(Kind::Checkpointer);
-                if self.spawn(Job::LastCheckpoint, slot, background::shut_down) {
+                if self.spawn(Job::LastCheckpoint, slot, |launch| launch.last_checkpoint()) {
                     self.phase = Phase::Checkpointing;
                 }
                 return;
@@ -111,30 +100,18 @@ impl<'a> Supervisor<'a> {
             _ => return,
         };
         if self.short_handed {
-            self.short_handed = !needed.iter().all(|&kind| self.keep_running(kind));
+            self.short_handed = !needed.iter().all(|&process| self.keep_running(process));
         }
     }
 
-    fn keep_running(&mut self, kind: Kind) -> bool {
-        if kind == Kind::Archiver && !self.postmaster.site.settings.borrow().archive_mode() {
-            return true;
-        }
-        if kind == Kind::Exporter && self.postmaster.site.metrics_listener.borrow().is_none() {
-            return true;
-        }
-        let main = |child: &Child| match kind {
-            Kind::Startup => background::start_up(child),
-            Kind::Resizer => resize::run_resizer(child),
-            Kind::Checkpointer => background::work(child, kind, Duty::Checkpointer),
-            Kind::Writer => background::work(child, kind, Duty::Writer),
-            Kind::WalWriter => background::work(child, kind, Duty::WalWriter),
-            Kind::Vacuum => background::work(child, kind, Duty::Vacuum),
-            Kind::Archiver => archive::run_archiver(child),
-            Kind::Exporter => metrics::run_exporter(child),
-            Kind::Client | Kind::ParallelWorker => unreachable!("these are started on demand"),
+    fn keep_running(&mut self, (kind, main): BackgroundProcess) -> bool {
+        let is_wanted = match kind {
+            Kind::Archiver => self.postmaster.settings.borrow().archive_mode(),
+            Kind::Exporter => self.postmaster.metrics_listener.is_some(),
+            _ => true,
         };
         let job = Job::Background(kind);
-        self.children.any(job) || self.spawn(job, background_slot(kind), main)
+        !is_wanted || self.children.any(job) || self.spawn(job, background_slot(kind), main)
     }
 
     /// A request that cannot be met is dropped: its leader is doing the work anyway.
@@ -144,29 +121,48 @@ impl<'a> Supervisor<'a> {
             let job = Job::ParallelWorker(slot);
             let running = self.children.any(job)
                 || self.retry_at.is_none()
-                    && self.spawn(job, slot, |child| parallel::run_worker(child, task));
+                    && self.spawn(job, slot, |launch| launch.parallel_worker(task));
             if !running {
                 requests.clear(slot);
             }
         }
     }
 
-    fn spawn(&mut self, job: Job, slot: SlotId, main: impl FnOnce(&Child) -> Result<()>) -> bool {
+    fn spawn(&mut self, job: Job, slot: SlotId, main: impl FnOnce(Launch) -> Result<()>) -> bool {
         match self.postmaster.forker.fork() {
             Ok(Side::Parent { child }) => {
                 self.children.add(child, job, slot);
                 true
             }
-            Ok(Side::Child) => {
-                self.postmaster.listeners.close_inherited();
-                self.postmaster.signals = None;
-                Child::run(Rc::clone(&self.postmaster.site), Rc::clone(self.instance), slot, main)
-            }
+            Ok(Side::Child) => self.become_child(job, slot, main),
             Err(cause) => {
                 self.back_off(&Error::io(format_args!("fork a {}", job.name()), &cause));
                 false
             }
         }
+    }
+
+    fn become_child(
+        &mut self,
+        job: Job,
+        slot: SlotId,
+        main: impl FnOnce(Launch) -> Result<()>,
+    ) -> ! {
+        let (postmaster, instance) = (&mut *self.postmaster, self.instance);
+        postmaster.listeners.close_inherited();
+        postmaster.signals = None;
+        let metrics_listener =
+            postmaster.metrics_listener.take().filter(|_| job == Job::Background(Kind::Exporter));
+        let child = &Child::new(
+            slot,
+            postmaster.pid,
+            postmaster.started,
+            Rc::clone(&postmaster.settings),
+            instance.processes.clone(),
+            instance.activity.clone(),
+        );
+        let authenticator = &postmaster.authenticator;
+        child.run(|| main(Launch { child, instance, authenticator, metrics_listener }))
     }
 
     fn back_off(&mut self, error: &Error) {
@@ -203,10 +199,10 @@ impl<'a> Supervisor<'a> {
 
     /// Whose a local connection is shows only once it is accepted, so a stranger's cannot wait.
     fn has_slot_for(&self, socket: &Socket) -> bool {
-        let site = &self.postmaster.site;
+        let authenticator = &self.postmaster.authenticator;
         self.children.free_slots().len() > LOCAL_SLOTS
-            || site.owner.is_none()
-            || socket.peer().is_ok_and(|peer| site.is_owner(peer))
+            || !authenticator.knows_owner()
+            || socket.peer().is_ok_and(|peer| authenticator.is_owner(peer))
     }
 
     fn accept(&mut self, index: usize) {
@@ -218,7 +214,7 @@ impl<'a> Supervisor<'a> {
         match listener.accept() {
             Ok(Some(socket)) if !self.has_slot_for(&socket) => {}
             Ok(Some(socket)) => {
-                self.spawn(job, slot, |child| backend::serve(child, socket, job == Job::Refusal));
+                self.spawn(job, slot, |launch| launch.backend(socket, job == Job::Refusal));
             }
             Ok(None) => {}
             Err(cause) => self.back_off(&Error::io("accept a connection", &cause)),
@@ -312,11 +308,12 @@ impl<'a> Supervisor<'a> {
         tracing::info!("received SIGHUP, reloading configuration files");
         self.postmaster.manager.reloading();
         let Instance { counters, mailbox, .. } = &**self.instance;
-        let site = &self.postmaster.site;
         let asked = counters.reloads_asked.load(Acquire);
         let configured = mailbox.sizes().configured;
-        match site.reload_settings() {
+        let mut settings = self.postmaster.settings.borrow_mut();
+        match settings.reload() {
             Ok(reloaded) => {
+                log::configure(&settings);
                 reloaded.warnings.iter().for_each(log::warning);
                 for (name, value) in reloaded.changed {
                     match value {
@@ -326,13 +323,12 @@ impl<'a> Supervisor<'a> {
                         None => tracing::info!("parameter \"{name}\" changed"),
                     }
                 }
-                let settings = site.settings.borrow();
                 self.instance.tune(&settings);
                 // The command line gives the size at start. It does not take back a resize.
                 if settings.source("shared_buffers") != Ok(&Source::CommandLine) {
                     mailbox.reconfigure(configured, settings.shared_buffers());
                 }
-                if let Err(error) = site.load_tls() {
+                if let Err(error) = self.postmaster.authenticator.load_tls(&settings) {
                     log::error(&error.with_detail("The old TLS settings stay in force."));
                 }
                 self.children.signal_all(Signal::SIGHUP);

@@ -11,8 +11,7 @@ use std::{fmt, io};
 use crate::ipc::Mutex;
 use crate::pool::{Frames, Progress};
 use crate::runtime::{ProcessSlot, ProcessTable, SlotId};
-use crate::server::activity::Kind;
-use crate::server::instance::background_slot;
+use crate::server::slots::{Kind, background_slot};
 use crate::shmem::{Arena, Shared};
 use crate::sizing::{
     InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord, format_size,

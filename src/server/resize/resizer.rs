@@ -9,13 +9,12 @@ use tracing::subscriber::{NoSubscriber, with_default};
 use super::errors::{failure, out_of_use, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Frames, PageKind, Progress, ResizeError};
-use crate::server::activity::Kind;
+use crate::pool::{Frames, PageKind, Pool, Progress, ResizeError};
 use crate::server::autosize::{Autosize, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
 use crate::server::settings::AUTO_FILE;
-use crate::server::{background, log, pool_setup};
+use crate::server::{log, pool_setup};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
 };
@@ -25,16 +24,19 @@ use crate::storage::StorageHandle;
 /// new frames.
 const LARGEST_STEP_BYTES: u64 = 1 << 30;
 
-pub fn run_resizer(child: &Child) -> Result<()> {
-    let storage = background::connect(child, Kind::Resizer)?;
-    let small_page_bytes =
-        Cell::new(child.instance.pool.small_pages().map_or(0, |small| small.bytes));
-    let resizer = Resizer { child, mailbox: &child.instance.mailbox, storage, small_page_bytes };
-    let mut autosize = Autosize::new(child);
+pub fn run_resizer(
+    child: &Child,
+    storage: &StorageHandle,
+    pool: &Pool,
+    mailbox: &Mailbox,
+) -> Result<()> {
+    let small_page_bytes = Cell::new(pool.small_pages().map_or(0, |small| small.bytes));
+    let resizer = Resizer { child, storage, pool, mailbox, small_page_bytes };
+    let mut autosize = Autosize::new(child, pool);
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
         let job = resizer.mailbox.current();
-        if child.catch_up(&resizer.storage) {
+        if child.catch_up(storage) {
             autosize.reloaded();
         }
         match job {
@@ -58,15 +60,16 @@ pub fn run_resizer(child: &Child) -> Result<()> {
 
 struct Resizer<'a> {
     child: &'a Child,
+    storage: &'a StorageHandle,
+    pool: &'a Pool,
     mailbox: &'a Mailbox,
-    storage: StorageHandle,
     /// How much of the pool was on small pages after the last resize.
     small_page_bytes: Cell<u64>,
 }
 
 impl Resizer<'_> {
     fn size(&self) -> Frames {
-        self.child.instance.pool.size()
+        self.pool.size()
     }
 
     fn serve_request(&self, mut posted: PostedJob) -> ResizeOutcome {
@@ -81,7 +84,7 @@ impl Resizer<'_> {
                 record.message = Some(InlineText::new(&error.message));
             }
             // A reload from during the resize must not end the pause that follows it.
-            self.child.catch_up(&self.storage);
+            self.child.catch_up(self.storage);
             self.mailbox.settle(posted.target(), posted.persist);
             if let Some(start_up) = self.mailbox.start_up() {
                 self.finish(ResizeRecord::new(start_up, ResizeOutcome::Superseded, old_size_bytes));
@@ -159,7 +162,7 @@ impl Resizer<'_> {
             Ok(()) => {}
             Err(ResizeError::Cancelled) if !self.mailbox.is_cancelled(posted.job()) => return,
             Err(ResizeError::Memory(for_step)) => {
-                let for_rest = self.child.instance.pool.check_room(target).err();
+                let for_rest = self.pool.check_room(target).err();
                 record_failure(&mut record, &for_rest.unwrap_or(for_step).into());
             }
             Err(error) => record_failure(&mut record, &error),
@@ -208,12 +211,12 @@ impl Resizer<'_> {
         }
         failure(&record).or(unsaved(&record)).iter().for_each(log::warning);
         self.warn_of_new_small_pages();
-        out_of_use(self.child.instance.pool.sizes()).iter().for_each(log::warning);
+        out_of_use(self.pool.sizes()).iter().for_each(log::warning);
         self.mailbox.finish(record);
     }
 
     fn warn_of_new_small_pages(&self) {
-        let pool = &self.child.instance.pool;
+        let pool = self.pool;
         let bytes = pool.small_pages().map_or(0, |small| small.bytes);
         if bytes > self.small_page_bytes.replace(bytes)
             && pool.page_kind() == PageKind::Transparent

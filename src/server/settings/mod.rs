@@ -160,6 +160,10 @@ impl Settings {
         Ok(())
     }
 
+    pub fn data_directory(&self) -> &Path {
+        &self.dir
+    }
+
     /// `cgroup_directory` as a full path, if it is set.
     pub fn cgroup(&self) -> Option<PathBuf> {
         Some(self.cgroup_directory())

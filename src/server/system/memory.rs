@@ -41,7 +41,7 @@ fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
     let mut total = ProcessMemory { rss_shmem, hugetlb, ..ProcessMemory::default() };
     let children =
         caller.instance.activity.sightings().map(|process| (process.pid, process.kind.name()));
-    for (pid, kind) in [(caller.child.site.postmaster, "postmaster")].into_iter().chain(children) {
+    for (pid, kind) in [(caller.child.postmaster_pid, "postmaster")].into_iter().chain(children) {
         let Some(memory) = ProcessMemory::of(pid) else { continue };
         total.rss_anon += memory.rss_anon;
         // Every process maps the same program.

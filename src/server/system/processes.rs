@@ -7,8 +7,8 @@ use super::{Caller, DATABASE_OID, SystemFunction, View, bigint, function, view, 
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
-use crate::server::activity::Kind;
-use crate::server::site::POSTGRES;
+use crate::server::POSTGRES;
+use crate::server::slots::Kind;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Name, Oid, Text, Void};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink, Severity};
@@ -25,7 +25,7 @@ pub const FUNCTIONS: &[SystemFunction] = &[
         signal(caller, args.int(0)?, Signal::SIGTERM).map(Value::from)
     }),
     function("pg_postmaster_start_time", &[], Type::TIMESTAMPTZ, |caller, _| {
-        Ok(caller.child.site.started.into())
+        Ok(caller.child.postmaster_start.into())
     }),
     function("pg_sleep", &[Float8], Void, |caller, args| sleep(caller, args.float(0)?).map(void)),
 ];

@@ -121,12 +121,12 @@ fn current_setting(caller: &Caller, name: &str, missing_ok: bool) -> Result<Valu
 fn reload(Caller { host, child, instance, .. }: &Caller, _: Arguments) -> Result<Value> {
     let counters = &instance.counters;
     let ticket = counters.reloads_asked.fetch_add(1, AcqRel) + 1;
-    process::send(child.site.postmaster, Signal::SIGHUP);
+    process::send(child.postmaster_pid, Signal::SIGHUP);
     while counters.reloads_done.load(Acquire) < ticket {
         host.check_interrupts()?;
         child.latch().wait(None);
     }
-    if let Err(error) = child.site.reload_settings() {
+    if let Err(error) = child.reload_settings() {
         host.notice(Severity::Warning, error.with_detail("The old settings stay in force."));
     }
     Ok(true.into())

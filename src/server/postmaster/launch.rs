@@ -1,0 +1,87 @@
+//! Starts each kind of child with the parts of the server that it needs.
+
+use std::rc::Rc;
+
+use crate::error::Result;
+use crate::runtime::dynamic::Handle;
+use crate::runtime::socket::{Listener, Socket};
+use crate::server::backend::{self, Authenticator};
+use crate::server::child::Child;
+use crate::server::instance::Instance;
+use crate::server::interrupts::check_termination;
+use crate::server::slots::Kind;
+use crate::server::{archive, background, metrics, parallel, resize, startup};
+use crate::storage::{Duty, StorageHandle};
+
+/// All that a freshly forked child has from the postmaster.
+pub struct Launch<'a> {
+    pub child: &'a Child,
+    pub instance: &'a Rc<Instance>,
+    pub authenticator: &'a Authenticator,
+    /// Closed in every child but the exporter.
+    pub metrics_listener: Option<Listener>,
+}
+
+/// A background process, and its main function.
+pub type BackgroundProcess = (Kind, fn(Launch) -> Result<()>);
+
+/// The pool grows to its size while recovery runs.
+pub const DURING_RECOVERY: &[BackgroundProcess] = &[
+    (Kind::Startup, |launch| startup::run_startup(launch.child, &launch.appear(Kind::Startup)?)),
+    RESIZER,
+];
+
+pub const WHILE_RUNNING: &[BackgroundProcess] = &[
+    RESIZER,
+    (Kind::Checkpointer, |launch| launch.duty(Kind::Checkpointer, Duty::Checkpointer)),
+    (Kind::Writer, |launch| launch.duty(Kind::Writer, Duty::Writer)),
+    (Kind::WalWriter, |launch| launch.duty(Kind::WalWriter, Duty::WalWriter)),
+    (Kind::Vacuum, |launch| launch.duty(Kind::Vacuum, Duty::Vacuum)),
+    (Kind::Archiver, |launch| {
+        archive::run_archiver(
+            launch.child,
+            &launch.appear(Kind::Archiver)?,
+            &launch.instance.archiver,
+        )
+    }),
+    (Kind::Exporter, |launch| {
+        let listener = launch.metrics_listener.expect("metrics_address is set");
+        metrics::run_exporter(launch.child, launch.instance, &listener)
+    }),
+];
+
+const RESIZER: BackgroundProcess = (Kind::Resizer, |launch| {
+    let Instance { pool, mailbox, .. } = &**launch.instance;
+    resize::run_resizer(launch.child, &launch.appear(Kind::Resizer)?, pool, mailbox)
+});
+
+impl Launch<'_> {
+    pub fn backend(self, socket: Socket, shutting_down: bool) -> Result<()> {
+        backend::serve(self.child, self.instance, self.authenticator, socket, shutting_down)
+    }
+
+    pub fn parallel_worker(self, task: Handle) -> Result<()> {
+        parallel::run_worker(self.child, self.connect()?, &self.instance.segments, task)
+    }
+
+    /// Runs once every other child has gone. A request to exit does not interrupt it.
+    pub fn last_checkpoint(self) -> Result<()> {
+        let storage = self.instance.storage.connect(self.child.slot, Rc::new(|| Ok(())))?;
+        archive::shut_down(self.child, &storage, &self.instance.archiver)
+    }
+
+    fn duty(self, kind: Kind, duty: Duty) -> Result<()> {
+        background::work(self.child, &self.appear(kind)?, kind, duty)
+    }
+
+    /// Shows the process in `pg_stat_activity`, and connects it.
+    fn appear(&self, kind: Kind) -> Result<StorageHandle> {
+        self.child.activity().appear(self.child.pid, kind);
+        self.connect()
+    }
+
+    /// Joins the pool and storage.
+    fn connect(&self) -> Result<StorageHandle> {
+        self.instance.storage.connect(self.child.slot, Rc::new(check_termination))
+    }
+}

@@ -1,0 +1,91 @@
+//! Each layer of the crate, and each module of the server, uses only those below it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// As in `design/README.md`, lowest first.
+const LAYERS: &str = "sys sizing shmem ipc resize pool runtime storage sql wire server cli";
+
+/// As in `design/processes.md`, lowest first.
+const SERVER_MODULES: &str = "slots interrupts settings log listeners directory systemd activity \
+    pool_setup child archive autosize background parallel resize startup instance metrics system \
+    backend postmaster";
+
+fn source_files(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| source_files(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|extension| extension == "rs") => vec![path.into()],
+        Err(_) => Vec::new(),
+    }
+}
+
+/// The first name of each path that follows `prefix`, as in `prefix::a::x` or `prefix::{a, b::y}`.
+fn names_after(code: &str, prefix: &str) -> Vec<String> {
+    let first_name = |path: &str| {
+        path.trim_start().chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect()
+    };
+    let mut names = Vec::new();
+    for (at, _) in code.match_indices(prefix).filter(|(at, _)| !code[..*at].ends_with("::")) {
+        let rest = &code[at + prefix.len()..];
+        match rest.strip_prefix('{') {
+            Some(group) => {
+                names.extend(group[..group.find(';').unwrap()].split(',').map(first_name))
+            }
+            None => names.push(first_name(rest)),
+        }
+    }
+    names
+}
+
+/// What each module under `parent` uses of its siblings that are not below it in `order`.
+fn upward_uses(parent: &str, order: &str) -> Vec<String> {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(parent.replacen("crate", "src", 1).replace("::", "/"));
+    let order: Vec<_> = order.split_whitespace().collect();
+    let mut found = Vec::new();
+    for (rank, module) in order.iter().enumerate() {
+        let path = directory.join(module);
+        let files = source_files(&if path.is_dir() { path } else { path.with_extension("rs") });
+        for file in files {
+            let text = fs::read_to_string(&file).unwrap();
+            let lines = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+            let code = lines.collect::<Vec<_>>().join("\n");
+            let file = file.strip_prefix(&directory).unwrap();
+            let depth = file.components().count() - usize::from(file.ends_with("mod.rs"));
+            let prefixes = [format!("{parent}::"), "super::".repeat(depth)];
+            let used = prefixes.iter().flat_map(|prefix| names_after(&code, prefix));
+            let higher = used.filter(|name| order[rank + 1..].contains(&name.as_str()));
+            found.extend(higher.map(|name| format!("{} uses {name}", file.display())));
+        }
+    }
+    found
+}
+
+#[test]
+fn no_layer_uses_a_higher_one() {
+    assert_eq!(upward_uses("crate", LAYERS), [""; 0]);
+}
+
+#[test]
+fn the_modules_of_the_server_form_no_cycle() {
+    let declared = include_str!("../src/server/mod.rs")
+        .lines()
+        .filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
+    for module in declared {
+        let is_listed = SERVER_MODULES.split_whitespace().any(|listed| listed == module);
+        assert!(is_listed, "give {module} a place in SERVER_MODULES");
+    }
+    assert_eq!(upward_uses("crate::server", SERVER_MODULES), [""; 0]);
+}
+
+#[test]
+fn each_form_of_import_is_seen() {
+    let found = upward_uses("crate::server", "postmaster archive settings slots child");
+    for expected in [
+        "postmaster/launch.rs uses archive",
+        "archive.rs uses child",
+        "postmaster/mod.rs uses settings",
+    ] {
+        assert!(found.iter().any(|used| used == expected), "{expected} is not in {found:?}");
+    }
+}
