@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// As in `design/README.md`, lowest first.
-const LAYERS: &str = "sys sizing shmem ipc resize pool runtime storage sql wire server cli";
+/// The layers of `design/README.md`, lowest first.
+const LAYERS: &str = "sys sizing shmem ipc resize array pool runtime storage sql wire server cli";
 
-/// As in `design/processes.md`, lowest first.
+/// The modules of `design/processes.md`, lowest first.
 const SERVER_MODULES: &str = "slots interrupts settings log listeners directory systemd activity \
     pool_setup child archive autosize background parallel resize startup instance metrics system \
     backend postmaster";

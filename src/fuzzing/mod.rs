@@ -14,7 +14,7 @@ use crate::sizing::{BareNumber, format_size, parse_size};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
 use crate::sql::types::{FixedContext, Type, Value, utf8};
 pub use crate::storage::fuzzing::storage;
-use crate::wire::{Connection, DecoySecret, Frame, Frontend, Severity};
+use crate::wire::{Connection, DecoySecret, Frontend, RawMessage, Severity};
 
 /// A client that sends fixed bytes and ignores the answers.
 struct Peer<'a>(&'a [u8]);
@@ -45,9 +45,9 @@ pub fn protocol(data: &[u8]) {
         assert_ne!(admitted, Ok(true));
         return;
     }
-    let mut frame = Frame::default();
-    while let Ok(true) = connection.receive(&mut frame) {
-        match frame.decode() {
+    let mut raw = RawMessage::default();
+    while let Ok(true) = connection.receive(&mut raw) {
+        match raw.decode() {
             Ok(Frontend::Bind(bind)) => {
                 let parameters = bind.parameters().count();
                 if let Ok(formats) = bind.result_formats.for_columns(parameters) {

@@ -10,21 +10,21 @@ use std::{io, thread};
 
 use zerocopy::FromZeros;
 
-use super::slots::Kind;
+use super::slots::BackendType;
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 use crate::sql::Role;
 use crate::sql::types::timestamp_from;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub enum BackendState {
     Idle,
     Active,
     IdleInTransaction,
     IdleInFailedTransaction,
 }
 
-impl State {
+impl BackendState {
     const ALL: [Self; 4] =
         [Self::Idle, Self::Active, Self::IdleInTransaction, Self::IdleInFailedTransaction];
 
@@ -41,12 +41,12 @@ impl State {
 /// Text cut to `WORDS` words, in atomics because a reader may overlap the writer.
 #[derive(FromZeros)]
 #[repr(C)]
-struct Text<const WORDS: usize> {
+struct AtomicText<const WORDS: usize> {
     length: AtomicU64,
     words: [AtomicU64; WORDS],
 }
 
-impl<const WORDS: usize> Text<WORDS> {
+impl<const WORDS: usize> AtomicText<WORDS> {
     fn store(&self, text: &str) {
         let bytes = &text.as_bytes()[..text.floor_char_boundary(WORDS * 8)];
         let (whole, rest) = bytes.as_chunks();
@@ -84,17 +84,17 @@ pub struct Activity {
     /// Totals over all the sessions that have had this slot.
     commits: AtomicU64,
     rollbacks: AtomicU64,
-    user: Text<8>,
-    application: Text<8>,
-    address: Text<9>,
-    query: Text<128>,
+    user: AtomicText<8>,
+    application: AtomicText<8>,
+    address: AtomicText<9>,
+    query: AtomicText<128>,
 }
 
 /// A copy of an [`Activity`].
-pub struct Sighting {
+pub struct ActivitySnapshot {
     pub pid: u32,
-    pub kind: Kind,
-    pub state: State,
+    pub kind: BackendType,
+    pub state: BackendState,
     pub role: u32,
     pub started: i64,
     pub transaction_started: i64,
@@ -119,7 +119,7 @@ impl Activity {
         self.version.store(version + 2, Release);
     }
 
-    pub fn appear(&self, pid: u32, kind: Kind) {
+    pub fn appear(&self, pid: u32, kind: BackendType) {
         self.change(|| self.reset(pid, kind));
     }
 
@@ -129,14 +129,14 @@ impl Activity {
             self.role.store(role.oid, Relaxed);
             self.user.store(&role.name);
             self.address.store(&address.map(|address| address.to_string()).unwrap_or_default());
-            self.reset(pid, Kind::Client);
+            self.reset(pid, BackendType::Client);
         });
     }
 
-    fn reset(&self, pid: u32, kind: Kind) {
+    fn reset(&self, pid: u32, kind: BackendType) {
         let now = now();
         self.kind.store(kind as u32, Relaxed);
-        self.state.store(State::Idle as u32, Relaxed);
+        self.state.store(BackendState::Idle as u32, Relaxed);
         self.started.store(now, Relaxed);
         self.state_changed.store(now, Relaxed);
         self.transaction_started.store(0, Relaxed);
@@ -156,7 +156,7 @@ impl Activity {
     pub fn begin_query(&self, text: &str) {
         let now = now();
         self.change(|| {
-            self.state.store(State::Active as u32, Relaxed);
+            self.state.store(BackendState::Active as u32, Relaxed);
             self.query.store(text);
             self.query_started.store(now, Relaxed);
             self.state_changed.store(now, Relaxed);
@@ -166,12 +166,12 @@ impl Activity {
         });
     }
 
-    pub fn go_idle(&self, state: State) {
+    pub fn go_idle(&self, state: BackendState) {
         let now = now();
         self.change(|| {
             self.state.store(state as u32, Relaxed);
             self.state_changed.store(now, Relaxed);
-            if state == State::Idle {
+            if state == BackendState::Idle {
                 self.transaction_started.store(0, Relaxed);
             }
         });
@@ -182,28 +182,28 @@ impl Activity {
         counter.store(counter.load(Relaxed) + 1, Relaxed);
     }
 
-    fn sight(&self) -> Option<Sighting> {
+    fn snapshot(&self) -> Option<ActivitySnapshot> {
         // A writer that is stopped in mid-change must not hang the reader, who then settles for a
         // mixture of old and new.
-        let mut patience = 100;
+        let mut retries = 100;
         loop {
             let version = self.version.load(Acquire);
-            let sighting = self.copy();
+            let snapshot = self.copy();
             fence(Acquire);
-            if patience == 0 || version.is_multiple_of(2) && self.version.load(Relaxed) == version {
-                return sighting;
+            if retries == 0 || version.is_multiple_of(2) && self.version.load(Relaxed) == version {
+                return snapshot;
             }
-            patience -= 1;
+            retries -= 1;
             thread::yield_now();
         }
     }
 
-    fn copy(&self) -> Option<Sighting> {
+    fn copy(&self) -> Option<ActivitySnapshot> {
         let pid = self.pid.load(Acquire);
-        (pid != 0).then(|| Sighting {
+        (pid != 0).then(|| ActivitySnapshot {
             pid,
-            kind: Kind::ALL[self.kind.load(Relaxed) as usize],
-            state: State::ALL[self.state.load(Relaxed) as usize],
+            kind: BackendType::ALL[self.kind.load(Relaxed) as usize],
+            state: BackendState::ALL[self.state.load(Relaxed) as usize],
             role: self.role.load(Relaxed),
             started: self.started.load(Relaxed),
             transaction_started: self.transaction_started.load(Relaxed),
@@ -230,22 +230,22 @@ impl ActivityTable {
         &self.0[slot.0 as usize]
     }
 
-    pub fn sightings(&self) -> impl Iterator<Item = Sighting> {
-        self.0.iter().filter_map(Activity::sight)
+    pub fn snapshots(&self) -> impl Iterator<Item = ActivitySnapshot> {
+        self.0.iter().filter_map(Activity::snapshot)
     }
 
     fn of(&self, pid: u32) -> Option<&Activity> {
         self.0.iter().find(|activity| pid != 0 && activity.pid.load(Acquire) == pid)
     }
 
-    pub fn find(&self, pid: u32) -> Option<Sighting> {
-        self.of(pid)?.sight().filter(|sighting| sighting.pid == pid)
+    pub fn find(&self, pid: u32) -> Option<ActivitySnapshot> {
+        self.of(pid)?.snapshot().filter(|snapshot| snapshot.pid == pid)
     }
 
     /// Whether `key` is the one that was given to the client of backend `pid`.
     pub fn is_cancel_key(&self, pid: u32, key: u32) -> bool {
         self.of(pid).is_some_and(|activity| {
-            activity.kind.load(Relaxed) == Kind::Client as u32
+            activity.kind.load(Relaxed) == BackendType::Client as u32
                 && activity.cancel_key.load(Relaxed) == key
         })
     }
@@ -265,7 +265,7 @@ mod tests {
 
     #[test]
     fn text_is_cut_between_characters() {
-        let text = Text::<2>::new_zeroed();
+        let text = AtomicText::<2>::new_zeroed();
         for (stored, kept) in [("0123456789abcdefg", 16), ("0123456789abcdeé", 15), ("short", 5)] {
             text.store(stored);
             assert_eq!(text.load(), stored[..kept]);

@@ -25,21 +25,25 @@ const LAST_ORDINARY_STATUS: i32 = 125;
 
 /// Attempts with one outcome.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct Attempts {
     pub count: u64,
     pub last: Option<(WalSegment, SystemTime)>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Statistics {
-    pub archived: Tally,
-    pub failed: Tally,
+pub struct ArchiverStats {
+    pub archived: Attempts,
+    pub failed: Attempts,
     pub since: SystemTime,
 }
 
-impl Statistics {
+impl ArchiverStats {
     pub fn starting_now() -> Self {
-        Self { archived: Tally::default(), failed: Tally::default(), since: SystemTime::now() }
+        Self {
+            archived: Attempts::default(),
+            failed: Attempts::default(),
+            since: SystemTime::now(),
+        }
     }
 }
 
@@ -47,7 +51,7 @@ impl Statistics {
 pub fn run_archiver(
     child: &Child,
     storage: &StorageHandle,
-    statistics: &Mutex<Statistics>,
+    statistics: &Mutex<ArchiverStats>,
 ) -> Result<()> {
     let mut delay = FIRST_RETRY_DELAY;
     while check_termination().is_ok() {
@@ -74,7 +78,7 @@ pub fn run_archiver(
 pub fn shut_down(
     child: &Child,
     storage: &StorageHandle,
-    statistics: &Mutex<Statistics>,
+    statistics: &Mutex<ArchiverStats>,
 ) -> Result<()> {
     if !child.settings().archive_mode() || !has_command(child) {
         return storage.checkpoints().run_now();
@@ -129,7 +133,7 @@ fn await_reload(child: &Child, end: Option<Instant>) {
 fn archive(
     child: &Child,
     storage: &StorageHandle,
-    statistics: &Mutex<Statistics>,
+    statistics: &Mutex<ArchiverStats>,
     segment: WalSegment,
     deadline: Option<Instant>,
 ) -> Result<()> {
@@ -144,8 +148,8 @@ fn archive(
     });
     let now = SystemTime::now();
     let mut statistics = statistics.lock();
-    let tally = if result.is_ok() { &mut statistics.archived } else { &mut statistics.failed };
-    *tally = Tally { count: tally.count + 1, last: Some((segment, now)) };
+    let attempts = if result.is_ok() { &mut statistics.archived } else { &mut statistics.failed };
+    *attempts = Attempts { count: attempts.count + 1, last: Some((segment, now)) };
     result
 }
 

@@ -15,7 +15,7 @@ pub enum Next {
     Sleep(Option<Duration>),
 }
 
-enum State {
+enum AutosizeState {
     Off,
     /// Someone has chosen a size. It stands until the next reload.
     Paused,
@@ -27,20 +27,20 @@ enum State {
 pub struct Autosize<'a> {
     child: &'a Child,
     pool: &'a Pool,
-    state: State,
+    state: AutosizeState,
     /// Made at first use and then kept, so that what the system lacks is said only once.
     autosizer: Option<Autosizer<PoolMonitor>>,
 }
 
 impl<'a> Autosize<'a> {
     pub fn new(child: &'a Child, pool: &'a Pool) -> Self {
-        Self { child, pool, state: State::Off, autosizer: None }
+        Self { child, pool, state: AutosizeState::Off, autosizer: None }
     }
 
     pub fn next(&mut self) -> Next {
         let (settings, pool) = (self.child.settings(), self.pool);
         if !settings.autosize() {
-            self.state = State::Off;
+            self.state = AutosizeState::Off;
             return Next::Sleep(None);
         }
         let ([min, max], now) = (range(&settings, pool.max_size()), Instant::now());
@@ -48,19 +48,19 @@ impl<'a> Autosize<'a> {
             .autosizer
             .get_or_insert_with(|| Autosizer::new(pool.monitor(), settings.cgroup().as_deref()));
         let decision = match self.state {
-            State::Paused => return Next::Sleep(None),
-            State::Running { due } if now < due => return Next::Sleep(Some(due - now)),
-            State::Running { .. } => {
+            AutosizeState::Paused => return Next::Sleep(None),
+            AutosizeState::Running { due } if now < due => return Next::Sleep(Some(due - now)),
+            AutosizeState::Running { .. } => {
                 let delay = settings.autosize_shrink_delay();
                 autosizer.step(&AutosizeConfig::new(min.bytes(), max.bytes(), delay))
             }
-            State::Off => {
+            AutosizeState::Off => {
                 tracing::info!("autosize keeps shared_buffers between {min} and {max}");
                 autosizer.restart();
                 None
             }
         };
-        self.state = State::Running { due: now + AUTOSIZE_INTERVAL };
+        self.state = AutosizeState::Running { due: now + AUTOSIZE_INTERVAL };
         decision.map_or(Next::Sleep(Some(AUTOSIZE_INTERVAL)), Next::Resize)
     }
 
@@ -73,13 +73,13 @@ impl<'a> Autosize<'a> {
     pub fn pause(&mut self) {
         if self.child.settings().autosize() {
             tracing::info!("autosize is paused by a manual resize, until the next reload");
-            self.state = State::Paused;
+            self.state = AutosizeState::Paused;
         }
     }
 
     pub fn reloaded(&mut self) {
-        if matches!(self.state, State::Paused) {
-            self.state = State::Off;
+        if matches!(self.state, AutosizeState::Paused) {
+            self.state = AutosizeState::Off;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::child::Child;
 use super::interrupts::check_termination;
 use super::log;
-use super::slots::Kind;
+use super::slots::BackendType;
 use crate::error::Result;
 use crate::storage::{Duty, StorageHandle};
 
@@ -13,7 +13,7 @@ use crate::storage::{Duty, StorageHandle};
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Does one of storage's duties until told to exit.
-pub fn work(child: &Child, storage: &StorageHandle, kind: Kind, duty: Duty) -> Result<()> {
+pub fn work(child: &Child, storage: &StorageHandle, kind: BackendType, duty: Duty) -> Result<()> {
     let mut task = storage.background_task(duty);
     while check_termination().is_ok() {
         child.catch_up(storage);

@@ -9,7 +9,7 @@ use super::activity::{Activity, ActivityTable};
 use super::interrupts::check_termination;
 use super::log;
 use super::settings::Settings;
-use super::slots::{Kind, background_slot};
+use super::slots::{BackendType, background_slot};
 use crate::error::Result;
 use crate::runtime::signal::{self, Signal};
 use crate::runtime::{Latch, ProcessTable, SlotId, overflow, process};
@@ -64,7 +64,7 @@ impl Child {
         let _ = overflow::prepare(self.settings().data_directory());
         // Every child would say the same, so one that lives long speaks for all.
         if let Err(cause) = process::adjust_oom_score()
-            && self.slot == background_slot(Kind::Resizer)
+            && self.slot == background_slot(BackendType::Resizer)
         {
             tracing::warn!("could not write PG_OOM_ADJUST_VALUE to PG_OOM_ADJUST_FILE: {cause}");
         }

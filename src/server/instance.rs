@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::activity::ActivityTable;
-use super::parallel::Requests;
-use super::resize::{Mailbox, Sizes};
+use super::parallel::WorkerRequests;
+use super::resize::{Mailbox, SharedBuffersSizes};
 use super::settings::Settings;
 use super::slots::slot_count;
 use super::{archive, pool_setup};
@@ -20,7 +20,7 @@ use crate::shmem::{Arena, Shared};
 use crate::storage::{self, Storage, Tunables};
 
 #[derive(Default)]
-pub struct Counters {
+pub struct ServerCounters {
     /// Authenticated sessions.
     pub sessions: AtomicU32,
     /// A session that asks for a reload raises the first, and waits for the second to catch up.
@@ -35,14 +35,14 @@ pub struct Instance {
     pub storage: Storage,
     pub activity: ActivityTable,
     pub mailbox: Mailbox,
-    pub counters: Shared<Counters>,
+    pub counters: Shared<ServerCounters>,
     pub segments: Rc<DynamicSegments>,
-    pub worker_requests: Requests,
-    pub archiver: Shared<Mutex<archive::Statistics>>,
+    pub worker_requests: WorkerRequests,
+    pub archiver: Shared<Mutex<archive::ArchiverStats>>,
 }
 
 impl Instance {
-    pub fn new(settings: &mut Settings, sizes: Sizes) -> Result<Self> {
+    pub fn new(settings: &mut Settings, sizes: SharedBuffersSizes) -> Result<Self> {
         let dir = &settings.data_directory().to_owned();
         let slots = slot_count(settings.max_connections());
         let failed = |cause: io::Error| Error::io("create shared memory", &cause);
@@ -60,11 +60,11 @@ impl Instance {
             storage: Storage::new(config, &arena, pool.clone(), processes.clone())?,
             activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
             mailbox: Mailbox::new(&arena, processes.clone(), pool.size(), sizes).map_err(failed)?,
-            counters: arena.place(Counters::default()).map_err(failed)?,
+            counters: arena.place(ServerCounters::default()).map_err(failed)?,
             segments: open_segments(dir, settings)?,
-            worker_requests: Requests::new(&arena).map_err(failed)?,
+            worker_requests: WorkerRequests::new(&arena).map_err(failed)?,
             archiver: arena
-                .place(Mutex::new(archive::Statistics::starting_now()))
+                .place(Mutex::new(archive::ArchiverStats::starting_now()))
                 .map_err(failed)?,
             arena,
             pool,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::settings::{Settings, Source};
+use super::settings::{SettingSource, Settings};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, MemoryError, PageKind, Pool, PoolConfig, PoolError};
 use crate::runtime::signal::Signal;
@@ -42,7 +42,7 @@ pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
         return too_large(limit.to_string());
     }
     if let Some(limit) = process::address_space_limit()
-        && *settings.source("max_shared_buffers")? == Source::Default
+        && *settings.source("max_shared_buffers")? == SettingSource::Default
     {
         let room = reservable(limit.saturating_sub(procfs::own_address_space().unwrap_or(0)));
         if room < settings.max_shared_buffers().bytes() {

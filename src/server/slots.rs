@@ -8,20 +8,20 @@ use crate::runtime::SlotId;
 pub const MAX_WORKERS: usize = 8;
 /// Slots beyond `max_connections`, for backends that are authenticating, cancelling or exiting.
 const SPARE_SLOTS: u32 = 32;
-pub const FIRST_WORKER_SLOT: u32 = Kind::ALL.len() as u32 - 2;
+pub const FIRST_WORKER_SLOT: u32 = BackendType::ALL.len() as u32 - 2;
 pub const FIRST_CLIENT_SLOT: u32 = FIRST_WORKER_SLOT + MAX_WORKERS as u32;
 
 pub fn slot_count(max_connections: u32) -> u32 {
     FIRST_CLIENT_SLOT + max_connections + SPARE_SLOTS
 }
 
-pub fn background_slot(kind: Kind) -> SlotId {
+pub fn background_slot(kind: BackendType) -> SlotId {
     SlotId((kind as u32).checked_sub(2).expect("a client or parallel worker has no fixed slot"))
 }
 
 /// What a process is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum BackendType {
     Client,
     ParallelWorker,
     Startup,
@@ -34,7 +34,7 @@ pub enum Kind {
     Exporter,
 }
 
-impl Kind {
+impl BackendType {
     pub const ALL: [Self; 10] = [
         Self::Client,
         Self::ParallelWorker,

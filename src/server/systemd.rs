@@ -15,7 +15,7 @@ use super::log;
 use crate::error::Error;
 
 #[derive(Default, PartialEq, Eq)]
-enum State {
+enum ServiceState {
     #[default]
     Recovering,
     Ready,
@@ -24,26 +24,26 @@ enum State {
 
 /// Does nothing unless `NOTIFY_SOCKET` is set.
 #[derive(Default)]
-pub struct ServiceManager(State);
+pub struct ServiceManager(ServiceState);
 
 impl ServiceManager {
     pub fn recovering(&mut self, after_crash: bool) {
-        self.0 = State::Recovering;
+        self.0 = ServiceState::Recovering;
         notify(if after_crash { "STATUS=recovering from a crash" } else { "STATUS=starting" });
     }
 
     pub fn ready(&mut self) {
-        self.0 = State::Ready;
+        self.0 = ServiceState::Ready;
         notify("READY=1\nSTATUS=accepting connections");
     }
 
     pub fn stopping(&mut self, manner: &str) {
-        self.0 = State::Stopping;
+        self.0 = ServiceState::Stopping;
         notify(&format!("STOPPING=1\nSTATUS={manner} shutdown"));
     }
 
     pub fn reloading(&self) {
-        if self.0 != State::Stopping {
+        if self.0 != ServiceState::Stopping {
             let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock");
             notify(&format!("RELOADING=1\nMONOTONIC_USEC={}", Duration::from(now).as_micros()));
         }
@@ -51,7 +51,7 @@ impl ServiceManager {
 
     /// During recovery, the manager is left waiting until that ends.
     pub fn reloaded(&self) {
-        if self.0 == State::Ready {
+        if self.0 == ServiceState::Ready {
             notify("READY=1");
         }
     }

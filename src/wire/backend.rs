@@ -24,7 +24,7 @@ pub enum TransactionStatus {
     Failed = b'E',
 }
 
-pub struct Column<'a> {
+pub struct FieldDescription<'a> {
     pub name: &'a str,
     pub type_oid: u32,
     /// -1 for a type of variable length.
@@ -55,9 +55,9 @@ impl DataRowWriter<'_> {
 
 /// Whole messages, waiting to be flushed.
 #[derive(Default)]
-pub struct Output(Vec<u8>);
+pub struct SendBuffer(Vec<u8>);
 
-impl Output {
+impl SendBuffer {
     pub(super) fn bytes(&self) -> &[u8] {
         &self.0
     }
@@ -145,7 +145,10 @@ impl Output {
         });
     }
 
-    pub fn row_description<'a>(&mut self, columns: impl ExactSizeIterator<Item = Column<'a>>) {
+    pub fn row_description<'a>(
+        &mut self,
+        columns: impl ExactSizeIterator<Item = FieldDescription<'a>>,
+    ) {
         self.message(b'T', |body| {
             put_count(body, columns.len());
             for column in columns {
@@ -268,7 +271,7 @@ mod tests {
 
     #[test]
     fn a_row_counts_its_fields_and_a_failed_row_leaves_nothing() {
-        let mut output = Output::default();
+        let mut output = SendBuffer::default();
         for outcome in [Ok(()), Err(())] {
             let result = output.data_row(|row| {
                 row.field(|bytes| bytes.extend(b"42"));
@@ -282,7 +285,7 @@ mod tests {
 
     #[test]
     fn quoted_text_cannot_add_a_field_to_a_report() {
-        let mut output = Output::default();
+        let mut output = SendBuffer::default();
         output.report(Severity::Warning, &Error::new(SqlState::WARNING, "a\0Hb").with_hint("c"));
         assert_eq!(output.bytes(), message(b'N', b"SWARNING\0VWARNING\0C01000\0Ma?Hb\0Hc\0\0"));
     }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use super::backend::Output;
-use super::frontend::{Frame, size_limit};
+use super::backend::SendBuffer;
+use super::frontend::{RawMessage, size_limit};
 use super::tls::TlsAcceptor;
 use super::violation;
 use crate::error::{Error, Result, SqlState};
@@ -25,7 +25,7 @@ pub struct Connection<S> {
     input: Vec<u8>,
     start: usize,
     end: usize,
-    output: Output,
+    output: SendBuffer,
     /// How much of `output` the socket has taken.
     sent: usize,
 }
@@ -33,7 +33,7 @@ pub struct Connection<S> {
 impl<S: Read + Write> Connection<S> {
     pub fn new(socket: S) -> Self {
         let input = vec![0; BUFFER_BYTES];
-        Self { socket, tls: None, input, start: 0, end: 0, output: Output::default(), sent: 0 }
+        Self { socket, tls: None, input, start: 0, end: 0, output: SendBuffer::default(), sent: 0 }
     }
 
     pub fn socket(&mut self) -> &mut S {
@@ -41,7 +41,7 @@ impl<S: Read + Write> Connection<S> {
     }
 
     /// The queue of outgoing messages. Nothing leaves before a flush.
-    pub fn send(&mut self) -> &mut Output {
+    pub fn send(&mut self) -> &mut SendBuffer {
         &mut self.output
     }
 
@@ -72,18 +72,18 @@ impl<S: Read + Write> Connection<S> {
         Ok(())
     }
 
-    /// Copies the next message into `frame`; false if the client has closed the connection.
+    /// Copies the next message into `raw`; false if the client has closed the connection.
     /// Flushes before it waits. After a `PROTOCOL_VIOLATION` the session must end.
-    pub fn receive(&mut self, frame: &mut Frame) -> Result<bool> {
-        self.receive_within(frame, size_limit)
+    pub fn receive(&mut self, raw: &mut RawMessage) -> Result<bool> {
+        self.receive_within(raw, size_limit)
     }
 
     pub(super) fn receive_within(
         &mut self,
-        frame: &mut Frame,
+        raw: &mut RawMessage,
         limit_for: impl Fn(u8) -> Option<usize>,
     ) -> Result<bool> {
-        frame.release();
+        raw.release();
         let Some(&[tag, a, b, c, d]) = self.peek(5)? else { return Ok(false) };
         let limit = limit_for(tag)
             .ok_or_else(|| violation(format!("invalid frontend message type {tag}")))?;
@@ -97,7 +97,7 @@ impl<S: Read + Write> Connection<S> {
             .with_hint("Split the statement, or load the data with COPY in smaller pieces."));
         }
         let Some(message) = self.peek(5 + length)? else { return Ok(false) };
-        frame.fill(tag, &message[5..]);
+        raw.fill(tag, &message[5..]);
         self.consume(5 + length);
         Ok(true)
     }
@@ -175,9 +175,9 @@ mod tests {
     use crate::wire::testing::{Script, message};
 
     /// Receives, carrying on after each interruption as a backend does after a cancel.
-    fn receive(connection: &mut Connection<Script>, frame: &mut Frame) -> bool {
+    fn receive(connection: &mut Connection<Script>, raw: &mut RawMessage) -> bool {
         loop {
-            match connection.receive(frame) {
+            match connection.receive(raw) {
                 Ok(more) => return more,
                 Err(error) => assert_eq!(error.code, SqlState::QUERY_CANCELED),
             }
@@ -191,12 +191,12 @@ mod tests {
         for step in [1, 3, 4096, usize::MAX] {
             let bytes = bodies.iter().flat_map(|body| message(b'd', body)).collect();
             let mut connection = Connection::new(Script::new(bytes).stuttering(step));
-            let mut frame = Frame::default();
+            let mut raw = RawMessage::default();
             for body in &bodies {
-                assert!(receive(&mut connection, &mut frame));
-                assert_eq!(frame.decode().unwrap(), Frontend::CopyData(body));
+                assert!(receive(&mut connection, &mut raw));
+                assert_eq!(raw.decode().unwrap(), Frontend::CopyData(body));
             }
-            assert!(!receive(&mut connection, &mut frame));
+            assert!(!receive(&mut connection, &mut raw));
             assert_eq!(connection.input.len(), BUFFER_BYTES);
         }
     }
@@ -212,7 +212,7 @@ mod tests {
     #[test]
     fn a_claimed_length_reserves_nothing() {
         let mut connection = Connection::new(Script::new(b"Q\x03\0\0\0select".to_vec()));
-        assert!(!connection.receive(&mut Frame::default()).unwrap());
+        assert!(!connection.receive(&mut RawMessage::default()).unwrap());
         assert_eq!(connection.input.len(), BUFFER_BYTES);
     }
 
@@ -220,7 +220,7 @@ mod tests {
     fn bad_headers_are_refused_before_the_body_arrives() {
         for header in [b"Q\x7f\0\0\0", b"Q\0\0\0\x03", b"S\0\x10\0\0", b"?\0\0\0\x04"] {
             let mut connection = Connection::new(Script::new(header.to_vec()));
-            let error = connection.receive(&mut Frame::default()).unwrap_err();
+            let error = connection.receive(&mut RawMessage::default()).unwrap_err();
             assert_eq!(error.code, SqlState::PROTOCOL_VIOLATION);
         }
     }

@@ -26,7 +26,7 @@ pub enum Format {
 
 /// What Describe and Close name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum NameKind {
     Statement,
     Portal,
 }
@@ -41,12 +41,12 @@ pub enum Frontend<'a> {
         parameter_types: &'a [[u8; 4]],
     },
     Bind(Bind<'a>),
-    Describe(Target, &'a str),
+    Describe(NameKind, &'a str),
     Execute {
         portal: &'a str,
         max_rows: Option<u32>,
     },
-    Close(Target, &'a str),
+    Close(NameKind, &'a str),
     Sync,
     Flush,
     Terminate,
@@ -62,11 +62,11 @@ pub struct Bind<'a> {
     pub result_formats: Formats<'a>,
     parameter_formats: Formats<'a>,
     parameter_count: usize,
-    parameters: Fields<'a>,
+    parameters: BodyReader<'a>,
 }
 
 impl<'a> Bind<'a> {
-    fn decode(fields: &mut Fields<'a>) -> Result<Self> {
+    fn decode(fields: &mut BodyReader<'a>) -> Result<Self> {
         let (portal, statement) = (fields.text()?, fields.text()?);
         let parameter_formats = Formats::decode(fields)?;
         let parameter_count = fields.count()?;
@@ -107,7 +107,7 @@ impl<'a> Bind<'a> {
 pub struct Formats<'a>(&'a [[u8; 2]]);
 
 impl<'a> Formats<'a> {
-    fn decode(fields: &mut Fields<'a>) -> Result<Self> {
+    fn decode(fields: &mut BodyReader<'a>) -> Result<Self> {
         let codes = fields.list()?;
         match codes.iter().map(|&code| i16::from_be_bytes(code)).find(|code| !matches!(code, 0 | 1))
         {
@@ -148,12 +148,12 @@ impl<'a> Formats<'a> {
 /// One whole message. The caller owns and reuses it, so a statement's text stays borrowed while
 /// the connection sends rows, or receives COPY data into a second frame.
 #[derive(Default)]
-pub struct Frame {
+pub struct RawMessage {
     tag: u8,
     body: Vec<u8>,
 }
 
-impl Frame {
+impl RawMessage {
     pub(super) fn release(&mut self) {
         self.body.clear();
         self.body.shrink_to(RETAINED_BYTES);
@@ -164,8 +164,8 @@ impl Frame {
         self.body.extend_from_slice(body);
     }
 
-    pub(super) fn fields(&self) -> Fields<'_> {
-        Fields(&self.body)
+    pub(super) fn fields(&self) -> BodyReader<'_> {
+        BodyReader(&self.body)
     }
 
     /// Whether an error in this message makes the server skip to the next Sync.
@@ -206,9 +206,9 @@ impl Frame {
 
 /// The unread part of a message's body.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Fields<'a>(pub &'a [u8]);
+pub(super) struct BodyReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> BodyReader<'a> {
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.0.split_off(..count).ok_or_else(|| violation("insufficient data left in message"))
     }
@@ -250,10 +250,10 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn target(&mut self) -> Result<Target> {
+    fn target(&mut self) -> Result<NameKind> {
         match self.array()? {
-            [b'S'] => Ok(Target::Statement),
-            [b'P'] => Ok(Target::Portal),
+            [b'S'] => Ok(NameKind::Statement),
+            [b'P'] => Ok(NameKind::Portal),
             [other] => Err(violation(format!("invalid message subtype {other}"))),
         }
     }
@@ -276,14 +276,14 @@ mod tests {
     /// Two parameters, binary NULL and the text "42", and all results binary.
     const BIND: &[u8] = b"p\0s\0\0\x02\0\x01\0\0\0\x02\xff\xff\xff\xff\0\0\0\x0242\0\x01\0\x01";
 
-    fn frame(tag: u8, body: &[u8]) -> Frame {
-        Frame { tag, body: body.to_vec() }
+    fn raw(tag: u8, body: &[u8]) -> RawMessage {
+        RawMessage { tag, body: body.to_vec() }
     }
 
     #[test]
     fn bind_pairs_values_with_formats() {
-        let frame = frame(b'B', BIND);
-        let Frontend::Bind(bind) = frame.decode().unwrap() else { panic!("not a Bind") };
+        let raw = raw(b'B', BIND);
+        let Frontend::Bind(bind) = raw.decode().unwrap() else { panic!("not a Bind") };
         assert_eq!((bind.portal, bind.statement), ("p", "s"));
         let parameters: Vec<_> = bind.parameters().collect();
         assert_eq!(parameters, [(Format::Binary, None), (Format::Text, Some(&b"42"[..]))]);
@@ -295,7 +295,7 @@ mod tests {
     #[test]
     fn every_truncation_of_a_bind_is_refused() {
         for length in 0..BIND.len() {
-            assert!(frame(b'B', &BIND[..length]).decode().is_err(), "{length} bytes");
+            assert!(raw(b'B', &BIND[..length]).decode().is_err(), "{length} bytes");
         }
     }
 
@@ -310,16 +310,16 @@ mod tests {
             (b'F', b"", "0A000"),
         ];
         for (tag, body, code) in cases {
-            assert_eq!(frame(tag, body).decode().unwrap_err().code.as_str(), code, "{body:?}");
+            assert_eq!(raw(tag, body).decode().unwrap_err().code.as_str(), code, "{body:?}");
         }
     }
 
     proptest! {
         #[test]
         fn a_damaged_bind_is_refused_or_usable(at in 0..BIND.len(), byte: u8) {
-            let mut frame = frame(b'B', BIND);
-            frame.body[at] = byte;
-            if let Ok(Frontend::Bind(bind)) = frame.decode() {
+            let mut raw = raw(b'B', BIND);
+            raw.body[at] = byte;
+            if let Ok(Frontend::Bind(bind)) = raw.decode() {
                 prop_assert_eq!(bind.parameters().count(), bind.parameter_count);
             }
         }

@@ -14,9 +14,9 @@ mod startup;
 mod testing;
 mod tls;
 
-pub use backend::{Column, Output, Severity, TransactionStatus};
+pub use backend::{FieldDescription, SendBuffer, Severity, TransactionStatus};
 pub use connection::Connection;
-pub use frontend::{Bind, Format, Frame, Frontend, Target};
+pub use frontend::{Bind, Format, Frontend, NameKind, RawMessage};
 pub use scram::{DecoySecret, hash_password};
 pub use startup::{Opening, Startup};
 pub use tls::TlsAcceptor;

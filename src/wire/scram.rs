@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::connection::Connection;
-use super::frontend::{Frame, SMALL_MESSAGE_BYTES};
+use super::frontend::{RawMessage, SMALL_MESSAGE_BYTES};
 use super::violation;
 use crate::error::{Error, Result, SqlState};
 
@@ -23,7 +23,7 @@ const AUTHENTICATION_SASL: i32 = 10;
 const AUTHENTICATION_SASL_CONTINUE: i32 = 11;
 const AUTHENTICATION_SASL_FINAL: i32 = 12;
 
-type Key = [u8; 32];
+type ScramKey = [u8; 32];
 
 /// What to store for `password`. A verifier, as psql's `\password` sends, is stored as it is.
 pub fn hash_password(password: &str) -> Result<String> {
@@ -45,7 +45,7 @@ pub fn hash_password(password: &str) -> Result<String> {
 /// Gives each name that has no password a steady salt, so that an exchange does not tell which
 /// roles exist. Make it once, before fork.
 #[derive(Clone)]
-pub struct DecoySecret(Key);
+pub struct DecoySecret(ScramKey);
 
 impl DecoySecret {
     pub fn new() -> Result<Self> {
@@ -72,13 +72,13 @@ impl<S: Read + Write> Connection<S> {
     ) -> Result<bool> {
         let verifier = verifier.and_then(Verifier::parse).unwrap_or_else(|| decoy.verifier(user));
         let limit = |tag| (tag == b'p').then_some(SMALL_MESSAGE_BYTES);
-        let mut frame = Frame::default();
+        let mut raw = RawMessage::default();
 
         self.send().authentication(AUTHENTICATION_SASL, format!("{MECHANISM}\0\0").as_bytes());
-        if !self.receive_within(&mut frame, limit)? {
+        if !self.receive_within(&mut raw, limit)? {
             return Ok(false);
         }
-        let mut fields = frame.fields();
+        let mut fields = raw.fields();
         if fields.text()? != MECHANISM {
             return Err(violation("client selected an invalid SASL authentication mechanism"));
         }
@@ -88,11 +88,11 @@ impl<S: Read + Write> Connection<S> {
             .ok_or_else(malformed)?;
 
         self.send().authentication(AUTHENTICATION_SASL_CONTINUE, exchange.server_first.as_bytes());
-        if !self.receive_within(&mut frame, limit)? {
+        if !self.receive_within(&mut raw, limit)? {
             return Ok(false);
         }
         let server_final =
-            exchange.finish(frame.fields().rest())?.ok_or_else(|| Error::wrong_password(user))?;
+            exchange.finish(raw.fields().rest())?.ok_or_else(|| Error::wrong_password(user))?;
         self.send().authentication(AUTHENTICATION_SASL_FINAL, server_final.as_bytes());
         Ok(true)
     }
@@ -101,8 +101,8 @@ impl<S: Read + Write> Connection<S> {
 struct Verifier {
     iterations: u32,
     salt: Vec<u8>,
-    stored_key: Key,
-    server_key: Key,
+    stored_key: ScramKey,
+    server_key: ScramKey,
 }
 
 impl Verifier {
@@ -177,13 +177,13 @@ impl Exchange {
         let (echo, proof) = self.split_proof(client_final).ok_or_else(malformed)?;
         let transcript = format!("{},{},{echo}", self.client_first_bare, self.server_first);
         let signature = hmac(&self.verifier.stored_key, &transcript);
-        let client_key: Key = std::array::from_fn(|i| proof[i] ^ signature[i]);
+        let client_key: ScramKey = std::array::from_fn(|i| proof[i] ^ signature[i]);
         let proven = bool::from(Sha256::digest(client_key)[..].ct_eq(&self.verifier.stored_key));
         let server_signature = hmac(&self.verifier.server_key, &transcript);
         Ok(proven.then(|| format!("v={}", BASE64.encode(server_signature))))
     }
 
-    fn split_proof<'a>(&self, client_final: &'a [u8]) -> Option<(&'a str, Key)> {
+    fn split_proof<'a>(&self, client_final: &'a [u8]) -> Option<(&'a str, ScramKey)> {
         let (echo, proof) = str::from_utf8(client_final).ok()?.rsplit_once(",p=")?;
         let extensions = echo.strip_prefix(&self.expected_echo)?;
         (extensions.is_empty() || extensions.starts_with(',')).then_some((echo, decode_key(proof)?))
@@ -194,11 +194,11 @@ fn malformed() -> Error {
     violation("malformed SCRAM message")
 }
 
-fn decode_key(text: &str) -> Option<Key> {
+fn decode_key(text: &str) -> Option<ScramKey> {
     BASE64.decode(text).ok()?.try_into().ok()
 }
 
-fn hmac(key: &Key, message: &str) -> Key {
+fn hmac(key: &ScramKey, message: &str) -> ScramKey {
     let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     mac.chain_update(message).finalize().into_bytes().into()
 }

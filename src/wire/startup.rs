@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use super::connection::Connection;
-use super::frontend::{Fields, SMALL_MESSAGE_BYTES};
+use super::frontend::{BodyReader, SMALL_MESSAGE_BYTES};
 use super::tls::TlsAcceptor;
 use super::violation;
 use crate::error::{Error, Result, SqlState};
@@ -39,7 +39,7 @@ impl<S: Read + Write> Connection<S> {
         let (mut may_ask_ssl, mut may_ask_gss) = (true, true);
         loop {
             let Some(packet) = self.startup_packet()? else { return Ok(None) };
-            let mut fields = Fields(&packet);
+            let mut fields = BodyReader(&packet);
             match fields.int()? {
                 SSL_REQUEST if may_ask_ssl => {
                     may_ask_ssl = false;
@@ -76,7 +76,7 @@ impl<S: Read + Write> Connection<S> {
 
     fn startup_packet(&mut self) -> Result<Option<Vec<u8>>> {
         let Some(header) = self.peek(4)? else { return Ok(None) };
-        let length = Fields(header).int()?.cast_unsigned() as usize;
+        let length = BodyReader(header).int()?.cast_unsigned() as usize;
         if !(8..=SMALL_MESSAGE_BYTES).contains(&length) {
             return Err(violation("invalid length of startup packet")
                 .with_hint("This port speaks the PostgreSQL protocol."));
@@ -90,7 +90,7 @@ impl<S: Read + Write> Connection<S> {
 
 impl Startup {
     /// Also returns the protocol extensions asked for, none of which is known.
-    fn decode(mut fields: Fields<'_>) -> Result<(Self, Vec<&str>)> {
+    fn decode(mut fields: BodyReader<'_>) -> Result<(Self, Vec<&str>)> {
         let mut startup = Self::default();
         let mut extensions = Vec::new();
         loop {

@@ -11,9 +11,9 @@ use crate::sql::Role;
 use crate::wire::Startup;
 
 /// One of `max_connections`, given back when dropped.
-pub struct Seat<'a>(&'a AtomicU32);
+pub struct SessionPermit<'a>(&'a AtomicU32);
 
-impl Drop for Seat<'_> {
+impl Drop for SessionPermit<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
@@ -25,13 +25,13 @@ pub fn admit<'a>(
     startup: &Startup,
     role: &Role,
     peer: Peer,
-) -> Result<Seat<'a>> {
+) -> Result<SessionPermit<'a>> {
     if startup.database != POSTGRES {
         let message = format!("database \"{}\" does not exist", startup.database);
         return Err(Error::new(SqlState::INVALID_CATALOG_NAME, message)
             .with_hint(format!("The only database is named \"{POSTGRES}\".")));
     }
-    let seat = take_seat(backend, role)?;
+    let permit = take_permit(backend, role)?;
     let mut settings = backend.child.settings_mut();
     for (name, value) in &startup.settings {
         settings.set_from_client(name, value)?;
@@ -51,16 +51,16 @@ pub fn admit<'a>(
     backend.connection.borrow_mut().send().authentication_ok();
     backend.report_parameters();
     backend.connection.borrow_mut().send().backend_key_data(backend.child.pid, key);
-    Ok(seat)
+    Ok(permit)
 }
 
-fn take_seat<'a>(backend: &'a Backend, role: &Role) -> Result<Seat<'a>> {
+fn take_permit<'a>(backend: &'a Backend, role: &Role) -> Result<SessionPermit<'a>> {
     let settings = backend.child.settings();
     let max = settings.max_connections();
     let limit = if role.superuser { max } else { max - settings.superuser_reserved_connections() };
     let sessions = &backend.instance.counters.sessions;
     let message = match sessions.try_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1)) {
-        Ok(_) => return Ok(Seat(sessions)),
+        Ok(_) => return Ok(SessionPermit(sessions)),
         Err(count) if count < max => "remaining connection slots are reserved for superusers",
         Err(_) => "sorry, too many clients already",
     };

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::link::Link;
+use super::client_socket::ClientSocket;
 use crate::allowance;
 use crate::error::{Error, Result};
 use crate::runtime::signal::{self, Signal};
@@ -11,7 +11,7 @@ use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::Interrupts;
-use crate::server::settings::{Description, Scope};
+use crate::server::settings::{SetScope, SettingRow};
 use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
 use crate::server::{parallel, resize};
@@ -25,7 +25,7 @@ pub struct Backend {
     pub instance: Rc<Instance>,
     pub storage: Rc<StorageHandle>,
     pub interrupts: Rc<Interrupts>,
-    pub(super) connection: RefCell<Connection<Link>>,
+    pub(super) connection: RefCell<Connection<ClientSocket>>,
     /// The last time zone that was looked up, and its name.
     pub(super) time_zone: RefCell<Option<(String, TimeZone)>>,
 }
@@ -85,7 +85,7 @@ impl Host for Backend {
     }
 
     fn show_all(&self, caller: &Role) -> Vec<Shown> {
-        let shown = |row: Description| Shown {
+        let shown = |row: SettingRow| Shown {
             name: row.name.to_owned(),
             value: row.shown,
             description: row.short_desc.to_owned(),
@@ -94,7 +94,7 @@ impl Host for Backend {
     }
 
     fn set(&self, name: &str, value: Option<&str>, local: bool, _caller: &Role) -> Result<()> {
-        let scope = if local { Scope::Local } else { Scope::Session };
+        let scope = if local { SetScope::Local } else { SetScope::Session };
         self.child.settings_mut().set(name, value, scope)
     }
 
@@ -109,9 +109,9 @@ impl Host for Backend {
 
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {
         let settings = self.child.settings();
-        let patience = || self.check_interrupts();
-        let Some(name) = name else { return settings.alter_system_reset_all(&patience) };
-        settings.alter_system(name, value, &patience)?;
+        let keep_waiting = || self.check_interrupts();
+        let Some(name) = name else { return settings.alter_system_reset_all(&keep_waiting) };
+        settings.alter_system(name, value, &keep_waiting)?;
         if name.eq_ignore_ascii_case("shared_buffers") {
             resize::warn_if_overridden(self, &settings, "This value has no effect");
         }

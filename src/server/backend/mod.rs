@@ -2,8 +2,8 @@
 
 mod admission;
 mod authentication;
+mod client_socket;
 mod host;
-mod link;
 mod names;
 mod protocol;
 mod results;
@@ -13,9 +13,9 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub use self::authentication::Authenticator;
+use self::client_socket::{ClientSocket, SessionPhase};
 use self::host::Backend;
-use self::link::{Link, Phase};
-use self::protocol::Conversation;
+use self::protocol::MessageLoop;
 use super::child::Child;
 use super::instance::Instance;
 use super::interrupts::Interrupts;
@@ -38,7 +38,11 @@ pub fn serve(
     let Ok(peer) = socket.peer() else { return Ok(()) };
     let interrupts = Rc::new(Interrupts::default());
     let deadline = Instant::now() + child.settings().authentication_timeout();
-    let link = Link::new(socket, Rc::clone(&interrupts), Phase::Authenticating { deadline });
+    let client_socket = ClientSocket::new(
+        socket,
+        Rc::clone(&interrupts),
+        SessionPhase::Authenticating { deadline },
+    );
     let check = Rc::clone(&interrupts);
     let storage = instance.storage.connect(child.slot, Rc::new(move || check.check()))?;
     let backend = Rc::new(Backend {
@@ -46,19 +50,19 @@ pub fn serve(
         instance: Rc::clone(instance),
         storage: Rc::new(storage),
         interrupts,
-        connection: RefCell::new(Connection::new(link)),
+        connection: RefCell::new(Connection::new(client_socket)),
         time_zone: RefCell::new(None),
     });
-    converse(&backend, authenticator, peer, shutting_down).inspect_err(|error| {
+    serve_connection(&backend, authenticator, peer, shutting_down).inspect_err(|error| {
         let mut connection = backend.connection.borrow_mut();
         connection.send().report(Severity::Fatal, error);
         // The client may be gone, or may have stopped reading: one try, and no wait.
-        connection.socket().phase = Phase::Authenticating { deadline: Instant::now() };
+        connection.socket().phase = SessionPhase::Authenticating { deadline: Instant::now() };
         let _ = connection.flush();
     })
 }
 
-fn converse(
+fn serve_connection(
     backend: &Rc<Backend>,
     authenticator: &Authenticator,
     peer: Peer,
@@ -80,10 +84,10 @@ fn converse(
         Some(Opening::Session(startup)) => startup,
     };
     let Some(role) = authenticator.authenticate(backend, &startup, peer)? else { return Ok(()) };
-    let _seat = admission::admit(backend, &startup, &role, peer)?;
+    let _permit = admission::admit(backend, &startup, &role, peer)?;
     let session =
         sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
-    let result = Conversation::new(backend, &session).run();
+    let result = MessageLoop::new(backend, &session).run();
     session.close();
     result
 }

@@ -10,21 +10,21 @@ use crate::wire::Format;
 /// Far more than any driver's cache, and a bound on what a client that never closes them can leak.
 const MAX_NAMES: usize = 100_000;
 
-pub struct Statement {
+pub struct NamedStatement {
     pub text: Box<str>,
     /// `None` for an empty query.
     pub prepared: Option<Rc<sql::Prepared>>,
 }
 
-impl Statement {
+impl NamedStatement {
     /// `None` if it returns no rows.
     pub fn columns(&self) -> Option<&[sql::Column]> {
         self.prepared.as_ref()?.columns()
     }
 }
 
-pub struct Portal {
-    pub statement: Rc<Statement>,
+pub struct NamedPortal {
+    pub statement: Rc<NamedStatement>,
     /// `None` for an empty query.
     pub state: Option<sql::Portal>,
     /// One for each column, or none if all are text.
@@ -38,25 +38,25 @@ pub trait Nameable {
     const DUPLICATE: SqlState;
 }
 
-impl Nameable for Rc<Statement> {
+impl Nameable for Rc<NamedStatement> {
     const NOUN: &str = "prepared statement";
     const MISSING: SqlState = SqlState::INVALID_SQL_STATEMENT_NAME;
     const DUPLICATE: SqlState = SqlState::DUPLICATE_PREPARED_STATEMENT;
 }
 
-impl Nameable for Portal {
+impl Nameable for NamedPortal {
     const NOUN: &str = "portal";
     const MISSING: SqlState = SqlState::INVALID_CURSOR_NAME;
     const DUPLICATE: SqlState = SqlState::DUPLICATE_CURSOR;
 }
 
 /// The empty name is the common one, and is replaced without complaint.
-pub struct Names<T> {
+pub struct NameTable<T> {
     unnamed: Option<T>,
     named: BTreeMap<Box<str>, T>,
 }
 
-impl<T: Nameable> Names<T> {
+impl<T: Nameable> NameTable<T> {
     pub fn new() -> Self {
         Self { unnamed: None, named: BTreeMap::new() }
     }

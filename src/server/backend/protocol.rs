@@ -3,42 +3,44 @@
 use std::cell::RefMut;
 use std::rc::Rc;
 
+use super::client_socket::SessionPhase;
 use super::host::Backend;
-use super::link::Phase;
-use super::names::{Names, Portal, Statement};
-use super::results::{self, Results};
+use super::names::{NameTable, NamedPortal, NamedStatement};
+use super::results::{self, ResultSender};
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
-use crate::server::activity::State;
+use crate::server::activity::BackendState;
 use crate::server::{interrupts, log};
 use crate::sql::types::{Type, Value, utf8};
 use crate::sql::{self, Outcome, Status};
-use crate::wire::{Bind, Format, Frame, Frontend, Output, Severity, Target, TransactionStatus};
+use crate::wire::{
+    Bind, Format, Frontend, NameKind, RawMessage, SendBuffer, Severity, TransactionStatus,
+};
 
-pub struct Conversation<'a> {
+pub struct MessageLoop<'a> {
     backend: &'a Backend,
     session: &'a sql::Session,
-    statements: Names<Rc<Statement>>,
-    portals: Names<Portal>,
+    statements: NameTable<Rc<NamedStatement>>,
+    portals: NameTable<NamedPortal>,
     /// The transaction that the portals belong to.
     transaction: u64,
     /// After an error in the extended protocol, everything up to Sync is dropped.
     skipping: bool,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> MessageLoop<'a> {
     pub fn new(backend: &'a Backend, session: &'a sql::Session) -> Self {
-        let (statements, portals) = (Names::new(), Names::new());
+        let (statements, portals) = (NameTable::new(), NameTable::new());
         let transaction = session.transaction_number();
         Self { backend, session, statements, portals, transaction, skipping: false }
     }
 
     /// Serves the client until it leaves. An error is one that ends the session.
     pub fn run(mut self) -> Result<()> {
-        let mut frame = Frame::default();
+        let mut raw = RawMessage::default();
         self.ready_for_query();
-        while self.receive(&mut frame)? {
-            let handled = match frame.decode() {
+        while self.receive(&mut raw)? {
+            let handled = match raw.decode() {
                 Ok(Frontend::Terminate) => break,
                 Ok(Frontend::Sync) => self.sync(),
                 _ if self.skipping => Ok(()),
@@ -46,7 +48,7 @@ impl<'a> Conversation<'a> {
             };
             if let Err(error) = handled {
                 self.report(error)?;
-                self.skipping = frame.is_extended_query();
+                self.skipping = raw.is_extended_query();
                 if !self.skipping {
                     self.ready_for_query();
                 }
@@ -56,15 +58,15 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    fn receive(&mut self, frame: &mut Frame) -> Result<bool> {
+    fn receive(&mut self, raw: &mut RawMessage) -> Result<bool> {
         self.backend.interrupts.end_statement();
         let mut connection = self.backend.connection.borrow_mut();
-        connection.socket().phase = Phase::BetweenStatements;
+        connection.socket().phase = SessionPhase::BetweenStatements;
         // A client may send a long pipeline before it asks for anything back.
         connection.flush_if_full()?;
         allowance::forget_refusal();
-        let received = connection.receive(frame)?;
-        connection.socket().phase = Phase::InStatement;
+        let received = connection.receive(raw)?;
+        connection.socket().phase = SessionPhase::InStatement;
         interrupts::check_termination()?;
         Ok(received)
     }
@@ -80,8 +82,8 @@ impl<'a> Conversation<'a> {
             Frontend::Execute { portal, max_rows } => self.execute(portal, max_rows),
             Frontend::Close(target, name) => {
                 match target {
-                    Target::Statement => self.statements.remove(name),
-                    Target::Portal => self.portals.remove(name),
+                    NameKind::Statement => self.statements.remove(name),
+                    NameKind::Portal => self.portals.remove(name),
                 }
                 self.send().close_complete();
                 Ok(())
@@ -137,7 +139,7 @@ impl<'a> Conversation<'a> {
             return Err(Error::new(SqlState::SYNTAX_ERROR, message));
         }
         let prepared = statements.pop().map(|statement| self.session.prepare(statement, &types));
-        let statement = Statement { text: text.into(), prepared: prepared.transpose()? };
+        let statement = NamedStatement { text: text.into(), prepared: prepared.transpose()? };
         if !name.is_empty() {
             allowance::check_room_to_keep()?;
         }
@@ -174,22 +176,22 @@ impl<'a> Conversation<'a> {
             formats.extend(bind.result_formats.for_columns(columns)?);
         }
         let state = prepared.map(|prepared| self.session.bind(prepared, values)).transpose()?;
-        self.portals.insert(bind.portal, Portal { statement, state, formats })?;
+        self.portals.insert(bind.portal, NamedPortal { statement, state, formats })?;
         self.send().bind_complete();
         Ok(())
     }
 
-    fn describe(&mut self, target: Target, name: &str) -> Result<()> {
+    fn describe(&mut self, target: NameKind, name: &str) -> Result<()> {
         let mut output = self.send();
         let (statement, formats) = match target {
-            Target::Statement => {
+            NameKind::Statement => {
                 let statement = &*self.statements.get(name)?;
                 let prepared = statement.prepared.as_ref();
                 let types = prepared.map_or(&[][..], |prepared| prepared.parameter_types());
                 output.parameter_description(types.iter().map(|ty| ty.oid()));
                 (statement, &[][..])
             }
-            Target::Portal => {
+            NameKind::Portal => {
                 let portal = self.portals.get(name)?;
                 (&portal.statement, &portal.formats[..])
             }
@@ -202,7 +204,7 @@ impl<'a> Conversation<'a> {
     }
 
     fn execute(&mut self, name: &str, max_rows: Option<u32>) -> Result<()> {
-        let Portal { statement, state, formats } = self.portals.get(name)?;
+        let NamedPortal { statement, state, formats } = self.portals.get(name)?;
         self.backend.activity().begin_query(&statement.text);
         self.backend.begin_statement()?;
         let Some(portal) = state else {
@@ -232,11 +234,13 @@ impl<'a> Conversation<'a> {
 
     fn ready_for_query(&mut self) {
         let (state, status) = match self.session.status() {
-            Status::Idle => (State::Idle, TransactionStatus::Idle),
-            Status::InTransaction => (State::IdleInTransaction, TransactionStatus::InTransaction),
-            Status::Failed => (State::IdleInFailedTransaction, TransactionStatus::Failed),
+            Status::Idle => (BackendState::Idle, TransactionStatus::Idle),
+            Status::InTransaction => {
+                (BackendState::IdleInTransaction, TransactionStatus::InTransaction)
+            }
+            Status::Failed => (BackendState::IdleInFailedTransaction, TransactionStatus::Failed),
         };
-        if state == State::Idle {
+        if state == BackendState::Idle {
             self.portals.clear();
         }
         self.backend.report_parameters();
@@ -267,7 +271,7 @@ impl<'a> Conversation<'a> {
         Ok(())
     }
 
-    fn send(&self) -> RefMut<'a, Output> {
+    fn send(&self) -> RefMut<'a, SendBuffer> {
         RefMut::map(self.backend.connection.borrow_mut(), |connection| connection.send())
     }
 }
@@ -275,19 +279,19 @@ impl<'a> Conversation<'a> {
 fn run(
     backend: &Backend,
     session: &sql::Session,
-    statements: &mut Names<Rc<Statement>>,
+    statements: &mut NameTable<Rc<NamedStatement>>,
     portal: &mut sql::Portal,
     formats: &[Format],
     max_rows: u64,
 ) -> Result<Outcome> {
     let prepared = Rc::clone(portal.prepared());
-    let mut results = Results {
+    let mut results = ResultSender {
         connection: &backend.connection,
         context: session.context(),
         statements,
         columns: prepared.columns().unwrap_or_default(),
         formats,
-        frame: Frame::default(),
+        raw: RawMessage::default(),
     };
     let transaction = session.transaction_number();
     let outcome = session.execute(portal, max_rows, &mut results)?;

@@ -3,39 +3,41 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::link::Link;
-use super::names::{Names, Statement};
+use super::client_socket::ClientSocket;
+use super::names::{NameTable, NamedStatement};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{Context, Value};
 use crate::sql::{Client, Column};
-use crate::wire::{self, Connection, Format, Frame, Frontend, Output};
+use crate::wire::{self, Connection, Format, Frontend, RawMessage, SendBuffer};
 
 /// Queues the description of a result. Columns beyond `formats` are text.
-pub fn describe(output: &mut Output, columns: &[Column], formats: &[Format]) {
-    output.row_description(columns.iter().enumerate().map(|(index, column)| wire::Column {
-        name: &column.name,
-        type_oid: column.ty.oid(),
-        type_size: column.ty.size(),
-        type_modifier: column.ty.typmod(),
-        format: formats.get(index).copied().unwrap_or(Format::Text),
+pub fn describe(output: &mut SendBuffer, columns: &[Column], formats: &[Format]) {
+    output.row_description(columns.iter().enumerate().map(|(index, column)| {
+        wire::FieldDescription {
+            name: &column.name,
+            type_oid: column.ty.oid(),
+            type_size: column.ty.size(),
+            type_modifier: column.ty.typmod(),
+            format: formats.get(index).copied().unwrap_or(Format::Text),
+        }
     }));
 }
 
-pub struct Results<'a> {
-    pub connection: &'a RefCell<Connection<Link>>,
+pub struct ResultSender<'a> {
+    pub connection: &'a RefCell<Connection<ClientSocket>>,
     pub context: &'a dyn Context,
-    pub statements: &'a mut Names<Rc<Statement>>,
+    pub statements: &'a mut NameTable<Rc<NamedStatement>>,
     pub columns: &'a [Column],
     pub formats: &'a [Format],
     /// The latest message of a COPY.
-    pub frame: Frame,
+    pub raw: RawMessage,
 }
 
-impl Results<'_> {
+impl ResultSender<'_> {
     /// Reads up to the next CopyData. False at CopyDone.
     fn receive_copy_data(&mut self) -> Result<bool> {
         loop {
-            match self.connection.borrow_mut().receive(&mut self.frame) {
+            match self.connection.borrow_mut().receive(&mut self.raw) {
                 Ok(true) => {}
                 Ok(false) => return Err(lost("unexpected end of input during COPY")),
                 Err(error) if error.code == SqlState::PROTOCOL_VIOLATION => {
@@ -43,7 +45,7 @@ impl Results<'_> {
                 }
                 Err(error) => return Err(error),
             }
-            match self.frame.decode()? {
+            match self.raw.decode()? {
                 Frontend::CopyData(_) => return Ok(true),
                 Frontend::CopyDone => return Ok(false),
                 Frontend::CopyFail(reason) => {
@@ -63,7 +65,7 @@ fn lost(message: &str) -> Error {
     Error::new(SqlState::CONNECTION_FAILURE, message)
 }
 
-impl Client for Results<'_> {
+impl Client for ResultSender<'_> {
     fn row(&mut self, values: &[Value]) -> Result<()> {
         let mut connection = self.connection.borrow_mut();
         connection.send().data_row(|row| {
@@ -86,7 +88,7 @@ impl Client for Results<'_> {
 
     fn copy_in(&mut self) -> Result<Option<&[u8]>> {
         if self.receive_copy_data()?
-            && let Frontend::CopyData(data) = self.frame.decode()?
+            && let Frontend::CopyData(data) = self.raw.decode()?
         {
             return Ok(Some(data));
         }

@@ -10,19 +10,19 @@ use jiff::Timestamp;
 /// A write to a pipe is atomic up to 4096 bytes. The rest is room to close a line that was cut.
 const MAX_LINE_BYTES: usize = 4000;
 
-pub type Fields = Vec<(&'static str, String)>;
+pub type LogFields = Vec<(&'static str, String)>;
 
-pub struct Entry {
+pub struct LogEntry {
     pub time: Timestamp,
     pub pid: u32,
     pub severity: &'static str,
     /// By name, the outermost first.
-    pub spans: Vec<(&'static str, Fields)>,
+    pub spans: Vec<(&'static str, LogFields)>,
     /// The message is one of them.
-    pub fields: Fields,
+    pub fields: LogFields,
 }
 
-impl Entry {
+impl LogEntry {
     pub fn text(&self) -> String {
         let mut text = String::new();
         for (span, fields) in &self.spans {
@@ -99,8 +99,8 @@ mod tests {
 
     use super::*;
 
-    fn entry(message: &str) -> Entry {
-        Entry {
+    fn entry(message: &str) -> LogEntry {
+        LogEntry {
             time: Timestamp::UNIX_EPOCH,
             pid: 7,
             severity: "LOG",

@@ -16,7 +16,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::{LookupSpan, Registry, Scope};
 
-use self::format::{Entry, Fields};
+use self::format::{LogEntry, LogFields};
 use super::settings::Settings;
 use crate::error::Error;
 
@@ -31,7 +31,7 @@ static JSON: AtomicBool = AtomicBool::new(false);
 /// Sends this process's events and panics, and those of its future children, to the log.
 pub fn install() {
     // A command that runs the server may have a subscriber already, and then that one serves.
-    let _ = tracing::subscriber::set_global_default(Registry::default().with(Lines));
+    let _ = tracing::subscriber::set_global_default(Registry::default().with(LogLayer));
     std::panic::set_hook(Box::new(|panic| {
         tracing::error!(target: "PANIC", "{panic}");
         // Unwinding would release shared locks over half-changed data.
@@ -86,7 +86,7 @@ fn severity(metadata: &Metadata<'_>) -> usize {
     SEVERITIES.iter().position(|severity| *severity == name).unwrap_or(0)
 }
 
-struct Collector<'a>(&'a mut Fields);
+struct Collector<'a>(&'a mut LogFields);
 
 impl Visit for Collector<'_> {
     fn record_str(&mut self, field: &Field, value: &str) {
@@ -99,13 +99,13 @@ impl Visit for Collector<'_> {
 }
 
 struct OpenSpan {
-    fields: Fields,
+    fields: LogFields,
     opened: Instant,
 }
 
-struct Lines;
+struct LogLayer;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
         // The threshold changes on reload.
         Interest::sometimes()
@@ -116,7 +116,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     }
 
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = LogFields::default();
         attributes.record(&mut Collector(&mut fields));
         if let Some(span) = context.span(id) {
             span.extensions_mut().insert(OpenSpan { fields, opened: Instant::now() });
@@ -132,7 +132,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut fields = Fields::default();
+        let mut fields = LogFields::default();
         event.record(&mut Collector(&mut fields));
         write(event.metadata(), context.event_scope(event), fields);
     }
@@ -149,13 +149,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
 fn write<S: for<'a> LookupSpan<'a>>(
     metadata: &Metadata<'_>,
     scope: Option<Scope<'_, S>>,
-    fields: Fields,
+    fields: LogFields,
 ) {
     let spans = scope.into_iter().flat_map(Scope::from_root).map(|span| {
         let fields = span.extensions().get::<OpenSpan>().map(|open| open.fields.clone());
         (span.name(), fields.unwrap_or_default())
     });
-    let entry = Entry {
+    let entry = LogEntry {
         time: jiff::Timestamp::now(),
         pid: std::process::id(),
         severity: SEVERITIES[severity(metadata)],

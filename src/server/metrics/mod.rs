@@ -17,7 +17,7 @@ use super::instance::Instance;
 use super::interrupts::check_termination;
 use super::log;
 use super::settings::Settings;
-use super::slots::Kind;
+use super::slots::BackendType;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::signal::{self, Signal, Signals};
 use crate::runtime::socket::{self, Listener, Readiness, Socket};
@@ -45,7 +45,7 @@ pub fn listen(settings: &Settings) -> Result<Option<Listener>> {
 
 pub fn run_exporter(child: &Child, instance: &Instance, listener: &Listener) -> Result<()> {
     const SIGNALS: Signals = Signals::of(&[Signal::SIGTERM, Signal::SIGHUP]);
-    child.activity().appear(child.pid, Kind::Exporter);
+    child.activity().appear(child.pid, BackendType::Exporter);
     let mut scrapes = VecDeque::<Scrape>::new();
     while check_termination().is_ok() {
         if signal::take(Signal::SIGHUP) {

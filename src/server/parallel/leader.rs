@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::board::Board;
-use super::requests::Requests;
+use super::control::TaskControl;
+use super::requests::WorkerRequests;
 use crate::error::{Error, Result};
 use crate::runtime::SlotId;
 use crate::runtime::dynamic::{DynamicSegment, DynamicSegments};
@@ -26,7 +26,7 @@ pub fn start_workers<'a>(
     process: &'a dyn Interruptible,
     child: &'a Child,
     segments: &'a Rc<DynamicSegments>,
-    requests: &Requests,
+    requests: &WorkerRequests,
     count: u32,
     task: &[u8],
 ) -> Option<Box<dyn Workers + 'a>> {
@@ -35,7 +35,7 @@ pub fn start_workers<'a>(
     }
     let task = segments.create(task);
     let task = task.inspect_err(|cause| go_on_alone("create", cause)).ok()?;
-    Board::of(&task).set_leader(child.slot);
+    TaskControl::of(&task).set_leader(child.slot);
     let workers = (0..count).map_while(|_| requests.post(task.handle())).collect();
     process::send(child.postmaster_pid, Signal::SIGUSR2);
     Some(Box::new(Leader { process, child, segments, task, workers }))
@@ -48,19 +48,19 @@ fn go_on_alone(verb: &str, cause: &std::io::Error) {
 
 impl Workers for Leader<'_> {
     fn claim_portion(&self) -> Option<u64> {
-        Board::of(&self.task).claim_portion()
+        TaskControl::of(&self.task).claim_portion()
     }
 
     fn gather(&self, take: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
-        let (board, child) = (Board::of(&self.task), self.child);
-        while !board.close() {
+        let (control, child) = (TaskControl::of(&self.task), self.child);
+        while !control.close() {
             self.process.check_interrupts()?;
             child.latch().wait(None);
         }
-        if board.is_dismissed() {
+        if control.is_dismissed() {
             return Ok(false);
         }
-        for handle in board.results() {
+        for handle in control.results() {
             let result = self.segments.attach(handle);
             match result.inspect_err(|cause| go_on_alone("attach", cause)) {
                 Ok(Some(result)) => take(result.payload())?,
@@ -74,12 +74,12 @@ impl Workers for Leader<'_> {
 
 impl Drop for Leader<'_> {
     fn drop(&mut self) {
-        let (board, child) = (Board::of(&self.task), self.child);
-        board.dismiss();
+        let (control, child) = (TaskControl::of(&self.task), self.child);
+        control.dismiss();
         self.workers.iter().for_each(|&slot| child.wake(slot));
         // Not even a cancel ends this wait: the workers read under this process's locks and
         // snapshot. Each notices its dismissal at its next row.
-        while !board.close() {
+        while !control.close() {
             child.latch().wait(None);
         }
     }

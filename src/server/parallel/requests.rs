@@ -11,13 +11,13 @@ use crate::shmem::{Arena, Shared};
 
 /// For each worker's slot, the handle of its task, or zero. A backend fills in a word that is zero,
 /// and the postmaster clears it when the worker has exited or cannot be started.
-pub struct Requests(Shared<[AtomicU64]>);
+pub struct WorkerRequests(Shared<[AtomicU64]>);
 
 fn slot_at(index: usize) -> SlotId {
     SlotId(FIRST_WORKER_SLOT + index as u32)
 }
 
-impl Requests {
+impl WorkerRequests {
     pub fn new(arena: &Arena) -> io::Result<Self> {
         arena.zeroed(MAX_WORKERS).map(Self)
     }

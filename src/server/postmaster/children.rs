@@ -6,32 +6,32 @@ use std::sync::atomic::Ordering::Release;
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::runtime::{ProcessTable, SlotId};
-use crate::server::slots::{FIRST_CLIENT_SLOT, Kind};
+use crate::server::slots::{BackendType, FIRST_CLIENT_SLOT};
 
 /// What a child was started for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum ChildKind {
     Session,
     /// Tells a client that the server is shutting down, or passes on its cancel request.
     Refusal,
-    Background(Kind),
+    Background(BackendType),
     ParallelWorker(SlotId),
     LastCheckpoint,
 }
 
-impl Job {
+impl ChildKind {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Session | Self::Refusal => Kind::Client.name(),
+            Self::Session | Self::Refusal => BackendType::Client.name(),
             Self::Background(kind) => kind.name(),
-            Self::ParallelWorker(_) => Kind::ParallelWorker.name(),
-            Self::LastCheckpoint => Kind::Checkpointer.name(),
+            Self::ParallelWorker(_) => BackendType::ParallelWorker.name(),
+            Self::LastCheckpoint => BackendType::Checkpointer.name(),
         }
     }
 }
 
 pub struct Children {
-    by_pid: BTreeMap<u32, (Job, SlotId)>,
+    by_pid: BTreeMap<u32, (ChildKind, SlotId)>,
     /// The slot freed last is used next, so that the part of each table in use stays small.
     free_slots: Vec<SlotId>,
     processes: ProcessTable,
@@ -48,29 +48,29 @@ impl Children {
         &self.free_slots
     }
 
-    pub fn add(&mut self, pid: u32, job: Job, slot: SlotId) {
+    pub fn add(&mut self, pid: u32, child_kind: ChildKind, slot: SlotId) {
         self.free_slots.pop_if(|next| *next == slot);
         // The child stores it too, since either may run first.
         self.processes.slot(slot).pid.store(pid, Release);
-        self.by_pid.insert(pid, (job, slot));
+        self.by_pid.insert(pid, (child_kind, slot));
     }
 
     /// `None` for a stranger: as process 1 of a container, the postmaster inherits orphans.
-    pub fn remove(&mut self, pid: u32) -> Option<Job> {
-        let (job, slot) = self.by_pid.remove(&pid)?;
+    pub fn remove(&mut self, pid: u32) -> Option<ChildKind> {
+        let (child_kind, slot) = self.by_pid.remove(&pid)?;
         self.processes.slot(slot).pid.store(0, Release);
         if slot.0 >= FIRST_CLIENT_SLOT {
             self.free_slots.push(slot);
         }
-        Some(job)
+        Some(child_kind)
     }
 
     pub fn is_empty(&self) -> bool {
         self.by_pid.is_empty()
     }
 
-    pub fn any(&self, job: Job) -> bool {
-        self.by_pid.values().any(|&(its_job, _)| its_job == job)
+    pub fn any(&self, child_kind: ChildKind) -> bool {
+        self.by_pid.values().any(|&(its_kind, _)| its_kind == child_kind)
     }
 
     pub fn signal_all(&self, signal: Signal) {

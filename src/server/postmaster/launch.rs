@@ -9,7 +9,7 @@ use crate::server::backend::{self, Authenticator};
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::check_termination;
-use crate::server::slots::Kind;
+use crate::server::slots::BackendType;
 use crate::server::{archive, background, metrics, parallel, resize, startup};
 use crate::storage::{Duty, StorageHandle};
 
@@ -23,36 +23,40 @@ pub struct Launch<'a> {
 }
 
 /// A background process, and its main function.
-pub type BackgroundProcess = (Kind, fn(Launch) -> Result<()>);
+pub type BackgroundProcess = (BackendType, fn(Launch) -> Result<()>);
 
 /// The pool grows to its size while recovery runs.
 pub const DURING_RECOVERY: &[BackgroundProcess] = &[
-    (Kind::Startup, |launch| startup::run_startup(launch.child, &launch.appear(Kind::Startup)?)),
+    (BackendType::Startup, |launch| {
+        startup::run_startup(launch.child, &launch.appear(BackendType::Startup)?)
+    }),
     RESIZER,
 ];
 
 pub const WHILE_RUNNING: &[BackgroundProcess] = &[
     RESIZER,
-    (Kind::Checkpointer, |launch| launch.duty(Kind::Checkpointer, Duty::Checkpointer)),
-    (Kind::Writer, |launch| launch.duty(Kind::Writer, Duty::Writer)),
-    (Kind::WalWriter, |launch| launch.duty(Kind::WalWriter, Duty::WalWriter)),
-    (Kind::Vacuum, |launch| launch.duty(Kind::Vacuum, Duty::Vacuum)),
-    (Kind::Archiver, |launch| {
+    (BackendType::Checkpointer, |launch| {
+        launch.duty(BackendType::Checkpointer, Duty::Checkpointer)
+    }),
+    (BackendType::Writer, |launch| launch.duty(BackendType::Writer, Duty::Writer)),
+    (BackendType::WalWriter, |launch| launch.duty(BackendType::WalWriter, Duty::WalWriter)),
+    (BackendType::Vacuum, |launch| launch.duty(BackendType::Vacuum, Duty::Vacuum)),
+    (BackendType::Archiver, |launch| {
         archive::run_archiver(
             launch.child,
-            &launch.appear(Kind::Archiver)?,
+            &launch.appear(BackendType::Archiver)?,
             &launch.instance.archiver,
         )
     }),
-    (Kind::Exporter, |launch| {
+    (BackendType::Exporter, |launch| {
         let listener = launch.metrics_listener.expect("metrics_address is set");
         metrics::run_exporter(launch.child, launch.instance, &listener)
     }),
 ];
 
-const RESIZER: BackgroundProcess = (Kind::Resizer, |launch| {
+const RESIZER: BackgroundProcess = (BackendType::Resizer, |launch| {
     let Instance { pool, mailbox, .. } = &**launch.instance;
-    resize::run_resizer(launch.child, &launch.appear(Kind::Resizer)?, pool, mailbox)
+    resize::run_resizer(launch.child, &launch.appear(BackendType::Resizer)?, pool, mailbox)
 });
 
 impl Launch<'_> {
@@ -70,12 +74,12 @@ impl Launch<'_> {
         archive::shut_down(self.child, &storage, &self.instance.archiver)
     }
 
-    fn duty(self, kind: Kind, duty: Duty) -> Result<()> {
+    fn duty(self, kind: BackendType, duty: Duty) -> Result<()> {
         background::work(self.child, &self.appear(kind)?, kind, duty)
     }
 
     /// Shows the process in `pg_stat_activity`, and connects it.
-    fn appear(&self, kind: Kind) -> Result<StorageHandle> {
+    fn appear(&self, kind: BackendType) -> Result<StorageHandle> {
         self.child.activity().appear(self.child.pid, kind);
         self.connect()
     }

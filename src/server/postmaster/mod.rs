@@ -15,12 +15,12 @@ use std::time::SystemTime;
 
 use nix::sys::stat::{Mode, umask};
 
-use self::supervisor::{Supervisor, Verdict};
+use self::supervisor::{InstanceEnd, Supervisor};
 use super::backend::Authenticator;
 use super::directory::{DataDirectory, PidFile};
 use super::instance::Instance;
 use super::listeners::Listeners;
-use super::resize::Sizes;
+use super::resize::SharedBuffersSizes;
 use super::settings::Settings;
 use super::systemd::ServiceManager;
 use super::{log, metrics, pool_setup};
@@ -71,7 +71,7 @@ struct Postmaster {
     /// Kept open here so that it outlasts a crash. Only the exporter accepts on it.
     metrics_listener: Option<Listener>,
     /// How often the server has become ready.
-    openings: u32,
+    times_ready: u32,
     manager: ServiceManager,
     // Dropped in this order: the file must be gone before another server can have the directory.
     pid_file: PidFile,
@@ -110,7 +110,7 @@ impl Postmaster {
             forker,
             signals: Some(signals),
             listeners,
-            openings: 0,
+            times_ready: 0,
             manager: ServiceManager::default(),
             _directory: directory,
         })
@@ -118,10 +118,10 @@ impl Postmaster {
 
     fn run(mut self) -> Result<()> {
         let size = self.settings.borrow().shared_buffers();
-        let mut sizes = Sizes { settled: size, configured: size, overtaken: None };
+        let mut sizes = SharedBuffersSizes { settled: size, configured: size, overtaken: None };
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
-            self.manager.recovering(self.openings + failed_recoveries > 0);
+            self.manager.recovering(self.times_ready + failed_recoveries > 0);
             let instance = Instance::new(&mut self.settings.borrow_mut(), sizes);
             let instance = Rc::new(instance?);
             tracing::info!(
@@ -132,12 +132,13 @@ impl Postmaster {
                 instance.pool.page_kind(),
             );
             pool_setup::explain_pages(&self.settings.borrow(), &instance.pool);
-            let openings = self.openings;
-            if Supervisor::new(&mut self, &instance).run()? == Verdict::Stopped {
+            let times_ready = self.times_ready;
+            if Supervisor::new(&mut self, &instance).run()? == InstanceEnd::Stopped {
                 tracing::info!("database system is shut down");
                 return Ok(());
             }
-            failed_recoveries = if self.openings == openings { failed_recoveries + 1 } else { 0 };
+            failed_recoveries =
+                if self.times_ready == times_ready { failed_recoveries + 1 } else { 0 };
             sizes = instance.mailbox.sizes();
             self.pid_file.set_status("starting");
             tracing::info!("all server processes have ended; recovering with fresh shared memory");
@@ -148,11 +149,11 @@ impl Postmaster {
 
     fn announce_ready(&mut self) {
         tracing::info!("database system is ready to accept connections");
-        if self.openings == 0 {
+        if self.times_ready == 0 {
             // Nobody need be reading.
             let _ = writeln!(io::stdout(), "Connect with: {}", self.listeners.psql_command());
         }
-        self.openings += 1;
+        self.times_ready += 1;
         self.pid_file.set_status("ready");
         self.manager.ready();
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use super::Postmaster;
-use super::children::{Children, Job};
+use super::children::{ChildKind, Children};
 use super::launch::{self, BackgroundProcess, Launch};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::SlotId;
@@ -17,8 +17,8 @@ use crate::runtime::socket::{self, Listener, Socket};
 use crate::server::child::{self, Child};
 use crate::server::instance::Instance;
 use crate::server::log;
-use crate::server::settings::Source;
-use crate::server::slots::{Kind, background_slot};
+use crate::server::settings::SettingSource;
+use crate::server::slots::{BackendType, background_slot};
 
 /// The last free slots go only to the server's own user, on the Unix socket. Strangers who connect
 /// and then say nothing cannot keep the administrator out.
@@ -27,13 +27,13 @@ const LOCAL_SLOTS: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum InstanceEnd {
     Stopped,
     Crashed,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Phase {
+enum PostmasterState {
     /// Connections wait in the kernel's queue.
     Recovering,
     Running,
@@ -44,16 +44,16 @@ enum Phase {
     /// The last checkpoint is being written.
     Checkpointing,
     /// Every child has ended or has been killed.
-    Ending(Result<Verdict>),
+    Ending(Result<InstanceEnd>),
 }
 
 pub struct Supervisor<'a> {
     postmaster: &'a mut Postmaster,
     instance: &'a Rc<Instance>,
     children: Children,
-    phase: Phase,
+    state: PostmasterState,
     /// Whether a background process may need to be started.
-    short_handed: bool,
+    background_missing: bool,
     /// No process is started before this.
     retry_at: Option<Instant>,
 }
@@ -61,19 +61,19 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(postmaster: &'a mut Postmaster, instance: &'a Rc<Instance>) -> Self {
         let children = Children::new(instance.processes.clone());
-        let phase = Phase::Recovering;
-        Self { postmaster, instance, children, phase, short_handed: true, retry_at: None }
+        let state = PostmasterState::Recovering;
+        Self { postmaster, instance, children, state, background_missing: true, retry_at: None }
     }
 
     /// Returns once no child is left.
-    pub fn run(mut self) -> Result<Verdict> {
+    pub fn run(mut self) -> Result<InstanceEnd> {
         loop {
             self.retry_at.take_if(|at| *at <= Instant::now());
             self.advance();
             if self.children.is_empty()
-                && let Phase::Ending(verdict) = self.phase
+                && let PostmasterState::Ending(end) = self.state
             {
-                return verdict;
+                return end;
             }
             self.wait().map_err(|cause| Error::io("wait for connections", &cause))?;
         }
@@ -81,62 +81,69 @@ impl<'a> Supervisor<'a> {
 
     /// Starts the processes that the phase calls for, and moves on from a phase that is over.
     fn advance(&mut self) {
-        if self.phase == Phase::Draining && !self.children.any(Job::Session) {
+        if self.state == PostmasterState::Draining && !self.children.any(ChildKind::Session) {
             self.stop_children();
         }
         if self.retry_at.is_some() {
             return;
         }
-        let needed = match self.phase {
-            Phase::Recovering => launch::DURING_RECOVERY,
-            Phase::Running | Phase::Draining => launch::WHILE_RUNNING,
-            Phase::Stopping if self.children.is_empty() => {
-                let slot = background_slot(Kind::Checkpointer);
-                if self.spawn(Job::LastCheckpoint, slot, |launch| launch.last_checkpoint()) {
-                    self.phase = Phase::Checkpointing;
+        let needed = match self.state {
+            PostmasterState::Recovering => launch::DURING_RECOVERY,
+            PostmasterState::Running | PostmasterState::Draining => launch::WHILE_RUNNING,
+            PostmasterState::Stopping if self.children.is_empty() => {
+                let slot = background_slot(BackendType::Checkpointer);
+                if self.spawn(ChildKind::LastCheckpoint, slot, |launch| launch.last_checkpoint()) {
+                    self.state = PostmasterState::Checkpointing;
                 }
                 return;
             }
             _ => return,
         };
-        if self.short_handed {
-            self.short_handed = !needed.iter().all(|&process| self.keep_running(process));
+        if self.background_missing {
+            self.background_missing = !needed.iter().all(|&process| self.keep_running(process));
         }
     }
 
     fn keep_running(&mut self, (kind, main): BackgroundProcess) -> bool {
         let is_wanted = match kind {
-            Kind::Archiver => self.postmaster.settings.borrow().archive_mode(),
-            Kind::Exporter => self.postmaster.metrics_listener.is_some(),
+            BackendType::Archiver => self.postmaster.settings.borrow().archive_mode(),
+            BackendType::Exporter => self.postmaster.metrics_listener.is_some(),
             _ => true,
         };
-        let job = Job::Background(kind);
-        !is_wanted || self.children.any(job) || self.spawn(job, background_slot(kind), main)
+        let child_kind = ChildKind::Background(kind);
+        !is_wanted
+            || self.children.any(child_kind)
+            || self.spawn(child_kind, background_slot(kind), main)
     }
 
     /// A request that cannot be met is dropped: its leader is doing the work anyway.
     fn start_parallel_workers(&mut self) {
         let requests = &self.instance.worker_requests;
         for (slot, task) in requests.posted() {
-            let job = Job::ParallelWorker(slot);
-            let running = self.children.any(job)
+            let child_kind = ChildKind::ParallelWorker(slot);
+            let running = self.children.any(child_kind)
                 || self.retry_at.is_none()
-                    && self.spawn(job, slot, |launch| launch.parallel_worker(task));
+                    && self.spawn(child_kind, slot, |launch| launch.parallel_worker(task));
             if !running {
                 requests.clear(slot);
             }
         }
     }
 
-    fn spawn(&mut self, job: Job, slot: SlotId, main: impl FnOnce(Launch) -> Result<()>) -> bool {
+    fn spawn(
+        &mut self,
+        child_kind: ChildKind,
+        slot: SlotId,
+        main: impl FnOnce(Launch) -> Result<()>,
+    ) -> bool {
         match self.postmaster.forker.fork() {
             Ok(Side::Parent { child }) => {
-                self.children.add(child, job, slot);
+                self.children.add(child, child_kind, slot);
                 true
             }
-            Ok(Side::Child) => self.become_child(job, slot, main),
+            Ok(Side::Child) => self.become_child(child_kind, slot, main),
             Err(cause) => {
-                self.back_off(&Error::io(format_args!("fork a {}", job.name()), &cause));
+                self.back_off(&Error::io(format_args!("fork a {}", child_kind.name()), &cause));
                 false
             }
         }
@@ -144,15 +151,17 @@ impl<'a> Supervisor<'a> {
 
     fn become_child(
         &mut self,
-        job: Job,
+        child_kind: ChildKind,
         slot: SlotId,
         main: impl FnOnce(Launch) -> Result<()>,
     ) -> ! {
         let (postmaster, instance) = (&mut *self.postmaster, self.instance);
         postmaster.listeners.close_inherited();
         postmaster.signals = None;
-        let metrics_listener =
-            postmaster.metrics_listener.take().filter(|_| job == Job::Background(Kind::Exporter));
+        let metrics_listener = postmaster
+            .metrics_listener
+            .take()
+            .filter(|_| child_kind == ChildKind::Background(BackendType::Exporter));
         let child = &Child::new(
             slot,
             postmaster.pid,
@@ -192,7 +201,7 @@ impl<'a> Supervisor<'a> {
     /// slot, so the wait lasts only as long as someone else's authentication.
     fn may_accept(&self, listener: &Listener) -> bool {
         let kept = if listener.is_local() { 0 } else { LOCAL_SLOTS };
-        matches!(self.phase, Phase::Running | Phase::Draining)
+        matches!(self.state, PostmasterState::Running | PostmasterState::Draining)
             && self.retry_at.is_none()
             && self.children.free_slots().len() > kept
     }
@@ -210,11 +219,17 @@ impl<'a> Supervisor<'a> {
         let listener = self.postmaster.listeners.sockets().get(index);
         let Some(listener) = listener.filter(|listener| self.may_accept(listener)) else { return };
         let slot = *self.children.free_slots().last().expect("there is a free slot");
-        let job = if self.phase == Phase::Running { Job::Session } else { Job::Refusal };
+        let child_kind = if self.state == PostmasterState::Running {
+            ChildKind::Session
+        } else {
+            ChildKind::Refusal
+        };
         match listener.accept() {
             Ok(Some(socket)) if !self.has_slot_for(&socket) => {}
             Ok(Some(socket)) => {
-                self.spawn(job, slot, |launch| launch.backend(socket, job == Job::Refusal));
+                self.spawn(child_kind, slot, |launch| {
+                    launch.backend(socket, child_kind == ChildKind::Refusal)
+                });
             }
             Ok(None) => {}
             Err(cause) => self.back_off(&Error::io("accept a connection", &cause)),
@@ -222,12 +237,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_signal(&mut self, signal: Signal) {
-        let serving = matches!(self.phase, Phase::Running | Phase::Draining);
+        let serving = matches!(self.state, PostmasterState::Running | PostmasterState::Draining);
         match signal {
             Signal::SIGCHLD => {
                 while let Some((pid, ending)) = process::reap() {
-                    if let Some(job) = self.children.remove(pid) {
-                        self.on_exit(pid, job, ending);
+                    if let Some(child_kind) = self.children.remove(pid) {
+                        self.on_exit(pid, child_kind, ending);
                     }
                 }
             }
@@ -242,13 +257,14 @@ impl<'a> Supervisor<'a> {
                 tracing::info!("received {manner} shutdown request");
                 self.postmaster.pid_file.set_status("stopping");
                 self.postmaster.manager.stopping(manner);
-                match (signal, &self.phase) {
-                    (_, Phase::Ending(Err(_))) => {}
+                match (signal, &self.state) {
+                    (_, PostmasterState::Ending(Err(_))) => {}
                     // Recovery has nothing to save: the next start does it again.
-                    (Signal::SIGQUIT, _) | (_, Phase::Recovering | Phase::Ending(_)) => {
-                        self.kill_children(Ok(Verdict::Stopped));
+                    (Signal::SIGQUIT, _)
+                    | (_, PostmasterState::Recovering | PostmasterState::Ending(_)) => {
+                        self.kill_children(Ok(InstanceEnd::Stopped));
                     }
-                    (Signal::SIGTERM, _) if serving => self.phase = Phase::Draining,
+                    (Signal::SIGTERM, _) if serving => self.state = PostmasterState::Draining,
                     _ if serving => self.stop_children(),
                     _ => {}
                 }
@@ -257,33 +273,39 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn on_exit(&mut self, pid: u32, job: Job, ending: Ending) {
+    fn on_exit(&mut self, pid: u32, child_kind: ChildKind, ending: Ending) {
         const DONE: Ending = Ending::Exited(0);
         const FAILED: Ending = Ending::Exited(child::FAILED);
         let give_up = |what: &str| {
-            let message = format!("{what}: the {} process {ending}", job.name());
+            let message = format!("{what}: the {} process {ending}", child_kind.name());
             Err(Error::new(SqlState::CRASH_SHUTDOWN, message).with_hint("The log has the cause."))
         };
-        match (job, ending) {
-            _ if matches!(self.phase, Phase::Ending(_)) => {}
-            (Job::Session | Job::Refusal, DONE | FAILED) => {}
-            (Job::ParallelWorker(slot), DONE | FAILED) => self.instance.worker_requests.clear(slot),
-            (Job::Background(Kind::Startup), DONE) => {
-                (self.phase, self.short_handed) = (Phase::Running, true);
+        match (child_kind, ending) {
+            _ if matches!(self.state, PostmasterState::Ending(_)) => {}
+            (ChildKind::Session | ChildKind::Refusal, DONE | FAILED) => {}
+            (ChildKind::ParallelWorker(slot), DONE | FAILED) => {
+                self.instance.worker_requests.clear(slot)
+            }
+            (ChildKind::Background(BackendType::Startup), DONE) => {
+                (self.state, self.background_missing) = (PostmasterState::Running, true);
                 self.postmaster.announce_ready();
             }
-            (Job::Background(Kind::Startup), FAILED) => {
+            (ChildKind::Background(BackendType::Startup), FAILED) => {
                 self.kill_children(give_up("could not start"))
             }
-            (Job::Background(_), DONE) => self.short_handed = true,
-            (Job::LastCheckpoint, DONE) => self.phase = Phase::Ending(Ok(Verdict::Stopped)),
+            (ChildKind::Background(_), DONE) => self.background_missing = true,
+            (ChildKind::LastCheckpoint, DONE) => {
+                self.state = PostmasterState::Ending(Ok(InstanceEnd::Stopped))
+            }
             _ => {
                 tracing::info!(
                     "{} (PID {pid}) {ending}; stopping all server processes",
-                    job.name()
+                    child_kind.name()
                 );
-                self.kill_children(match self.phase {
-                    Phase::Recovering | Phase::Running => Ok(Verdict::Crashed),
+                self.kill_children(match self.state {
+                    PostmasterState::Recovering | PostmasterState::Running => {
+                        Ok(InstanceEnd::Crashed)
+                    }
                     _ => give_up("could not shut down cleanly"),
                 });
             }
@@ -295,13 +317,13 @@ impl<'a> Supervisor<'a> {
         self.children.signal_all(Signal::SIGTERM);
         // A stopped child would never see it.
         self.children.signal_all(Signal::SIGCONT);
-        self.phase = Phase::Stopping;
+        self.state = PostmasterState::Stopping;
     }
 
     /// SIGKILL, because a child may be stopped, or waiting for a lock whose holder has died.
-    fn kill_children(&mut self, verdict: Result<Verdict>) {
+    fn kill_children(&mut self, end: Result<InstanceEnd>) {
         self.children.signal_all(Signal::SIGKILL);
-        self.phase = Phase::Ending(verdict);
+        self.state = PostmasterState::Ending(end);
     }
 
     fn reload(&mut self) {
@@ -325,7 +347,7 @@ impl<'a> Supervisor<'a> {
                 }
                 self.instance.tune(&settings);
                 // The command line gives the size at start. It does not take back a resize.
-                if settings.source("shared_buffers") != Ok(&Source::CommandLine) {
+                if settings.source("shared_buffers") != Ok(&SettingSource::CommandLine) {
                     mailbox.reconfigure(configured, settings.shared_buffers());
                 }
                 if let Err(error) = self.postmaster.authenticator.load_tls(&settings) {

@@ -11,7 +11,7 @@ use std::{fmt, io};
 use crate::ipc::Mutex;
 use crate::pool::{Frames, Progress};
 use crate::runtime::{ProcessSlot, ProcessTable, SlotId};
-use crate::server::slots::{Kind, background_slot};
+use crate::server::slots::{BackendType, background_slot};
 use crate::shmem::{Arena, Shared};
 use crate::sizing::{
     InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord, format_size,
@@ -21,7 +21,7 @@ const HISTORY_LENGTH: usize = 256;
 
 /// What `SHOW shared_buffers` prints.
 #[derive(Clone, Copy)]
-pub struct Sizes {
+pub struct SharedBuffersSizes {
     /// Where the last resize left the pool, or what it is growing to at start-up.
     pub settled: Frames,
     /// What the settings files asked for at the last reload.
@@ -30,7 +30,7 @@ pub struct Sizes {
     pub overtaken: Option<Frames>,
 }
 
-impl fmt::Display for Sizes {
+impl fmt::Display for SharedBuffersSizes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format_size(self.settled.bytes()))?;
         if self.configured != self.settled && Some(self.configured) != self.overtaken {
@@ -106,7 +106,7 @@ impl Mailbox {
         arena: &Arena,
         processes: ProcessTable,
         first: Frames,
-        sizes: Sizes,
+        sizes: SharedBuffersSizes,
     ) -> io::Result<Self> {
         let start_up = (first < sizes.settled).then(|| {
             let job = ResizeJob::new(1, ResizeCause::StartUp, first.bytes(), sizes.settled.bytes());
@@ -130,10 +130,10 @@ impl Mailbox {
         Ok(Self { state: arena.place(state)?, history, waiting, processes })
     }
 
-    pub fn sizes(&self) -> Sizes {
+    pub fn sizes(&self) -> SharedBuffersSizes {
         let load =
             |bytes: &AtomicU64| Frames::from_bytes(bytes.load(Acquire)).unwrap_or(Frames::MIN);
-        Sizes {
+        SharedBuffersSizes {
             settled: load(&self.state.settled_bytes),
             configured: load(&self.state.configured_bytes),
             overtaken: Frames::from_bytes(self.state.overtaken_bytes.load(Acquire)),
@@ -177,7 +177,7 @@ impl Mailbox {
     }
 
     pub fn resizer(&self) -> &ProcessSlot {
-        self.processes.slot(background_slot(Kind::Resizer))
+        self.processes.slot(background_slot(BackendType::Resizer))
     }
 
     /// Posts the request that `make` builds from an id, or returns the one that is in the way.

@@ -6,6 +6,6 @@ mod request;
 mod resizer;
 mod target;
 
-pub use mailbox::{Mailbox, Sizes};
+pub use mailbox::{Mailbox, SharedBuffersSizes};
 pub use request::{Requester, warn_if_overridden};
 pub use resizer::run_resizer;

@@ -9,7 +9,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
-use crate::server::settings::{Settings, Source};
+use crate::server::settings::{SettingSource, Settings};
 use crate::sizing::{MemoryLimits, ResizeCause, ResizeJob, format_size};
 use crate::sql::{Host, Severity};
 
@@ -176,7 +176,7 @@ impl Requester<'_> {
 
 /// Warns that the command line hides the value in `postgresql.auto.conf`, if it does.
 pub fn warn_if_overridden(host: &dyn Host, settings: &Settings, consequence: &str) {
-    if settings.source("shared_buffers") == Ok(&Source::CommandLine) {
+    if settings.source("shared_buffers") == Ok(&SettingSource::CommandLine) {
         let message = "-c shared_buffers on the server's command line overrides the saved size";
         let hint = format!("{consequence}, unless the server is started without that option.");
         host.notice(Severity::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));

@@ -31,7 +31,7 @@ pub fn run_resizer(
     mailbox: &Mailbox,
 ) -> Result<()> {
     let small_page_bytes = Cell::new(pool.small_pages().map_or(0, |small| small.bytes));
-    let resizer = Resizer { child, storage, pool, mailbox, small_page_bytes };
+    let resizer = ResizerProcess { child, storage, pool, mailbox, small_page_bytes };
     let mut autosize = Autosize::new(child, pool);
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
@@ -58,7 +58,7 @@ pub fn run_resizer(
     Ok(())
 }
 
-struct Resizer<'a> {
+struct ResizerProcess<'a> {
     child: &'a Child,
     storage: &'a StorageHandle,
     pool: &'a Pool,
@@ -67,7 +67,7 @@ struct Resizer<'a> {
     small_page_bytes: Cell<u64>,
 }
 
-impl Resizer<'_> {
+impl ResizerProcess<'_> {
     fn size(&self) -> Frames {
         self.pool.size()
     }

@@ -18,10 +18,10 @@ use std::path::{Path, PathBuf};
 
 use self::file::Location;
 pub use self::persist::write_initial_files;
-pub use self::session::Scope;
-use self::table::{Context, DEFINITIONS, Definition, index_of};
+pub use self::session::SetScope;
+use self::table::{DEFINITIONS, Definition, SettingContext, index_of};
 pub use self::value::parse_duration;
-use self::value::{Kind, Unit, Value};
+use self::value::{SettingType, SettingValue, Unit};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PAGE_SIZE};
 
@@ -32,7 +32,7 @@ pub const AUTO_FILE: &str = "postgresql.auto.conf";
 const MAX_SHARED_BUFFERS: usize = index_of("max_shared_buffers");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum SettingSource {
     Default,
     File(Location),
     CommandLine,
@@ -44,29 +44,29 @@ pub enum Source {
 
 #[derive(Clone)]
 struct Sourced {
-    value: Value,
-    source: Source,
+    value: SettingValue,
+    source: SettingSource,
 }
 
 #[derive(Clone)]
-struct Slot {
+struct SettingState {
     /// What RESET goes back to.
     base: Sourced,
-    session: Option<Value>,
-    local: Option<Value>,
+    session: Option<SettingValue>,
+    local: Option<SettingValue>,
     /// What the client was last told.
-    reported: Option<Value>,
+    reported: Option<SettingValue>,
     pending_restart: bool,
 }
 
-impl Slot {
-    fn value(&self) -> &Value {
+impl SettingState {
+    fn value(&self) -> &SettingValue {
         self.local.as_ref().or(self.session.as_ref()).unwrap_or(&self.base.value)
     }
 
-    fn source(&self) -> &Source {
+    fn source(&self) -> &SettingSource {
         if self.local.is_some() || self.session.is_some() {
-            &Source::Session
+            &SettingSource::Session
         } else {
             &self.base.source
         }
@@ -78,9 +78,9 @@ pub struct Settings {
     dir: PathBuf,
     overrides: Vec<(String, String)>,
     /// In the order of `DEFINITIONS`.
-    slots: Vec<Slot>,
+    states: Vec<SettingState>,
     /// Each slot that this transaction has set, and the session's value before that.
-    undo: Vec<(usize, Option<Value>)>,
+    undo: Vec<(usize, Option<SettingValue>)>,
     /// Whether the client may be owed a ParameterStatus.
     unreported: bool,
 }
@@ -93,7 +93,7 @@ pub struct Reloaded {
 }
 
 /// A row of `pg_settings`.
-pub struct Description {
+pub struct SettingRow {
     pub name: &'static str,
     /// A number has no unit here.
     pub setting: String,
@@ -130,20 +130,24 @@ impl Settings {
         let mut warnings = fresh.read_sources()?;
         fresh.settle()?;
         let mut changed = Vec::new();
-        for ((slot, fresh), definition) in self.slots.iter_mut().zip(fresh.slots).zip(DEFINITIONS) {
-            let differs = slot.base.value != fresh.base.value;
-            if definition.context == Context::Postmaster {
+        for ((state, fresh), definition) in
+            self.states.iter_mut().zip(fresh.states).zip(DEFINITIONS)
+        {
+            let differs = state.base.value != fresh.base.value;
+            if definition.context == SettingContext::Postmaster {
                 // The server works some defaults out, and may come to another answer each time.
-                let derived = |source: &Source| matches!(source, Source::Default | Source::Server);
-                slot.pending_restart =
-                    differs && !(derived(&fresh.base.source) && slot.base.source == Source::Server);
-                warnings.extend(slot.pending_restart.then(|| cannot_change(definition)));
-            } else if !matches!(slot.base.source, Source::Server | Source::Client) {
+                let derived = |source: &SettingSource| {
+                    matches!(source, SettingSource::Default | SettingSource::Server)
+                };
+                state.pending_restart = differs
+                    && !(derived(&fresh.base.source) && state.base.source == SettingSource::Server);
+                warnings.extend(state.pending_restart.then(|| cannot_change(definition)));
+            } else if !matches!(state.base.source, SettingSource::Server | SettingSource::Client) {
                 if differs {
                     let shown = definition.kind.show(&fresh.base.value);
                     changed.push((definition.name, (!definition.secret).then_some(shown)));
                 }
-                slot.base = fresh.base;
+                state.base = fresh.base;
             }
         }
         self.unreported = true;
@@ -155,7 +159,7 @@ impl Settings {
     pub fn record(&mut self, name: &str, value: &str) -> Result<()> {
         let index = names::find(name)?;
         let value = DEFINITIONS[index].parse(value)?;
-        self.slots[index].base = Sourced { value, source: Source::Server };
+        self.states[index].base = Sourced { value, source: SettingSource::Server };
         self.unreported = true;
         Ok(())
     }
@@ -171,8 +175,8 @@ impl Settings {
             .map(|path| self.dir.join(path))
     }
 
-    pub fn source(&self, name: &str) -> Result<&Source> {
-        Ok(self.slots[names::find(name)?].source())
+    pub fn source(&self, name: &str) -> Result<&SettingSource> {
+        Ok(self.states[names::find(name)?].source())
     }
 
     /// The setting's own spelling of its name, and its value with a unit.
@@ -187,7 +191,7 @@ impl Settings {
     }
 
     /// Every setting, sorted by name.
-    pub fn describe(&self) -> Vec<Description> {
+    pub fn describe(&self) -> Vec<SettingRow> {
         let mut rows: Vec<_> =
             (0..DEFINITIONS.len()).map(|index| self.describe_one(index)).collect();
         rows.sort_by_cached_key(|row| row.name.to_ascii_lowercase());
@@ -195,36 +199,36 @@ impl Settings {
     }
 
     fn shown(&self, index: usize) -> String {
-        DEFINITIONS[index].kind.show(self.slots[index].value())
+        DEFINITIONS[index].kind.show(self.states[index].value())
     }
 
-    fn describe_one(&self, index: usize) -> Description {
-        let (definition, slot) = (&DEFINITIONS[index], &self.slots[index]);
+    fn describe_one(&self, index: usize) -> SettingRow {
+        let (definition, state) = (&DEFINITIONS[index], &self.states[index]);
         let (vartype, bounds, enumvals) = match definition.kind {
-            Kind::Bool => ("bool", None, None),
-            Kind::Integer { min, max, .. } => ("integer", Some((min, max)), None),
-            Kind::Choice(choices) => ("enum", None, Some(choices)),
-            Kind::Text(_) => ("string", None, None),
+            SettingType::Bool => ("bool", None, None),
+            SettingType::Integer { min, max, .. } => ("integer", Some((min, max)), None),
+            SettingType::Choice(choices) => ("enum", None, Some(choices)),
+            SettingType::Text(_) => ("string", None, None),
         };
-        let (source, location) = match slot.source() {
-            Source::Default => ("default", None),
-            Source::File(location) => ("configuration file", Some(location)),
-            Source::CommandLine => ("command line", None),
-            Source::Server => ("override", None),
-            Source::Client => ("client", None),
-            Source::Session => ("session", None),
+        let (source, location) = match state.source() {
+            SettingSource::Default => ("default", None),
+            SettingSource::File(location) => ("configuration file", Some(location)),
+            SettingSource::CommandLine => ("command line", None),
+            SettingSource::Server => ("override", None),
+            SettingSource::Client => ("client", None),
+            SettingSource::Session => ("session", None),
         };
-        Description {
+        SettingRow {
             name: definition.name,
-            setting: slot.value().plain(),
+            setting: state.value().plain(),
             shown: self.shown(index),
             unit: definition.kind.unit().map(Unit::name),
             short_desc: definition.description,
             context: match definition.context {
-                Context::Internal => "internal",
-                Context::Postmaster => "postmaster",
-                Context::Sighup => "sighup",
-                Context::User => "user",
+                SettingContext::Internal => "internal",
+                SettingContext::Postmaster => "postmaster",
+                SettingContext::Sighup => "sighup",
+                SettingContext::User => "user",
             },
             vartype,
             source,
@@ -232,16 +236,16 @@ impl Settings {
             max_val: bounds.map(|(_, max)| max.to_string()),
             enumvals,
             boot_val: default_value(index).plain(),
-            reset_val: slot.base.value.plain(),
+            reset_val: state.base.value.plain(),
             sourcefile: location.map(|location| location.file.display().to_string()),
             sourceline: location.map(|location| location.line),
-            pending_restart: slot.pending_restart,
+            pending_restart: state.pending_restart,
         }
     }
 
     fn defaults(dir: &Path, overrides: &[(String, String)]) -> Self {
-        let slot = |index| Slot {
-            base: Sourced { value: default_value(index), source: Source::Default },
+        let state = |index| SettingState {
+            base: Sourced { value: default_value(index), source: SettingSource::Default },
             session: None,
             local: None,
             reported: None,
@@ -253,7 +257,7 @@ impl Settings {
         Self {
             dir: dir.to_owned(),
             overrides: overrides.iter().map(tidy).collect(),
-            slots: (0..DEFINITIONS.len()).map(slot).collect(),
+            states: (0..DEFINITIONS.len()).map(state).collect(),
             undo: Vec::new(),
             unreported: true,
         }
@@ -263,19 +267,24 @@ impl Settings {
         let mut assignments = Vec::new();
         for name in [MAIN_FILE, AUTO_FILE] {
             let lines = file::read(&self.dir.join(name))?.into_iter();
-            assignments
-                .extend(lines.map(|line| (line.name, line.value, Source::File(line.location))));
+            assignments.extend(
+                lines.map(|line| (line.name, line.value, SettingSource::File(line.location))),
+            );
         }
         let overrides = self.overrides.iter().cloned();
-        assignments.extend(overrides.map(|(name, value)| (name, value, Source::CommandLine)));
+        assignments
+            .extend(overrides.map(|(name, value)| (name, value, SettingSource::CommandLine)));
         self.assign_all(assignments)
     }
 
-    fn assign_all(&mut self, assignments: Vec<(String, String, Source)>) -> Result<Vec<Error>> {
+    fn assign_all(
+        &mut self,
+        assignments: Vec<(String, String, SettingSource)>,
+    ) -> Result<Vec<Error>> {
         let mut warnings = Vec::new();
         for (name, text, source) in assignments {
             match assignable(&name, &text) {
-                Ok((index, value)) => self.slots[index].base = Sourced { value, source },
+                Ok((index, value)) => self.states[index].base = Sourced { value, source },
                 Err(error) if error.code == SqlState::FEATURE_NOT_SUPPORTED => {
                     let message = format!("PostgreSQL's parameter \"{name}\" has no effect here");
                     warnings.push(source.blame(Error::new(SqlState::WARNING, message)));
@@ -295,8 +304,10 @@ impl Settings {
         for (index, ceiling) in
             [(size, self.max_shared_buffers().get()), (reserved, self.max_connections() - 1)]
         {
-            let base = &mut self.slots[index].base;
-            if let (Source::Default, Value::Integer(value)) = (&base.source, &mut base.value) {
+            let base = &mut self.states[index].base;
+            if let (SettingSource::Default, SettingValue::Integer(value)) =
+                (&base.source, &mut base.value)
+            {
                 *value = i64::min(*value, ceiling.into());
             }
         }
@@ -306,7 +317,7 @@ impl Settings {
             let message = format!("{name} ({value}) must be {relation} {other} ({bound})");
             let error = Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
                 .with_hint(format!("Lower {name}, or raise {other}, which takes a restart."));
-            Err(self.slots[index].base.source.blame(error))
+            Err(self.states[index].base.source.blame(error))
         };
         if self.shared_buffers().get() > self.max_shared_buffers().get() {
             return conflict(size, "at most", MAX_SHARED_BUFFERS);
@@ -320,8 +331,8 @@ impl Settings {
     /// The default of `autosize_min` gives way to a lower maximum.
     fn check_autosize_range(&self) -> Result<()> {
         let [min, max] = const { [index_of("autosize_min"), index_of("autosize_max")] };
-        let (least, name) = match self.slots[min].base.source {
-            Source::Default => (Frames::MIN, "the smallest pool"),
+        let (least, name) = match self.states[min].base.source {
+            SettingSource::Default => (Frames::MIN, "the smallest pool"),
             _ => (self.autosize_min(), "autosize_min"),
         };
         if self.autosize_max().is_none_or(|bytes| bytes >= least.bytes()) {
@@ -331,11 +342,11 @@ impl Settings {
             format!("autosize_max ({}) must be at least {name} ({least})", self.shown(max));
         let error = Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
             .with_hint("Raise autosize_max, or set it to 0 for max_shared_buffers.");
-        Err(self.slots[max].base.source.blame(error))
+        Err(self.states[max].base.source.blame(error))
     }
 }
 
-impl Source {
+impl SettingSource {
     fn blame(&self, error: Error) -> Error {
         match self {
             Self::File(location) => location.blame(error),
@@ -344,7 +355,7 @@ impl Source {
     }
 }
 
-fn default_value(index: usize) -> Value {
+fn default_value(index: usize) -> SettingValue {
     let definition = &DEFINITIONS[index];
     if index == MAX_SHARED_BUFFERS
         && let Ok(system) = nix::sys::sysinfo::sysinfo()
@@ -358,10 +369,10 @@ fn default_value(index: usize) -> Value {
 }
 
 /// Checks an assignment from a file, the command line or ALTER SYSTEM.
-fn assignable(name: &str, text: &str) -> Result<(usize, Value)> {
+fn assignable(name: &str, text: &str) -> Result<(usize, SettingValue)> {
     let index = names::find(name)?;
     let definition = &DEFINITIONS[index];
-    if definition.context == Context::Internal {
+    if definition.context == SettingContext::Internal {
         return Err(cannot_change(definition));
     }
     Ok((index, definition.parse(text)?))
@@ -374,8 +385,8 @@ fn cannot_change(definition: &Definition) -> Error {
         Error::new(SqlState::CANT_CHANGE_RUNTIME_PARAM, message)
     };
     match definition.context {
-        Context::Internal => error(""),
-        Context::Postmaster => error(" without restarting the server"),
+        SettingContext::Internal => error(""),
+        SettingContext::Postmaster => error(" without restarting the server"),
         _ if name == "shared_buffers" => {
             error(" now").with_hint("Resize the pool with SELECT pg_resize_shared_buffers('1GB').")
         }

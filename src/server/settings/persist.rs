@@ -7,8 +7,10 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use super::table::{Context, DEFINITIONS};
-use super::{AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, Settings, Source, assignable, file, names};
+use super::table::{DEFINITIONS, SettingContext};
+use super::{
+    AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, SettingSource, Settings, assignable, file, names,
+};
 use crate::error::{Error, Result, SqlState};
 
 const AUTO_HEADER: &str =
@@ -26,9 +28,9 @@ pub fn write_initial_files(dir: &Path) -> Result<()> {
     );
     for (index, definition) in DEFINITIONS.iter().enumerate() {
         let note = match definition.context {
-            Context::Internal => continue,
-            Context::Postmaster => " Needs a restart.",
-            Context::Sighup | Context::User => "",
+            SettingContext::Internal => continue,
+            SettingContext::Postmaster => " Needs a restart.",
+            SettingContext::Sighup | SettingContext::User => "",
         };
         let (note, value) = match index == MAX_SHARED_BUFFERS {
             true => (" Needs a restart.\n# The default is the machine's memory.", "64GB"),
@@ -47,10 +49,15 @@ pub fn write_initial_files(dir: &Path) -> Result<()> {
 
 impl Settings {
     /// ALTER SYSTEM SET, or RESET if `value` is `None`. It takes effect at the next reload.
-    pub fn alter_system(&self, name: &str, value: Option<&str>, patience: Patience) -> Result<()> {
+    pub fn alter_system(
+        &self,
+        name: &str,
+        value: Option<&str>,
+        keep_waiting: Patience,
+    ) -> Result<()> {
         let Some(value) = value else {
             // A name that is no setting can be reset if it is there, for that mends the file.
-            return self.rewrite(patience, |lines| {
+            return self.rewrite(keep_waiting, |lines| {
                 let count = lines.len();
                 lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
                 if lines.len() == count { names::find(name).map(drop) } else { Ok(()) }
@@ -62,7 +69,7 @@ impl Settings {
             let message = "a settings file cannot hold the characters U+0000 and U+FFFD";
             return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
         }
-        self.rewrite(patience, |lines| {
+        self.rewrite(keep_waiting, |lines| {
             lines.retain(|line| !line.0.eq_ignore_ascii_case(name));
             lines.push((definition.name.to_owned(), definition.kind.show(&parsed)));
             Ok(())
@@ -70,17 +77,17 @@ impl Settings {
     }
 
     /// ALTER SYSTEM RESET ALL.
-    pub fn alter_system_reset_all(&self, patience: Patience) -> Result<()> {
-        let _lock = self.lock_auto_file(patience)?;
+    pub fn alter_system_reset_all(&self, keep_waiting: Patience) -> Result<()> {
+        let _lock = self.lock_auto_file(keep_waiting)?;
         replace(&self.dir, AUTO_FILE, AUTO_HEADER)
     }
 
     fn rewrite(
         &self,
-        patience: Patience,
+        keep_waiting: Patience,
         edit: impl FnOnce(&mut Vec<(String, String)>) -> Result<()>,
     ) -> Result<()> {
-        let _lock = self.lock_auto_file(patience)?;
+        let _lock = self.lock_auto_file(keep_waiting)?;
         let old = file::read(&self.dir.join(AUTO_FILE))?;
         let mut lines: Vec<_> = old.into_iter().map(|line| (line.name, line.value)).collect();
         let could_start = self.check_next_start(&lines).is_ok();
@@ -102,20 +109,22 @@ impl Settings {
         let overrides = self.overrides.iter().filter(|(name, _)| name != "shared_buffers");
         let all = main.chain(auto_lines.iter().chain(overrides).cloned());
         let mut next = Self::defaults(&self.dir, &[]);
-        next.assign_all(all.map(|(name, value)| (name, value, Source::CommandLine)).collect())?;
+        next.assign_all(
+            all.map(|(name, value)| (name, value, SettingSource::CommandLine)).collect(),
+        )?;
         next.settle()
     }
 
     /// Queues the writers of `postgresql.auto.conf`. The kernel drops the lock with its holder,
     /// but not if that is merely stopped.
-    fn lock_auto_file(&self, patience: Patience) -> Result<File> {
+    fn lock_auto_file(&self, keep_waiting: Patience) -> Result<File> {
         let path = self.dir.join(format!("{AUTO_FILE}.lock"));
         let failed = |cause| Error::io(format!("lock \"{}\"", path.display()), &cause);
         let lock = create(&path).map_err(failed)?;
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(lock),
-                Err(TryLockError::WouldBlock) => patience()?,
+                Err(TryLockError::WouldBlock) => keep_waiting()?,
                 Err(TryLockError::Error(cause)) => return Err(failed(cause)),
             }
             thread::sleep(LOCK_POLL);

@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use super::table::{Context, DEFINITIONS};
-use super::{Settings, Source, Sourced, cannot_change, names};
+use super::table::{DEFINITIONS, SettingContext};
+use super::{SettingSource, Settings, Sourced, cannot_change, names};
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum SetScope {
     /// Until the session ends, unless the transaction aborts.
     Session,
     /// Until the transaction ends.
@@ -19,30 +19,30 @@ impl Settings {
     pub fn set_from_client(&mut self, name: &str, text: &str) -> Result<()> {
         let index = settable(name)?;
         let value = DEFINITIONS[index].parse(text)?;
-        self.slots[index].base = Sourced { value, source: Source::Client };
+        self.states[index].base = Sourced { value, source: SettingSource::Client };
         self.unreported = true;
         Ok(())
     }
 
     /// SET, or RESET if `text` is `None`.
-    pub fn set(&mut self, name: &str, text: Option<&str>, scope: Scope) -> Result<()> {
+    pub fn set(&mut self, name: &str, text: Option<&str>, scope: SetScope) -> Result<()> {
         let index = settable(name)?;
         let value = text.map(|text| DEFINITIONS[index].parse(text)).transpose()?;
         self.remember(index);
-        let slot = &mut self.slots[index];
+        let state = &mut self.states[index];
         match scope {
-            Scope::Session => (slot.session, slot.local) = (value, None),
-            Scope::Local => slot.local = value.or_else(|| Some(slot.base.value.clone())),
+            SetScope::Session => (state.session, state.local) = (value, None),
+            SetScope::Local => state.local = value.or_else(|| Some(state.base.value.clone())),
         }
         Ok(())
     }
 
     /// RESET ALL.
     pub fn reset_all(&mut self) {
-        for index in 0..self.slots.len() {
-            if *self.slots[index].source() == Source::Session {
+        for index in 0..self.states.len() {
+            if *self.states[index].source() == SettingSource::Session {
                 self.remember(index);
-                (self.slots[index].session, self.slots[index].local) = (None, None);
+                (self.states[index].session, self.states[index].local) = (None, None);
             }
         }
     }
@@ -52,9 +52,9 @@ impl Settings {
     pub fn end_transaction(&mut self, committed: bool) -> bool {
         let touched = !self.undo.is_empty();
         for (index, before) in self.undo.drain(..) {
-            self.slots[index].local = None;
+            self.states[index].local = None;
             if !committed {
-                self.slots[index].session = before;
+                self.states[index].session = before;
             }
         }
         self.unreported |= touched;
@@ -67,17 +67,17 @@ impl Settings {
         if !mem::take(&mut self.unreported) {
             return;
         }
-        for (slot, definition) in self.slots.iter_mut().zip(DEFINITIONS) {
-            if definition.reported && slot.reported.as_ref() != Some(slot.value()) {
-                send(definition.name, &definition.kind.show(slot.value()));
-                slot.reported = Some(slot.value().clone());
+        for (state, definition) in self.states.iter_mut().zip(DEFINITIONS) {
+            if definition.reported && state.reported.as_ref() != Some(state.value()) {
+                send(definition.name, &definition.kind.show(state.value()));
+                state.reported = Some(state.value().clone());
             }
         }
     }
 
     fn remember(&mut self, index: usize) {
         if self.undo.iter().all(|(known, _)| *known != index) {
-            self.undo.push((index, self.slots[index].session.clone()));
+            self.undo.push((index, self.states[index].session.clone()));
         }
         self.unreported = true;
     }
@@ -86,7 +86,7 @@ impl Settings {
 fn settable(name: &str) -> Result<usize> {
     let index = names::find(name)?;
     match &DEFINITIONS[index] {
-        definition if definition.context == Context::User => Ok(index),
+        definition if definition.context == SettingContext::User => Ok(index),
         definition => Err(cannot_change(definition)),
     }
 }

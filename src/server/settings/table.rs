@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Settings;
 use super::checks;
-use super::value::Kind::{self, Bool, Choice, Text};
+use super::value::SettingType::{self, Bool, Choice, Text};
 use super::value::Unit::{Blocks, Kilobytes, Megabytes, Milliseconds, Seconds};
 use super::value::{FromValue, Unit};
 use crate::pool::{Frames, HugePages};
@@ -13,7 +13,7 @@ use crate::wire::Severity;
 
 /// When, and by whom, a setting can be changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Context {
+pub enum SettingContext {
     /// Never: it reports a fact.
     Internal,
     /// At start.
@@ -27,8 +27,8 @@ pub enum Context {
 pub struct Definition {
     pub name: &'static str,
     pub description: &'static str,
-    pub context: Context,
-    pub kind: Kind,
+    pub context: SettingContext,
+    pub kind: SettingType,
     pub default: &'static str,
     /// Clients are told of its value without asking.
     pub reported: bool,
@@ -48,7 +48,7 @@ macro_rules! settings {
         pub(super) static DEFINITIONS: &[Definition] = &[$(Definition {
             name: [$($name,)? stringify!($id)][0],
             description: $description.trim_ascii(),
-            context: Context::$context,
+            context: SettingContext::$context,
             kind: $kind,
             default: $default,
             reported: stringify!($($flag)?).eq_ignore_ascii_case("reported"),
@@ -60,7 +60,7 @@ macro_rules! settings {
                 #[doc = $description]
                 pub fn $id(&self) -> $type {
                     let index = const { index_of(stringify!($id)) };
-                    FromValue::from_value(self.slots[index].value(), &DEFINITIONS[index].kind)
+                    FromValue::from_value(self.states[index].value(), &DEFINITIONS[index].kind)
                 }
             )?)*
         }
@@ -76,25 +76,25 @@ pub(super) const fn index_of(getter: &str) -> usize {
     index
 }
 
-const fn number(min: i64, max: i64) -> Kind {
-    Kind::Integer { min, max, unit: None }
+const fn number(min: i64, max: i64) -> SettingType {
+    SettingType::Integer { min, max, unit: None }
 }
 
-const fn amount(unit: Unit, min: i64, max: i64) -> Kind {
-    Kind::Integer { min, max, unit: Some(unit) }
+const fn amount(unit: Unit, min: i64, max: i64) -> SettingType {
+    SettingType::Integer { min, max, unit: Some(unit) }
 }
 
 const INT_MAX: i64 = i32::MAX as i64;
-const POOL_SIZE: Kind = amount(Blocks, Frames::MIN.get() as i64, Frames::MAX.get() as i64);
-const ON: Kind = Choice(&["on"]);
-const OFF: Kind = Choice(&["off"]);
-const ANY_TEXT: Kind = Text(checks::any);
-const READ_COMMITTED: Kind = Choice(&["read committed"]);
-const LOG_LEVELS: Kind = Choice(&[
+const POOL_SIZE: SettingType = amount(Blocks, Frames::MIN.get() as i64, Frames::MAX.get() as i64);
+const ON: SettingType = Choice(&["on"]);
+const OFF: SettingType = Choice(&["off"]);
+const ANY_TEXT: SettingType = Text(checks::any);
+const READ_COMMITTED: SettingType = Choice(&["read committed"]);
+const LOG_LEVELS: SettingType = Choice(&[
     "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "warning", "error", "log",
     "fatal", "panic",
 ]);
-const CLIENT_LEVELS: Kind = Choice(&[
+const CLIENT_LEVELS: SettingType = Choice(&[
     "debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error",
 ]);
 

@@ -72,7 +72,7 @@ fn later_sources_win() {
     assert_eq!(settings.max_wal_size(), 16 << 20);
 
     settings.set_from_client("work_mem", "3MB").unwrap();
-    settings.set("work_mem", Some("4MB"), Scope::Session).unwrap();
+    settings.set("work_mem", Some("4MB"), SetScope::Session).unwrap();
     settings.reload().unwrap();
     assert_eq!(show(&settings, "work_mem"), "4MB");
     settings.reset_all();
@@ -127,14 +127,14 @@ fn set_follows_its_transaction() {
     let mut settings = load(&directory(""));
     let seconds = |count| Some(Duration::from_secs(count));
     for (committed, expected) in [(false, None), (true, seconds(2))] {
-        settings.set("statement_timeout", Some("1s"), Scope::Session).unwrap();
-        settings.set("statement_timeout", Some("2s"), Scope::Session).unwrap();
-        settings.set("statement_timeout", Some("3s"), Scope::Local).unwrap();
+        settings.set("statement_timeout", Some("1s"), SetScope::Session).unwrap();
+        settings.set("statement_timeout", Some("2s"), SetScope::Session).unwrap();
+        settings.set("statement_timeout", Some("3s"), SetScope::Local).unwrap();
         assert_eq!(settings.statement_timeout(), seconds(3));
         settings.end_transaction(committed);
         assert_eq!(settings.statement_timeout(), expected);
     }
-    let error = settings.set("shared_buffers", Some("1GB"), Scope::Session).unwrap_err();
+    let error = settings.set("shared_buffers", Some("1GB"), SetScope::Session).unwrap_err();
     assert_eq!(error.code, SqlState::CANT_CHANGE_RUNTIME_PARAM);
 }
 
@@ -147,7 +147,7 @@ fn the_client_hears_of_each_change_once() {
         reports
     };
     assert!(reports(&mut settings).contains(&"DateStyle=ISO, MDY".to_owned()));
-    settings.set("application_name", Some("x"), Scope::Session).unwrap();
+    settings.set("application_name", Some("x"), SetScope::Session).unwrap();
     assert_eq!(reports(&mut settings), ["application_name=x"]);
     assert!(reports(&mut settings).is_empty());
     settings.end_transaction(false);

@@ -10,7 +10,7 @@ use crate::runtime::dynamic::DynamicKind;
 use crate::sizing::{BareNumber, format_size, parse_size};
 use crate::wire::Severity;
 
-pub enum Kind {
+pub enum SettingType {
     Bool,
     /// The bounds count `unit`s.
     Integer {
@@ -106,13 +106,13 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Value {
+pub enum SettingValue {
     Integer(i64),
     /// Booleans are `on` and `off`.
     Text(String),
 }
 
-impl Value {
+impl SettingValue {
     fn integer(&self) -> i64 {
         match self {
             Self::Integer(number) => *number,
@@ -136,7 +136,7 @@ impl Value {
     }
 }
 
-impl Kind {
+impl SettingType {
     pub fn unit(&self) -> Option<Unit> {
         match self {
             Self::Integer { unit, .. } => *unit,
@@ -145,23 +145,23 @@ impl Kind {
     }
 
     /// As SHOW has it.
-    pub fn show(&self, value: &Value) -> String {
+    pub fn show(&self, value: &SettingValue) -> String {
         self.unit().map_or_else(|| value.plain(), |unit| unit.show(value.integer()))
     }
 
-    fn parse(&self, text: &str) -> Result<Value, String> {
+    fn parse(&self, text: &str) -> Result<SettingValue, String> {
         match *self {
             Self::Bool => parse_bool(text)
-                .map(|word| Value::Text(word.into()))
+                .map(|word| SettingValue::Text(word.into()))
                 .ok_or("Write on or off.".into()),
             Self::Choice(choices) => {
                 let word = parse_bool(text).unwrap_or(text.trim());
                 let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(word));
                 choice
-                    .map(|&choice| Value::Text(choice.into()))
+                    .map(|&choice| SettingValue::Text(choice.into()))
                     .ok_or_else(|| format!("Available values: {}.", choices.join(", ")))
             }
-            Self::Text(check) => Ok(Value::Text(check(text)?)),
+            Self::Text(check) => Ok(SettingValue::Text(check(text)?)),
             Self::Integer { min, max, unit } => {
                 let exact = match (parse_number(text.trim()), unit) {
                     (Some(number), _) => number,
@@ -171,9 +171,9 @@ impl Kind {
                 // Zero often means "no limit", so a small amount must not round to it.
                 let rounded = if exact > 0.0 { exact.round().max(1.0) } else { exact.round() };
                 if (min as f64..=max as f64).contains(&rounded) {
-                    return Ok(Value::Integer(rounded as i64));
+                    return Ok(SettingValue::Integer(rounded as i64));
                 }
-                let [min, max] = [min, max].map(|bound| self.show(&Value::Integer(bound)));
+                let [min, max] = [min, max].map(|bound| self.show(&SettingValue::Integer(bound)));
                 Err(format!("The valid range is {min} to {max}."))
             }
         }
@@ -181,7 +181,7 @@ impl Kind {
 }
 
 impl Definition {
-    pub(super) fn parse(&self, text: &str) -> Result<Value> {
+    pub(super) fn parse(&self, text: &str) -> Result<SettingValue> {
         self.kind.parse(text).map_err(|remedy| {
             let message = format!("invalid value for parameter \"{}\": \"{text}\"", self.name);
             Error::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(remedy)
@@ -236,13 +236,13 @@ pub fn split_list(text: &str) -> Option<Vec<String>> {
 
 /// A type that a getter can return. Parsing has already checked the value against its kind.
 pub trait FromValue<'a> {
-    fn from_value(value: &'a Value, kind: &Kind) -> Self;
+    fn from_value(value: &'a SettingValue, kind: &SettingType) -> Self;
 }
 
 macro_rules! from_value {
     ($($type:ty: |$value:ident, $kind:pat_param| $body:expr;)*) => {$(
         impl<'a> FromValue<'a> for $type {
-            fn from_value($value: &'a Value, $kind: &Kind) -> Self {
+            fn from_value($value: &'a SettingValue, $kind: &SettingType) -> Self {
                 $body
             }
         }
@@ -280,7 +280,7 @@ from_value! {
 
 /// Zero is `None`.
 impl<'a, T: FromValue<'a>> FromValue<'a> for Option<T> {
-    fn from_value(value: &'a Value, kind: &Kind) -> Self {
+    fn from_value(value: &'a SettingValue, kind: &SettingType) -> Self {
         (value.integer() != 0).then(|| T::from_value(value, kind))
     }
 }

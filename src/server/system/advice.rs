@@ -1,13 +1,13 @@
 //! The miss ratio that each size of pool would have.
 
-use super::{Caller, SystemFunction, View, bigint, function, view};
+use super::{Caller, SystemFunction, SystemView, bigint, function, view};
 use crate::error::Result;
 use crate::pool::Frames;
 use crate::sizing::AdvicePoint;
 use crate::sql::types::Type::{Float8, Int8};
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const VIEWS: &[View] = &[view("pg_buffer_advice", COLUMNS, rows)];
+pub const VIEWS: &[SystemView] = &[view("pg_buffer_advice", COLUMNS, rows)];
 
 pub const FUNCTIONS: &[SystemFunction] =
     &[function("pg_buffer_advice_samples", &[], Int8, |caller, _| {

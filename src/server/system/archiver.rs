@@ -1,12 +1,12 @@
 //! The WAL archive.
 
-use super::{Caller, SystemFunction, View, bigint, function, view};
+use super::{Caller, SystemFunction, SystemView, bigint, function, view};
 use crate::error::Result;
-use crate::server::archive::{Statistics, Tally};
+use crate::server::archive::{ArchiverStats, Attempts};
 use crate::sql::types::Type::{self, Int8, Text};
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const VIEWS: &[View] = &[view("pg_stat_archiver", COLUMNS, rows)];
+pub const VIEWS: &[SystemView] = &[view("pg_stat_archiver", COLUMNS, rows)];
 
 pub const FUNCTIONS: &[SystemFunction] = &[function("pg_switch_wal", &[], Text, |caller, _| {
     Ok(caller.storage.wal().switch_segment()?.to_string().into())
@@ -24,8 +24,8 @@ const COLUMNS: ColumnDefs = &[
 ];
 
 fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
-    let Statistics { archived, failed, since } = *caller.instance.archiver.lock();
-    let columns = |Tally { count, last }| {
+    let ArchiverStats { archived, failed, since } = *caller.instance.archiver.lock();
+    let columns = |Attempts { count, last }| {
         let name = last.map(|(segment, _)| segment.to_string());
         [bigint(count), name.into(), last.map(|(_, time)| time).into()]
     };

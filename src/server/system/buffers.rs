@@ -1,6 +1,6 @@
 //! What is in the pool, and the segments that hold it.
 
-use super::{Arguments, Caller, DATABASE_OID, SystemFunction, View, bigint, function, view};
+use super::{Arguments, Caller, DATABASE_OID, SystemFunction, SystemView, bigint, function, view};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::BufferInfo;
 use crate::sql::types::Type::{Bool, Int2, Int4, Int8, Oid, RegClass, Text};
@@ -8,7 +8,7 @@ use crate::sql::types::Value;
 use crate::sql::{self, ColumnDefs, RowSink};
 use crate::storage::{Table, TableLockMode};
 
-pub const VIEWS: &[View] = &[
+pub const VIEWS: &[SystemView] = &[
     // It shows which parts of other roles' tables are in use.
     view("pg_buffercache", CACHE, cache).superuser_only(),
     view("pg_shmem_segments", SEGMENTS, segments),

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Caller, View, bigint, view};
+use super::{Caller, SystemView, bigint, view};
 use crate::error::Result;
 use crate::sql::types::Type::Int8;
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const VIEWS: &[View] = &[view("pg_buffer_map", COLUMNS, rows)];
+pub const VIEWS: &[SystemView] = &[view("pg_buffer_map", COLUMNS, rows)];
 
 const REGIONS: u64 = 1024;
 const SAMPLES_PER_REGION: u64 = 32;

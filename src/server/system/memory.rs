@@ -1,6 +1,6 @@
 //! What each process costs in memory.
 
-use super::{Caller, View, bigint, view};
+use super::{Caller, SystemView, bigint, view};
 use crate::error::Result;
 use crate::pool::PageKind;
 use crate::runtime::procfs::ProcessMemory;
@@ -9,7 +9,7 @@ use crate::sql::types::Type::{Int4, Int8, Text};
 use crate::sql::{ColumnDefs, RowSink};
 use crate::sys::memory;
 
-pub const VIEWS: &[View] = &[view("pg_stat_memory", COLUMNS, rows)];
+pub const VIEWS: &[SystemView] = &[view("pg_stat_memory", COLUMNS, rows)];
 
 const COLUMNS: ColumnDefs = &[
     ("pid", Int4),
@@ -40,7 +40,7 @@ fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
     let (rss_shmem, hugetlb) = resident_bytes(caller.instance);
     let mut total = ProcessMemory { rss_shmem, hugetlb, ..ProcessMemory::default() };
     let children =
-        caller.instance.activity.sightings().map(|process| (process.pid, process.kind.name()));
+        caller.instance.activity.snapshots().map(|process| (process.pid, process.kind.name()));
     for (pid, kind) in [(caller.child.postmaster_pid, "postmaster")].into_iter().chain(children) {
         let Some(memory) = ProcessMemory::of(pid) else { continue };
         total.rss_anon += memory.rss_anon;

@@ -22,7 +22,7 @@ use crate::sql::types::{Type, Value};
 use crate::sql::{ColumnDefs, Host, Returns, Role, RowSink};
 use crate::storage::StorageHandle;
 
-const VIEWS: &[&[View]] = &[
+const VIEWS: &[&[SystemView]] = &[
     advice::VIEWS,
     archiver::VIEWS,
     buffers::VIEWS,
@@ -47,7 +47,7 @@ const FUNCTIONS: &[&[SystemFunction]] = &[
 /// PostgreSQL's oid for the database `postgres`.
 const DATABASE_OID: u32 = 5;
 
-pub fn views() -> impl Iterator<Item = &'static View> {
+pub fn views() -> impl Iterator<Item = &'static SystemView> {
     VIEWS.iter().copied().flatten()
 }
 
@@ -64,7 +64,7 @@ pub struct Caller<'a> {
     pub storage: &'a StorageHandle,
 }
 
-pub struct View {
+pub struct SystemView {
     pub name: &'static str,
     pub columns: ColumnDefs,
     superuser_only: bool,
@@ -75,11 +75,11 @@ const fn view(
     name: &'static str,
     columns: ColumnDefs,
     rows: fn(&Caller, RowSink) -> Result<()>,
-) -> View {
-    View { name, columns, superuser_only: false, rows }
+) -> SystemView {
+    SystemView { name, columns, superuser_only: false, rows }
 }
 
-impl View {
+impl SystemView {
     const fn superuser_only(self) -> Self {
         Self { superuser_only: true, ..self }
     }
@@ -99,22 +99,26 @@ pub struct SystemFunction {
     pub args: &'static [Type],
     pub result: Returns,
     pub superuser_only: bool,
-    body: Body,
+    body: SystemFunctionBody,
 }
 
-type Body = fn(&Caller, Arguments) -> Result<Value>;
+type SystemFunctionBody = fn(&Caller, Arguments) -> Result<Value>;
 
 const fn function(
     name: &'static str,
     args: &'static [Type],
     result: Type,
-    body: Body,
+    body: SystemFunctionBody,
 ) -> SystemFunction {
     SystemFunction { name, args, result: Returns::Value(result), superuser_only: false, body }
 }
 
 /// A function that returns one row, as an array.
-const fn row_function(name: &'static str, columns: ColumnDefs, body: Body) -> SystemFunction {
+const fn row_function(
+    name: &'static str,
+    columns: ColumnDefs,
+    body: SystemFunctionBody,
+) -> SystemFunction {
     SystemFunction { name, args: &[], result: Returns::Row(columns), superuser_only: false, body }
 }
 

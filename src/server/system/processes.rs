@@ -3,17 +3,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Caller, DATABASE_OID, SystemFunction, View, bigint, function, view, void};
+use super::{Caller, DATABASE_OID, SystemFunction, SystemView, bigint, function, view, void};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::server::POSTGRES;
-use crate::server::slots::Kind;
+use crate::server::slots::BackendType;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Name, Oid, Text, Void};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink, Severity};
 
-pub const VIEWS: &[View] =
+pub const VIEWS: &[SystemView] =
     &[view("pg_stat_activity", ACTIVITY, activity), view("pg_stat_database", DATABASE, database)];
 
 pub const FUNCTIONS: &[SystemFunction] = &[
@@ -50,8 +50,8 @@ const ACTIVITY: ColumnDefs = &[
 
 fn activity(Caller { role, instance, .. }: &Caller, sink: RowSink) -> Result<()> {
     let time = |micros| if micros == 0 { Value::Null } else { Value::Timestamp(micros) };
-    instance.activity.sightings().try_for_each(|process| {
-        let is_client = process.kind == Kind::Client;
+    instance.activity.snapshots().try_for_each(|process| {
+        let is_client = process.kind == BackendType::Client;
         let is_open = is_client && (role.superuser || process.role == role.oid);
         let of_client = |value: Value| if is_client { value } else { Value::Null };
         let private = |value: Value| if is_open { value } else { Value::Null };
@@ -103,18 +103,19 @@ fn database(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
 fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {
     let Caller { role, host, instance, .. } = caller;
     let target = u32::try_from(pid).ok().and_then(|pid| instance.activity.find(pid));
-    let Some(target) = target.filter(|target| matches!(target.kind, Kind::Client | Kind::Resizer))
+    let Some(target) =
+        target.filter(|target| matches!(target.kind, BackendType::Client | BackendType::Resizer))
     else {
         let message = format!("PID {pid} is not a backend process");
         host.notice(Severity::Warning, Error::new(SqlState::WARNING, message));
         return Ok(false);
     };
-    if !role.superuser && (target.kind != Kind::Client || target.role != role.oid) {
+    if !role.superuser && (target.kind != BackendType::Client || target.role != role.oid) {
         let message = format!("permission denied to signal process {pid}");
         return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
             .with_detail("Only a superuser may signal a process that belongs to another role."));
     }
-    if target.kind == Kind::Resizer {
+    if target.kind == BackendType::Resizer {
         return Ok(instance.mailbox.cancel_current());
     }
     let sent = process::send(target.pid, signal);

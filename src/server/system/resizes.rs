@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 use std::time::Duration;
 
-use super::{Arguments, Caller, SystemFunction, View, bigint, function, row_function, view};
+use super::{Arguments, Caller, SystemFunction, SystemView, bigint, function, row_function, view};
 use crate::error::{Error, Result, SqlState};
 use crate::server::resize::Requester;
 use crate::sizing::ResizeProgress;
@@ -11,7 +11,7 @@ use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Text};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink};
 
-pub const VIEWS: &[View] = &[
+pub const VIEWS: &[SystemView] = &[
     view("pg_stat_progress_resize", PROGRESS, progress),
     view("pg_resize_history", HISTORY, history),
 ];

@@ -2,17 +2,17 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use super::{Arguments, Caller, SystemFunction, View, function, view};
+use super::{Arguments, Caller, SystemFunction, SystemView, function, view};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::server::pool_setup::{self, HUGETLB_PAGES, SMALL_PAGES_REASON};
-use crate::server::settings::{Description, Settings};
+use crate::server::settings::{SettingRow, Settings};
 use crate::sql::types::Type::{Bool, Int4, Text, TextArray};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink, Severity, Shown};
 
-pub const VIEWS: &[View] = &[view("pg_settings", COLUMNS, rows)];
+pub const VIEWS: &[SystemView] = &[view("pg_settings", COLUMNS, rows)];
 
 pub const FUNCTIONS: &[SystemFunction] = &[
     function("current_setting", &[Text], Text, |caller, args| {
@@ -70,7 +70,7 @@ fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
 }
 
 /// Every setting that the caller may see.
-pub fn describe_settings(caller: &Caller) -> Vec<Description> {
+pub fn describe_settings(caller: &Caller) -> Vec<SettingRow> {
     let mut rows = caller.child.settings().describe();
     rows.retain(|row| caller.role.superuser || !Settings::is_secret(row.name));
     for row in &mut rows {

@@ -10,7 +10,7 @@ use crate::server::slots::MAX_WORKERS;
 /// In the gate: no more workers may enter.
 const CLOSED: u64 = 1 << 63;
 
-pub struct Board<'a> {
+pub struct TaskControl<'a> {
     leader: &'a AtomicU64,
     next_portion: &'a AtomicU64,
     /// The number of workers that are reading the table, and `CLOSED`.
@@ -21,7 +21,7 @@ pub struct Board<'a> {
     results: &'a [AtomicU64],
 }
 
-impl<'a> Board<'a> {
+impl<'a> TaskControl<'a> {
     #[inline]
     pub fn of(task: &'a DynamicSegment) -> Self {
         let [leader, next_portion, gate, dismissed, result_count, rest @ ..] = task.words();

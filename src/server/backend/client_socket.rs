@@ -11,30 +11,30 @@ use crate::server::interrupts::{self, Interrupts, STATEMENT_SIGNALS};
 
 /// What the session is doing, which decides what may break off a wait. Termination always may.
 #[derive(Clone, Copy)]
-pub enum Phase {
+pub enum SessionPhase {
     Authenticating { deadline: Instant },
     BetweenStatements,
     InStatement,
 }
 
-pub struct Link {
+pub struct ClientSocket {
     socket: Socket,
     interrupts: Rc<Interrupts>,
-    pub phase: Phase,
+    pub phase: SessionPhase,
 }
 
-impl Link {
-    pub fn new(socket: Socket, interrupts: Rc<Interrupts>, phase: Phase) -> Self {
+impl ClientSocket {
+    pub fn new(socket: Socket, interrupts: Rc<Interrupts>, phase: SessionPhase) -> Self {
         socket.end_reads_on_terminate();
         Self { socket, interrupts, phase }
     }
 
     fn check(&self) -> Result<()> {
         match self.phase {
-            Phase::Authenticating { deadline } if deadline <= Instant::now() => {
+            SessionPhase::Authenticating { deadline } if deadline <= Instant::now() => {
                 Err(Error::new(SqlState::QUERY_CANCELED, "canceling authentication due to timeout"))
             }
-            Phase::InStatement => self.interrupts.check(),
+            SessionPhase::InStatement => self.interrupts.check(),
             _ => interrupts::check_termination(),
         }
     }
@@ -42,20 +42,20 @@ impl Link {
     fn wait(&self, until: Readiness) {
         const TERMINATION: Signals = Signals::of(&[Signal::SIGTERM]);
         match self.phase {
-            Phase::Authenticating { deadline } => {
+            SessionPhase::Authenticating { deadline } => {
                 self.socket.wait(until, TERMINATION, Some(deadline))
             }
-            Phase::BetweenStatements => self.socket.wait(until, TERMINATION, None),
-            Phase::InStatement => self.socket.wait(until, STATEMENT_SIGNALS, None),
+            SessionPhase::BetweenStatements => self.socket.wait(until, TERMINATION, None),
+            SessionPhase::InStatement => self.socket.wait(until, STATEMENT_SIGNALS, None),
         }
     }
 }
 
-impl Read for Link {
+impl Read for ClientSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = loop {
             self.check().map_err(io::Error::other)?;
-            if let Phase::BetweenStatements = self.phase {
+            if let SessionPhase::BetweenStatements = self.phase {
                 // The one system call that a request costs on its way in. Only SIGTERM needs an
                 // answer from an idle backend, and its handler shuts the socket, so a signal that
                 // comes between the check and the read is not slept through.
@@ -73,7 +73,7 @@ impl Read for Link {
     }
 }
 
-impl Write for Link {
+impl Write for ClientSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             // Tried before the check, so that the error that ends a session reaches its client.
