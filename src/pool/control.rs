@@ -69,6 +69,10 @@ impl Record {
 pub struct Counter(AtomicU64);
 
 impl Counter {
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
     /// Returns the new count.
     #[inline]
     pub fn add(&self, amount: u64) -> u64 {

@@ -130,6 +130,12 @@ impl<S: PageStore> Handle<S> {
         self.dirty_evictions.get()
     }
 
+    /// Running counts of the pages that this handle has found in the pool, and has read into it.
+    #[cfg(feature = "server")]
+    pub(crate) fn hits_and_reads(&self) -> (u64, u64) {
+        (self.me.record().hits.get(), self.me.record().reads.get())
+    }
+
     /// The store that this handle was attached with.
     pub fn store(&self) -> &S {
         &self.store

@@ -102,7 +102,7 @@ pub trait Host: Interruptible {
 
     fn time_zone(&self) -> TimeZone;
 
-    /// The bytes that one statement may hold for sorting, grouping and buffering rows.
+    /// The bytes that each sort or hash table may hold before it spills.
     fn work_memory(&self) -> usize;
 
     /// The most workers that one aggregation may ask for.

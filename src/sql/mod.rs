@@ -1,16 +1,18 @@
 //! Parsing, planning and executing SQL.
 //!
-//! Text goes through `syntax`, `bind` and `plan` to `exec`; statements without a plan go to
+//! Text goes through `syntax`, `bind` and `planner` to a `plan`, which `exec` runs; statements without a plan go to
 //! `command`. `design/sql.md` has the reasons, and `docs/sql.md` the language.
 
 mod bind;
 mod command;
 pub mod copy;
 mod exec;
+mod explain;
 pub mod functions;
 mod host;
 mod pg_catalog;
 mod plan;
+mod planner;
 mod portal;
 mod prepared;
 mod relation;

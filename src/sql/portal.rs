@@ -3,9 +3,8 @@
 use std::fmt;
 use std::rc::Rc;
 
-use super::exec::{Executor, Frame, Rows};
+use super::exec::{Executor, Frame, QueuedRows, RowQueue, Rows};
 use super::host::Client;
-use super::plan::explain::explain;
 use super::plan::{Plan, Root};
 use super::relation::Relation;
 use super::syntax::{ast, locate};
@@ -24,8 +23,14 @@ enum State {
     /// A SELECT that has stopped part way.
     Suspended(Box<(Rc<Reading>, Frame, Rows)>),
     /// The statement has run, and these rows are still to be sent.
-    Buffered(std::vec::IntoIter<Vec<Value>>, Tag),
+    Buffered(Unsent, Tag),
     Done,
+}
+
+enum Unsent {
+    Listed(std::vec::IntoIter<Vec<Value>>),
+    /// Those of RETURNING, which may be too many for memory.
+    Queued(QueuedRows),
 }
 
 /// Lives as long as a SELECT is suspended, to keep its session from dropping its tables.
@@ -108,7 +113,7 @@ impl Session {
                 let (reading, frame, rows) = *suspended;
                 self.stream(&reading.0, Executor::new(self, frame), rows, max_rows, client)?
             }
-            State::Buffered(rows, tag) => send_buffered(rows, tag, max_rows, client)?,
+            State::Buffered(rows, tag) => self.send_buffered(rows, tag, max_rows, client)?,
             State::Done => {
                 let message = "portal cannot be run";
                 return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
@@ -126,8 +131,7 @@ impl Session {
         max_rows: u64,
         client: &mut dyn Client,
     ) -> Result<(Outcome, State)> {
-        let mut rows = Vec::new();
-        let tag = match &prepared.statement.body {
+        let (tag, rows) = match &prepared.statement.body {
             ast::Statement::Query(query) => {
                 let plan = self.current_plan(prepared, query)?;
                 let mut executor = self.executor(&plan, parameters)?;
@@ -135,19 +139,29 @@ impl Session {
                     let rows = Rows::open(&mut executor, select)?;
                     return self.stream(&plan, executor, rows, max_rows, client);
                 }
-                Tag::counted(plan.root.command(), executor.modify(&plan.root, &mut rows)?)
+                let mut returned = RowQueue::new(&executor);
+                let count = executor.modify(&plan.root, &mut returned)?;
+                (
+                    Tag::counted(plan.root.command(), count),
+                    Unsent::Queued(returned.finish(&executor)?),
+                )
             }
-            ast::Statement::Explain(query) => {
-                let lines = explain(&*self.current_plan(prepared, query)?, self);
-                rows.extend(lines.into_iter().map(|line| vec![line.into()]));
-                Tag::plain("EXPLAIN")
+            ast::Statement::Explain(query, options) => {
+                let lines =
+                    self.explain(&*self.current_plan(prepared, query)?, *options, parameters)?;
+                let rows: Vec<_> = lines.into_iter().map(|line| vec![line.into()]).collect();
+                (Tag::plain("EXPLAIN"), Unsent::Listed(rows.into_iter()))
             }
-            _ => self
-                .run_command(&prepared.statement, client, &mut rows)
-                .map_err(|error| locate(error, &prepared.statement.text))?,
+            _ => {
+                let mut rows = Vec::new();
+                let tag = self
+                    .run_command(&prepared.statement, client, &mut rows)
+                    .map_err(|error| locate(error, &prepared.statement.text))?;
+                (tag, Unsent::Listed(rows.into_iter()))
+            }
         };
         match prepared.columns() {
-            Some(_) => send_buffered(rows.into_iter(), tag, max_rows, client),
+            Some(_) => self.send_buffered(rows, tag, max_rows, client),
             None => Ok((Outcome::Complete(tag), State::Done)),
         }
     }
@@ -171,7 +185,10 @@ impl Session {
         for sent in 0..max_rows {
             let Some(row) = rows.next(&mut executor, select)? else {
                 let tag = Tag::counted("SELECT", sent);
-                return Ok((Outcome::Complete(tag), State::Buffered(Default::default(), tag)));
+                return Ok((
+                    Outcome::Complete(tag),
+                    State::Buffered(Unsent::Listed(Default::default()), tag),
+                ));
             };
             client.row(row)?;
         }
@@ -196,20 +213,26 @@ impl Session {
         );
         Err(Error::new(SqlState::OBJECT_IN_USE, message))
     }
-}
 
-fn send_buffered(
-    mut rows: std::vec::IntoIter<Vec<Value>>,
-    tag: Tag,
-    max_rows: u64,
-    client: &mut dyn Client,
-) -> Result<(Outcome, State)> {
-    for sent in 0..max_rows {
-        let Some(row) = rows.next() else {
-            let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
-            return Ok((outcome, State::Buffered(rows, tag)));
-        };
-        client.row(&row)?;
+    fn send_buffered(
+        &self,
+        mut rows: Unsent,
+        tag: Tag,
+        max_rows: u64,
+        client: &mut dyn Client,
+    ) -> Result<(Outcome, State)> {
+        let executor = Executor::new(self, Frame::default());
+        for sent in 0..max_rows {
+            let row = match &mut rows {
+                Unsent::Listed(rows) => rows.next(),
+                Unsent::Queued(rows) => rows.next(&executor)?,
+            };
+            let Some(row) = row else {
+                let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
+                return Ok((outcome, State::Buffered(Unsent::Listed(Default::default()), tag)));
+            };
+            client.row(&row)?;
+        }
+        Ok((Outcome::Suspended, State::Buffered(rows, tag)))
     }
-    Ok((Outcome::Suspended, State::Buffered(rows, tag)))
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::plan::{Column, Plan};
+use super::plan::{AssumedSize, Column, Plan};
 use super::syntax::{Statement, ast, locate};
 use super::types::Type;
 use super::{Session, bind};
@@ -46,12 +46,12 @@ impl Session {
         self.enter(&statement)?;
         let declared = declared.iter().map(|ty| ty.unwrap_or(Type::Unknown)).collect();
         let (mut parameters, mut columns, mut cached) = (declared, None, None);
-        if let ast::Statement::Query(query) | ast::Statement::Explain(query) = &statement.body {
+        if let ast::Statement::Query(query) | ast::Statement::Explain(query, _) = &statement.body {
             let (bound, fresh) = self.plan(&statement, query, parameters)?;
             (parameters, columns, cached) = (bound.0, bound.1, Some(fresh));
         }
         match &statement.body {
-            ast::Statement::Explain(_) => columns = text_columns(&["QUERY PLAN"]),
+            ast::Statement::Explain(..) => columns = text_columns(&["QUERY PLAN"]),
             ast::Statement::Show(Some(name)) => columns = text_columns(&[&self.show(name)?.name]),
             ast::Statement::Show(None) => {
                 columns = text_columns(&["name", "setting", "description"])
@@ -73,7 +73,7 @@ impl Session {
         Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
     }
 
-    /// A plan for `query` that matches the catalog, with its tables locked.
+    /// A plan for `query` that matches the catalog and the tables' sizes, with its tables locked.
     pub(super) fn current_plan(&self, prepared: &Prepared, query: &ast::Query) -> Result<Rc<Plan>> {
         if let Some(cached) = &mut *prepared.cached.borrow_mut()
             && self.revalidate(cached)?
@@ -109,7 +109,10 @@ impl Session {
         }
         cached.locked_in = self.transaction_number();
         // Only now: whoever held up those locks may have changed the tables.
-        Ok(cached.catalog_version == storage.catalog().version())
+        let is_outgrown =
+            |size: &AssumedSize| size.is_outgrown(storage.table(&size.table).blocks());
+        Ok(cached.catalog_version == storage.catalog().version()
+            && !cached.plan.assumed_sizes.iter().any(is_outgrown))
     }
 }
 

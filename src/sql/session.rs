@@ -5,8 +5,10 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::time::SystemTime;
 
+use super::exec::SpillSpace;
 use super::host::{Host, HostFunction, HostView, Severity};
 use super::pg_catalog;
+use super::planner::StatisticsCache;
 use super::portal::Reading;
 use super::relation::Relation;
 use super::roles::{Role, Roles};
@@ -33,6 +35,8 @@ pub struct Session {
     pub(super) recent_relations: RefCell<VecDeque<Rc<Relation>>>,
     /// The queries that this transaction has left half read.
     pub(super) suspended: RefCell<Vec<Weak<Reading>>>,
+    pub(super) statistics: StatisticsCache,
+    pub(super) spill_space: SpillSpace,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +73,8 @@ impl Session {
             statement_start: Cell::default(),
             recent_relations: RefCell::default(),
             suspended: RefCell::default(),
+            statistics: StatisticsCache::default(),
+            spill_space: SpillSpace::default(),
         }
     }
 

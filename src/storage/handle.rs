@@ -7,6 +7,7 @@ use super::background::{Autovacuum, BackgroundTask, Checkpointer, WalWriter};
 use super::buffers::BufferManager;
 use super::catalog::{Catalog, CatalogCache};
 use super::checkpoint::Checkpoints;
+use super::disk::{File, Open};
 use super::recovery::Recovery;
 use super::sequences::Sequences;
 use super::store::PageFiles;
@@ -82,6 +83,13 @@ impl StorageHandle {
     /// The sequences of a table that the transaction has opened.
     pub fn sequences(&self, table: &Table) -> Sequences<'_> {
         Sequences::new(&self.transaction, table)
+    }
+
+    /// A file without a name, which the kernel frees on close, also after an error or a crash.
+    pub fn temp_file(&self) -> Result<File> {
+        let (dir, name) = (&self.shared.dirs.scratch, format!("spill.{}", self.slot.0));
+        let file = dir.open(&name, Open::Empty)?;
+        dir.remove(&name).map(|()| file)
     }
 
     pub fn vacuum(&self) -> Vacuum<'_> {

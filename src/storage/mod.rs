@@ -55,6 +55,7 @@ pub use bulk::Loader;
 pub use catalog::{Index, IndexColumn, IndexDefinition, KeyForm, Table, TableId};
 pub use check::check;
 pub use cursor::Cursor;
+pub use disk::File as TempFile;
 pub use files::FileId;
 pub use forwarding::{LockMode, Session};
 pub use handle::StorageHandle;

@@ -48,6 +48,16 @@ impl Row {
         Self { id, bytes, range }
     }
 
+    /// Appends the row and its id, so that a statement can set it aside in a temporary file.
+    pub fn serialize_into(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.id.to_bytes());
+        out.extend_from_slice(&self.bytes[self.range.clone()]);
+    }
+
+    pub fn deserialize(bytes: &[u8]) -> Option<Self> {
+        bytes.split_first_chunk().map(|(id, data)| Self::copied(RowId::from_bytes(*id), data))
+    }
+
     pub fn id(&self) -> RowId {
         self.id
     }

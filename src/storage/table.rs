@@ -47,6 +47,11 @@ impl<'a> TableAccess<'a> {
         Cursor::of_heap(self.table.file, 0..blocks, access, snapshot)
     }
 
+    /// The rows of one page below [`Self::blocks`], for a sample. The page does not count as used.
+    pub fn scan_block(self, block: u32, snapshot: &Snapshot) -> Cursor {
+        Cursor::of_heap(self.table.file, block..block + 1, Access::Bulk, snapshot)
+    }
+
     pub fn index_scan(
         self,
         index: &Index,

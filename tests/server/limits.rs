@@ -100,27 +100,6 @@ fn a_row_must_fit_a_page_and_a_key_a_quarter_of_one() {
 }
 
 #[test]
-fn whatever_a_statement_keeps_counts_against_work_mem() {
-    let server = Server::start();
-    let client = &mut server.connect();
-    client.run("CREATE TABLE t (n int); INSERT INTO t SELECT generate_series(1, 10000)");
-    for query in [
-        "SELECT n FROM t ORDER BY -n",
-        "SELECT DISTINCT n FROM t",
-        "SELECT n, count(*) FROM t GROUP BY n",
-        "SELECT count(*) FROM t a JOIN t b ON a.n = b.n",
-        "SELECT 1 IN (SELECT n FROM t)",
-        "UPDATE t SET n = n RETURNING n",
-    ] {
-        client.run("SET work_mem = '256kB'");
-        assert_eq!(refused(client, query), "53200", "{query}");
-        client.run(&format!("RESET work_mem; {query}"));
-    }
-    client.run("SET work_mem = '256kB'");
-    assert_eq!(client.value("SELECT n FROM t ORDER BY -n LIMIT 1"), "10000");
-}
-
-#[test]
 fn whatever_a_session_holds_counts_against_max_session_memory() {
     let server = Server::start_with(&["max_session_memory=16MB"]);
     let client = &mut server.connect();

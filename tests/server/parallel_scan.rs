@@ -190,9 +190,19 @@ fn an_error_in_a_worker_is_the_statements_error() {
         assert_eq!(client.error(failing).code().code(), "22012");
         server.log().contains("starts again without parallel workers")
     });
-    client.run("SET work_mem = '64kB'");
-    assert_eq!(client.error("SELECT id, count(*) FROM big GROUP BY id").code().code(), "53200");
     assert_eq!(client.value(TOTALS), EXPECTED);
+}
+
+#[test]
+fn groups_beyond_work_mem_are_spilled_by_the_leader() {
+    let (server, mut client) = start(&["work_mem=64kB"]);
+    let query = "SELECT id % 4000, count(*), max(md5(pad)) FROM big GROUP BY 1 ORDER BY 1";
+    let plan = client.rows(&format!("EXPLAIN ANALYZE {query}")).concat().join("\n");
+    assert!(plan.contains("Parallel Seq Scan") && plan.contains("written="), "{plan}");
+    let together = client.rows(query);
+    client.run(&format!("{SERIAL}; SET work_mem = '1GB'"));
+    assert_eq!(together, client.rows(query));
+    assert!(!server.log().contains("WARNING"));
 }
 
 #[test]

@@ -13,7 +13,8 @@ use crate::sql::functions::{
 };
 use crate::sql::host::Returns;
 use crate::sql::pg_catalog;
-use crate::sql::plan::{AggregateCall, Expr, Fetch, Op};
+use crate::sql::plan::{AggregateCall, Expr, FromItem, Op, Source};
+use crate::sql::relation::ColumnDef;
 use crate::sql::syntax::ast::{self, Operator};
 use crate::sql::types::{Type, Value};
 
@@ -115,7 +116,7 @@ impl Binder<'_> {
         Ok(args[0].ty)
     }
 
-    /// The series becomes the query's last step, and the call reads that step's column.
+    /// The series is joined to the query's rows last of all, and the call reads its column.
     fn series_in_select_list(&mut self, mut args: Vec<Expr>) -> Result<Expr> {
         if self.scope.clause != Clause::SelectList {
             return Err(Error::unsupported("generate_series outside FROM and the select list"));
@@ -123,9 +124,10 @@ impl Binder<'_> {
         if self.scope.series.is_some() {
             return Err(Error::unsupported("a second generate_series in a select list"));
         }
-        let (ty, slot) = (self.series_arguments(&mut args)?, self.new_slot());
-        self.scope.series = Some((args, Fetch { column: 0, slot, ty }));
-        Ok(Expr::slot(slot, ty))
+        let columns =
+            Rc::from([ColumnDef::plain("generate_series", self.series_arguments(&mut args)?)]);
+        let series = FromItem::new(Source::Series(args), columns, self.planner.new_slots(1));
+        Ok(self.scope.series.insert(series).fetch(0))
     }
 
     fn aggregate(&mut self, call: &ast::Call) -> Result<Expr> {
@@ -170,7 +172,7 @@ impl Binder<'_> {
             return Ok(Expr::slot(known.slot, ty));
         }
         super::select::check_list_length(self.scope.aggregates.len() + 1)?;
-        let slot = self.new_slot();
+        let slot = self.planner.new_slots(1);
         self.scope.aggregates.push(AggregateCall { name, aggregate, args, distinct, slot });
         Ok(Expr::slot(slot, ty))
     }

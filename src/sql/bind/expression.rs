@@ -5,9 +5,10 @@ use std::rc::Rc;
 use super::Binder;
 use super::coerce::{null, types_of};
 use super::scope::Clause;
+use super::select::Selected;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::resolve_operator;
-use crate::sql::plan::{Comparison, Expr, Op, Subquery, SubqueryUse};
+use crate::sql::plan::{Comparison, Expr, Op, Query, Subquery, SubqueryUse};
 use crate::sql::relation::resolve_type;
 use crate::sql::syntax::ast::{self, ExprKind, Operator, SubqueryKind};
 use crate::sql::types::{Coercion, Type, Value};
@@ -77,11 +78,7 @@ impl Binder<'_> {
     fn in_list(&mut self, operand: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {
         let mut args = self.expressions(std::iter::once(operand).chain(list))?;
         self.make_comparable("=", &mut args)?;
-        let sorted = args[1..].iter().all(|item| item.as_constant().is_some());
-        if sorted {
-            args[1..].sort_by(|a, b| a.as_constant().cmp(&b.as_constant()));
-        }
-        Ok(boolean(Op::In { sorted }, args))
+        Ok(self.planner.in_list(args))
     }
 
     fn logical(&mut self, op: Op, construct: &str, terms: &[ast::Expr]) -> Result<Expr> {
@@ -128,12 +125,7 @@ impl Binder<'_> {
         Ok(Expr::new(op, args, ty))
     }
 
-    /// Returns the subquery and the outer slots that it reads.
-    fn subquery(
-        &mut self,
-        kind: SubqueryUse,
-        source: &ast::Select,
-    ) -> Result<(Subquery, Vec<Expr>)> {
+    fn subquery(&mut self, kind: SubqueryUse, source: &ast::Select) -> Result<Selected> {
         if self.scope.clause == Clause::Default {
             let message = "cannot use subquery in DEFAULT expression";
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
@@ -142,11 +134,19 @@ impl Binder<'_> {
             return Err(Error::unsupported("FOR UPDATE in a subquery"));
         }
         let selected = self.select(source, &[])?;
-        if kind != SubqueryUse::Exists && selected.select.width != 1 {
+        if kind != SubqueryUse::Exists && selected.query.width != 1 {
             return Err(Error::new(SqlState::SYNTAX_ERROR, "subquery must return only one column"));
         }
-        let memo = selected.outer_slots.is_empty().then(|| self.new_memo());
-        Ok((Subquery { kind, select: selected.select, memo }, selected.outer_slots))
+        Ok(selected)
+    }
+
+    fn plan_subquery(&self, kind: SubqueryUse, query: Query) -> Result<Op> {
+        let memo = (!query.correlated).then(|| self.planner.new_memo());
+        let is_volatile = query.is_volatile();
+        let may_join = matches!(kind, SubqueryUse::In | SubqueryUse::Exists);
+        let kept = may_join.then(|| Box::new(query.clone()));
+        let select = self.planner.select(query, kind == SubqueryUse::Exists)?;
+        Ok(Op::Subquery(Rc::new(Subquery { kind, select, query: kept, is_volatile, memo })))
     }
 
     fn value_subquery(&mut self, kind: SubqueryKind, source: &ast::Select) -> Result<Expr> {
@@ -155,8 +155,8 @@ impl Binder<'_> {
             SubqueryKind::Exists => SubqueryUse::Exists,
             SubqueryKind::Array => SubqueryUse::Array,
         };
-        let (subquery, outer_slots) = self.subquery(kind, source)?;
-        let ty = match (kind, subquery.select.outputs.first().map(|output| output.ty)) {
+        let Selected { query, outer_slots, .. } = self.subquery(kind, source)?;
+        let ty = match (kind, query.outputs.first().map(|output| output.ty)) {
             (SubqueryUse::Scalar, Some(ty)) => ty,
             (SubqueryUse::Array, Some(Type::Text | Type::Name | Type::Varchar(_))) => {
                 Type::TextArray
@@ -166,18 +166,29 @@ impl Binder<'_> {
             }
             _ => Type::Bool,
         };
-        Ok(Expr::new(Op::Subquery(Rc::new(subquery)), outer_slots, ty))
+        Ok(Expr::new(self.plan_subquery(kind, query)?, outer_slots, ty))
     }
 
     fn in_select(&mut self, operand: &ast::Expr, source: &ast::Select) -> Result<Expr> {
         let operand = self.expression(operand)?;
-        let (mut subquery, mut args) = self.subquery(SubqueryUse::In, source)?;
-        let mut compared = [operand, subquery.select.outputs[0].clone()];
+        let Selected { mut query, outer_slots: mut args, .. } =
+            self.subquery(SubqueryUse::In, source)?;
+        let mut compared = [operand, query.outputs[0].clone()];
         self.make_comparable("=", &mut compared)?;
         let [operand, output] = compared;
-        subquery.select.outputs[0] = output;
+        // ORDER BY and DISTINCT go on seeing the output as it was before its conversion.
+        let original = std::mem::replace(&mut query.outputs[0], output);
+        if matches!(query.outputs[0].op, Op::Cast(_)) {
+            let position = query.outputs.len();
+            query
+                .order_by
+                .iter_mut()
+                .filter(|by| by.output == 0)
+                .for_each(|by| by.output = position);
+            query.outputs.push(original);
+        }
         args.insert(0, operand);
-        Ok(boolean(Op::Subquery(Rc::new(subquery)), args))
+        Ok(boolean(self.plan_subquery(SubqueryUse::In, query)?, args))
     }
 }
 

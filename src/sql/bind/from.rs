@@ -1,4 +1,4 @@
-//! Binds FROM, making a step of each item.
+//! Binds FROM.
 
 use std::rc::Rc;
 
@@ -13,6 +13,8 @@ use crate::sql::syntax::ast::{self, Join};
 use crate::sql::types::Type;
 
 const MAX_FROM_ITEMS: usize = 64;
+/// In a query and those around it together. Each join is one more level of the executor's stack.
+const MAX_NESTED_FROM_ITEMS: usize = 512;
 
 type Opened = (Source, Rc<[ColumnDef]>);
 
@@ -21,8 +23,8 @@ fn described(columns: ColumnDefs) -> Rc<[ColumnDef]> {
 }
 
 impl Binder<'_> {
-    /// Adds the steps. The conditions of inner joins go to `terms`, to be treated as WHERE is.
-    pub fn add_steps(
+    /// Adds the items. The conditions of inner joins go to `terms`, to be treated as WHERE is.
+    pub fn add_from(
         &mut self,
         items: &[ast::FromItem],
         purpose: Use,
@@ -32,9 +34,16 @@ impl Binder<'_> {
             let message = format!("FROM can have at most {MAX_FROM_ITEMS} items");
             return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
         }
+        self.scope.from_length = items.len();
+        let enclosing: usize = self.enclosing.iter().map(|scope| scope.from_length).sum();
+        if enclosing + items.len() > MAX_NESTED_FROM_ITEMS {
+            let message =
+                format!("nested queries can have at most {MAX_NESTED_FROM_ITEMS} items in FROM");
+            return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
+        }
         let mut join_start = 0;
         for (position, item) in items.iter().enumerate() {
-            self.add_step(item, purpose).map_err(|error| item.name.at.mark(error))?;
+            self.add_source(item, purpose).map_err(|error| item.name.at.mark(error))?;
             let (condition, terms) = match &item.join {
                 Join::List => {
                     join_start = position;
@@ -49,14 +58,13 @@ impl Binder<'_> {
                 binder.argument_of("JOIN/ON", Type::Bool, condition)
             })?;
             self.scope.first_visible = 0;
-            let step = &mut self.scope.steps[position];
-            step.outer = terms.is_none().then(Vec::new);
-            condition.split_conjuncts(terms.unwrap_or(&mut step.conditions));
+            let left_join_quals = &mut self.scope.items[position].left_join_quals;
+            condition.split_conjuncts(terms.unwrap_or_else(|| left_join_quals.insert(Vec::new())));
         }
         Ok(())
     }
 
-    fn add_step(&mut self, item: &ast::FromItem, purpose: Use) -> Result<()> {
+    fn add_source(&mut self, item: &ast::FromItem, purpose: Use) -> Result<()> {
         let name = item.alias.as_ref().unwrap_or(&item.name.name);
         if self.scope.names.contains(name) {
             let message = format!("table name \"{name}\" specified more than once");
@@ -76,7 +84,8 @@ impl Binder<'_> {
         for (position, alias) in item.column_aliases.iter().enumerate() {
             Rc::make_mut(&mut columns)[position].name.clone_from(&alias.text);
         }
-        self.scope.add(name, source, columns).alias.clone_from(&item.alias);
+        let added = self.add_item(name, source, columns)?;
+        (added.alias, added.is_target) = (item.alias.clone(), purpose == Use::Write);
         Ok(())
     }
 
@@ -86,7 +95,7 @@ impl Binder<'_> {
         }
         let relation = self.open(name, purpose)?;
         let columns = relation.columns.clone();
-        Ok((Source::Table(relation, None), columns))
+        Ok((Source::Table(relation), columns))
     }
 
     /// A catalog table or system view. These hide a user's table, as in PostgreSQL.
@@ -96,13 +105,13 @@ impl Binder<'_> {
         }
         if let Some(table) = pg_catalog::find(&name.name) {
             return Some((
-                Source::Catalog { table, memo: self.new_memo() },
+                Source::Catalog { table, memo: self.planner.new_memo() },
                 described(table.columns),
             ));
         }
         let view = Rc::new(self.session.host_view(&name.name)?);
         let columns = described(view.columns);
-        Some((Source::View { view, memo: self.new_memo() }, columns))
+        Some((Source::View { view, memo: self.planner.new_memo() }, columns))
     }
 
     fn function_source(

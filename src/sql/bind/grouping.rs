@@ -4,17 +4,17 @@ use super::Binder;
 use super::scope::Clause;
 use super::select::{Outputs, check_list_length};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::{Expr, Grouping, Op, Slot, Source, Step};
+use crate::sql::plan::{Expr, FromItem, Grouping, Op, Slot};
 use crate::sql::syntax::ast::{self, ExprKind};
 use crate::sql::types::Type;
 
 impl Binder<'_> {
-    /// If the query aggregates, also rewrites `outputs` to read the slots of a finished group.
+    /// The grouping and HAVING, if the query aggregates. Then it also rewrites `outputs` to read the slots of a finished group.
     pub fn grouping(
         &mut self,
         source: &ast::Select,
         outputs: &mut Outputs,
-    ) -> Result<Option<Grouping>> {
+    ) -> Result<Option<(Grouping, Option<Expr>)>> {
         let having = source.having.as_ref().map(|having| {
             self.within(Clause::AfterGrouping, |b| b.argument_of("HAVING", Type::Bool, having))
         });
@@ -30,13 +30,16 @@ impl Binder<'_> {
                 continue;
             }
             // A column stays in its own slot, where subqueries expect it.
-            let slot = key.as_slot().unwrap_or_else(|| self.new_slot());
+            let slot = key.as_slot().unwrap_or_else(|| self.planner.new_slots(1));
             keys.push((key, slot));
         }
         for expr in outputs.exprs.iter_mut().chain(&mut having) {
             self.read_from_group(expr, &mut keys)?;
         }
-        Ok(Some(Grouping { keys, aggregates: std::mem::take(&mut self.scope.aggregates), having }))
+        Ok(Some((
+            Grouping { keys, aggregates: std::mem::take(&mut self.scope.aggregates) },
+            having,
+        )))
     }
 
     fn group_key(&mut self, item: &ast::Expr, outputs: &Outputs) -> Result<Expr> {
@@ -64,12 +67,12 @@ impl Binder<'_> {
         let Op::Slot(slot) = expr.op else {
             return expr.args.iter_mut().try_for_each(|arg| self.read_from_group(arg, keys));
         };
-        for (step, table) in self.scope.steps.iter().zip(&self.scope.names) {
-            let Some(column) = step.column_in(slot) else { continue };
-            if !groups_by_primary_key(step, keys) {
+        for (item, table) in self.scope.items.iter().zip(&self.scope.names) {
+            let Some(column) = item.column_in(slot) else { continue };
+            if !groups_by_primary_key(item, keys) {
                 let message = format!(
                     "column \"{table}.{}\" must appear in the GROUP BY clause or be used in an aggregate function",
-                    step.columns[column].name
+                    item.columns[column].name
                 );
                 return Err(Error::new(SqlState::GROUPING_ERROR, message));
             }
@@ -80,9 +83,9 @@ impl Binder<'_> {
     }
 }
 
-fn groups_by_primary_key(step: &Step, keys: &[(Expr, Slot)]) -> bool {
-    let Source::Table(relation, _) = &step.source else { return false };
-    let is_key = |column| keys.iter().any(|&(_, slot)| step.column_in(slot) == Some(column));
+fn groups_by_primary_key(item: &FromItem, keys: &[(Expr, Slot)]) -> bool {
+    let Some(relation) = item.relation() else { return false };
+    let is_key = |column| keys.iter().any(|&(_, slot)| item.column_in(slot) == Some(column));
     let mut primary = relation.table.indexes.iter().filter(|index| index.primary);
     primary.any(|index| index.columns.iter().all(|key| is_key(usize::from(key.column))))
 }

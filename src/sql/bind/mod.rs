@@ -1,4 +1,5 @@
-//! From a syntax tree to a plan: looks names up, works out types, and checks SQL's rules.
+//! Looks names up, works out types, and checks SQL's rules. Each query that it has bound, from the
+//! innermost subquery outwards, goes to the planner.
 
 mod call;
 mod coerce;
@@ -15,9 +16,10 @@ use scope::Scope;
 
 use super::Session;
 use super::plan::{Column, Expr, Plan, Root, Slot, Target};
+use super::planner::Planner;
 use super::relation::{ColumnDef, Relation, Use};
 use super::syntax::ast;
-use super::types::Type;
+use super::types::{Type, Value};
 use crate::error::{Error, Result, SqlState};
 
 const MAX_EXTRA_BYTES: usize = 256 << 20;
@@ -36,17 +38,19 @@ pub fn query(session: &Session, query: &ast::Query, parameters: Vec<Type>) -> Re
     let (root, columns) = match query {
         ast::Query::Select(select) => {
             let selected = binder.select(select, &[])?;
-            (Root::Select(selected.select), Some(selected.columns))
+            (Root::Select(binder.planner.select(selected.query, false)?), Some(selected.columns))
         }
         ast::Query::Insert(insert) => binder.insert(insert)?,
         ast::Query::Change(change) => binder.change(change)?,
     };
-    let Binder { parameters, slots, memos, tables, .. } = binder;
+    let Binder { parameters, planner, tables, .. } = binder;
     if let Some(index) = parameters.iter().position(|&ty| ty == Type::Unknown) {
         let message = format!("could not determine data type of parameter ${}", index + 1);
         return Err(Error::new(SqlState::INDETERMINATE_DATATYPE, message));
     }
-    Ok(Bound { plan: Plan { root, slots, memos, tables }, parameters, columns })
+    let (slots, memos) = (planner.slot_count(), planner.memo_count());
+    let plan = Plan { root, slots, memos, tables, assumed_sizes: planner.assumed_sizes() };
+    Ok(Bound { plan, parameters, columns })
 }
 
 /// Opens the table of a COPY FROM.
@@ -65,8 +69,7 @@ pub fn default(session: &Session, default: &ast::Expr, column: &ColumnDef) -> Re
 struct Binder<'a> {
     session: &'a Session,
     parameters: Vec<Type>,
-    slots: usize,
-    memos: usize,
+    planner: Planner<'a>,
     tables: Vec<(Rc<Relation>, Use)>,
     /// See [`Binder::grow`].
     extra_bytes: usize,
@@ -79,21 +82,18 @@ struct Binder<'a> {
 impl<'a> Binder<'a> {
     fn new(session: &'a Session, parameters: Vec<Type>) -> Self {
         let (tables, scope, enclosing) = Default::default();
-        Self { session, parameters, slots: 0, memos: 0, extra_bytes: 0, tables, scope, enclosing }
+        let planner = Planner::new(session);
+        Self { session, parameters, planner, extra_bytes: 0, tables, scope, enclosing }
     }
 
-    fn new_slot(&mut self) -> Slot {
-        self.slots += 1;
-        Slot(self.slots - 1)
-    }
-
-    fn new_memo(&mut self) -> usize {
-        self.memos += 1;
-        self.memos - 1
+    /// Returns the first of `count` slots in a row.
+    fn new_slots(&mut self, count: usize) -> Result<Slot> {
+        self.grow(count * size_of::<Value>())?;
+        Ok(self.planner.new_slots(count))
     }
 
     /// Accounts for a part of the plan whose size the limits on SQL text do not bound: a padded
-    /// constant, or one more copy of a default.
+    /// constant, one more copy of a default, or the slots for a table's columns.
     fn grow(&mut self, bytes: usize) -> Result<()> {
         self.extra_bytes += bytes;
         if self.extra_bytes <= MAX_EXTRA_BYTES {

@@ -6,7 +6,6 @@ use super::Binder;
 use super::coerce::assignment_mismatch;
 use super::scope::{Clause, Scope};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::access::{self, Order};
 use crate::sql::plan::{
     Change, Column, Expr, Insert, InsertRows, Op, Returning, Root, Source, Target,
 };
@@ -67,7 +66,8 @@ impl Binder<'_> {
                     Cast::find(output.ty, column.ty, Coercion::Assignment)
                         .ok_or_else(|| assignment_mismatch(column, "expression", output.ty))
                 });
-                InsertRows::Select(Box::new(selected.select), casts.collect::<Result<_>>()?)
+                let casts = casts.collect::<Result<_>>()?;
+                InsertRows::Select(Box::new(self.planner.select(selected.query, false)?), casts)
             }
         };
         let (returning, columns) =
@@ -152,27 +152,28 @@ impl Binder<'_> {
         relation: &Rc<Relation>,
         alias: &Option<String>,
         clause: &'static str,
-    ) {
+    ) -> Result<()> {
         self.scope = Scope { clause: Clause::Plain(clause), ..Scope::default() };
         let name = alias.as_deref().unwrap_or(relation.name());
-        let source = Source::Table(relation.clone(), None);
-        self.scope.add(name, source, relation.columns.clone()).alias.clone_from(alias);
+        let source = Source::Table(relation.clone());
+        let item = self.add_item(name, source, relation.columns.clone())?;
+        (item.alias, item.is_target) = (alias.clone(), true);
+        Ok(())
     }
 
     pub fn change(&mut self, source: &ast::Change) -> Result<BoundRoot> {
         let relation = self.open(&source.table, Use::Write)?;
-        self.enter_table(&relation, &source.alias, "UPDATE");
+        self.enter_table(&relation, &source.alias, "UPDATE")?;
         let mut terms = Vec::new();
         self.filter(source.filter.as_ref(), &mut terms)?;
         let assignments = source.assignments.as_ref().map(|list| self.assignments(&relation, list));
         let assignments = assignments.transpose()?;
 
-        let mut scan = self.scope.steps.swap_remove(0);
-        scan.conditions = terms;
-        access::choose(std::slice::from_mut(&mut scan), Order::default());
+        let target = Rc::new(self.scope.items.swap_remove(0));
+        let (input, recheck) = self.planner.target_rows(target, terms)?;
         let (returning, columns) =
             self.returning(&relation, &source.alias, &source.returning)?.unzip();
-        Ok((Root::Change(Change { scan, assignments, returning }), columns))
+        Ok((Root::Change(Change { input, recheck, assignments, returning }), columns))
     }
 
     fn assignments(
@@ -201,9 +202,9 @@ impl Binder<'_> {
         if items.is_empty() {
             return Ok(None);
         }
-        self.enter_table(relation, alias, "RETURNING");
+        self.enter_table(relation, alias, "RETURNING")?;
         let outputs = self.outputs(items, &[])?;
-        let fetches = self.scope.steps.swap_remove(0).fetches;
+        let fetches = self.scope.items.swap_remove(0).fetches;
         Ok(Some((Returning { fetches, outputs: outputs.exprs }, outputs.columns)))
     }
 }

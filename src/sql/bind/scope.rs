@@ -4,24 +4,26 @@ use std::rc::Rc;
 
 use super::Binder;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::{AggregateCall, Expr, Fetch, Slot, Source, Step};
+use crate::sql::plan::{AggregateCall, Expr, FromItem, Slot, Source};
 use crate::sql::relation::ColumnDef;
 use crate::sql::syntax::Offset;
 
 /// One query's own names, and what binding its clauses has found so far.
 #[derive(Default)]
 pub struct Scope {
-    pub steps: Vec<Step>,
-    /// The name by which each step is known.
+    pub items: Vec<FromItem>,
+    /// How many there will be once all of FROM is bound.
+    pub from_length: usize,
+    /// The name by which each item is known.
     pub names: Vec<String>,
-    /// Steps before this one are out of reach: an ON does not see past a comma.
+    /// Items before this one are out of reach: an ON does not see past a comma.
     pub first_visible: usize,
     pub clause: Clause,
     pub aggregates: Vec<AggregateCall>,
     /// The slots of enclosing queries that this one, or one inside it, reads.
     pub outer_slots: Vec<Expr>,
-    /// The arguments of a `generate_series` in the select list, and the slot for its values.
-    pub series: Option<(Vec<Expr>, Fetch)>,
+    /// A `generate_series` in the select list.
+    pub series: Option<FromItem>,
 }
 
 /// The part of a statement being bound, which decides what may appear.
@@ -38,43 +40,38 @@ pub enum Clause {
 }
 
 impl Scope {
-    pub fn add(&mut self, name: &str, source: Source, columns: Rc<[ColumnDef]>) -> &mut Step {
-        let (alias, fetches, conditions, outer, hash_keys) = Default::default();
-        self.names.push(name.to_owned());
-        self.steps.push_mut(Step { source, alias, columns, fetches, conditions, outer, hash_keys })
-    }
-
-    /// The steps that `table`, or no qualifier, refers to.
+    /// The items that `table`, or no qualifier, refers to.
     pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = usize> {
-        let steps = self.first_visible..self.steps.len();
-        steps.filter(move |&step| table.is_none_or(|table| self.names[step] == table))
+        let items = self.first_visible..self.items.len();
+        items.filter(move |&item| table.is_none_or(|table| self.names[item] == table))
     }
 
-    /// The step and column of each match.
+    /// The item and column of each match.
     pub fn matches(&self, table: Option<&str>, name: &str) -> impl Iterator<Item = (usize, usize)> {
-        self.visible(table).flat_map(move |step| {
-            let columns = self.steps[step].columns.iter().enumerate();
-            columns.filter(move |(_, def)| def.name == name).map(move |(column, _)| (step, column))
+        self.visible(table).flat_map(move |item| {
+            let columns = self.items[item].columns.iter().enumerate();
+            columns.filter(move |(_, def)| def.name == name).map(move |(column, _)| (item, column))
         })
     }
 
-    /// Has a step fetch a column, taking the next of `slots` if it did not already.
-    pub fn fetch(&mut self, step: usize, column: usize, slots: &mut usize) -> Expr {
-        let Step { fetches, columns, .. } = &mut self.steps[step];
-        let known = fetches.iter().find(|fetch| fetch.column == column).copied();
-        let fetch = known.unwrap_or_else(|| {
-            *slots += 1;
-            *fetches.push_mut(Fetch { column, slot: Slot(*slots - 1), ty: columns[column].ty })
-        });
-        Expr::slot(fetch.slot, fetch.ty)
-    }
-
     pub fn fills(&self, slot: Slot) -> bool {
-        self.steps.iter().any(|step| step.fills(slot))
+        self.items.iter().any(|item| item.fills(slot))
     }
 }
 
 impl Binder<'_> {
+    /// Adds an item of FROM to the innermost query.
+    pub fn add_item(
+        &mut self,
+        name: &str,
+        source: Source,
+        columns: Rc<[ColumnDef]>,
+    ) -> Result<&mut FromItem> {
+        let first_slot = self.new_slots(columns.len())?;
+        self.scope.names.push(name.to_owned());
+        Ok(self.scope.items.push_mut(FromItem::new(source, columns, first_slot)))
+    }
+
     pub fn column(&mut self, table: Option<&str>, name: &str, at: Offset) -> Result<Expr> {
         if self.scope.clause == Clause::Default {
             let message = "cannot use column reference in DEFAULT expression";
@@ -87,8 +84,8 @@ impl Binder<'_> {
                 (matches.next(), matches.next())
             };
             match (found, table) {
-                ((Some((step, column)), None), _) => {
-                    let column = scope.fetch(step, column, &mut self.slots);
+                ((Some((item, column)), None), _) => {
+                    let column = scope.items[item].fetch(column);
                     for inner in scopes {
                         if !inner.outer_slots.iter().any(|known| known.same_as(&column)) {
                             inner.outer_slots.push(column.clone());

@@ -6,16 +6,15 @@ use super::Binder;
 use super::scope::{Clause, Scope, missing_table};
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::access::{self, Order};
-use crate::sql::plan::{Column, Expr, Select, SortKey, Source};
-use crate::sql::relation::{ColumnDef, Use};
+use crate::sql::plan::{Column, Expr, OrderBy, Query, Source};
+use crate::sql::relation::Use;
 use crate::sql::syntax::ast::{self, ExprKind, SelectItem, SubqueryKind};
 use crate::sql::types::{Coercion, Type};
 
 const MAX_LIST_LENGTH: usize = 1664;
 
 pub struct Selected {
-    pub select: Select,
+    pub query: Query,
     pub columns: Vec<Column>,
     /// The slots of enclosing queries that it reads.
     pub outer_slots: Vec<Expr>,
@@ -44,58 +43,59 @@ impl Binder<'_> {
         let selected = self.select_in_scope(source, wanted);
         let outer = self.enclosing.pop().unwrap_or_default();
         let Scope { outer_slots, .. } = std::mem::replace(&mut self.scope, outer);
-        selected.map(|(select, columns)| Selected { select, columns, outer_slots })
+        selected.map(|(query, columns)| Selected { query, columns, outer_slots })
     }
 
     fn select_in_scope(
         &mut self,
         source: &ast::Select,
         wanted: &[Type],
-    ) -> Result<(Select, Vec<Column>)> {
+    ) -> Result<(Query, Vec<Column>)> {
         let mut terms = Vec::new();
-        self.add_steps(
+        self.add_from(
             &source.from,
             if source.for_update { Use::Write } else { Use::Read },
             &mut terms,
         )?;
         let mut outputs = self.outputs(&source.items, wanted)?;
         self.filter(source.filter.as_ref(), &mut terms)?;
-        let mut sort = self.within(Clause::AfterGrouping, |b| b.sort_keys(source, &mut outputs))?;
-        let grouping = self.grouping(source, &mut outputs)?;
+        let order_by = self.within(Clause::AfterGrouping, |b| b.sort_keys(source, &mut outputs))?;
+        let (grouping, having) = self.grouping(source, &mut outputs)?.unzip();
         let limit = self.row_count("LIMIT", source.limit.as_ref())?;
         let offset = self.row_count("OFFSET", source.offset.as_ref())?;
 
-        if self.scope.steps.is_empty() {
-            self.scope.add("", Source::Nothing, Rc::default());
+        if self.scope.items.is_empty() {
+            self.add_item("", Source::Nothing, Rc::default())?;
         }
-        access::place_conditions(&mut self.scope.steps, terms);
-        if let Some((args, fetch)) = self.scope.series.take() {
-            if grouping.is_some() {
-                return Err(Error::unsupported(
-                    "generate_series in the select list of an aggregate",
-                ));
-            }
-            let columns = Rc::from([ColumnDef::plain("generate_series", fetch.ty)]);
-            self.scope.add("", Source::Series(args), columns).fetches.push(fetch);
+        let series = self.scope.series.take().map(Rc::new);
+        if series.is_some() && grouping.is_some() {
+            return Err(Error::unsupported("generate_series in the select list of an aggregate"));
         }
-        let mut steps = std::mem::take(&mut self.scope.steps);
+        let from: Vec<_> = self.scope.items.drain(..).map(Rc::new).collect();
         if source.for_update {
             if source.distinct || grouping.is_some() {
                 return Err(Error::unsupported("FOR UPDATE with DISTINCT or aggregation"));
             }
-            if steps.len() > 1 || !matches!(steps[0].source, Source::Table(..)) {
+            if from.len() > 1 || series.is_some() || from[0].relation().is_none() {
                 return Err(Error::unsupported("FOR UPDATE of anything but a single table"));
             }
         }
-        let order = Order { keys: &sort, outputs: &outputs.exprs };
-        if access::choose(&mut steps, if grouping.is_none() { order } else { Order::default() }) {
-            sort.clear();
-        }
-        let Outputs { exprs: outputs, columns } = outputs;
-        let (width, distinct, for_update) = (columns.len(), source.distinct, source.for_update);
-        let select =
-            Select { steps, grouping, outputs, width, distinct, sort, limit, offset, for_update };
-        Ok((select, columns))
+        let query = Query {
+            from,
+            quals: terms,
+            series,
+            grouping,
+            having: having.flatten(),
+            outputs: outputs.exprs,
+            width: outputs.columns.len(),
+            distinct: source.distinct,
+            order_by,
+            limit,
+            offset,
+            for_update: source.for_update,
+            correlated: !self.scope.outer_slots.is_empty(),
+        };
+        Ok((query, outputs.columns))
     }
 
     /// Adds the terms of a WHERE.
@@ -112,15 +112,15 @@ impl Binder<'_> {
         for item in items {
             match item {
                 SelectItem::Star { table, at } => {
-                    let steps: Vec<_> = self.scope.visible(table.as_deref()).collect();
-                    if steps.is_empty() {
+                    let visible: Vec<_> = self.scope.visible(table.as_deref()).collect();
+                    if visible.is_empty() {
                         let bare = "SELECT * with no tables specified is not valid";
                         return Err(match table {
                             Some(table) => missing_table(table, *at),
                             None => at.error(SqlState::SYNTAX_ERROR, bare),
                         });
                     }
-                    steps.into_iter().for_each(|step| self.expand_star(step, &mut outputs));
+                    visible.into_iter().for_each(|item| self.expand_star(item, &mut outputs));
                 }
                 SelectItem::Expr { expr: source, alias } => {
                     let mut expr = self.expression(source)?;
@@ -139,14 +139,14 @@ impl Binder<'_> {
         Ok(outputs)
     }
 
-    fn expand_star(&mut self, step: usize, outputs: &mut Outputs) {
-        for (position, column) in self.scope.steps[step].columns.clone().iter().enumerate() {
-            outputs.exprs.push(self.scope.fetch(step, position, &mut self.slots));
+    fn expand_star(&mut self, item: usize, outputs: &mut Outputs) {
+        for (position, column) in self.scope.items[item].columns.clone().iter().enumerate() {
+            outputs.exprs.push(self.scope.items[item].fetch(position));
             outputs.columns.push(Column { name: column.name.clone(), ty: column.ty });
         }
     }
 
-    fn sort_keys(&mut self, source: &ast::Select, outputs: &mut Outputs) -> Result<Vec<SortKey>> {
+    fn sort_keys(&mut self, source: &ast::Select, outputs: &mut Outputs) -> Result<Vec<OrderBy>> {
         let mut keys = Vec::new();
         for &ast::OrderItem { ref expr, descending, nulls_first } in &source.order_by {
             let output = match outputs.referred_to("ORDER BY", expr)? {
@@ -167,7 +167,7 @@ impl Binder<'_> {
                     "for SELECT DISTINCT, ORDER BY expressions must appear in select list";
                 return Err(expr.at.error(SqlState::INVALID_COLUMN_REFERENCE, message));
             }
-            keys.push(SortKey { output, descending, nulls_first });
+            keys.push(OrderBy { output, descending, nulls_first });
             check_list_length(keys.len())?;
         }
         Ok(keys)
@@ -177,7 +177,7 @@ impl Binder<'_> {
         &mut self,
         clause: &'static str,
         count: Option<&ast::Expr>,
-    ) -> Result<Option<Box<Expr>>> {
+    ) -> Result<Option<Expr>> {
         let Some(source) = count else { return Ok(None) };
         let count =
             self.within(Clause::Plain(clause), |b| b.argument_of(clause, Type::Int8, source))?;
@@ -185,7 +185,7 @@ impl Binder<'_> {
             let message = format!("argument of {clause} must not contain variables");
             return Err(source.at.error(SqlState::INVALID_COLUMN_REFERENCE, message));
         }
-        Ok(Some(Box::new(count)))
+        Ok(Some(count))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, SqlState};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
-use crate::sql::exec::{Executor, Frame, Inserter, Rows};
+use crate::sql::exec::{Executor, Frame, Inserter, RowQueue, Rows};
 use crate::sql::host::Client;
 use crate::sql::plan::{Root, Target};
 use crate::sql::syntax::ast::{self, CopyDirection, OptionValue};
@@ -109,9 +109,12 @@ impl Session {
                 send(row)?;
             }
         } else {
-            let mut rows = Vec::new();
-            executor.modify(&bound.plan.root, &mut rows)?;
-            rows.iter().try_for_each(|row| send(row))?;
+            let mut returned = RowQueue::new(&executor);
+            executor.modify(&bound.plan.root, &mut returned)?;
+            let mut rows = returned.finish(&executor)?;
+            while let Some(row) = rows.next(&executor)? {
+                send(&row)?;
+            }
         }
         client.end_copy_out().map(|()| count)
     }

@@ -46,11 +46,13 @@ impl Session {
             }
             ast::Statement::Vacuum { tables, reclaim: true } => {
                 self.require_own_transaction("VACUUM", in_batch)?;
+                self.statistics.clear();
                 self.vacuum(tables).map(|()| "VACUUM")?
             }
-            // The planner uses no statistics, so there are none to gather.
+            // The planner samples a table again when it next needs to.
             ast::Statement::Vacuum { tables, reclaim: false } => {
                 tables.iter().try_for_each(|name| self.open_relation(name, Use::Read).map(drop))?;
+                self.statistics.clear();
                 "ANALYZE"
             }
             ast::Statement::Checkpoint => {
@@ -61,7 +63,7 @@ impl Session {
                 client.deallocate(name.as_deref())?;
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
             }
-            ast::Statement::Query(_) | ast::Statement::Explain(_) => {
+            ast::Statement::Query(_) | ast::Statement::Explain(..) => {
                 unreachable!("these are planned")
             }
         };

@@ -1,14 +1,13 @@
 //! Evaluates expressions.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
 
-use super::{Executor, Memo, Rows, row_size};
+use super::Executor;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
 use crate::sql::host::{HostFunction, Returns};
 use crate::sql::pg_catalog::CatalogFunction;
-use crate::sql::plan::{Comparison, Expr, Op, Select, Subquery, SubqueryUse};
+use crate::sql::plan::{Comparison, Expr, ListSearch, Op};
 use crate::sql::types::{Context, Type, Value};
 
 /// Bounds a result row, and the arguments of a call.
@@ -38,7 +37,7 @@ impl Executor<'_> {
             Op::Compare(how) => self.comparison(*how, args),
             Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
             Op::Between => self.between(args),
-            Op::In { sorted } => self.in_list(&args[0], &args[1..], *sorted),
+            Op::In(search) => self.in_list(&args[0], &args[1..], *search),
             Op::NullIf => self.pair(args).map(|[a, b]| if a == b { Value::Null } else { a }),
             Op::Extreme(side) => self.extreme(*side, args),
             Op::Switch => self.eval(&args[0]).and_then(|operand| self.case(&operand, &args[1..])),
@@ -78,13 +77,21 @@ impl Executor<'_> {
         row.clear();
         let mut bytes = 0;
         for expr in exprs {
-            bytes += row.push_mut(self.eval(expr)?).memory_size();
-            if bytes > MAX_ROW_BYTES {
-                let message = format!("a computed row is larger than {} MB", MAX_ROW_BYTES >> 20);
-                return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
-            }
+            row.push(self.eval_part_of_row(expr, &mut bytes)?);
         }
         Ok(())
+    }
+
+    /// `bytes` is the size of the row so far.
+    #[inline]
+    pub(super) fn eval_part_of_row(&mut self, expr: &Expr, bytes: &mut usize) -> Result<Value> {
+        let value = self.eval(expr)?;
+        *bytes += value.memory_size();
+        if *bytes > MAX_ROW_BYTES {
+            let message = format!("a computed row is larger than {} MB", MAX_ROW_BYTES >> 20);
+            return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
+        }
+        Ok(value)
     }
 
     pub(super) fn all_hold<'e>(
@@ -117,9 +124,12 @@ impl Executor<'_> {
         })
     }
 
-    fn in_list(&mut self, operand: &Expr, mut list: &[Expr], sorted: bool) -> Result<Value> {
+    fn in_list(&mut self, operand: &Expr, mut list: &[Expr], search: ListSearch) -> Result<Value> {
+        if let ListSearch::Hashed { memo } = search {
+            return self.in_hashed_list(operand, list, memo);
+        }
         let operand = self.eval(operand)?;
-        if sorted {
+        if let ListSearch::Binary = search {
             // With no match, the last item decides: it is NULL if any is.
             let found = list.binary_search_by(|item| item.as_constant().cmp(&Some(&operand)));
             list = &list[found.unwrap_or(list.len() - 1)..][..1];
@@ -215,75 +225,6 @@ impl Executor<'_> {
             }
         })
     }
-
-    fn subquery(&mut self, subquery: &Subquery, args: &[Expr]) -> Result<Value> {
-        let operand =
-            if subquery.kind == SubqueryUse::In { self.eval(&args[0])? } else { Value::Null };
-        let fresh;
-        let memo = match subquery.memo {
-            Some(memo) => {
-                let kept = match self.frame.memos[memo].take() {
-                    Some(kept) => kept,
-                    None => self.run_subquery(subquery)?,
-                };
-                &*self.frame.memos[memo].insert(kept)
-            }
-            None => {
-                let memory = self.frame.memory;
-                fresh = self.run_subquery(subquery)?;
-                self.frame.memory = memory;
-                &fresh
-            }
-        };
-        Ok(match memo {
-            Memo::Value(value) => value.clone(),
-            Memo::Set(set) if set.is_empty() => false.into(),
-            Memo::Set(set) if !operand.is_null() && set.contains(&operand) => true.into(),
-            Memo::Set(set) if !operand.is_null() && !set.contains(&Value::Null) => false.into(),
-            _ => Value::Null,
-        })
-    }
-
-    fn run_subquery(&mut self, Subquery { kind, select, .. }: &Subquery) -> Result<Memo> {
-        let mut rows = Box::new(Rows::open(self, select)?);
-        let mut next = |executor: &mut Self| first_column(executor, &mut rows, select);
-        Ok(match kind {
-            SubqueryUse::Exists => Memo::Value(next(self)?.is_some().into()),
-            SubqueryUse::Scalar => match next(self)? {
-                Some(_) if next(self)?.is_some() => {
-                    let message = "more than one row returned by a subquery used as an expression";
-                    return Err(Error::new(SqlState::CARDINALITY_VIOLATION, message));
-                }
-                value => Memo::Value(value.unwrap_or(Value::Null)),
-            },
-            SubqueryUse::Array => {
-                let mut elements = Vec::new();
-                while let Some(element) = next(self)? {
-                    self.charge(element.memory_size(), "an array")?;
-                    elements.push(element);
-                }
-                Memo::Value(Value::Array(elements.into()))
-            }
-            SubqueryUse::In => {
-                let mut set = HashSet::new();
-                while let Some(value) = next(self)? {
-                    let size = row_size(std::slice::from_ref(&value));
-                    if set.insert(value) {
-                        self.charge(size, "the subquery of an IN")?;
-                    }
-                }
-                Memo::Set(set)
-            }
-        })
-    }
-}
-
-fn first_column(
-    executor: &mut Executor,
-    rows: &mut Rows,
-    select: &Select,
-) -> Result<Option<Value>> {
-    Ok(rows.next(executor, select)?.map(|row| row.first().cloned().unwrap_or(Value::Null)))
 }
 
 /// A row as PostgreSQL prints a record.

@@ -3,28 +3,38 @@
 //! Rows are pulled one at a time, and all the state of a query is owned rather than borrowed, so
 //! a portal can stop after any row and go on later. No page stays pinned between rows.
 
+mod aggregate;
+mod distinct;
 mod eval;
-mod group;
-mod join;
+mod group_table;
+mod hash_join;
+mod index_scan;
+mod instrument;
 mod modify;
+mod nested_loop;
+mod operator;
 mod parallel;
 mod scan;
 mod select;
+mod sort;
+mod spill;
+mod streaming;
+mod subquery;
 mod write;
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use instrument::{Instruments, Measures};
 pub use parallel::run_task;
 pub use select::Rows;
+pub use spill::{QueuedRows, RowQueue, SpillSpace};
 pub use write::{Inserter, RowBuffer, describe_duplicate};
 
 use super::plan::Plan;
 use super::types::{Context, Value};
 use super::{Interruptible, Session};
-use crate::error::{Error, Result, SqlState};
-use crate::sizing::format_size;
-use crate::storage::{Snapshot, StorageHandle};
+use crate::error::{Error, Result};
+use crate::storage::{Row, Snapshot, StorageHandle};
 
 /// Runs one plan, in a backend or in a parallel worker.
 pub struct Executor<'a> {
@@ -33,7 +43,7 @@ pub struct Executor<'a> {
     context: &'a dyn Context,
     /// `None` in a parallel worker.
     session: Option<&'a Session>,
-    /// The most that `frame.memory` may reach.
+    /// The bytes that one sort or hash table may hold before it spills.
     work_memory: usize,
     pub frame: Frame,
 }
@@ -46,17 +56,18 @@ pub struct Frame {
     memos: Vec<Option<Memo>>,
     /// Absent if no table is read, so that `pg_sleep` or a resize does not hold back vacuum.
     snapshot: Option<Snapshot>,
-    /// The bytes held for sorting, hashing and buffering.
-    memory: usize,
+    /// The current row of the table that the statement updates, deletes from or locks.
+    target: Option<Row>,
+    /// Present under EXPLAIN ANALYZE.
+    pub instruments: Option<Box<Instruments>>,
 }
 
 /// Something worked out once per execution.
 enum Memo {
     Value(Value),
-    /// The results of the subquery of an IN.
-    Set(HashSet<Value>),
+    Set(Box<subquery::ValueSet>),
     /// The fetched columns of a system view.
-    Rows(Rc<scan::Stored>),
+    Rows(Rc<scan::StoredRows>),
 }
 
 impl Frame {
@@ -65,17 +76,15 @@ impl Frame {
         Self {
             slots: vec![Value::Null; plan.slots],
             parameters,
-            memos: std::iter::repeat_with(|| None).take(plan.memos).collect(),
+            memos: empty_memos(plan.memos),
             snapshot: (!plan.tables.is_empty()).then(|| session.storage().transaction().snapshot()),
-            memory: 0,
+            ..Self::default()
         }
     }
 }
 
-/// The memory that a row takes when kept in a list or a hash table.
-fn row_size(row: &[Value]) -> usize {
-    const BOOKKEEPING: usize = 48;
-    BOOKKEEPING + row.iter().map(Value::memory_size).sum::<usize>()
+fn empty_memos(count: usize) -> Vec<Option<Memo>> {
+    std::iter::repeat_with(|| None).take(count).collect()
 }
 
 impl<'a> Executor<'a> {
@@ -99,17 +108,7 @@ impl<'a> Executor<'a> {
         self.process.check_interrupts()
     }
 
-    /// Counts `bytes` against the statement's allowance. `purpose` completes "out of memory for".
-    fn charge(&mut self, bytes: usize, purpose: &str) -> Result<()> {
-        self.frame.memory += bytes;
-        if self.frame.memory <= self.work_memory {
-            return Ok(());
-        }
-        let limit = format_size(self.work_memory as u64);
-        Err(Error::new(SqlState::OUT_OF_MEMORY, format!("out of memory for {purpose}"))
-            .with_detail(format!("The statement needs more than work_mem, which is {limit}."))
-            .with_hint(
-                "Raise work_mem with SET, or narrow the query with WHERE, LIMIT or an index.",
-            ))
+    fn snapshot(&mut self) -> &Snapshot {
+        self.frame.snapshot.get_or_insert_with(|| self.storage.transaction().snapshot())
     }
 }

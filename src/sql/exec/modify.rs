@@ -1,16 +1,23 @@
-//! Runs INSERT, UPDATE and DELETE.
+//! Runs INSERT, UPDATE and DELETE, and the locking of FOR UPDATE.
 
-use super::scan::TableScan;
+use std::rc::Rc;
+
+use super::operator::{BoxedOperator, Operator};
 use super::write::already_exists;
-use super::{Executor, Inserter, RowBuffer, Rows, row_size};
+use super::{Executor, Inserter, RowBuffer, RowQueue, Rows};
 use crate::error::Result;
-use crate::sql::plan::{Change, Insert, InsertRows, Returning, Root, Source, Step};
+use crate::sql::plan::{Change, Insert, InsertRows, LockRows, Returning, Root, Scan};
+use crate::sql::relation::Relation;
 use crate::sql::types::Value;
 use crate::storage::{ModifyResult, Row};
 
+fn target_of(recheck: &Scan) -> &Relation {
+    recheck.item.relation().expect("only a table is bound as a target")
+}
+
 impl Executor<'_> {
     /// Returns the number of rows written. Those of RETURNING go to `returned`.
-    pub fn modify(&mut self, root: &Root, returned: &mut Vec<Vec<Value>>) -> Result<u64> {
+    pub fn modify(&mut self, root: &Root, returned: &mut RowQueue) -> Result<u64> {
         match root {
             Root::Insert(insert) => self.insert(insert, returned),
             Root::Change(change) => self.change(change, returned),
@@ -18,7 +25,7 @@ impl Executor<'_> {
         }
     }
 
-    fn insert(&mut self, insert: &Insert, returned: &mut Vec<Vec<Value>>) -> Result<u64> {
+    fn insert(&mut self, insert: &Insert, returned: &mut RowQueue) -> Result<u64> {
         let target = &insert.target;
         let mut inserter = Inserter::new(target);
         let mut add = |executor: &mut Self, values: &[Value]| {
@@ -51,66 +58,55 @@ impl Executor<'_> {
         inserter.finish(self.session()?)
     }
 
-    fn change(&mut self, change: &Change, returned: &mut Vec<Vec<Value>>) -> Result<u64> {
-        let Source::Table(relation, path) = &change.scan.source else {
-            unreachable!("only tables are bound as the target of a change")
-        };
-        let (session, storage) = (self.session()?, self.storage);
-        let mut scan = TableScan::open(self, relation, path.as_ref())?;
-        let mut buffer = RowBuffer::new(relation);
+    fn change(&mut self, change: &Change, returned: &mut RowQueue) -> Result<u64> {
+        let (session, relation) = (self.session()?, target_of(&change.recheck));
+        let table = self.storage.table(&relation.table);
+        let (mut input, mut buffer) = (self.open(&change.input)?, RowBuffer::new(relation));
         let mut count = 0;
-        while self.claim_next(&mut scan, &change.scan, |executor, row| {
-            buffer.copy_from(row);
-            let Some(assignments) = &change.assignments else {
-                return storage.table(&relation.table).delete(row.id());
-            };
-            for (column, value) in assignments {
-                buffer.set(relation, *column, &executor.eval(value)?)?;
+        while input.advance(self)? {
+            let changed = self.claim_target(&change.recheck, |executor, row| {
+                buffer.copy_from(row);
+                let Some(assignments) = &change.assignments else { return table.delete(row.id()) };
+                for (column, value) in assignments {
+                    buffer.set(relation, *column, &executor.eval(value)?)?;
+                }
+                buffer.check_not_null(session, relation)?;
+                let updated = table.update(row.id(), buffer.fields());
+                updated.map_err(|error| already_exists(session, relation, error))
+            })?;
+            if changed {
+                count += 1;
+                self.add_returned(change.returning.as_ref(), &buffer, returned)?;
             }
-            buffer.check_not_null(session, relation)?;
-            let updated = storage.table(&relation.table).update(row.id(), buffer.fields());
-            updated.map_err(|error| already_exists(session, relation, error))
-        })? {
-            count += 1;
-            self.add_returned(change.returning.as_ref(), &buffer, returned)?;
         }
         Ok(count)
     }
 
-    /// Applies `claim`, which updates, deletes or locks, to the next row that qualifies. Returns
-    /// false if there is none.
-    pub(super) fn claim_next(
-        &mut self,
-        scan: &mut TableScan,
-        step: &Step,
-        mut claim: impl FnMut(&mut Self, &Row) -> Result<ModifyResult>,
-    ) -> Result<bool> {
-        while let Some(row) = scan.next(self, step)? {
-            if self.claim_if_qualified(row, step, &mut claim)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
+    /// Applies `claim`, which updates, deletes or locks, to the current target row. Returns false if
+    /// the row is gone or no longer qualifies.
+    ///
     /// This is READ COMMITTED: if another transaction changed the row first, its newest version is
     /// tested again and takes the old one's place, in the slots too.
-    pub(super) fn claim_if_qualified(
+    fn claim_target(
         &mut self,
-        mut row: Row,
-        step: &Step,
+        recheck: &Scan,
         mut claim: impl FnMut(&mut Self, &Row) -> Result<ModifyResult>,
     ) -> Result<bool> {
+        let mut row = self.frame.target.take().expect("the input has yielded a target row");
         loop {
-            self.check_interrupts()?;
-            self.load(&step.fetches, |column| row.field(column))?;
-            if !self.all_hold(&step.conditions)? {
-                return Ok(false);
-            }
-            match claim(self, &row)? {
+            row = match claim(self, &row)? {
                 ModifyResult::Done => return Ok(true),
                 ModifyResult::Gone => return Ok(false),
-                ModifyResult::Changed(newest) => row = newest,
+                ModifyResult::Changed(newest) => newest,
+            };
+            self.check_interrupts()?;
+            self.load(&recheck.item.fetches, row.fields())?;
+            // A subquery among the quals may also be a join that is under way, in the same slots.
+            let slots = self.frame.slots.clone();
+            let qualifies = self.all_hold(&recheck.filter)?;
+            self.frame.slots = slots;
+            if !qualifies {
+                return Ok(false);
             }
         }
     }
@@ -121,13 +117,44 @@ impl Executor<'_> {
         &mut self,
         returning: Option<&Returning>,
         row: &RowBuffer,
-        returned: &mut Vec<Vec<Value>>,
+        returned: &mut RowQueue,
     ) -> Result<()> {
         let Some(returning) = returning else { return Ok(()) };
-        self.load(&returning.fetches, |column| row.field(column))?;
+        self.load(&returning.fetches, row.fields())?;
         let outputs = self.eval_all(&returning.outputs)?;
-        self.charge(row_size(&outputs), "the rows of RETURNING")?;
-        returned.push(outputs);
-        Ok(())
+        returned.push(self, &outputs)
+    }
+}
+
+/// Locks rows as they come. One that has changed since a sort keeps its place, with its new values.
+pub struct LockRowsOperator {
+    plan: Rc<LockRows>,
+    input: BoxedOperator,
+}
+
+impl LockRowsOperator {
+    pub fn open(executor: &mut Executor, plan: &Rc<LockRows>) -> Result<BoxedOperator> {
+        Ok(Box::new(Self { plan: plan.clone(), input: executor.open(&plan.input)? }))
+    }
+}
+
+impl Operator for LockRowsOperator {
+    fn advance(&mut self, executor: &mut Executor) -> Result<bool> {
+        let LockRows { recheck, projection, .. } = &*self.plan;
+        let table = executor.storage.table(&target_of(recheck).table);
+        while self.input.advance(executor)? {
+            let mut versions = 0;
+            let locked = executor.claim_target(recheck, |_, row| {
+                versions += 1;
+                table.lock_row(row.id())
+            })?;
+            if locked {
+                if versions > 1 {
+                    executor.project(projection)?;
+                }
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

@@ -3,27 +3,35 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::group::GroupTable;
-use super::{Executor, Frame};
+use super::group_table::{Contribution, GroupInput, GroupTable};
+use super::{Executor, Frame, Measures, empty_memos};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::parallel::workers_for;
-use crate::sql::plan::{Expr, Fetch, Grouping, Select, Source};
+use crate::sql::plan::{Aggregate, Expr, Fetch, Grouping, Node};
 use crate::sql::types::{Context, RelationNames, TimeZone, Value, parse_time_zone};
 use crate::sql::{Interruptible, Session};
-use crate::storage::{self, SharedScan};
+use crate::storage::{SharedScan, StorageHandle};
 
 /// All that a worker is told.
 #[derive(Serialize, Deserialize)]
 struct Task {
     scan: SharedScan,
     fetches: Vec<Fetch>,
-    conditions: Vec<Expr>,
+    filter: Vec<Expr>,
     grouping: Grouping,
     /// For those of an enclosing query.
     slots: Vec<Value>,
     parameters: Vec<Value>,
+    memos: usize,
     work_memory: usize,
     context: LeaderContext,
+}
+
+/// All that a worker answers.
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    groups: Vec<GroupInput>,
+    scanned: Measures,
 }
 
 /// The leader's [`Context`], as it was when the task began.
@@ -93,59 +101,72 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 impl Executor<'_> {
     /// `None` if the leader must do it alone: the query does not suit, no worker can be had, or one
     /// has failed. If the failure lies in the data, the leader then meets it too.
-    pub(super) fn aggregate_in_parallel(&mut self, select: &Select) -> Result<Option<GroupTable>> {
+    pub(super) fn aggregate_in_parallel(&mut self, plan: &Aggregate) -> Result<Option<GroupTable>> {
         let session = self.session()?;
-        let count = workers_for(session, select);
+        let count = workers_for(session, plan);
         if count == 0 {
             return Ok(None);
         }
-        let Some(task) = self.task(select, LeaderContext::of(session)?) else { return Ok(None) };
+        let Some(task) = self.task(plan, LeaderContext::of(session)?) else { return Ok(None) };
         let Some(workers) = session.host().start_workers(count, &encode(&task)?) else {
             return Ok(None);
         };
-        let memory = self.frame.memory;
-        let mut groups = self.aggregate_portions(&task, &|| workers.claim_portion())?;
-        if workers.gather(&mut |result| groups.merge(self, &task.grouping, decode(result)?))? {
-            return Ok(Some(groups));
-        }
-        self.frame.memory = memory;
-        Ok(None)
+        let (mut groups, scanned) = self.aggregate_portions(&task, &|| workers.claim_portion())?;
+        self.record_run(&plan.input, scanned);
+        let is_complete = workers.gather(&mut |answer| {
+            let Answer { groups: partial, scanned } = decode(answer)?;
+            self.record_run(&plan.input, scanned);
+            partial.iter().try_for_each(|group| {
+                self.check_interrupts()?;
+                groups.add(self, &task.grouping, group, true)
+            })
+        })?;
+        Ok(is_complete.then_some(groups))
     }
 
-    fn task(&mut self, select: &Select, context: LeaderContext) -> Option<Task> {
-        let step = &select.steps[0];
-        let Source::Table(relation, _) = &step.source else { return None };
+    fn task(&mut self, plan: &Aggregate, context: LeaderContext) -> Option<Task> {
+        let Node::Scan(scan) = &plan.input else { return None };
         Some(Task {
-            scan: self.storage.share_scan(&relation.table, self.snapshot())?,
-            fetches: step.fetches.clone(),
-            conditions: step.conditions.clone(),
-            grouping: Grouping { having: None, ..select.grouping.clone()? },
+            scan: self.storage.table(&scan.item.relation()?.table).share_scan(self.snapshot())?,
+            fetches: scan.item.fetches.clone(),
+            filter: scan.filter.clone(),
+            grouping: plan.grouping.clone(),
             slots: self.frame.slots.clone(),
             parameters: self.frame.parameters.clone(),
+            memos: self.frame.memos.len(),
             work_memory: self.work_memory,
             context,
         })
     }
 
-    /// What the leader and each worker do alike.
+    /// What the leader and each worker do alike. Only the leader spills. A worker whose table is
+    /// full finishes its portion, and leaves the rest to the others.
     fn aggregate_portions(
         &mut self,
         task: &Task,
         claim: &dyn Fn() -> Option<u64>,
-    ) -> Result<GroupTable> {
-        let (storage, snapshot) = (self.storage, self.snapshot().clone());
-        let mut groups = GroupTable::new(self, &task.grouping)?;
-        let open = |portion| storage.scan_portion(&task.scan, &snapshot, portion);
-        while let Some(mut cursor) = claim().and_then(open) {
-            while let Some(row) = storage.next(&mut cursor)? {
-                self.check_interrupts()?;
-                self.load(&task.fetches, |column| row.field(column))?;
-                if self.all_hold(&task.conditions)? {
-                    groups.add_row(self, &task.grouping)?;
+    ) -> Result<(GroupTable, Measures)> {
+        let (transaction, snapshot) = (self.storage.transaction(), self.snapshot().clone());
+        let open = |portion| task.scan.portion(transaction, &snapshot, portion);
+        let (mut groups, is_leader) = (GroupTable::new(&task.grouping), self.session.is_some());
+        let (mut input, mut rows) = ((Vec::new(), Contribution::Row(Vec::new())), 0);
+        let ((), spent) = self.measure(|executor| {
+            while (is_leader || !groups.is_full(executor))
+                && let Some(mut cursor) = claim().and_then(open)
+            {
+                while let Some(row) = cursor.next(transaction)? {
+                    executor.check_interrupts()?;
+                    executor.load(&task.fetches, row.fields())?;
+                    if executor.all_hold(&task.filter)? {
+                        GroupTable::read_row(executor, &task.grouping, &mut input)?;
+                        groups.add(executor, &task.grouping, &input, is_leader)?;
+                        rows += 1;
+                    }
                 }
             }
-        }
-        Ok(groups)
+            Ok(())
+        })?;
+        Ok((groups, Measures { rows, ..spent }))
     }
 }
 
@@ -156,7 +177,7 @@ impl Executor<'_> {
 /// [`Workers::claim_portion`]: crate::sql::Workers::claim_portion
 pub fn run_task(
     process: &dyn Interruptible,
-    storage: &storage::Session,
+    storage: &StorageHandle,
     task: &[u8],
     claim_portion: &dyn Fn() -> Option<u64>,
 ) -> Result<Vec<u8>> {
@@ -164,12 +185,18 @@ pub fn run_task(
     let frame = Frame {
         slots: std::mem::take(&mut task.slots),
         parameters: std::mem::take(&mut task.parameters),
-        snapshot: Some(storage.join_scan(&task.scan)),
+        memos: empty_memos(task.memos),
+        snapshot: Some(task.scan.join(storage.transaction())),
         ..Frame::default()
     };
     // The leader has checked permissions. The worker opens nothing, and has no role.
     let (context, work_memory) =
         (&WorkerContext { leader: &task.context, process }, task.work_memory);
     let mut executor = Executor { process, storage, context, session: None, work_memory, frame };
-    encode(&executor.aggregate_portions(&task, claim_portion)?.into_partial())
+    let (table, scanned) = executor.aggregate_portions(&task, claim_portion)?;
+    let groups = (0..table.len()).map(|group| {
+        let (key, accumulators) = table.group(&task.grouping, group);
+        (key.to_vec(), Contribution::Partial(accumulators.to_vec()))
+    });
+    encode(&Answer { groups: groups.collect(), scanned })
 }

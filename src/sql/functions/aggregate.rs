@@ -1,5 +1,7 @@
 //! Aggregate functions.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 
 use super::arithmetic::float_sum;
@@ -73,6 +75,15 @@ impl Aggregate {
     /// Rounding aside.
     pub fn depends_on_order(&self) -> bool {
         self.kind == Kind::Concatenate
+    }
+
+    /// `Less` for a minimum and `Greater` for a maximum.
+    pub fn extreme(&self) -> Option<Ordering> {
+        match self.kind {
+            Kind::Min => Some(Ordering::Less),
+            Kind::Max => Some(Ordering::Greater),
+            _ => None,
+        }
     }
 
     pub fn start(&self) -> Accumulator {

@@ -54,6 +54,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// Whether any NULL argument makes the result NULL.
+    pub fn is_strict(&self) -> bool {
+        self.builtin.strict
+    }
+
     pub fn call(&self, args: &[Value], cx: &dyn Context) -> Result<Value> {
         if self.builtin.strict && args.iter().any(Value::is_null) {
             return Ok(Value::Null);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Select;
+use super::{Query, Select};
 use crate::sql::functions::{Function, Volatility};
 use crate::sql::host::HostFunction;
 use crate::sql::pg_catalog::CatalogFunction;
@@ -16,7 +16,7 @@ use crate::sql::types::{Cast, Type, Value};
 /// One of a running statement's variables: a column that it reads, a group key or an aggregate.
 /// A statement and all its subqueries share one array of them, so an outer reference is an
 /// ordinary read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slot(pub usize);
 
 /// Every node keeps its operands in `args`, so one walk serves all kinds.
@@ -38,10 +38,8 @@ pub enum Op {
     IsDistinct,
     /// The operand, then the low and the high end.
     Between,
-    /// The operand, then the list. A `sorted` list holds only constants.
-    In {
-        sorted: bool,
-    },
+    /// The operand, then the list.
+    In(ListSearch),
     NullIf,
     /// GREATEST or LEAST.
     Extreme(Ordering),
@@ -64,6 +62,18 @@ pub enum Op {
     NextValue(Rc<Relation>, u16),
     /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.
     Subquery(Rc<Subquery>),
+}
+
+/// How an IN list is searched.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum ListSearch {
+    Linear,
+    /// The list is sorted, and holds only constants.
+    Binary,
+    /// The list reads no slot, so it is made into a set once per execution.
+    Hashed {
+        memo: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,7 +129,11 @@ impl Comparison {
 
 pub struct Subquery {
     pub kind: SubqueryUse,
+    /// Its plan as a subplan, which is run whenever the expression is evaluated.
     pub select: Select,
+    /// Kept for IN and EXISTS, which the query around them may turn into joins.
+    pub query: Option<Box<Query>>,
+    pub is_volatile: bool,
     /// Where the result is kept for the rest of the statement, if it reads no outer slot.
     pub memo: Option<usize>,
 }
@@ -145,6 +159,14 @@ impl Expr {
         Self::new(Op::Slot(slot), Vec::new(), ty)
     }
 
+    pub fn compare(left: Self, how: Comparison, right: Self) -> Self {
+        Self::new(Op::Compare(how), vec![left, right], Type::Bool)
+    }
+
+    pub fn as_equality(&self) -> Option<(&Self, &Self)> {
+        matches!(self.op, Op::Compare(Comparison::Equal)).then(|| (&self.args[0], &self.args[1]))
+    }
+
     pub fn as_slot(&self) -> Option<Slot> {
         if let Op::Slot(slot) = self.op { Some(slot) } else { None }
     }
@@ -166,8 +188,8 @@ impl Expr {
         self.any(&|node| match &node.op {
             Op::Function(call) => call.1.volatility == Volatility::Volatile,
             Op::Host(_) | Op::NextValue(..) => true,
-            // Its insides are not searched: one that is not kept is taken to be volatile.
-            Op::Subquery(subquery) => subquery.memo.is_none(),
+            // A result that is kept does not change.
+            Op::Subquery(subquery) => subquery.is_volatile && subquery.memo.is_none(),
             _ => false,
         })
     }
@@ -193,6 +215,11 @@ impl Expr {
 
     pub fn all_same(these: &[Self], those: &[Self]) -> bool {
         these.len() == those.len() && these.iter().zip(those).all(|(a, b)| a.same_as(b))
+    }
+
+    /// The operands of an AND, or else the expression itself.
+    pub fn conjuncts(&self) -> &[Self] {
+        if let Op::And = self.op { &self.args } else { std::slice::from_ref(self) }
     }
 
     /// Appends the terms that this expression joins with AND.

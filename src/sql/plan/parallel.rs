@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AggregateCall, Comparison, Expr, Grouping, Op, Select, Slot, Source};
+use super::{Access, Aggregate, AggregateCall, Comparison, Expr, ListSearch, Node, Op, Slot};
 use crate::sql::Session;
 use crate::sql::functions::{Function, Volatility, resolve_function, resolve_operator};
 use crate::sql::syntax::ast::Operator;
@@ -18,25 +18,19 @@ use crate::sql::types::{Cast, Type, Value};
 const BLOCKS_PER_WORKER: u32 = 1024;
 
 /// How many workers to ask for, given the table's size and the session's settings at this moment.
-pub fn workers_for(session: &Session, select: &Select) -> u32 {
-    let (Some(grouping), [step]) = (&select.grouping, &select.steps[..]) else { return 0 };
-    let Source::Table(relation, None) = &step.source else { return 0 };
+pub fn workers_for(session: &Session, Aggregate { input, grouping }: &Aggregate) -> u32 {
+    let Node::Scan(scan) = input else { return 0 };
+    let (Some(relation), Access::Sequential) = (scan.item.relation(), &scan.access) else {
+        return 0;
+    };
     let worthwhile = session.storage().table(&relation.table).blocks() / BLOCKS_PER_WORKER;
     let workers = worthwhile.min(session.host().max_parallel_workers());
     let can_merge = |call: &AggregateCall| !call.distinct && !call.aggregate.depends_on_order();
-    let mut inputs = step.conditions.iter().chain(grouping.inputs());
+    let mut inputs = scan.filter.iter().chain(grouping.inputs());
     let possible = workers > 0
         && grouping.aggregates.iter().all(can_merge)
         && !inputs.any(|input| input.any(&|node| PortableOp::of(&node.op).is_none()));
     if possible { workers } else { 0 }
-}
-
-impl Grouping {
-    /// What is evaluated for each row.
-    fn inputs(&self) -> impl Iterator<Item = &Expr> {
-        let args = self.aggregates.iter().flat_map(|call| &call.args);
-        self.keys.iter().map(|key| &key.0).chain(args)
-    }
 }
 
 /// An [`Op`] that needs nothing of the session, and so gives the same in any process.
@@ -49,7 +43,7 @@ enum PortableOp {
     Compare(Comparison),
     IsDistinct,
     Between,
-    In { sorted: bool },
+    In(ListSearch),
     NullIf,
     Extreme { greatest: bool },
     Switch,
@@ -77,7 +71,7 @@ impl PortableOp {
             Op::Compare(how) => Self::Compare(*how),
             Op::IsDistinct => Self::IsDistinct,
             Op::Between => Self::Between,
-            Op::In { sorted } => Self::In { sorted: *sorted },
+            Op::In(search) => Self::In(*search),
             Op::NullIf => Self::NullIf,
             Op::Extreme(side) => Self::Extreme { greatest: side.is_gt() },
             Op::Switch => Self::Switch,
@@ -107,7 +101,7 @@ impl PortableOp {
             Self::Compare(how) => Op::Compare(how),
             Self::IsDistinct => Op::IsDistinct,
             Self::Between => Op::Between,
-            Self::In { sorted } => Op::In { sorted },
+            Self::In(search) => Op::In(search),
             Self::NullIf => Op::NullIf,
             Self::Extreme { greatest: true } => Op::Extreme(Ordering::Greater),
             Self::Extreme { greatest: false } => Op::Extreme(Ordering::Less),

@@ -5,7 +5,7 @@ use super::Offset;
 #[derive(Debug)]
 pub enum Statement {
     Query(Query),
-    Explain(Query),
+    Explain(Query, ExplainOptions),
     Copy(Box<Copy>),
     Transaction(Transaction),
     Ddl(Ddl),
@@ -20,6 +20,15 @@ pub enum Statement {
     Checkpoint,
     /// One prepared statement, or all.
     Deallocate(Option<String>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ExplainOptions {
+    /// Whether to run the statement. The others say what is then shown.
+    pub analyze: bool,
+    pub buffers: bool,
+    pub timing: bool,
+    pub summary: bool,
 }
 
 /// A statement that is planned.
@@ -65,7 +74,7 @@ impl std::fmt::Display for Name {
 pub struct Select {
     pub distinct: bool,
     pub items: Vec<SelectItem>,
-    /// In join order.
+    /// In the order written.
     pub from: Vec<FromItem>,
     pub filter: Option<Expr>,
     pub group_by: Vec<Expr>,

@@ -102,7 +102,7 @@ fn the_rest_of_postgresql_is_refused_by_name() {
         ("create role r valid until '2030-01-01'", "VALID"),
         ("copy t from '/etc/passwd'", "file"),
         ("vacuum full", "VACUUM FULL"),
-        ("explain analyze select 1", "EXPLAIN ANALYZE"),
+        ("explain (analyze, wal) select 1", "EXPLAIN with WAL"),
     ] {
         let error = parse(text).unwrap_err();
         assert_eq!(error.code, SqlState::FEATURE_NOT_SUPPORTED, "{text}: {error}");

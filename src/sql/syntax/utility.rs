@@ -1,8 +1,8 @@
 //! Transaction control, settings, COPY, VACUUM, EXPLAIN and DEALLOCATE.
 
 use super::ast::{
-    Copy, CopyDirection, Expr, ExprKind, FromItem, Ident, Join, Name, OptionValue, Query, Select,
-    SelectItem, Setting, Statement, Transaction,
+    Copy, CopyDirection, ExplainOptions, Expr, ExprKind, FromItem, Ident, Join, Name, OptionValue,
+    Query, Select, SelectItem, Setting, Statement, Transaction,
 };
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -151,13 +151,36 @@ impl Parser<'_> {
 
     pub fn explain(&mut self) -> Result<Statement> {
         self.advance();
-        // No costs are printed in any case.
-        let _ = ["off", "false"].iter().any(|off| self.eat_all(&["(", "costs", off, ")"]));
+        let mut options =
+            ExplainOptions { analyze: false, buffers: true, timing: true, summary: true };
         if !self.at_subquery() && self.eat("(") {
-            return Err(self.unsupported_word("EXPLAIN with"));
+            self.list(|p| p.explain_option(&mut options))?;
+            self.expect(")")?;
+        } else {
+            options.analyze = self.eat("analyze") || self.eat("analyse");
         }
-        self.refuse_words("EXPLAIN", &["analyze", "analyse", "verbose", "execute", "create"])?;
-        self.query().map(Statement::Explain)
+        self.refuse_words("EXPLAIN", &["verbose", "execute", "create"])?;
+        Ok(Statement::Explain(self.query()?, options))
+    }
+
+    fn explain_option(&mut self, options: &mut ExplainOptions) -> Result<()> {
+        const OFF: [&str; 3] = ["off", "false", "0"];
+        // These ask for what is printed in any case.
+        let is_off = |name| OFF.iter().any(|off| self.eat_all(&[name, off]));
+        if ["costs", "verbose"].into_iter().any(is_off) || self.eat_all(&["format", "text"]) {
+            return Ok(());
+        }
+        let option = match self.peek() {
+            "analyze" | "analyse" => &mut options.analyze,
+            "buffers" => &mut options.buffers,
+            "timing" => &mut options.timing,
+            "summary" => &mut options.summary,
+            _ => return Err(self.unsupported_word("EXPLAIN with")),
+        };
+        self.advance();
+        *option = ["on", "true", "1"].iter().any(|on| self.eat(on))
+            || !OFF.iter().any(|off| self.eat(off));
+        Ok(())
     }
 
     pub fn deallocate(&mut self) -> Result<Statement> {

@@ -1,9 +1,12 @@
 //! Sessions over real storage, with a stand-in for the server. What can be compared with
 //! PostgreSQL is in the sqllogictest files; these cover what a text interface cannot see.
 
+mod explain;
+mod plan_choice;
 mod planning;
 mod portals;
 mod privileges;
+mod spilling;
 mod transactions;
 
 use std::cell::{Cell, RefCell};
@@ -13,7 +16,7 @@ use tempfile::TempDir;
 
 use super::types::{TimeZone, Type, Value};
 use super::*;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Pool, PoolConfig};
 use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
@@ -32,7 +35,7 @@ pub fn on_backend_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 struct Database {
     storage: Storage,
     next_slot: Cell<u32>,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Database {
@@ -46,7 +49,7 @@ impl Database {
         let config = Config { dir: dir.path().to_owned(), direct_io: false, archiving: false };
         let storage = Storage::new(config, &arena, pool, processes).unwrap();
         storage.tune(Tunables { fsync: false, ..Tunables::default() });
-        let database = Self { storage, next_slot: Cell::new(0), _dir: dir };
+        let database = Self { storage, next_slot: Cell::new(0), dir };
         let first = database.attach();
         first.recovery().run().unwrap();
         bootstrap(&first).unwrap();
@@ -110,6 +113,14 @@ impl Connection {
         assert!(last.starts_with(char::is_alphabetic) && last != "XX000", "{text}: {last}");
     }
 
+    /// The plan of `query`, with what running it took.
+    #[track_caller]
+    fn analyze(&self, query: &str) -> String {
+        let mut lines = self.run(&format!("explain (analyze, timing off, summary off) {query}"));
+        assert_eq!(lines.pop().unwrap(), "EXPLAIN", "{query}");
+        lines.join("\n")
+    }
+
     fn prepare(&self, text: &str) -> Result<Rc<Prepared>> {
         self.session.prepare(self.session.parse(text)?.remove(0), &[])
     }
@@ -128,10 +139,18 @@ struct TestHost {
     /// Whether each transaction committed.
     endings: RefCell<Vec<bool>>,
     calls: Cell<i64>,
+    /// There is one for each row and each operation, so their number measures a statement's work.
+    interrupt_checks: Cell<u64>,
+    /// The number of the check that cancels the statement.
+    cancel_at: Cell<Option<u64>>,
 }
 
 impl Interruptible for TestHost {
     fn check_interrupts(&self) -> Result<()> {
+        self.interrupt_checks.update(|count| count + 1);
+        if self.cancel_at.get() == Some(self.interrupt_checks.get()) {
+            return Err(Error::new(SqlState::QUERY_CANCELED, "cancelled"));
+        }
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Which plan is chosen, that the choice never changes a result, and the limits on a statement.
+//! Which quals an index serves, that no choice of plan changes a result, and the limits on a statement.
 
 use super::{Database, on_backend_stack};
 
@@ -23,7 +23,7 @@ fn indexes_are_used_where_they_help() {
         ("select a from t where id = tick()", "Seq Scan on t"),
         ("select a from t where id = a", "Seq Scan on t"),
         ("update t set a = 1 where id = 2", "Index Cond: (id = 2)"),
-        ("select 1 from t x join t y on y.id = x.b", "Index Cond: (id = x.b)"),
+        ("select 1 from t y join t x on y.id = x.b and x.c = 'x'", "Index Cond: (id = x.b)"),
         ("select 1 from t x left join t y on y.b = x.b", "Hash Left Join"),
         ("select (select a from t where id = x.b) from t x", "Index Cond: (id = x.b)"),
     ] {
@@ -36,7 +36,9 @@ fn indexes_are_used_where_they_help() {
 fn an_index_finds_the_rows_that_a_scan_finds() {
     let database = Database::new();
     let db = database.connect("postgres");
-    db.ok("create table plain (a smallint, b int, id int); create table keyed (a smallint, b int, id int)");
+    db.ok("create table plain (a smallint, b int, id int)");
+    // Rows as wide as these make the index the cheaper way to any of them.
+    db.ok("create table keyed (a smallint, b int, id int, pad char(4000) default '')");
     db.ok(&format!(
         "create index on keyed (a, b, id); insert into plain {FILL}; insert into keyed {FILL}"
     ));
@@ -50,12 +52,17 @@ fn an_index_finds_the_rows_that_a_scan_finds() {
             }
             filters.push(format!("{prefix}{column} between {x} and 4"));
             filters.push(format!("{prefix}{column} in (4, {x}, 2, 4)"));
+            filters.push(format!("{prefix}{column} > {x} and {column} >= 2 and {column} <= 6"));
+            filters.push(format!("{prefix}{column} <= {x} and {column} < 2"));
+            filters.push(format!("a in (1, {x}, 5) and b in (0, {x}, 4) and id > 100"));
+            filters.push(format!("{prefix}({column} <= {x} or {column} between 2 and 4)"));
         }
     }
     for filter in &filters {
         for order in ["a, b, id", "a desc, b desc, id desc", "b, id"] {
-            let query =
-                |table| db.run(&format!("select * from {table} where {filter} order by {order}"));
+            let query = |table| {
+                db.run(&format!("select a, b, id from {table} where {filter} order by {order}"))
+            };
             let expected = query("plain");
             assert!(expected.last().unwrap().starts_with("SELECT"), "{filter}: {expected:?}");
             assert_eq!(query("keyed"), expected, "{filter} order by {order}");
@@ -97,30 +104,6 @@ fn a_volatile_function_runs_once_per_row_and_never_for_a_plan() {
 }
 
 #[test]
-fn a_statement_stays_within_work_mem() {
-    let database = Database::new();
-    let db = database.connect("postgres");
-    db.ok("create table t (g int); insert into t select generate_series(1, 20000)");
-    db.host.work_memory.set(Some(256 << 10));
-    for query in [
-        "select g from t order by -g",
-        "select count(distinct g) from t",
-        "select g from t group by g",
-        "select distinct g from t offset 20000",
-        "select 1 from t x join t y on x.g = y.g",
-        "select 1 in (select g from t)",
-        "delete from t returning g",
-    ] {
-        db.expect(query, &["53200"]);
-    }
-    db.expect("select g from t order by -g limit 2 offset 1", &["19999", "19998", "SELECT 2"]);
-    db.expect("select count(*) from t group by g % 2", &["10000", "10000", "SELECT 2"]);
-    let per_row =
-        "select max((select g + h from generate_series(1, 2) h order by -h limit 1)) from t";
-    db.expect(per_row, &["20002", "SELECT 1"]);
-}
-
-#[test]
 fn a_short_statement_cannot_make_a_huge_plan_or_row() {
     let database = Database::new();
     let db = database.connect("postgres");
@@ -140,6 +123,7 @@ fn the_deepest_statements_fit_the_stack() {
             ("case when true then ", " end"),
             ("(select ", ")"),
             ("(select max(g) from generate_series(1, ", ") g order by 1)"),
+            ("(select 1 from generate_series(1, 1) g where exists (select g, ", "))"),
             ("(select 1 from generate_series(1, 1) g where g in (select ", "))"),
         ] {
             let query = |depth| format!("select {}1{}", before.repeat(depth), after.repeat(depth));
@@ -151,5 +135,34 @@ fn the_deepest_statements_fit_the_stack() {
             db.ok(&format!("explain {}", query(deepest)));
             db.expect(&query(deepest + 1), &["54001"]);
         }
+    });
+}
+
+#[test]
+fn the_deepest_joins_fit_the_stack() {
+    on_backend_stack(|| {
+        let database = Database::new();
+        let db = database.connect("postgres");
+        let sources: Vec<_> = (0..64).map(|n| format!("generate_series(1, 1) s{n}")).collect();
+        let level = format!("(select 1 from {} where s0 = ", sources.join(", "));
+        let query = |depth| format!("select {}1{}", level.repeat(depth), ")".repeat(depth));
+        db.expect(&query(8), &["1", "SELECT 1"]);
+        db.expect(&query(9), &["54001"]);
+    });
+}
+
+#[test]
+fn nested_subqueries_are_not_planned_in_every_combination() {
+    on_backend_stack(|| {
+        let database = Database::new();
+        let db = database.connect("postgres");
+        db.ok("create table t (a int primary key); insert into t values (1)");
+        let level = |n| format!("exists (select from t t{} where t{0}.a = t{n}.a and ", n + 1);
+        let levels: String = (0..60).map(level).collect();
+        db.host.cancel_at.set(Some(db.host.interrupt_checks.get() + 200_000));
+        db.expect(
+            &format!("select a from t t0 where {levels}true{}", ")".repeat(60)),
+            &["1", "SELECT 1"],
+        );
     });
 }

@@ -16,6 +16,7 @@ mod numeric;
 mod numeric_format;
 pub mod numeric_math;
 mod portable;
+mod sort_key;
 #[cfg(test)]
 mod tests;
 mod text_format;

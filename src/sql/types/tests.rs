@@ -85,6 +85,18 @@ proptest! {
     }
 
     #[test]
+    fn sort_keys_compare_as_values_do_whatever_follows((_, a, b) in pairs(), descending: bool) {
+        let key = |value: &Value, next: u8| {
+            let mut key = Vec::new();
+            value.push_sort_key(descending, false, &mut key);
+            [key, vec![next]].concat()
+        };
+        let order = if descending { b.cmp(&a) } else { a.cmp(&b) };
+        prop_assert_eq!(key(&a, 0xff).cmp(&key(&b, 0)), order.then(0xff.cmp(&0)));
+        prop_assert!(key(&a, 0) < key(&Value::Null, 0));
+    }
+
+    #[test]
     fn every_form_reads_back_unchanged((ty, value, _) in pairs()) {
         let text = ty.to_text(&value, CX);
         for copy in [

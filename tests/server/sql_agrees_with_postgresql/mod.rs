@@ -2,8 +2,10 @@
 //!
 //! Each file starts in an empty database. A row is written with ` | ` between its columns.
 
+mod generator;
 mod numeric_functions;
 mod postgresql;
+mod random_statements;
 
 use std::fs;
 use std::path::{Path, PathBuf};

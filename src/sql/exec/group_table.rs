@@ -1,0 +1,173 @@
+//! The groups of an aggregation that are in memory.
+//!
+//! A group is only its key and accumulators, so groups built from separate parts of a scan can be
+//! merged before they are finished.
+
+use serde::{Deserialize, Serialize};
+
+use super::Executor;
+use super::spill::{KeyTable, Record, SortedRecords, Sorter, push_item, take_item};
+use crate::error::Result;
+use crate::sql::functions::Accumulator;
+use crate::sql::plan::Grouping;
+use crate::sql::types::Value;
+
+#[derive(Default)]
+pub struct GroupTable {
+    numbers: KeyTable,
+    /// The key values of each group, end to end, and likewise its accumulators.
+    keys: Vec<Value>,
+    accumulators: Vec<Accumulator>,
+    /// The memory of those two.
+    bytes: usize,
+    /// The arguments of the aggregates with DISTINCT, for all the groups.
+    distinct_args: Option<Sorter>,
+    /// What belongs to groups for which there was no room.
+    overflow: Option<Sorter>,
+    key: Vec<u8>,
+    payload: Vec<u8>,
+}
+
+/// What is added to a group.
+#[derive(Serialize, Deserialize)]
+pub enum Contribution {
+    /// The arguments of all the aggregates for one row, end to end.
+    Row(Vec<Value>),
+    /// The accumulators of the same group in a parallel worker.
+    Partial(Vec<Accumulator>),
+}
+
+/// The key values and the contribution of one row or partial group.
+pub type GroupInput = (Vec<Value>, Contribution);
+
+impl GroupTable {
+    pub fn new(grouping: &Grouping) -> Self {
+        let mut table = Self::default();
+        if grouping.keys.is_empty() {
+            table.start_group(grouping, &[]);
+        }
+        table
+    }
+
+    pub fn len(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub fn is_full(&self, executor: &Executor) -> bool {
+        self.overflow.is_some() || self.bytes + self.numbers.memory_size() > executor.work_memory
+    }
+
+    /// Evaluates the row that is in the slots into `input`, whose allocations are kept.
+    pub fn read_row(
+        executor: &mut Executor,
+        grouping: &Grouping,
+        input: &mut GroupInput,
+    ) -> Result<()> {
+        executor.eval_into(grouping.keys.iter().map(|key| &key.0), &mut input.0)?;
+        let args = grouping.aggregates.iter().flat_map(|call| &call.args);
+        match &mut input.1 {
+            Contribution::Row(values) => executor.eval_into(args, values),
+            other => executor.eval_all(args).map(|values| *other = Contribution::Row(values)),
+        }
+    }
+
+    /// Adds `input` to its group. If that is new and the table is full, it goes to the overflow,
+    /// unless `may_overflow` is false.
+    pub fn add(
+        &mut self,
+        executor: &Executor,
+        grouping: &Grouping,
+        input: &GroupInput,
+        may_overflow: bool,
+    ) -> Result<()> {
+        self.key.clear();
+        input.0.iter().for_each(|value| value.push_key(&mut self.key));
+        let known = if input.0.is_empty() { Some(0) } else { self.numbers.find(&self.key) };
+        let group = match known {
+            Some(group) => group,
+            None if may_overflow && self.is_full(executor) => {
+                self.payload.clear();
+                push_item(&mut self.payload, input)?;
+                let overflow = self.overflow.get_or_insert_with(|| Sorter::new(executor));
+                return overflow.push(executor, Record { key: &self.key, payload: &self.payload });
+            }
+            None => self.start_group(grouping, &input.0),
+        };
+        let first = group * grouping.aggregates.len();
+        match &input.1 {
+            Contribution::Row(values) => {
+                let mut values = &values[..];
+                for (position, call) in (first..).zip(&grouping.aggregates) {
+                    let args;
+                    (args, values) = values.split_at(call.args.len());
+                    match call.distinct {
+                        true => self.add_distinct(executor, position, args)?,
+                        false => self.update(position, |accumulator| accumulator.add(args))?,
+                    }
+                }
+            }
+            Contribution::Partial(others) => {
+                for (position, other) in (first..).zip(others) {
+                    self.update(position, |accumulator| accumulator.merge(other.clone()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The group's key is in `self.key`.
+    fn start_group(&mut self, grouping: &Grouping, key_values: &[Value]) -> usize {
+        self.keys.extend_from_slice(key_values);
+        self.accumulators.extend(grouping.aggregates.iter().map(|call| call.aggregate.start()));
+        self.bytes += key_values.iter().map(Value::memory_size).sum::<usize>();
+        self.bytes += grouping.aggregates.len() * size_of::<Accumulator>();
+        self.numbers.add(&self.key)
+    }
+
+    /// Changes an accumulator, and accounts for the change in its size.
+    #[inline]
+    fn update(
+        &mut self,
+        position: usize,
+        change: impl FnOnce(&mut Accumulator) -> Result<()>,
+    ) -> Result<()> {
+        let accumulator = &mut self.accumulators[position];
+        let before = accumulator.memory_size();
+        change(accumulator)?;
+        self.bytes = self.bytes + accumulator.memory_size() - before;
+        Ok(())
+    }
+
+    fn add_distinct(&mut self, executor: &Executor, position: usize, args: &[Value]) -> Result<()> {
+        self.key.clear();
+        Value::Int(position as i64).push_key(&mut self.key);
+        args.iter().for_each(|value| value.push_key(&mut self.key));
+        self.payload.clear();
+        push_item(&mut self.payload, &(position, args))?;
+        let sorter = self.distinct_args.get_or_insert_with(|| Sorter::unique(executor));
+        sorter.push(executor, Record { key: &self.key, payload: &self.payload })
+    }
+
+    /// Follows the last input. Returns the overflow, in which each group's records are together.
+    pub fn end_input(&mut self, executor: &Executor) -> Result<Option<SortedRecords>> {
+        if let Some(sorter) = self.distinct_args.take() {
+            let mut sorted = sorter.finish(executor)?;
+            while sorted.advance(executor)? {
+                let (position, args): (usize, Vec<Value>) =
+                    take_item(&mut sorted.record().payload)?;
+                self.update(position, |accumulator| accumulator.add(&args))?;
+            }
+        }
+        self.overflow.take().map(|sorter| sorter.finish(executor)).transpose()
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.numbers.find(key).is_some()
+    }
+
+    /// A group's key values and accumulators.
+    pub fn group(&self, grouping: &Grouping, group: usize) -> (&[Value], &[Accumulator]) {
+        let (keys, calls) = (grouping.keys.len(), grouping.aggregates.len());
+        (&self.keys[group * keys..][..keys], &self.accumulators[group * calls..][..calls])
+    }
+}

@@ -1,0 +1,56 @@
+//! Recognises the quals that compare a bare column with a fixed value. An index can serve these,
+//! and a histogram can estimate them.
+
+use crate::sql::plan::{Comparison, Expr, Op, Slot};
+
+#[derive(Clone, Copy)]
+pub struct ColumnTest<'e> {
+    pub column: Slot,
+    pub test: Test<'e>,
+}
+
+/// No NULL passes any of these.
+#[derive(Clone, Copy)]
+pub enum Test<'e> {
+    Equal(&'e Expr),
+    In(&'e [Expr]),
+    /// `<`, `<=`, `>` or `>=`, with the column on the left.
+    Bound(Comparison, &'e Expr),
+    NotNull,
+}
+
+/// The tests that `qual` implies. Columns are the slots that are `local`, and a value is fixed if
+/// it reads none of those and is not volatile.
+pub fn column_tests<'e>(
+    qual: &'e Expr,
+    local: &dyn Fn(Slot) -> bool,
+) -> impl Iterator<Item = ColumnTest<'e>> + use<'e> {
+    let is_fixed = |value: &Expr| !value.reads(local) && !value.is_volatile();
+    let on = |operand: &Expr, test| {
+        let column = operand.as_slot().filter(|&slot| local(slot))?;
+        Some(ColumnTest { column, test })
+    };
+    let compare = |operand, how, value| {
+        let test = match how {
+            Comparison::Equal => Test::Equal(value),
+            Comparison::NotEqual => return None,
+            _ => Test::Bound(how, value),
+        };
+        on(operand, test).filter(|_| is_fixed(value))
+    };
+    let tests = match (&qual.op, &qual.args[..]) {
+        (&Op::Compare(how), [left, right]) => {
+            [compare(left, how, right), compare(right, how.mirrored(), left)]
+        }
+        (Op::Between, [operand, low, high]) => [
+            compare(operand, Comparison::GreaterOrEqual, low),
+            compare(operand, Comparison::LessOrEqual, high),
+        ],
+        (Op::In(_), [operand, list @ ..]) => {
+            [on(operand, Test::In(list)).filter(|_| list.iter().all(is_fixed)), None]
+        }
+        (Op::Not, [Expr { op: Op::IsNull, args, .. }]) => [on(&args[0], Test::NotNull), None],
+        _ => [None, None],
+    };
+    tests.into_iter().flatten()
+}

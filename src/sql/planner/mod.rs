@@ -1,0 +1,82 @@
+//! From a bound query to a plan. `design/sql.md` walks through an example.
+
+mod access;
+mod column_test;
+mod cost;
+mod equivalence;
+mod join_graph;
+mod join_search;
+mod min_max;
+mod pull_up;
+mod rewrite;
+mod selectivity;
+mod statistics;
+mod upper;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub use statistics::StatisticsCache;
+
+use super::Session;
+use super::plan::{AssumedSize, Expr, ListSearch, Op, Slot};
+use super::types::Type;
+use crate::storage::TableId;
+
+/// An IN list with more items than this is worth a hash table.
+const MAX_LINEAR_LIST: usize = 8;
+
+/// The state that a statement and all its subqueries share while they are planned.
+pub struct Planner<'a> {
+    session: &'a Session,
+    slots: Cell<usize>,
+    memos: Cell<usize>,
+    /// How many subqueries have become joins.
+    pulled_up: Cell<usize>,
+    tables: RefCell<BTreeMap<TableId, Rc<statistics::TableEstimates>>>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(session: &'a Session) -> Self {
+        let (slots, memos, pulled_up, tables) = Default::default();
+        Self { session, slots, memos, pulled_up, tables }
+    }
+
+    /// Returns the first of `count` slots in a row.
+    pub fn new_slots(&self, count: usize) -> Slot {
+        Slot(self.slots.replace(self.slots.get() + count))
+    }
+
+    pub fn new_memo(&self) -> usize {
+        self.memos.replace(self.memos.get() + 1)
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.get()
+    }
+
+    pub fn memo_count(&self) -> usize {
+        self.memos.get()
+    }
+
+    /// The sizes of the tables for which an estimate was made.
+    pub fn assumed_sizes(&self) -> Vec<AssumedSize> {
+        self.tables.borrow().values().map(|table| table.assumed_size()).collect()
+    }
+
+    /// `args[0] IN (args[1..])`, with the fastest search that the list allows.
+    pub fn in_list(&self, mut args: Vec<Expr>) -> Expr {
+        let list = &mut args[1..];
+        let is_fixed = |item: &Expr| !item.reads(|_| true) && !item.is_volatile();
+        let search = if list.iter().all(|item| item.as_constant().is_some()) {
+            list.sort_by(|a, b| a.as_constant().cmp(&b.as_constant()));
+            ListSearch::Binary
+        } else if list.len() > MAX_LINEAR_LIST && list.iter().all(is_fixed) {
+            ListSearch::Hashed { memo: self.new_memo() }
+        } else {
+            ListSearch::Linear
+        };
+        Expr::new(Op::In(search), args, Type::Bool)
+    }
+}
