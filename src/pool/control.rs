@@ -174,7 +174,7 @@ impl Core {
 
     pub fn stats(&self) -> Stats {
         let sum = |counter: fn(&Record) -> &Counter| {
-            self.records.iter().map(|record| counter(record).0.load(Relaxed)).sum()
+            self.records.iter().map(|record| counter(record).get()).sum()
         };
         Stats {
             hits: sum(|record| &record.hits),
