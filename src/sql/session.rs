@@ -16,10 +16,10 @@ use super::syntax::ast::Transaction;
 use super::syntax::{self, Statement};
 use super::types::{Context, RelationNames, TimeZone, timestamp_from};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{self, LockMode, Table};
+use crate::storage::{StorageHandle, Table, TableLockMode};
 
 pub struct Session {
-    storage: Rc<storage::Session>,
+    storage: Rc<StorageHandle>,
     host: Rc<dyn Host>,
     /// The role as it was at login.
     role: Role,
@@ -59,7 +59,7 @@ pub enum Status {
 }
 
 impl Session {
-    pub fn new(storage: Rc<storage::Session>, host: Rc<dyn Host>, role: Role) -> Self {
+    pub fn new(storage: Rc<StorageHandle>, host: Rc<dyn Host>, role: Role) -> Self {
         Self {
             storage,
             host,
@@ -120,7 +120,7 @@ impl Session {
         self
     }
 
-    pub(super) fn storage(&self) -> &storage::Session {
+    pub(super) fn storage(&self) -> &StorageHandle {
         &self.storage
     }
 
@@ -141,7 +141,7 @@ impl Session {
     }
 
     pub(super) fn roles(&self) -> Result<Vec<Role>> {
-        Roles::open(&self.storage, LockMode::Read)?.all()
+        Roles::open(&self.storage, TableLockMode::Read)?.all()
     }
 
     /// The session's role as the catalog has it now, so that ALTER ROLE and DROP ROLE reach open
@@ -156,7 +156,7 @@ impl Session {
             // within reach when the pool or the disk is in trouble.
             super::roles::FIRST_SUPERUSER => self.role.clone(),
             oid => {
-                let roles = Roles::open(&self.storage, LockMode::Read)?;
+                let roles = Roles::open(&self.storage, TableLockMode::Read)?;
                 roles.find(|role| role.oid == oid)?.unwrap_or_else(dropped)
             }
         };
@@ -203,13 +203,13 @@ impl Session {
     }
 
     pub(super) fn commit(&self) -> Result<()> {
-        let committed = self.storage.commit(self.host.synchronous_commit());
+        let committed = self.storage.transaction().commit(self.host.synchronous_commit());
         self.end_transaction(committed.is_ok());
         committed
     }
 
     fn roll_back(&self) {
-        self.storage.abort();
+        self.storage.transaction().abort();
         self.end_transaction(false);
     }
 
@@ -317,7 +317,7 @@ impl RelationNames for Session {
         if let Some(oid) = pg_catalog::builtin_oid(self, name) {
             return Ok(Some(oid));
         }
-        let tables = self.storage.tables()?;
+        let tables = self.storage.catalog().tables()?;
         Ok(oids_and_names(&tables).find(|known| known.1 == name).map(|known| known.0))
     }
 
@@ -325,7 +325,7 @@ impl RelationNames for Session {
         if let Some(name) = pg_catalog::builtin_name(self, oid) {
             return Some(name.to_owned());
         }
-        let tables = self.storage.tables().ok()?;
+        let tables = self.storage.catalog().tables().ok()?;
         oids_and_names(&tables).find(|known| known.0 == oid).map(|known| known.1.to_owned())
     }
 }

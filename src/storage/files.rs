@@ -16,6 +16,7 @@ use super::tuning::Tuning;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{PAGE_SIZE, PageId};
 use crate::shmem::{Arena, Shared};
+use crate::sys::memory::small_page_bytes;
 
 pub const CATALOG_FILE: FileId = FileId(1);
 pub const CATALOG_SIDE_FILE: FileId = FileId(2);
@@ -227,11 +228,12 @@ impl FileTable {
 
     /// Opens a file for direct writes while other processes go on using the kernel's cache of it.
     /// That is safe on ext4 and XFS, which hold the inode's lock through a direct write and drop the
-    /// cached copy before they release it. Elsewhere this is the same as `open`.
+    /// cached copy before they release it, provided that no page of that cache spans two blocks.
+    /// Elsewhere this is the same as `open`.
     pub fn open_uncached(&self, file: FileId) -> Result<File> {
         let name = file.to_string();
         match statfs(&self.dir.path_of(&name)).map(|found| found.filesystem_type()) {
-            Ok(EXT4_SUPER_MAGIC | XFS_SUPER_MAGIC) => {
+            Ok(EXT4_SUPER_MAGIC | XFS_SUPER_MAGIC) if small_page_bytes() <= PAGE_SIZE as u64 => {
                 // ext4 has no direct I/O under `data=journal`.
                 self.dir.open(&name, Open::Direct).or_else(|_| self.open(file))
             }

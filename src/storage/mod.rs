@@ -22,7 +22,6 @@ mod cursor;
 mod disk;
 mod edit;
 mod files;
-mod forwarding;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod handle;
@@ -57,7 +56,6 @@ pub use check::check;
 pub use cursor::Cursor;
 pub use disk::File as TempFile;
 pub use files::FileId;
-pub use forwarding::{LockMode, Session};
 pub use handle::StorageHandle;
 pub use heap::ModifyResult;
 pub use index::KeyRange;

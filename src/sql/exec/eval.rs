@@ -54,7 +54,7 @@ impl Executor<'_> {
             Op::Catalog(function) => self.catalog_call(function, args),
             Op::Host(function) => self.host_value(function, args),
             Op::NextValue(relation, column) => {
-                self.storage.next_value(&relation.table, *column).map(Value::Int)
+                self.storage.sequences(&relation.table).next_value(*column).map(Value::Int)
             }
             Op::Subquery(subquery) => self.subquery(subquery, args),
         }
