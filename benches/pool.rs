@@ -41,7 +41,7 @@ fn frames(count: u32) -> Frames {
 fn pool(count: u32) -> (Pool, Handle<NoStore>) {
     let pool =
         Pool::new(PoolConfig::new(frames(count), frames(1 << 20))).expect("memory for the pool");
-    let handle = pool.attach(NoStore).expect("a free seat");
+    let handle = pool.attach(NoStore).expect("a free slot");
     (pool, handle)
 }
 
@@ -88,7 +88,7 @@ fn hit() {
     let (pool, handle) = pool(PAGES);
     let array = SharedArray::<AtomicU64>::new(PAGES as usize * WORDS, HugePages::Try)
         .expect("address space");
-    let mut plain = array.attach().expect("a free seat");
+    let mut plain = array.attach().expect("a free slot");
     plain.resize(PAGES as usize * WORDS, Duration::ZERO).expect("memory for the array");
     let plain = plain.view();
     for (block, &next) in (0..).zip(&next) {
@@ -117,7 +117,7 @@ fn hit() {
     println!("  plain read, ns  {}", summary(reads));
     for readers in [1, 2] {
         let one_reader = || {
-            let handle = pool.attach(NoStore).expect("a free seat");
+            let handle = pool.attach(NoStore).expect("a free slot");
             nanoseconds_each(2_000_000, |_| follow(&handle, 0))
         };
         let round = || {

@@ -10,8 +10,8 @@ use std::{fmt, slice};
 
 use zerocopy::FromZeros;
 
-use crate::ipc::{Member, Mutex, MutexGuard, Roster};
-use crate::resize::{Blocked, Driver, Layout, Reach, Resizable, Slice, Status};
+use crate::ipc::{Mutex, MutexGuard, Registration, Roster};
+use crate::resize::{Blocked, Driver, Layout, PhaseStatus, Reach, Resizable, Slice};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
     Shared,
@@ -71,7 +71,7 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         let remap =
             move |from, to| mapping.remap(<Layout>::from(from).mapped, <Layout>::from(to).mapped);
         let failed = MemoryError::system("lay out");
-        let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::ENTRY_BYTES + 4096)?;
+        let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::SLOT_BYTES + 4096)?;
         let roster =
             Arc::new(Roster::new(&arena, PARTICIPANTS, None, Box::new(remap)).map_err(&failed)?);
         Ok(Self {
@@ -85,8 +85,13 @@ impl<T: FromZeros + Sync> SharedArray<T> {
 
     /// Joins the array. Attach after `fork`: a child must neither use nor drop its parent's handle.
     pub fn attach(&self) -> Result<ArrayHandle<T>, ArrayError> {
-        let member = self.roster.join().ok_or(ArrayError::TooManyHandles)?;
-        Ok(ArrayHandle { array: self.clone(), member, views: Cell::new(0), len: Cell::new(0) })
+        let registration = self.roster.join().ok_or(ArrayError::TooManyHandles)?;
+        Ok(ArrayHandle {
+            array: self.clone(),
+            registration,
+            views: Cell::new(0),
+            len: Cell::new(0),
+        })
     }
 
     /// The segment's sizes, with the kernel's count of its memory.
@@ -115,8 +120,8 @@ impl<T> fmt::Debug for SharedArray<T> {
 /// One process's or thread's way into a [`SharedArray`].
 pub struct ArrayHandle<T> {
     array: SharedArray<T>,
-    member: Member,
-    /// The member is active while this is above zero.
+    registration: Registration,
+    /// The participant is active while this is above zero.
     views: Cell<usize>,
     len: Cell<usize>,
 }
@@ -126,8 +131,8 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
     /// sees no change of length.
     pub fn view(&self) -> View<'_, T> {
         if self.views.replace(self.views.get() + 1) == 0
-            && self.member.unpark()
-            && let Some(notice) = self.member.absorb(|_| true)
+            && self.registration.unpark()
+            && let Some(notice) = self.registration.absorb(|_| true)
         {
             self.len.set(<Layout>::from(notice).live as usize / size_of::<T>());
         }
@@ -173,7 +178,7 @@ impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
     }
 
     /// The timeout is for all views together, where the driver's is for each.
-    fn observe(&mut self, status: Status) -> Result<(), ArrayError> {
+    fn observe(&mut self, status: PhaseStatus) -> Result<(), ArrayError> {
         let is_late = self.started.elapsed() >= self.timeout;
         status
             .waiting_for
@@ -220,7 +225,7 @@ impl<T> Deref for View<'_, T> {
 impl<T> Drop for View<'_, T> {
     fn drop(&mut self) {
         if self.0.views.replace(self.0.views.get() - 1) == 1 {
-            self.0.member.park();
+            self.0.registration.park();
         }
     }
 }

@@ -34,7 +34,7 @@ impl Barrier {
             word.store(value, Release);
         }
         self.generation.store(next, Release);
-        // Pairs with the fence in `Seat::unpark`: the publisher sees that seat active, or its
+        // Pairs with the fence in `BarrierSlot::unpark`: the publisher sees that slot active, or its
         // owner sees this generation.
         fence(SeqCst);
         Generation(next)
@@ -53,13 +53,13 @@ impl Barrier {
 }
 
 /// One participant's standing: zero when parked, or else one more than the generation it has
-/// absorbed. Only the participant writes it. An empty seat is a parked one, so joining and leaving
+/// absorbed. Only the participant writes it. An empty slot is a parked one, so joining and leaving
 /// need no handshake of their own.
 #[derive(Debug, Default)]
 #[repr(transparent)]
-pub struct Seat(AtomicU64);
+pub struct BarrierSlot(AtomicU64);
 
-impl Seat {
+impl BarrierSlot {
     /// Becomes active. If this returns a later generation than `absorbed`, the participant must
     /// absorb that before it relies on anything it was told earlier.
     #[inline]
@@ -81,7 +81,7 @@ impl Seat {
         self.0.store(0, Release);
     }
 
-    /// Whether the publisher of `generation` must still wait for this seat.
+    /// Whether the publisher of `generation` must still wait for this slot.
     pub fn lags(&self, generation: Generation) -> bool {
         (1..=generation.0).contains(&self.0.load(Acquire))
     }

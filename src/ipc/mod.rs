@@ -14,7 +14,7 @@ pub use barrier::{Generation, Notice};
 pub use event::EventCount;
 pub use lock::{Mutex, MutexGuard, zeroed_mutex};
 pub use raw_lock::{LockMode, RawLock};
-pub use roster::{Member, Roster};
+pub use roster::{Registration, Roster};
 
 pub mod primitives {
     pub use std::sync::atomic::{AtomicU32, AtomicU64, fence};

@@ -12,14 +12,14 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::barrier::{Barrier, Generation, Notice, Seat};
+use super::barrier::{Barrier, BarrierSlot, Generation, Notice};
 use crate::shmem::{Arena, Shared};
 
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
-struct Entry {
-    seat: Seat,
-    /// Zero while the entry is free.
+struct RosterSlot {
+    standing: BarrierSlot,
+    /// Zero while the slot is free.
     pid: AtomicU32,
 }
 
@@ -35,7 +35,7 @@ type Remap = Box<dyn Fn(Notice, Notice) -> io::Result<()> + Send + Sync>;
 
 pub struct Roster {
     barrier: Shared<Barrier>,
-    entries: Shared<[Entry]>,
+    slots: Shared<[RosterSlot]>,
     signal: Option<Signal>,
     /// Mappings belong to the process, so the first of its threads to meet a generation remaps for
     /// all, under this lock. The others read `applied` and take no lock.
@@ -47,7 +47,7 @@ pub struct Roster {
 
 impl Roster {
     /// Arena space that each participant needs.
-    pub const ENTRY_BYTES: usize = size_of::<Entry>();
+    pub const SLOT_BYTES: usize = size_of::<RosterSlot>();
 
     pub fn new(
         arena: &Arena,
@@ -57,22 +57,22 @@ impl Roster {
     ) -> io::Result<Self> {
         Ok(Self {
             barrier: arena.place(Barrier::default())?,
-            entries: arena.place_slice(participants, |_| Entry::default())?,
+            slots: arena.place_slice(participants, |_| RosterSlot::default())?,
             signal,
             remap: Mutex::new(remap),
             applied: Atomic::null(),
         })
     }
 
-    /// Takes a free seat, parked.
-    pub fn join(self: &Arc<Self>) -> Option<Member> {
+    /// Takes a free slot, parked.
+    pub fn join(self: &Arc<Self>) -> Option<Registration> {
         let pid = process::id();
-        let take = |entry: &Entry| {
-            entry.pid.load(Relaxed) == 0
-                && entry.pid.compare_exchange(0, pid, Acquire, Relaxed).is_ok()
+        let take = |slot: &RosterSlot| {
+            slot.pid.load(Relaxed) == 0
+                && slot.pid.compare_exchange(0, pid, Acquire, Relaxed).is_ok()
         };
-        let index = self.entries.iter().position(take)?;
-        Some(Member { roster: Arc::clone(self), index, absorbed: Cell::default() })
+        let index = self.slots.iter().position(take)?;
+        Some(Registration { roster: Arc::clone(self), index, absorbed: Cell::default() })
     }
 
     pub fn latest(&self) -> (Generation, Notice) {
@@ -83,7 +83,7 @@ impl Roster {
     pub fn publish(&self, notice: Notice) -> Generation {
         let generation = self.barrier.publish(notice);
         if let Some(signal) = self.signal {
-            for pid in (0..self.seats()).filter_map(|index| self.laggard(index, generation)) {
+            for pid in (0..self.capacity()).filter_map(|index| self.laggard(index, generation)) {
                 // The process may have just left, and then it has nothing to acknowledge.
                 let _ = kill(Pid::from_raw(pid as i32), signal);
             }
@@ -91,18 +91,18 @@ impl Roster {
         generation
     }
 
-    pub fn seats(&self) -> usize {
-        self.entries.len()
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
     }
 
-    /// The pid in a seat, if it is active and has not yet absorbed `generation`.
+    /// The pid in a slot, if it is active and has not yet absorbed `generation`.
     pub fn laggard(&self, index: usize, generation: Generation) -> Option<u32> {
-        // A participant parks before it leaves, so an empty seat no longer lags.
-        self.entries[index].seat.lags(generation).then(|| self.pid(index))?
+        // A participant parks before it leaves, so an empty slot no longer lags.
+        self.slots[index].standing.lags(generation).then(|| self.pid(index))?
     }
 
     pub fn pid(&self, index: usize) -> Option<u32> {
-        Some(self.entries.get(index)?.pid.load(Acquire)).filter(|&pid| pid != 0)
+        Some(self.slots.get(index)?.pid.load(Acquire)).filter(|&pid| pid != 0)
     }
 
     /// Brings this process's mappings up to `generation` or a later one.
@@ -134,32 +134,32 @@ impl Drop for Roster {
     }
 }
 
-/// A participant: one process, or one thread.
-pub struct Member {
+/// One participant's hold on a slot.
+pub struct Registration {
     roster: Arc<Roster>,
     index: usize,
     absorbed: Cell<Generation>,
 }
 
-impl Member {
+impl Registration {
     pub fn index(&self) -> usize {
         self.index
     }
 
     #[inline]
-    fn seat(&self) -> &Seat {
-        &self.roster.entries[self.index].seat
+    fn standing(&self) -> &BarrierSlot {
+        &self.roster.slots[self.index].standing
     }
 
     /// Becomes active, and returns whether there is a generation to absorb first.
     #[inline]
     pub fn unpark(&self) -> bool {
-        self.seat().unpark(&self.roster.barrier, self.absorbed.get()) != self.absorbed.get()
+        self.standing().unpark(&self.roster.barrier, self.absorbed.get()) != self.absorbed.get()
     }
 
     #[inline]
     pub fn park(&self) {
-        self.seat().park();
+        self.standing().park();
     }
 
     #[inline]
@@ -167,7 +167,7 @@ impl Member {
         self.roster.barrier.generation() != self.absorbed.get()
     }
 
-    /// Remaps for the latest notice and acknowledges it, unless `accept` turns it down. The member
+    /// Remaps for the latest notice and acknowledges it, unless `accept` turns it down. The participant
     /// must be active.
     #[cold]
     pub fn absorb(&self, accept: impl FnOnce(Notice) -> bool) -> Option<Notice> {
@@ -175,15 +175,15 @@ impl Member {
         accept(notice).then(|| {
             self.roster.remap_to(generation);
             self.absorbed.set(generation);
-            self.seat().acknowledge(generation);
+            self.standing().acknowledge(generation);
             notice
         })
     }
 }
 
-impl Drop for Member {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.park();
-        self.roster.entries[self.index].pid.store(0, Release);
+        self.roster.slots[self.index].pid.store(0, Release);
     }
 }

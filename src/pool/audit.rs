@@ -94,7 +94,7 @@ impl<S: PageStore> Handle<S> {
             // A shrink that was undone may not have got its memory back.
             let is_fenced = layout.allocatable < size && layout.mapped == size;
             require!(
-                is_fenced || layout == Layout::steady(size, core.records.len()),
+                is_fenced || layout == Layout::steady(size, core.slots.len()),
                 "no resize is running, but the layout is {layout:?}"
             );
             let mut retired = None;

@@ -12,7 +12,7 @@ use super::config::{PoolConfig, PoolError};
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
 use super::layout::Layout;
-use super::memory::Memory;
+use super::memory::PoolMemory;
 use super::replacement::Hands;
 use super::table::TableState;
 use super::writeback::RUN_PAGES;
@@ -28,7 +28,7 @@ pub struct Padded<T>(pub T);
 
 #[derive(Default)]
 #[repr(C)]
-pub struct Control {
+pub struct PoolControl {
     pub table: TableState,
     pub hands: Hands,
     pub tick: Padded<AtomicU32>,
@@ -45,19 +45,19 @@ pub struct Control {
 /// What one participant shows the others. Only its owner writes it.
 #[derive(FromZeros)]
 #[repr(C, align(64))]
-pub struct Record {
+pub struct ParticipantSlot {
     /// One more than each pinned frame's number, so that a resize can name who is in its way.
     pub pins: [AtomicU32; MAX_PINS],
     /// The counts carry on from one owner to the next.
-    pub hits: Counter,
+    pub hits: SlotCounter,
     /// Hits and reads that were not in bulk.
-    pub references: Counter,
-    pub reads: Counter,
-    pub writes: Counter,
-    pub evictions: Counter,
+    pub references: SlotCounter,
+    pub reads: SlotCounter,
+    pub writes: SlotCounter,
+    pub evictions: SlotCounter,
 }
 
-impl Record {
+impl ParticipantSlot {
     pub fn pins(&self, frame: FrameId) -> bool {
         self.pins.iter().any(|pin| pin.load(Relaxed) == frame.0 + 1)
     }
@@ -66,9 +66,9 @@ impl Record {
 /// A count with one writer, which therefore needs no atomic addition.
 #[derive(FromZeros)]
 #[repr(transparent)]
-pub struct Counter(AtomicU64);
+pub struct SlotCounter(AtomicU64);
 
-impl Counter {
+impl SlotCounter {
     pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
@@ -97,11 +97,11 @@ pub struct Stats {
 }
 
 pub struct Core {
-    pub memory: Arc<Memory>,
+    pub memory: Arc<PoolMemory>,
     pub roster: Arc<Roster>,
-    pub control: Shared<Control>,
-    /// Indexed by seat.
-    pub records: Shared<[Record]>,
+    pub control: Shared<PoolControl>,
+    /// Indexed by slot.
+    pub slots: Shared<[ParticipantSlot]>,
     pub histogram: Shared<Histogram>,
     pub sampler: Shared<Mutex<Sampler>>,
     /// Where a shrink copies pages to write them. It has its memory from the start, so that a shrink
@@ -117,23 +117,23 @@ impl Core {
             return Err(PoolError::AboveMaximum { initial: config.initial, max: config.max });
         }
         let failed = MemoryError::system("lay out");
-        let seats_bytes =
-            config.participants.saturating_mul(size_of::<Record>() + Roster::ENTRY_BYTES);
-        let fixed_bytes = size_of::<Control>()
+        let slots_bytes =
+            config.participants.saturating_mul(size_of::<ParticipantSlot>() + Roster::SLOT_BYTES);
+        let fixed_bytes = size_of::<PoolControl>()
             + size_of::<Histogram>()
             + size_of::<Mutex<Sampler>>()
             + size_of::<Mutex<[Page; RUN_PAGES]>>()
             + 2 * PAGE_SIZE;
-        let arena = Arena::with_capacity("control", seats_bytes.saturating_add(fixed_bytes))?;
+        let arena = Arena::with_capacity("control", slots_bytes.saturating_add(fixed_bytes))?;
 
-        let memory = Arc::new(Memory::new(config)?);
+        let memory = Arc::new(PoolMemory::new(config)?);
         let mappings = Arc::clone(&memory);
         let remap =
             move |from, to| mappings.remap(Layout::from(from).mapped, Layout::from(to).mapped);
         let roster =
             Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(&failed)?;
-        let control = arena.place(Control::default()).map_err(&failed)?;
-        let records = arena.zeroed(config.participants).map_err(&failed)?;
+        let control = arena.place(PoolControl::default()).map_err(&failed)?;
+        let slots = arena.zeroed(config.participants).map_err(&failed)?;
 
         let horizon =
             Frames::from_bytes(MemoryLimits::new(config.cgroup.as_deref()).read().limit_bytes)
@@ -149,7 +149,7 @@ impl Core {
             memory,
             roster: Arc::new(roster),
             control,
-            records,
+            slots,
             histogram,
             sampler,
             shrink_copies,
@@ -173,14 +173,14 @@ impl Core {
     }
 
     pub fn stats(&self) -> Stats {
-        let sum = |counter: fn(&Record) -> &Counter| {
-            self.records.iter().map(|record| counter(record).get()).sum()
+        let sum = |counter: fn(&ParticipantSlot) -> &SlotCounter| {
+            self.slots.iter().map(|slot| counter(slot).get()).sum()
         };
         Stats {
-            hits: sum(|record| &record.hits),
-            reads: sum(|record| &record.reads),
-            writes: sum(|record| &record.writes),
-            evictions: sum(|record| &record.evictions),
+            hits: sum(|slot| &slot.hits),
+            reads: sum(|slot| &slot.reads),
+            writes: sum(|slot| &slot.writes),
+            evictions: sum(|slot| &slot.evictions),
         }
     }
 
@@ -192,6 +192,6 @@ impl Core {
 
     /// The pid of someone who has the frame pinned.
     pub fn holder_of(&self, frame: FrameId) -> Option<u32> {
-        self.roster.pid(self.records.iter().position(|record| record.pins(frame))?)
+        self.roster.pid(self.slots.iter().position(|slot| slot.pins(frame))?)
     }
 }

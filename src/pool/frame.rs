@@ -12,10 +12,10 @@ pub struct Descriptor {
     /// Holding it is the pin (rule 1).
     pub lock: RawLock,
     /// The next frame in the bucket. Written under the partition lock.
-    pub next: Link,
+    pub next: FrameLink,
     /// The complement of the page id. Written under the exclusive lock and the partition lock.
     tag: AtomicU64,
-    /// `DIRTY`, and above it one more than the seat of whoever is writing the page out. They share
+    /// `DIRTY`, and above it one more than the slot of whoever is writing the page out. They share
     /// a word so that a scan never sees a page between the two. A free frame has neither, but may be
     /// `RETIRED`, and then `UNBACKED`.
     io: AtomicU32,
@@ -23,7 +23,7 @@ pub struct Descriptor {
     heat: AtomicU32,
     /// The last two fields are not about this frame. They are cells of the replacement policy's
     /// two arrays, kept here so that those follow the pool's size. Both are hints.
-    pub probation: Link,
+    pub probation: FrameLink,
     pub ghost: AtomicU32,
 }
 
@@ -75,8 +75,8 @@ impl Descriptor {
     }
 
     /// Claims the write of a dirty page that nobody is writing. Needs the lock, in either mode.
-    pub fn begin_write(&self, seat: usize) -> bool {
-        self.io.compare_exchange(DIRTY, (seat as u32 + 1) << 1, AcqRel, Acquire).is_ok()
+    pub fn begin_write(&self, slot: usize) -> bool {
+        self.io.compare_exchange(DIRTY, (slot as u32 + 1) << 1, AcqRel, Acquire).is_ok()
     }
 
     /// Needs no lock. The page stays dirty if the write failed or it has been changed since.
@@ -122,7 +122,7 @@ impl Io {
         self.0 & DIRTY != 0
     }
 
-    /// The seat of the participant that is writing the page out.
+    /// The slot of the participant that is writing the page out.
     pub fn writer(self) -> Option<usize> {
         ((self.0 & WRITER) as usize >> 1).checked_sub(1)
     }
@@ -148,9 +148,9 @@ impl Io {
 
 /// A frame number or none, in a word that means none when zero.
 #[repr(transparent)]
-pub struct Link(AtomicU32);
+pub struct FrameLink(AtomicU32);
 
-impl Link {
+impl FrameLink {
     #[inline]
     pub fn get(&self) -> Option<FrameId> {
         self.0.load(Acquire).checked_sub(1).map(FrameId)

@@ -17,7 +17,7 @@ pub struct Pin<'a> {
     page: NonNull<Page>,
     frame: FrameId,
     mode: LockMode,
-    /// Where the participant's record shows this pin.
+    /// Where the participant's slot shows this pin.
     cell: u8,
     /// Dropped after the lock is released.
     active: Active<'a>,
@@ -36,7 +36,7 @@ impl<'a> Pin<'a> {
         mode: LockMode,
         timeout: Duration,
     ) -> Option<Self> {
-        assert!(!active.0.record().pins(frame), "a handle may not lock one page twice");
+        assert!(!active.0.slot().pins(frame), "a handle may not lock one page twice");
         Self::new(active, frame, mode, |descriptor| {
             descriptor.lock.lock_or_give_up(mode, Some(timeout))
         })

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{mem, thread};
 
-use super::advice::{self, Reference, ScanDetector};
+use super::advice::{self, ReferenceKind, ScanDetector};
 use super::config::PoolError;
 use super::control::Core;
 use super::frame::{Heat, Tick};
@@ -133,7 +133,7 @@ impl<S: PageStore> Handle<S> {
     /// Running counts of the pages that this handle has found in the pool, and has read into it.
     #[cfg(feature = "server")]
     pub(crate) fn hits_and_reads(&self) -> (u64, u64) {
-        (self.me.record().hits.get(), self.me.record().reads.get())
+        (self.me.slot().hits.get(), self.me.slot().reads.get())
     }
 
     /// The store that this handle was attached with.
@@ -157,7 +157,7 @@ impl<S: PageStore> Handle<S> {
     ) -> Result<Pin<'_>, S::Error> {
         let active = self.enter_for(id);
         let pin = table::probe(&active, id).and_then(|frame| {
-            debug_assert!(!self.me.record().pins(frame), "a handle may not lock one page twice");
+            debug_assert!(!self.me.slot().pins(frame), "a handle may not lock one page twice");
             Pin::try_new(&active, frame, mode)
         });
         // The frame may have changed hands between the lookup and the lock (rule 3).
@@ -170,17 +170,17 @@ impl<S: PageStore> Handle<S> {
     #[inline]
     fn count_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Pin<'a> {
         let descriptor = pin.descriptor();
-        self.me.record().hits.add(1);
+        self.me.slot().hits.add(1);
         if access == Access::Normal {
             let (heat, now) = (descriptor.heat(), self.count_reference());
             // A second use within one tick is a hit at any size, and leaving those out keeps a
             // very hot page from making sampling dear.
             if !heat.is_from(now) {
                 descriptor.set_heat(heat.used(now));
-                self.sample(id, access, Reference::Hit);
+                self.sample(id, access, ReferenceKind::Hit);
             }
         } else {
-            self.sample(id, access, Reference::Hit);
+            self.sample(id, access, ReferenceKind::Hit);
         }
         pin
     }
@@ -188,14 +188,14 @@ impl<S: PageStore> Handle<S> {
     /// Returns the time.
     #[inline]
     fn count_reference(&self) -> Tick {
-        if self.me.record().references.add(1).is_multiple_of(Tick::ACCESSES) {
+        if self.me.slot().references.add(1).is_multiple_of(Tick::ACCESSES) {
             self.me.control().tick.0.fetch_add(1, Relaxed);
         }
         self.me.now()
     }
 
     #[inline]
-    fn sample(&self, id: PageId, access: Access, reference: Reference) {
+    fn sample(&self, id: PageId, access: Access, reference: ReferenceKind) {
         if self.me.core.histogram.follows(id) {
             advice::record(&self.me.core, &self.scans, id, access, reference);
         }
@@ -285,13 +285,14 @@ impl<S: PageStore> Handle<S> {
         } else {
             pin.descriptor().set_heat(Heat::stale(self.me.now()));
         }
-        let reference = if fill == Fill::FromStore { Reference::Read } else { Reference::Creation };
+        let reference =
+            if fill == Fill::FromStore { ReferenceKind::Read } else { ReferenceKind::Creation };
         self.sample(id, access, reference);
         if fill == Fill::FromStore {
             let loading = Loading { active, id, pin: &mut pin };
             self.store.read(id, loading.pin.page_mut())?;
             mem::forget(loading);
-            self.me.record().reads.add(1);
+            self.me.slot().reads.add(1);
         }
         Ok(Some(pin))
     }
@@ -314,7 +315,7 @@ impl<S: PageStore> Handle<S> {
                 self.dirty_evictions.set(self.dirty_evictions.get() + 1);
             }
             Partition::of(active, victim).remove(victim, &pin);
-            self.me.record().evictions.add(1);
+            self.me.slot().evictions.add(1);
         }
         Ok(Some(pin))
     }

@@ -7,19 +7,19 @@ use std::ptr::NonNull;
 
 use super::Page;
 use super::config::PoolConfig;
-use super::frame::{Descriptor, Link};
+use super::frame::{Descriptor, FrameLink};
 use super::geometry::{BUCKET_BYTES, DESCRIPTOR_BYTES, FrameId, Frames, Geometry};
 use crate::shmem::{
     Backing, Budget, Footprint, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats,
     SmallPageCause, SmallPages,
 };
 
-const _: () = assert!(size_of::<Link>() as u64 == BUCKET_BYTES);
+const _: () = assert!(size_of::<FrameLink>() as u64 == BUCKET_BYTES);
 
 /// Small pages go back in runs as long as a usual huge page, to keep the system calls few.
 const LEAST_EXTENT_BYTES: u64 = 2 << 20;
 
-pub struct Memory {
+pub struct PoolMemory {
     /// In the order of [`Geometry`].
     segments: [Segment; 3],
     budget: Budget,
@@ -27,7 +27,7 @@ pub struct Memory {
     small_page_cause: Option<SmallPageCause>,
 }
 
-impl Memory {
+impl PoolMemory {
     /// Picks the kind of page, reserves the maximum size and backs the initial one.
     pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
         let budget =
@@ -196,7 +196,7 @@ impl Memory {
 pub struct Window {
     pages: NonNull<Page>,
     descriptors: NonNull<Descriptor>,
-    buckets: NonNull<Link>,
+    buckets: NonNull<FrameLink>,
     mapped: Frames,
     bucket_count: u32,
 }
@@ -213,7 +213,7 @@ impl Window {
     }
 
     #[inline]
-    pub fn bucket<'a>(self, index: u32) -> &'a Link {
+    pub fn bucket<'a>(self, index: u32) -> &'a FrameLink {
         assert!(index < self.bucket_count);
         // SAFETY: as for a descriptor.
         unsafe { self.buckets.add(index as usize).as_ref() }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::advice::Tally;
+use super::advice::SampleCounts;
 use super::{PageKind, Pool};
 use crate::sizing::{Cache, Traffic};
 
@@ -10,7 +10,7 @@ use crate::sizing::{Cache, Traffic};
 pub struct PoolMonitor {
     pool: Pool,
     /// The sampler's totals when the traffic was last taken.
-    taken: Tally,
+    taken: SampleCounts,
 }
 
 impl PoolMonitor {
@@ -19,7 +19,7 @@ impl PoolMonitor {
     }
 }
 
-fn tally(Pool(core): &Pool) -> Tally {
+fn tally(Pool(core): &Pool) -> SampleCounts {
     core.histogram.tally(core.references())
 }
 

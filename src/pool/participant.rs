@@ -10,26 +10,26 @@ use std::time::Duration;
 
 use super::MAX_PINS;
 use super::config::PoolError;
-use super::control::{Control, Core, Record};
+use super::control::{Core, ParticipantSlot, PoolControl};
 use super::frame::{Descriptor, Tick};
 use super::geometry::FrameId;
 use super::layout::Layout;
 use super::memory::Window;
-use crate::ipc::Member;
+use crate::ipc::Registration;
 
 /// The longest that a blocked participant sleeps before it looks again at what it is waiting for.
 pub const RECHECK: Duration = Duration::from_millis(20);
 
 pub struct Participant {
     pub core: Arc<Core>,
-    member: Member,
+    registration: Registration,
     layout: Cell<Layout>,
     window: Cell<Window>,
     /// How many `Active` tokens exist.
     depth: Cell<u32>,
-    /// Whether it is counted in `Control::admitted`.
+    /// Whether it is counted in `PoolControl::admitted`.
     has_permit: Cell<bool>,
-    /// Which cells of `Record::pins` are in use.
+    /// Which cells of `ParticipantSlot::pins` are in use.
     pins: Cell<u32>,
 }
 
@@ -38,15 +38,15 @@ pub struct Active<'a>(pub &'a Participant);
 
 impl Participant {
     pub fn new(core: Arc<Core>) -> Result<Self, PoolError> {
-        let member =
-            core.roster.join().ok_or(PoolError::TooManyParticipants(core.records.len()))?;
-        // The seat's last owner may have leaked a guard.
-        core.records[member.index()].pins.iter().for_each(|pin| pin.store(0, Relaxed));
+        let registration =
+            core.roster.join().ok_or(PoolError::TooManyParticipants(core.slots.len()))?;
+        // The slot's last owner may have leaked a guard.
+        core.slots[registration.index()].pins.iter().for_each(|pin| pin.store(0, Relaxed));
         let window = Cell::new(core.memory.window(Layout::NONE.mapped));
         let layout = Cell::new(Layout::NONE);
         Ok(Self {
             core,
-            member,
+            registration,
             layout,
             window,
             depth: Cell::new(0),
@@ -55,18 +55,18 @@ impl Participant {
         })
     }
 
-    pub fn seat(&self) -> usize {
-        self.member.index()
+    pub fn index(&self) -> usize {
+        self.registration.index()
     }
 
     #[inline]
-    pub fn control(&self) -> &Control {
+    pub fn control(&self) -> &PoolControl {
         &self.core.control
     }
 
     #[inline]
-    pub fn record(&self) -> &Record {
-        &self.core.records[self.member.index()]
+    pub fn slot(&self) -> &ParticipantSlot {
+        &self.core.slots[self.registration.index()]
     }
 
     #[inline]
@@ -78,7 +78,8 @@ impl Participant {
     #[inline]
     pub fn enter(&self) -> Active<'_> {
         let depth = self.depth.get();
-        let behind = if depth == 0 { self.member.unpark() } else { self.member.is_behind() };
+        let behind =
+            if depth == 0 { self.registration.unpark() } else { self.registration.is_behind() };
         if behind {
             self.absorb();
         }
@@ -126,7 +127,7 @@ impl Participant {
         let accept = |notice| {
             self.depth.get() == 0 || Layout::from(notice).permits >= self.layout.get().permits
         };
-        if let Some(layout) = self.member.absorb(accept).map(Layout::from) {
+        if let Some(layout) = self.registration.absorb(accept).map(Layout::from) {
             self.layout.set(layout);
             self.window.set(self.core.memory.window(layout.mapped));
         }
@@ -144,14 +145,14 @@ impl Participant {
     #[inline]
     pub fn record_pin(&self, frame: FrameId) -> u8 {
         let cell = self.pins.get().trailing_ones() as usize;
-        self.record().pins[cell].store(frame.0 + 1, Relaxed);
+        self.slot().pins[cell].store(frame.0 + 1, Relaxed);
         self.pins.set(self.pins.get() | 1 << cell);
         cell as u8
     }
 
     #[inline]
     pub fn erase_pin(&self, cell: u8) {
-        self.record().pins[usize::from(cell)].store(0, Relaxed);
+        self.slot().pins[usize::from(cell)].store(0, Relaxed);
         self.pins.set(self.pins.get() & !(1 << cell));
     }
 
@@ -180,7 +181,7 @@ impl Active<'_> {
 
     /// A safe point: the caller holds no frame or bucket number that it has not pinned (rule 7).
     pub fn safe_point(&self) {
-        if self.0.member.is_behind() {
+        if self.0.registration.is_behind() {
             self.0.absorb();
         }
     }
@@ -203,7 +204,7 @@ impl Drop for Active<'_> {
             if self.0.has_permit.replace(false) {
                 self.0.return_permit();
             }
-            self.0.member.park();
+            self.0.registration.park();
         }
     }
 }

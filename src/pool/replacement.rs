@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::PageId;
-use super::frame::{Heat, Link};
+use super::frame::{FrameLink, Heat};
 use super::geometry::FrameId;
 use super::guard::Pin;
 use super::participant::Active;
@@ -130,12 +130,12 @@ fn ring_len(active: &Active<'_>) -> u32 {
     active.layout().allocatable.0 / FRAMES_PER_RING_CELL
 }
 
-fn probation_cell<'a>(active: &'a Active<'_>, turn: u64) -> &'a Link {
+fn probation_cell<'a>(active: &'a Active<'_>, turn: u64) -> &'a FrameLink {
     &active.descriptor(FrameId((turn % u64::from(ring_len(active))) as u32)).probation
 }
 
 /// The frame in a cell of the ring, unless its page has been used again.
-fn on_probation_in(active: &Active<'_>, cell: &Link) -> Option<FrameId> {
+fn on_probation_in(active: &Active<'_>, cell: &FrameLink) -> Option<FrameId> {
     let frame = cell.get().filter(|&frame| active.layout().allocatable.contains(frame))?;
     (active.descriptor(frame).heat().usage() == 0).then_some(frame)
 }

@@ -8,7 +8,7 @@ use std::{array, iter};
 
 use super::PageId;
 use super::control::Padded;
-use super::frame::Link;
+use super::frame::FrameLink;
 use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
 use super::participant::Active;
@@ -27,7 +27,7 @@ const _: () = assert!(REHASH_LOOKAHEAD < PARTITIONS);
 #[repr(C, align(64))]
 struct PartitionLock {
     lock: RawLock,
-    /// The seat of the last holder, so that a resize can name who is in its way.
+    /// The slot of the last holder, so that a resize can name who is in its way.
     holder: AtomicU32,
 }
 
@@ -80,7 +80,7 @@ fn parent_of(bucket: u32) -> u32 {
 }
 
 #[inline]
-fn head_of<'a>(active: &'a Active<'_>, id: PageId) -> &'a Link {
+fn head_of<'a>(active: &'a Active<'_>, id: PageId) -> &'a FrameLink {
     active.window().bucket(bucket_of(id, active.0.control().table.buckets()))
 }
 
@@ -152,7 +152,7 @@ impl<'a> Partition<'a> {
                 pid: active.0.core.roster.pid(lock.holder.load(Relaxed) as usize),
             });
         }
-        lock.holder.store(active.0.seat() as u32, Relaxed);
+        lock.holder.store(active.0.index() as u32, Relaxed);
         Ok(Self { active, lock })
     }
 
@@ -161,7 +161,7 @@ impl<'a> Partition<'a> {
     }
 
     /// The frames on a chain, which must be one of this partition's.
-    pub fn chain(&self, head: &Link) -> impl Iterator<Item = FrameId> {
+    pub fn chain(&self, head: &FrameLink) -> impl Iterator<Item = FrameId> {
         iter::successors(head.get(), |&frame| self.active.descriptor(frame).next.get())
     }
 
@@ -169,7 +169,7 @@ impl<'a> Partition<'a> {
         self.chain(head_of(self.active, id)).find(|&frame| self.active.descriptor(frame).holds(id))
     }
 
-    fn link_to(&self, id: PageId, frame: FrameId) -> &Link {
+    fn link_to(&self, id: PageId, frame: FrameId) -> &FrameLink {
         let mut link = head_of(self.active, id);
         while link.get() != Some(frame) {
             link =

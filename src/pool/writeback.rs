@@ -24,7 +24,7 @@ const SCAN_FRAMES: u32 = 1024;
 
 /// What became of a page that was to be written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Attempt {
+enum PushOutcome {
     /// Its contents are in the run.
     Taken,
     /// It is clean, or no longer cached.
@@ -57,20 +57,24 @@ impl<'a> WriteRun<'a> {
     }
 
     /// Never waits, because others may be waiting for the pages that are already in the run.
-    fn try_push(&mut self, active: &Active<'a>, id: PageId, frame: FrameId) -> Attempt {
+    fn try_push(&mut self, active: &Active<'a>, id: PageId, frame: FrameId) -> PushOutcome {
         match Pin::try_new(active, frame, LockMode::Shared) {
             Some(pin) => self.push(active, id, &pin),
-            None => Attempt::Busy,
+            None => PushOutcome::Busy,
         }
     }
 
-    fn push(&mut self, active: &Active<'a>, id: PageId, pin: &Pin<'_>) -> Attempt {
+    fn push(&mut self, active: &Active<'a>, id: PageId, pin: &Pin<'_>) -> PushOutcome {
         // A frame that has lost its page may have lost it to a move, so that means look again.
         if !pin.descriptor().holds(id) {
-            return Attempt::Busy;
+            return PushOutcome::Busy;
         }
-        if !pin.descriptor().begin_write(active.0.seat()) {
-            return if pin.descriptor().io().is_stored() { Attempt::Stored } else { Attempt::Busy };
+        if !pin.descriptor().begin_write(active.0.index()) {
+            return if pin.descriptor().io().is_stored() {
+                PushOutcome::Stored
+            } else {
+                PushOutcome::Busy
+            };
         }
         if self.frames.is_empty() {
             (self.active, self.first) = (Some(active.clone()), id);
@@ -78,7 +82,7 @@ impl<'a> WriteRun<'a> {
         // Cloning a page would copy it twice, by way of the stack.
         self.pages[self.frames.len()].0.copy_from_slice(&pin.page().0);
         self.frames.push(pin.frame());
-        Attempt::Taken
+        PushOutcome::Taken
     }
 
     fn submit<S: PageStore>(&mut self, store: &S, write: WriteFn<S>) -> Result<(), S::Error> {
@@ -92,7 +96,7 @@ impl<'a> WriteRun<'a> {
     fn finish(&mut self, written: bool) {
         let Some(active) = self.active.take() else { return };
         if written {
-            active.0.record().writes.add(self.frames.len() as u64);
+            active.0.slot().writes.add(self.frames.len() as u64);
         }
         self.frames.drain(..).for_each(|frame| active.descriptor(frame).end_write(written));
         active.0.control().write_ended.0.notify_all();
@@ -169,12 +173,12 @@ impl<S: PageStore> Handle<S> {
             }
             let active = self.me.enter();
             if table::find(&active, id)
-                .is_some_and(|frame| run.try_push(&active, id, frame) == Attempt::Busy)
+                .is_some_and(|frame| run.try_push(&active, id, frame) == PushOutcome::Busy)
             {
                 run.submit(&self.store, S::write)?;
                 drop(active);
                 self.when_quiet(id, LockMode::Shared, |active, pin| {
-                    run.push(active, id, pin) != Attempt::Busy
+                    run.push(active, id, pin) != PushOutcome::Busy
                 });
             }
         }
@@ -256,7 +260,7 @@ impl<S: PageStore> Handle<S> {
                 table::expect(&active, next);
             }
             let attempt = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
-            written += usize::from(attempt == Some(Attempt::Taken));
+            written += usize::from(attempt == Some(PushOutcome::Taken));
         }
         run.submit(&self.store, write)?;
         Ok(written)
@@ -273,7 +277,7 @@ impl<S: PageStore> Handle<S> {
         let dirty = pin.descriptor().io().is_dirty();
         if dirty {
             write(&self.store, id, &mut [pin.page().clone()])?;
-            self.me.record().writes.add(1);
+            self.me.slot().writes.add(1);
         }
         Ok(dirty)
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::layout::Layout;
 use super::phase::Phase;
-use super::protocol::{Protocol, Reach, Step};
+use super::protocol::{Protocol, Reach, ResizeStep};
 use crate::ipc::{Generation, Roster};
 use crate::shmem::MemoryError;
 
@@ -29,7 +29,7 @@ pub struct Blocked {
 
 /// Where a resize has got to within its present phase.
 #[derive(Clone, Copy, Debug)]
-pub struct Status {
+pub struct PhaseStatus {
     pub phase: Phase,
     pub bytes_done: u64,
     pub bytes_total: u64,
@@ -62,7 +62,7 @@ pub trait Resizable: Sized {
     fn truncate(&self, size: u64) -> Result<(), MemoryError>;
 
     /// Hears of progress. An error cancels the resize, if that is still possible.
-    fn observe(&mut self, status: Status) -> Result<(), Self::Error>;
+    fn observe(&mut self, status: PhaseStatus) -> Result<(), Self::Error>;
 
     /// How many participants may hold pins at once at this size.
     fn permits(&self, _size: u64) -> u32 {
@@ -71,17 +71,17 @@ pub trait Resizable: Sized {
 
     fn published(&self, _before: Layout, _now: Layout) {}
 
-    /// See [`Step::Drain`].
+    /// See [`ResizeStep::Drain`].
     fn drain(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
         Ok(())
     }
 
-    /// See [`Step::Restore`].
+    /// See [`ResizeStep::Restore`].
     fn restore(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
         Ok(())
     }
 
-    /// See [`Step::Rehash`].
+    /// See [`ResizeStep::Rehash`].
     fn rehash(_driver: &mut Driver<Self>, _size: u64) -> Result<(), Self::Error> {
         Ok(())
     }
@@ -94,7 +94,7 @@ pub struct Driver<R> {
     allocated: u64,
     timeout: Duration,
     cancellable: bool,
-    status: Status,
+    status: PhaseStatus,
 }
 
 impl<R: Resizable> Driver<R> {
@@ -102,7 +102,7 @@ impl<R: Resizable> Driver<R> {
     pub fn new(subject: R, timeout: Duration) -> Self {
         let allocated = latest_layout(subject.roster()).live;
         let status =
-            Status { phase: Phase::Barrier, bytes_done: 0, bytes_total: 0, waiting_for: None };
+            PhaseStatus { phase: Phase::Barrier, bytes_done: 0, bytes_total: 0, waiting_for: None };
         Self { subject, allocated, timeout, cancellable: true, status }
     }
 
@@ -129,18 +129,18 @@ impl<R: Resizable> Driver<R> {
         result
     }
 
-    fn perform(&mut self, step: Step) -> Result<(), R::Error> {
+    fn perform(&mut self, step: ResizeStep) -> Result<(), R::Error> {
         match step {
-            Step::Allocate(size) => self.allocate(size)?,
-            Step::Barrier(layout) => self.barrier(layout)?,
-            Step::Publish(layout) => _ = self.publish(layout),
-            Step::Rehash(size) => R::rehash(self, size)?,
-            Step::Drain(size) => R::drain(self, size)?,
-            Step::Restore(layout) => {
+            ResizeStep::Allocate(size) => self.allocate(size)?,
+            ResizeStep::Barrier(layout) => self.barrier(layout)?,
+            ResizeStep::Publish(layout) => _ = self.publish(layout),
+            ResizeStep::Rehash(size) => R::rehash(self, size)?,
+            ResizeStep::Drain(size) => R::drain(self, size)?,
+            ResizeStep::Restore(layout) => {
                 R::restore(self, layout.allocatable)?;
                 self.publish(layout);
             }
-            Step::Release(size) => self.release(size)?,
+            ResizeStep::Release(size) => self.release(size)?,
         }
         Ok(())
     }
@@ -154,7 +154,7 @@ impl<R: Resizable> Driver<R> {
     ) -> Result<T, R::Error> {
         let _span = tracing::info_span!("phase", name = phase.name()).entered();
         let started = Instant::now();
-        self.status = Status { phase, bytes_done: 0, bytes_total, waiting_for: None };
+        self.status = PhaseStatus { phase, bytes_done: 0, bytes_total, waiting_for: None };
         let result = self.advance(0).and_then(|()| work(self));
         tracing::debug!(elapsed = ?started.elapsed(), bytes = self.status.bytes_done, "phase ended");
         result
@@ -167,7 +167,7 @@ impl<R: Resizable> Driver<R> {
     }
 
     fn report(&mut self, waiting_for: Option<u32>) -> Result<(), R::Error> {
-        let verdict = self.subject.observe(Status { waiting_for, ..self.status });
+        let verdict = self.subject.observe(PhaseStatus { waiting_for, ..self.status });
         if self.cancellable { verdict } else { Ok(()) }
     }
 
@@ -232,9 +232,9 @@ impl<R: Resizable> Driver<R> {
         self.phase(Phase::Barrier, 0, |this| {
             let generation = this.publish(layout);
             // One pass is enough: whoever is once seen parked cannot unpark without absorbing.
-            (0..this.subject.roster().seats()).try_for_each(|seat| {
+            (0..this.subject.roster().capacity()).try_for_each(|slot| {
                 this.retry(|subject| {
-                    let pid = subject.roster().laggard(seat, generation);
+                    let pid = subject.roster().laggard(slot, generation);
                     Ok(if pid.is_some() { Err(Blocked { pid }) } else { Ok(()) })
                 })
             })

@@ -11,7 +11,7 @@ mod protocol;
 #[cfg(test)]
 mod simulation;
 
-pub use self::driver::{Blocked, Driver, Resizable, SLICE_BYTES, Slice, Status};
+pub use self::driver::{Blocked, Driver, PhaseStatus, Resizable, SLICE_BYTES, Slice};
 pub use self::layout::Layout;
 pub use self::phase::Phase;
 pub use self::protocol::Reach;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use super::layout::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ResizeStep {
     /// Back the segments with memory up to this size.
     Allocate(u64),
     /// Publish a layout, and wait until every active participant has absorbed it.
@@ -38,10 +38,10 @@ pub enum Reach {
 /// only tidy up.
 #[derive(Debug, Default)]
 pub struct Protocol {
-    tentative: VecDeque<(Step, Vec<Step>)>,
-    rest: VecDeque<Step>,
+    tentative: VecDeque<(ResizeStep, Vec<ResizeStep>)>,
+    rest: VecDeque<ResizeStep>,
     /// For the step last handed out, if that is tentative.
-    undo: Option<Vec<Step>>,
+    undo: Option<Vec<ResizeStep>>,
 }
 
 impl Protocol {
@@ -54,53 +54,60 @@ impl Protocol {
         if allocatable > old.allocatable {
             // This much stands, even if the rest of the resize fails.
             old = Layout { allocatable, permits: permits(allocatable), ..old };
-            protocol.tentative.push_back((Step::Restore(old), vec![]));
+            protocol.tentative.push_back((ResizeStep::Restore(old), vec![]));
         }
         match size.cmp(&old.live) {
             Ordering::Less => protocol.shrink(old, new),
             Ordering::Greater => protocol.grow(old, size, reach),
-            Ordering::Equal => protocol.rest.extend([Step::Rehash(size), Step::Release(size)]),
+            Ordering::Equal => {
+                protocol.rest.extend([ResizeStep::Rehash(size), ResizeStep::Release(size)])
+            }
         }
-        protocol.rest.push_back(Step::Publish(new));
+        protocol.rest.push_back(ResizeStep::Publish(new));
         if is_fenced {
             // That shrink may also have left a frame at the front without memory.
-            protocol.rest.push_back(Step::Restore(new));
+            protocol.rest.push_back(ResizeStep::Restore(new));
         }
         protocol
     }
 
     fn grow(&mut self, old: Layout, size: u64, reach: Reach) {
-        let undo = vec![Step::Publish(old), Step::Release(old.live)];
-        self.tentative.push_back((Step::Allocate(size), undo.clone()));
+        let undo = vec![ResizeStep::Publish(old), ResizeStep::Release(old.live)];
+        self.tentative.push_back((ResizeStep::Allocate(size), undo.clone()));
         if reach == Reach::SharedLinks {
             // Nothing may lead anyone to the new memory until everyone has it mapped.
-            self.tentative.push_back((Step::Barrier(Layout { mapped: size, ..old }), undo));
+            self.tentative.push_back((ResizeStep::Barrier(Layout { mapped: size, ..old }), undo));
         }
-        self.rest.push_back(Step::Rehash(size));
+        self.rest.push_back(ResizeStep::Rehash(size));
     }
 
     fn shrink(&mut self, old: Layout, new: Layout) {
         let (from, to) = (old.live, new.live);
         let gated = Layout { permits: new.permits, ..old };
         if gated != old {
-            self.tentative.push_back((Step::Barrier(gated), vec![Step::Publish(old)]));
+            self.tentative.push_back((ResizeStep::Barrier(gated), vec![ResizeStep::Publish(old)]));
         }
         // Nobody is waited for before memory goes back. One who has yet to see the fence may still
         // take a frame of the tail, but not once it has been retired.
         let fenced = Layout { allocatable: to, ..gated };
         let emptied = Layout { live: to, ..fenced };
-        let steps =
-            [Step::Publish(fenced), Step::Drain(to), Step::Rehash(to), Step::Barrier(emptied)];
+        let steps = [
+            ResizeStep::Publish(fenced),
+            ResizeStep::Drain(to),
+            ResizeStep::Rehash(to),
+            ResizeStep::Barrier(emptied),
+        ];
         // If the memory cannot be had again, the fence stays.
-        let undo = vec![Step::Publish(fenced), Step::Restore(old), Step::Rehash(from)];
+        let undo =
+            vec![ResizeStep::Publish(fenced), ResizeStep::Restore(old), ResizeStep::Rehash(from)];
         self.tentative.extend(steps.map(|step| (step, undo.clone())));
         // The tail is shut after this: threads share one mapping, and once the memory is gone there
         // are no page table entries left for each process to change.
-        self.rest.push_back(Step::Release(to));
+        self.rest.push_back(ResizeStep::Release(to));
     }
 
     /// The next step, and whether it is tentative.
-    pub fn advance(&mut self) -> Option<(Step, bool)> {
+    pub fn advance(&mut self) -> Option<(ResizeStep, bool)> {
         let (step, undo) = self.tentative.pop_front().unzip();
         self.undo = undo;
         Some((step.or_else(|| self.rest.pop_front())?, self.undo.is_some()))

@@ -7,7 +7,7 @@
 use proptest::prelude::*;
 
 use super::layout::Layout;
-use super::protocol::{Protocol, Reach, Step};
+use super::protocol::{Protocol, Reach, ResizeStep};
 
 const PARTICIPANTS: usize = 4;
 const PINS_EACH: u64 = 8;
@@ -119,24 +119,24 @@ impl Simulation {
     }
 
     /// Returns whether the step succeeded.
-    fn perform(&mut self, step: Step, fails: bool) -> Result<bool, &'static str> {
+    fn perform(&mut self, step: ResizeStep, fails: bool) -> Result<bool, &'static str> {
         let partway = |from: u64, to: u64| if fails { from.midpoint(to) } else { to };
         let backed = self.retired.unwrap_or(self.allocated);
         match step {
-            Step::Allocate(size) | Step::Release(size) => {
+            ResizeStep::Allocate(size) | ResizeStep::Release(size) => {
                 self.allocated = partway(self.allocated, size);
             }
-            Step::Rehash(size) => self.table = partway(self.table, size),
-            Step::Drain(size) => {
+            ResizeStep::Rehash(size) => self.table = partway(self.table, size),
+            ResizeStep::Drain(size) => {
                 self.retired = Some(backed.min(partway(backed, size)));
                 self.occupied = self.occupied.min(partway(backed, size));
             }
-            Step::Restore(layout) => {
+            ResizeStep::Restore(layout) => {
                 self.retired = Some(backed.max(partway(backed, layout.allocatable)));
                 self.layouts.extend((!fails).then_some(layout));
             }
-            Step::Publish(layout) => self.layouts.push(layout),
-            Step::Barrier(layout) => {
+            ResizeStep::Publish(layout) => self.layouts.push(layout),
+            ResizeStep::Barrier(layout) => {
                 self.layouts.push(layout);
                 let waits = !fails && self.skip_wait != Some(self.barriers);
                 self.barriers += 1;
@@ -158,12 +158,12 @@ impl Simulation {
             self.run_participants()?;
             let fails = faults
                 && match step {
-                    Step::Publish(_) => false,
-                    Step::Restore(_) => self.below(2) == 0,
+                    ResizeStep::Publish(_) => false,
+                    ResizeStep::Restore(_) => self.below(2) == 0,
                     _ => tentative && self.below(8) == 0,
                 };
             if !self.perform(step, fails)? {
-                may_be_fenced |= matches!(step, Step::Restore(_));
+                may_be_fenced |= matches!(step, ResizeStep::Restore(_));
                 if tentative {
                     protocol.fail();
                     size = old.live;

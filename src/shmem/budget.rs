@@ -139,9 +139,11 @@ impl Budget {
         if needed > available.max(growth.reached.longest_file_bytes) {
             return Err(MemoryError::Exhausted { resource: FILE_SIZE_ROOM, needed, available });
         }
-        let shortages = self.demands(growth).filter(|demand| demand.needed > demand.available);
-        let Some(Demand { resource, needed, available, limit }) =
-            shortages.max_by_key(|demand| demand.needed - demand.available)
+        let shortages = self
+            .requirements(growth)
+            .filter(|requirement| requirement.needed > requirement.available);
+        let Some(Requirement { resource, needed, available, limit }) =
+            shortages.max_by_key(|requirement| requirement.needed - requirement.available)
         else {
             return Ok(());
         };
@@ -154,19 +156,20 @@ impl Budget {
     }
 
     /// What the grow asks of each limit. One that counts both kinds of page is asked twice.
-    fn demands(&self, growth: Growth) -> impl Iterator<Item = Demand> {
+    fn requirements(&self, growth: Growth) -> impl Iterator<Item = Requirement> {
         let on_memory = self.limits.on_memory();
         let least_bytes = on_memory.iter().map(|limit| limit.limit_bytes).min();
         let margin = least_bytes.map_or(0, |bytes| self.margin(bytes));
         let ordinary = growth.counting(|at| at.ordinary_bytes);
-        let on_memory =
-            on_memory.into_iter().map(move |limit| Demand::new(MEMORY, limit, margin, ordinary));
+        let on_memory = on_memory
+            .into_iter()
+            .map(move |limit| Requirement::new(MEMORY, limit, margin, ordinary));
 
         let page = growth.target.hugetlb_page;
         let on_hugetlb = page.and_then(|page| self.limits.on_hugetlb(page.bytes()));
         let on_hugetlb = on_hugetlb.into_iter().flatten().map(move |limit| {
             if limit.source.is_hugetlb() {
-                return Demand::new(
+                return Requirement::new(
                     HUGETLB_PAGES,
                     limit,
                     0,
@@ -174,24 +177,24 @@ impl Budget {
                 );
             }
             let both = growth.counting(|at| at.ordinary_bytes + at.hugetlb_bytes);
-            Demand::new(MEMORY, limit, margin, both)
+            Requirement::new(MEMORY, limit, margin, both)
         });
 
         let on_files = self.directory.as_deref().and_then(file_system_limit);
-        let on_files = on_files.map(|limit| Demand::new(FILE_SYSTEM_ROOM, limit, 0, ordinary));
+        let on_files = on_files.map(|limit| Requirement::new(FILE_SYSTEM_ROOM, limit, 0, ordinary));
         on_memory.chain(on_hugetlb).chain(on_files)
     }
 }
 
 /// What a whole grow needs under one limit, and what that limit has for it.
-struct Demand {
+struct Requirement {
     resource: &'static str,
     needed: u64,
     available: u64,
     limit: MemoryLimit,
 }
 
-impl Demand {
+impl Requirement {
     fn new(resource: &'static str, limit: MemoryLimit, margin: u64, growth: [u64; 3]) -> Self {
         let [start, reached, target] = growth;
         // The segments count in full, even if the limit's own figure leaves out a part that is in

@@ -22,7 +22,7 @@ use std::time::Duration;
 use loom::cell::Cell;
 use loom::thread;
 
-use barrier::{Barrier, Generation, Seat};
+use barrier::{Barrier, BarrierSlot, Generation};
 use event::EventCount;
 use latch::Latch;
 use primitives::AtomicU32;
@@ -150,7 +150,7 @@ fn an_event_count_loses_no_wake_up() {
 /// A pool with a tail that the notice says is live, or not.
 struct Shrinking {
     barrier: Barrier,
-    seat: Seat,
+    slot: BarrierSlot,
     first: Generation,
     tail: Cell<u32>,
 }
@@ -159,26 +159,26 @@ impl Shrinking {
     fn new() -> Self {
         let barrier = Barrier::default();
         let first = barrier.publish([1; 4]);
-        Self { barrier, seat: Seat::default(), first, tail: Cell::new(0) }
+        Self { barrier, slot: BarrierSlot::default(), first, tail: Cell::new(0) }
     }
 
     fn shrink(&self) {
         let generation = self.barrier.publish([0; 4]);
         // One look stands for the resizer's last: any earlier ones only made it wait.
-        if !self.seat.lags(generation) {
+        if !self.slot.lags(generation) {
             self.tail.set(1);
         }
     }
 
     fn absorb(&self) -> (Generation, bool) {
         let (generation, notice) = self.barrier.latest();
-        self.seat.acknowledge(generation);
+        self.slot.acknowledge(generation);
         (generation, notice[0] == 1)
     }
 
     /// Unparks, uses the tail if it may, passes a safe point, uses it again, and parks.
     fn work(&self, mut known: (Generation, bool)) -> (Generation, bool) {
-        if self.seat.unpark(&self.barrier, known.0) != known.0 {
+        if self.slot.unpark(&self.barrier, known.0) != known.0 {
             known = self.absorb();
         }
         assert!(!known.1 || self.tail.get() == 0);
@@ -186,7 +186,7 @@ impl Shrinking {
             known = self.absorb();
         }
         assert!(!known.1 || self.tail.get() == 0);
-        self.seat.park();
+        self.slot.park();
         known
     }
 }
@@ -200,7 +200,7 @@ fn a_participant_that_unparks_during_a_barrier_never_touches_truncated_memory() 
 }
 
 #[test]
-fn nor_does_one_that_joins_in_the_seat_of_one_that_leaves() {
+fn nor_does_one_that_joins_in_the_slot_of_one_that_leaves() {
     let leave_then_join: fn(&Shrinking) = |pool| {
         pool.work((pool.first, true));
         pool.work((Generation::default(), false));

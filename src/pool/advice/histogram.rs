@@ -120,7 +120,7 @@ impl Histogram {
         if half_lives < 0.25 {
             return;
         }
-        let Tally { counts, .. } = self.recent(references());
+        let SampleCounts { counts, .. } = self.recent(references());
         let kept = 0.5_f64.powf(half_lives).max(FEWEST_SAMPLES / counts[TAKEN]).min(1.0);
         for (faded, count) in self.faded.iter().zip(counts) {
             let more = f64::from_bits(faded.load(Relaxed)) + count * (1.0 - kept);
@@ -129,13 +129,13 @@ impl Histogram {
         self.faded_at.store(millis, Relaxed);
     }
 
-    pub fn tally(&self, references: u64) -> Tally {
+    pub fn tally(&self, references: u64) -> SampleCounts {
         let mut counts = self.totals.each_ref().map(|total| total.load(Relaxed) as f64);
         counts[REFERENCES] = references as f64;
-        Tally { counts, sampling: self.sampling }
+        SampleCounts { counts, sampling: self.sampling }
     }
 
-    fn recent(&self, references: u64) -> Tally {
+    fn recent(&self, references: u64) -> SampleCounts {
         let faded = self.faded.each_ref().map(|faded| f64::from_bits(faded.load(Relaxed)));
         self.tally(references).less(&faded)
     }
@@ -177,12 +177,12 @@ fn interpolate(points: &[(f64, f64)], x: f64) -> f64 {
 
 /// A copy of the counters.
 #[derive(Clone)]
-pub struct Tally {
+pub struct SampleCounts {
     counts: [f64; COUNTERS],
     sampling: u32,
 }
 
-impl Tally {
+impl SampleCounts {
     fn less(&self, earlier: &[f64; COUNTERS]) -> Self {
         let counts = array::from_fn(|index| (self.counts[index] - earlier[index]).max(0.0));
         Self { counts, ..*self }

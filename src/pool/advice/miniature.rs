@@ -24,14 +24,14 @@ const HOTTEST: u8 = UNUSED + Heat::MAX_USAGE as u8;
 /// As in a descriptor, the last two fields are cells of the policy's arrays: one more than a slot's
 /// number and than a page's, or zero.
 #[derive(FromZeros)]
-struct Slot {
+struct ModelFrame {
     page: u32,
     probation: u32,
     ghost: u32,
 }
 
 #[derive(FromZeros)]
-struct Hands {
+struct ModelHands {
     filled: usize,
     probation: usize,
     clock: usize,
@@ -39,9 +39,9 @@ struct Hands {
 
 #[derive(FromZeros)]
 pub struct Miniatures {
-    hands: [Hands; MODELS],
+    hands: [ModelHands; MODELS],
     /// A model's `n` slots begin at `n`.
-    slots: [Slot; slots_of(MODELS)],
+    slots: [ModelFrame; slots_of(MODELS)],
 }
 
 impl Miniatures {
@@ -64,8 +64,8 @@ impl Miniatures {
 
 struct Model<'a> {
     index: usize,
-    hands: &'a mut Hands,
-    slots: &'a mut [Slot],
+    hands: &'a mut ModelHands,
+    slots: &'a mut [ModelFrame],
     pages: &'a mut [Residence],
 }
 

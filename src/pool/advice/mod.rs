@@ -13,7 +13,7 @@ mod stack;
 use zerocopy::FromZeros;
 
 use self::histogram::Event;
-pub use self::histogram::{Histogram, MissCurve, Tally};
+pub use self::histogram::{Histogram, MissCurve, SampleCounts};
 use self::miniature::{Miniatures, Residence};
 pub use self::scan::ScanDetector;
 use self::scan::{Pattern, Repeats};
@@ -31,7 +31,7 @@ const SAMPLES_PER_FADE: u64 = 256;
 
 /// How the pool came by a page.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reference {
+pub enum ReferenceKind {
     Hit,
     Read,
     /// No size of pool would have had to read it.
@@ -72,11 +72,17 @@ impl Sampler {
 
 /// Notes a use of a followed page. Never waits.
 #[cold]
-pub fn record(core: &Core, scans: &ScanDetector, id: PageId, access: Access, reference: Reference) {
+pub fn record(
+    core: &Core,
+    scans: &ScanDetector,
+    id: PageId,
+    access: Access,
+    reference: ReferenceKind,
+) {
     let histogram = &*core.histogram;
     let pattern = match (reference, access) {
-        (Reference::Creation, Access::Bulk) => return,
-        (Reference::Creation, _) => Pattern::Scattered,
+        (ReferenceKind::Creation, Access::Bulk) => return,
+        (ReferenceKind::Creation, _) => Pattern::Scattered,
         _ => scans.classify(id, access, histogram.sampling()),
     };
     if pattern == Pattern::ScanLingers {
@@ -89,11 +95,11 @@ pub fn record(core: &Core, scans: &ScanDetector, id: PageId, access: Access, ref
 
     // A passing scan is kept out of the models, as the policy keeps it from the pages in real use.
     // So is the first distance of one that has become a habit, which reaches back to before it.
-    let mut event = (reference == Reference::Read).then_some(Event::ScanRead);
+    let mut event = (reference == ReferenceKind::Read).then_some(Event::ScanRead);
     if scans.is_none_or(|scans| scans >= Repeats::HABIT) {
         let depth = sampler.stack.promote(&mut sampler.places[entry]);
         let missed = sampler.miniatures.touch(&mut sampler.residences, entry);
-        if reference != Reference::Creation && scans != Some(Repeats::HABIT) {
+        if reference != ReferenceKind::Creation && scans != Some(Repeats::HABIT) {
             event = Some(Event::Use { depth, missed });
         }
     }

@@ -255,7 +255,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         }
         Ok(self.partition(active, id).map(|partition| {
             partition.remove(id, pin);
-            active.0.record().evictions.add(1);
+            active.0.slot().evictions.add(1);
             self.counts.evicted.update(|count| count + 1);
         }))
     }
@@ -284,7 +284,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
                 .ok_or_else(|| Blocked { pid: core.holder_of(frame) })?,
         };
         match pin.descriptor().io().writer() {
-            Some(seat) => Err(Blocked { pid: core.roster.pid(seat) }),
+            Some(slot) => Err(Blocked { pid: core.roster.pid(slot) }),
             None => Ok(pin),
         }
     }

@@ -17,7 +17,9 @@ use super::handle::Handle;
 use super::layout::Layout;
 use super::{MemoryError, PAGE_SIZE, PageStore, table};
 use crate::ipc::Roster;
-use crate::resize::{self, Blocked, Driver, Phase, Reach, Resizable, SLICE_BYTES, Slice, Status};
+use crate::resize::{
+    self, Blocked, Driver, Phase, PhaseStatus, Reach, Resizable, SLICE_BYTES, Slice,
+};
 
 const SLICE_FRAMES: u32 = (SLICE_BYTES / PAGE_SIZE as u64) as u32;
 
@@ -112,7 +114,7 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
         self.handle.me.core.memory.truncate(Frames::holding(size))
     }
 
-    fn observe(&mut self, status: Status) -> Result<(), S> {
+    fn observe(&mut self, status: PhaseStatus) -> Result<(), S> {
         let progress = Progress {
             phase: status.phase,
             bytes_done: status.bytes_done,
@@ -126,7 +128,7 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
     }
 
     fn permits(&self, size: u64) -> u32 {
-        Layout::steady(Frames::holding(size), self.handle.me.core.records.len()).permits
+        Layout::steady(Frames::holding(size), self.handle.me.core.slots.len()).permits
     }
 
     fn published(&self, before: resize::Layout, now: resize::Layout) {

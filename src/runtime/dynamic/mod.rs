@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{fmt, io, process, slice};
 
 pub use object::DynamicKind;
-use object::{Memory, Object};
+use object::{DsmMapping, Object};
 
 use crate::sys::mapping;
 
@@ -34,9 +34,9 @@ pub type Words = [AtomicU64; 32];
 
 /// Names a segment to other processes. Handles are random, so a stale one names nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Handle(NonZeroU64);
+pub struct DsmHandle(NonZeroU64);
 
-impl Handle {
+impl DsmHandle {
     pub fn new(number: u64) -> Option<Self> {
         NonZeroU64::new(number).map(Self)
     }
@@ -51,7 +51,7 @@ impl Handle {
     }
 }
 
-impl fmt::Display for Handle {
+impl fmt::Display for DsmHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:012x}", self.0)
     }
@@ -59,15 +59,15 @@ impl fmt::Display for Handle {
 
 /// A disk format: one start reads what the last one left.
 #[repr(C)]
-struct Control {
+struct DsmControl {
     /// The device and inode of the directory. In a copy of it, the entries are another server's.
     owner: [AtomicU64; 2],
     kind: AtomicU64,
-    entries: [Entry; MAX_SEGMENTS],
+    entries: [DsmEntry; MAX_SEGMENTS],
 }
 
 #[repr(C)]
-struct Entry {
+struct DsmEntry {
     /// Zero if free. A handle without references is being removed.
     state: AtomicU64,
     creator: AtomicU64,
@@ -79,7 +79,7 @@ struct Entry {
 pub struct DynamicSegments {
     dir: PathBuf,
     kind: DynamicKind,
-    control: Memory,
+    control: DsmMapping,
 }
 
 impl DynamicSegments {
@@ -89,9 +89,9 @@ impl DynamicSegments {
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false);
         let file = options.open(dir.join(CONTROL_FILE))?;
-        mapping::allocate(&file, 0..size_of::<Control>() as u64)?;
+        mapping::allocate(&file, 0..size_of::<DsmControl>() as u64)?;
         let identity = fs::metadata(dir).map(|dir| [dir.dev(), dir.ino()])?;
-        let control = Memory::of_file(&file, size_of::<Control>())?;
+        let control = DsmMapping::of_file(&file, size_of::<DsmControl>())?;
         let segments = Self { dir: dir.to_owned(), kind, control };
 
         let control = segments.control();
@@ -112,9 +112,10 @@ impl DynamicSegments {
 
     /// A new segment that holds a copy of `payload`.
     pub fn create(self: &Rc<Self>, payload: &[u8]) -> io::Result<DynamicSegment> {
-        let (handle, bytes) = (Handle::random()?, size_of::<Words>() + payload.len());
+        let (handle, bytes) = (DsmHandle::random()?, size_of::<Words>() + payload.len());
         let state = handle.get() << COUNT_BITS | 1;
-        let claim = |entry: &Entry| entry.state.compare_exchange(0, state, SeqCst, SeqCst).is_ok();
+        let claim =
+            |entry: &DsmEntry| entry.state.compare_exchange(0, state, SeqCst, SeqCst).is_ok();
         let Some(index) = self.control().entries.iter().position(claim) else {
             return Err(io::Error::other(format!("all {MAX_SEGMENTS} segments are in use")));
         };
@@ -129,29 +130,29 @@ impl DynamicSegments {
             let start = memory.base().add(size_of::<Words>());
             start.as_ptr().copy_from_nonoverlapping(payload.as_ptr(), payload.len());
         }
-        let reference = Reference { segments: Rc::clone(self), index, handle };
+        let reference = DsmReference { segments: Rc::clone(self), index, handle };
         Ok(DynamicSegment { memory, bytes, reference })
     }
 
     /// `None` if the segment's last reference has gone.
-    pub fn attach(self: &Rc<Self>, handle: Handle) -> io::Result<Option<DynamicSegment>> {
+    pub fn attach(self: &Rc<Self>, handle: DsmHandle) -> io::Result<Option<DynamicSegment>> {
         let add = |state: u64| {
             (state >> COUNT_BITS == handle.get() && state & COUNT_MASK > 0).then(|| state + 1)
         };
-        let refer = |entry: &Entry| entry.state.try_update(SeqCst, SeqCst, add).is_ok();
+        let refer = |entry: &DsmEntry| entry.state.try_update(SeqCst, SeqCst, add).is_ok();
         let entries = &self.control().entries;
         let Some(index) = entries.iter().position(refer) else { return Ok(None) };
-        let reference = Reference { segments: Rc::clone(self), index, handle };
+        let reference = DsmReference { segments: Rc::clone(self), index, handle };
         let object = self.object(self.kind, &entries[index], handle);
         Ok(Some(DynamicSegment { memory: object.open()?, bytes: object.bytes, reference }))
     }
 
-    fn control(&self) -> &Control {
+    fn control(&self) -> &DsmControl {
         // SAFETY: the mapping is long enough and aligned to a page, and any bytes are valid atomics.
         unsafe { self.control.base().cast().as_ref() }
     }
 
-    fn object(&self, kind: DynamicKind, entry: &Entry, handle: Handle) -> Object<'_> {
+    fn object(&self, kind: DynamicKind, entry: &DsmEntry, handle: DsmHandle) -> Object<'_> {
         let (creator, bytes) = (entry.creator.load(SeqCst), entry.bytes.load(SeqCst));
         Object { kind, dir: &self.dir, handle, creator: creator as u32, bytes: bytes as usize }
     }
@@ -159,7 +160,7 @@ impl DynamicSegments {
     /// Frees every entry, and removes its object if it is ours and so has a known `kind`.
     fn remove_all(&self, kind: Option<DynamicKind>) {
         for entry in &self.control().entries {
-            let handle = Handle::new(entry.state.load(SeqCst) >> COUNT_BITS);
+            let handle = DsmHandle::new(entry.state.load(SeqCst) >> COUNT_BITS);
             if let Some((kind, handle)) = kind.zip(handle) {
                 tracing::info!("removing leftover dynamic shared memory segment {handle}");
                 self.object(kind, entry, handle).remove();
@@ -175,13 +176,13 @@ impl Drop for DynamicSegments {
     }
 }
 
-struct Reference {
+struct DsmReference {
     segments: Rc<DynamicSegments>,
     index: usize,
-    handle: Handle,
+    handle: DsmHandle,
 }
 
-impl Drop for Reference {
+impl Drop for DsmReference {
     fn drop(&mut self) {
         let entry = &self.segments.control().entries[self.index];
         if entry.state.fetch_sub(1, SeqCst) & COUNT_MASK == 1 {
@@ -193,13 +194,13 @@ impl Drop for Reference {
 
 /// A segment as one process has it attached: [`Words`] that change, then a payload that does not.
 pub struct DynamicSegment {
-    memory: Memory,
+    memory: DsmMapping,
     bytes: usize,
-    reference: Reference,
+    reference: DsmReference,
 }
 
 impl DynamicSegment {
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> DsmHandle {
         self.reference.handle
     }
 

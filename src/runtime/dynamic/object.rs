@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 use nix::sys::mman::{shm_open, shm_unlink};
 use nix::sys::stat::Mode;
 
-use super::Handle;
+use super::DsmHandle;
 use crate::runtime::sysv::{SysvMapping, SysvSegment};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
@@ -30,12 +30,12 @@ impl DynamicKind {
     }
 }
 
-pub enum Memory {
+pub enum DsmMapping {
     File(Mapping),
     Sysv(SysvMapping),
 }
 
-impl Memory {
+impl DsmMapping {
     /// Maps the first `bytes` of a file that is at least that long.
     pub fn of_file(file: &File, bytes: usize) -> io::Result<Self> {
         let page = memory::small_page_bytes();
@@ -57,34 +57,34 @@ impl Memory {
 pub struct Object<'a> {
     pub kind: DynamicKind,
     pub dir: &'a Path,
-    pub handle: Handle,
+    pub handle: DsmHandle,
     pub creator: u32,
     pub bytes: usize,
 }
 
 impl Object<'_> {
     /// Fails if the name is taken, and leaves nothing behind if it fails.
-    pub fn create(&self) -> io::Result<Memory> {
+    pub fn create(&self) -> io::Result<DsmMapping> {
         let memory = if self.kind == DynamicKind::Sysv {
-            SysvSegment::create(self.key(), self.bytes)?.attach().map(Memory::Sysv)
+            SysvSegment::create(self.key(), self.bytes)?.attach().map(DsmMapping::Sysv)
         } else {
             let file = self.file(true)?;
             // With the space taken now, a full file system is an error here and not SIGBUS later.
             mapping::allocate(&file, 0..self.bytes as u64)
-                .and_then(|()| Memory::of_file(&file, self.bytes))
+                .and_then(|()| DsmMapping::of_file(&file, self.bytes))
         };
         memory.inspect_err(|_| self.remove())
     }
 
-    pub fn open(&self) -> io::Result<Memory> {
+    pub fn open(&self) -> io::Result<DsmMapping> {
         if self.kind == DynamicKind::Sysv {
-            return self.sysv_segment()?.attach().map(Memory::Sysv);
+            return self.sysv_segment()?.attach().map(DsmMapping::Sysv);
         }
         let file = self.file(false)?;
         if file.metadata()?.len() < self.bytes as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        Memory::of_file(&file, self.bytes)
+        DsmMapping::of_file(&file, self.bytes)
     }
 
     /// A failure is logged: nothing that the server does depends on the object's being gone.

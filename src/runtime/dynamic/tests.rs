@@ -5,7 +5,7 @@ use super::*;
 const KINDS: [DynamicKind; 3] = [DynamicKind::Posix, DynamicKind::Sysv, DynamicKind::Mmap];
 
 /// The object behind a segment that this process made with an empty payload.
-fn object(dir: &Path, kind: DynamicKind, handle: Handle) -> Object<'_> {
+fn object(dir: &Path, kind: DynamicKind, handle: DsmHandle) -> Object<'_> {
     Object { kind, dir, handle, creator: process::id(), bytes: size_of::<Words>() }
 }
 
@@ -61,7 +61,7 @@ fn leftovers_are_removed_from_their_own_directory_and_not_from_a_copy() {
 
 #[test]
 fn a_system_v_key_that_another_process_has_taken_is_left_alone() {
-    let theirs = object(Path::new(""), DynamicKind::Sysv, Handle::random().unwrap());
+    let theirs = object(Path::new(""), DynamicKind::Sysv, DsmHandle::random().unwrap());
     theirs.create().unwrap();
     let stale = Object { creator: theirs.creator + 1, ..theirs };
     assert!(stale.create().is_err());

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::runtime::SlotId;
-use crate::runtime::dynamic::Handle;
+use crate::runtime::dynamic::DsmHandle;
 use crate::server::slots::{FIRST_WORKER_SLOT, MAX_WORKERS};
 use crate::shmem::{Arena, Shared};
 
@@ -27,15 +27,15 @@ impl WorkerRequests {
     }
 
     /// `None` if every slot is taken.
-    pub(super) fn post(&self, task: Handle) -> Option<SlotId> {
+    pub(super) fn post(&self, task: DsmHandle) -> Option<SlotId> {
         let claim = |word: &AtomicU64| word.compare_exchange(0, task.get(), SeqCst, SeqCst).is_ok();
         self.0.iter().position(claim).map(slot_at)
     }
 
     /// The slots that have a worker, or are waiting for one.
-    pub fn posted(&self) -> impl Iterator<Item = (SlotId, Handle)> {
+    pub fn posted(&self) -> impl Iterator<Item = (SlotId, DsmHandle)> {
         let words = self.0.iter().enumerate();
-        words.filter_map(|(index, word)| Some((slot_at(index), Handle::new(word.load(SeqCst))?)))
+        words.filter_map(|(index, word)| Some((slot_at(index), DsmHandle::new(word.load(SeqCst))?)))
     }
 
     pub fn clear(&self, slot: SlotId) {

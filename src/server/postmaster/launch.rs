@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::error::Result;
-use crate::runtime::dynamic::Handle;
+use crate::runtime::dynamic::DsmHandle;
 use crate::runtime::socket::{Listener, Socket};
 use crate::server::backend::{self, Authenticator};
 use crate::server::child::Child;
@@ -64,7 +64,7 @@ impl Launch<'_> {
         backend::serve(self.child, self.instance, self.authenticator, socket, shutting_down)
     }
 
-    pub fn parallel_worker(self, task: Handle) -> Result<()> {
+    pub fn parallel_worker(self, task: DsmHandle) -> Result<()> {
         parallel::run_worker(self.child, self.connect()?, &self.instance.segments, task)
     }
 
