@@ -13,11 +13,12 @@ mod harness;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
+use nix::sys::signal::Signal;
 use postgres::Client;
 
-use crate::common::{Random, Server, Sql, wait_until};
+use crate::common::{Random, Server, Sql};
 use crate::harness::{BOTH, Cgroup, Guest, is_in_guest};
 
 const POOL_BYTES: u64 = 400 << 20;
@@ -27,36 +28,44 @@ const SESSIONS: u64 = 4;
 const ROUNDS: u64 = 3;
 /// How long the load runs before the limit is lowered, and after the cgroup is under it.
 const SETTLING: Duration = Duration::from_secs(3);
+/// A round that is not under the limit by then shows this time.
+const LONGEST_WAIT: Duration = Duration::from_secs(40);
 
 fn main() {
     let shows_log = env::args().any(|argument| argument == "--log");
     if is_in_guest() {
         return measure(shows_log);
     }
-    for &linux in BOTH {
-        Guest::boot(linux).run_self(if shows_log { &["--log"] } else { &[] });
+    let mut server = Server::start();
+    let admin = &mut server.connect();
+    admin.run("CREATE TABLE accounts (id int PRIMARY KEY, balance int, filler text)");
+    admin.run(&format!(
+        "INSERT INTO accounts SELECT id, 0, repeat('x', 2500) FROM generate_series(1, {ROWS}) id"
+    ));
+    admin.run("VACUUM accounts");
+    assert!(server.stop(Signal::SIGINT).success());
+    for &linux in BOTH.iter().rev() {
+        let mut guest = Guest::boot(linux, Some(&server.data_dir()));
+        guest.run_self(if shows_log { &["--log"] } else { &[] });
     }
 }
 
 fn measure(shows_log: bool) {
     let cgroup = Cgroup::create();
     let size = format!("{}MB", POOL_BYTES >> 20);
-    let server = cgroup.start_server(&[
+    let mut server = Server::stopped(&[
         "autosize=on",
         "autosize_min=16MB",
         &format!("autosize_max={size}"),
         &format!("shared_buffers={size}"),
-        if shows_log { "log_min_messages=debug1" } else { "log_min_messages=warning" },
     ]);
+    fs::rename("/data", server.data_dir()).unwrap();
+    server.launch_as(|serve| cgroup.enter(&serve));
     let admin = &mut server.connect();
-    admin.run("CREATE TABLE accounts (id int PRIMARY KEY, balance int, filler text)");
-    admin.run(&format!(
-        "INSERT INTO accounts SELECT id, 0, repeat('x', 2500) FROM generate_series(1, {ROWS}) id"
-    ));
 
     println!("dirty  under it after  pool then  longest transaction (before)  OOM kills");
+    let mut deposits = 0;
     for round in 0..ROUNDS {
-        cgroup.set("memory.high", 2 * POOL_BYTES);
         admin.run(&format!("SELECT pg_resize_shared_buffers('{size}')"));
         admin.run("CHECKPOINT");
         admin.run("SELECT pg_prewarm('accounts')");
@@ -64,42 +73,41 @@ fn measure(shows_log: bool) {
         // This ends the pause that the resize began.
         admin.run("SELECT pg_reload_conf()");
         let logged = server.log().len();
-        lower_the_limit(&cgroup, &server, admin);
+        deposits += lower_the_limit(&cgroup, &server, admin, round);
         if shows_log {
             print!("{}", &server.log()[logged..]);
         }
     }
+    assert_eq!(admin.number("SELECT sum(balance) FROM accounts"), deposits as i64);
 }
 
-fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client) {
-    let total = "SELECT sum(balance) FROM accounts";
-    let (total_before, stop) = (admin.number(total), &AtomicBool::new(false));
-    let dirty = admin.number("SELECT 100 * sum(dirty) / sum(buffers) FROM pg_buffer_map");
+/// Prints a row of the table, and returns the number of transactions.
+fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client, round: u64) -> usize {
+    let stop = &AtomicBool::new(false);
+    let dirty = admin.number("SELECT (100 * sum(dirty) / sum(buffers))::int FROM pg_buffer_map");
     let (lowered, over, transactions) = thread::scope(|scope| {
         let session = |seed| {
             let client = server.connect();
             scope.spawn(move || deposit_until(stop, client, Random(seed)))
         };
-        let sessions: Vec<_> = (0..SESSIONS).map(|n| session(total_before as u64 + n)).collect();
+        let sessions: Vec<_> = (0..SESSIONS).map(|n| session(round * SESSIONS + n)).collect();
         thread::sleep(SETTLING);
 
         let (limit, lowered) = (POOL_BYTES / 2, Instant::now());
         // The write does not return until the kernel has tried to reclaim the difference.
         scope.spawn(move || cgroup.set("memory.high", limit));
-        wait_until("the cgroup to be under its limit", || {
-            thread::sleep(Duration::from_millis(15));
-            cgroup.number("memory.current") <= limit
-        });
+        while cgroup.number("memory.current") > limit && lowered.elapsed() < LONGEST_WAIT {
+            thread::sleep(Duration::from_millis(20));
+        }
         let over = lowered.elapsed();
 
         thread::sleep(SETTLING);
         stop.store(true, Relaxed);
+        cgroup.set("memory.high", "max");
         let transactions: Vec<_> = sessions.into_iter().flat_map(|it| it.join().unwrap()).collect();
         (lowered, over, transactions)
     });
     let size = admin.value("SHOW shared_buffers");
-    cgroup.set("memory.high", "max");
-    assert_eq!(admin.number(total) - total_before, transactions.len() as i64);
 
     let longest = |is_after: bool| {
         let chosen = transactions.iter().filter(|&&(_, ended)| (ended > lowered) == is_after);
@@ -112,6 +120,7 @@ fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client) {
         longest(false),
         cgroup.oom_kills()
     );
+    transactions.len()
 }
 
 /// When each transaction began and ended.

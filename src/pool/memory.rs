@@ -145,6 +145,11 @@ impl PoolMemory {
         pages.0 == 0 || self.budget.has_room_for(pages.bytes())
     }
 
+    /// Gives this process its page tables for frames that it has mapped, and that are backed.
+    pub fn map_ahead(&self, from: Frames, to: Frames) {
+        self.changes(from, to).for_each(|(segment, from, to)| segment.map_ahead(from..to));
+    }
+
     pub fn may_be_in_swap(&self) -> bool {
         self.pages().may_be_in_swap()
     }

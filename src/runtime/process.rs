@@ -6,7 +6,7 @@ use std::io::Write;
 use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::{env, fmt, io, panic, thread};
+use std::{env, fmt, io, panic, ptr, thread};
 
 use nix::sys::prctl;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
@@ -135,6 +135,22 @@ pub fn adjust_oom_score() -> io::Result<()> {
     };
     let value = env::var_os("PG_OOM_ADJUST_VALUE").unwrap_or_else(|| "0".into());
     File::options().write(true).open(path)?.write_all(value.as_encoded_bytes())
+}
+
+/// Keeps the kernel from dropping the pages of this program and its libraries, for every process that
+/// runs them. If `RLIMIT_MEMLOCK` is too low for all, it locks what fits, code first, and fails.
+pub fn lock_program_in_memory() -> io::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
+    setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard)?;
+    let mut result = Ok(());
+    for addresses in procfs::own_program_mappings()? {
+        let start = ptr::without_provenance(addresses.start);
+        // SAFETY: locking changes no contents.
+        if unsafe { libc::mlock(start, addresses.len()) } != 0 {
+            result = Err(io::Error::last_os_error());
+        }
+    }
+    result
 }
 
 /// Lifts the soft limit on open files to the hard one, if the system agrees.

@@ -1,8 +1,9 @@
 //! What /proc says about processes.
 
+use std::ops::Range;
 use std::{fs, io};
 
-use procfs::process::{Process, Status};
+use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process, Status};
 
 /// The unit of the sizes in a [`Status`].
 const KILOBYTE: u64 = 1024;
@@ -53,6 +54,19 @@ pub fn own_thread_count() -> io::Result<u64> {
 /// The address space that this process has mapped, in bytes.
 pub fn own_address_space() -> Option<u64> {
     Some(own_status().ok()?.vmsize? * KILOBYTE)
+}
+
+/// Where this process has its program and libraries: first their code, then their other parts.
+pub fn own_program_mappings() -> io::Result<Vec<Range<usize>>> {
+    let mut maps =
+        Process::myself().and_then(|process| process.maps()).map_err(io::Error::other)?.0;
+    maps.retain(|map| {
+        matches!(map.pathname, MMapPath::Path(_))
+            && map.perms.contains(MMPermissions::PRIVATE | MMPermissions::READ)
+    });
+    maps.sort_by_key(|map| !map.perms.contains(MMPermissions::EXECUTE));
+    let addresses = |map: &MemoryMap| map.address.0 as usize..map.address.1 as usize;
+    Ok(maps.iter().map(addresses).collect())
 }
 
 /// Whether the process exists and is more than a zombie.

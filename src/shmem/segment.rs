@@ -177,6 +177,15 @@ impl Segment {
         }
     }
 
+    /// Gives this process the page tables for a range that is open and backed.
+    pub fn map_ahead(&self, range: Range<u64>) {
+        /// The least that one page table covers, or one huge page.
+        const STEP_BYTES: usize = 2 << 20;
+        let mut pages = (self.rounded(range.start)..range.end).step_by(STEP_BYTES);
+        // What fails here is left to the first touch.
+        let _ = pages.try_for_each(|at| self.mapping.populate(at..at + 1));
+    }
+
     /// The length of the file.
     pub fn len(&self) -> u64 {
         self.metadata().len()

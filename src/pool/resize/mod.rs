@@ -140,6 +140,11 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
             control.permit_freed.notify_all();
         }
         self.handle.safe_point();
+        if now.live > before.live {
+            // Otherwise a later shrink would be charged for them, just when memory is short.
+            let [from, to] = [before.live, now.live].map(Frames::holding);
+            self.handle.me.core.memory.map_ahead(from, to);
+        }
     }
 
     fn drain(driver: &mut Driver<Self>, size: u64) -> Result<(), S> {

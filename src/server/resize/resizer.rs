@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::sync::Once;
 use std::time::Instant;
 
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -10,6 +11,7 @@ use super::errors::{failure, out_of_use, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PageKind, Pool, Progress, ResizeError};
+use crate::runtime::process;
 use crate::server::autosize::{Autosize, Next};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
@@ -33,11 +35,15 @@ pub fn run_resizer(
     let small_page_bytes = Cell::new(pool.small_pages().map_or(0, |small| small.bytes));
     let resizer = ResizerProcess { child, storage, pool, mailbox, small_page_bytes };
     let mut autosize = Autosize::new(child, pool);
+    let program_locked = Once::new();
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
         let job = resizer.mailbox.current();
         if child.catch_up(storage) {
             autosize.reloaded();
+        }
+        if child.settings().autosize() {
+            program_locked.call_once(lock_program_in_memory);
         }
         match job {
             Some(posted) if posted.job().cause == ResizeCause::Request => {
@@ -56,6 +62,17 @@ pub fn run_resizer(
         }
     }
     Ok(())
+}
+
+/// Over `memory.high` the kernel, which finds little else to reclaim, drops the program's own code. Each
+/// page of it then costs a sleep of up to 2 s when it is next run.
+fn lock_program_in_memory() {
+    if let Err(cause) = process::lock_program_in_memory() {
+        tracing::info!(
+            "autosize could not lock all of the program in memory, so a shrink may be slow while the \
+             cgroup is over memory.high: {cause}. Raise ulimit -l to 32MB to allow it"
+        );
+    }
 }
 
 struct ResizerProcess<'a> {

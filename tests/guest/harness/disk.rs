@@ -8,8 +8,9 @@ use tempfile::NamedTempFile;
 
 use crate::common::stdout_of;
 
-/// A sparse image with busybox, `init`, this executable, the server and their libraries.
-pub fn make_image() -> NamedTempFile {
+/// A sparse image with busybox, `init`, this executable, the server and their libraries, and
+/// with a copy of the directory `data` as `/data`.
+pub fn make_image(data: Option<&Path>) -> NamedTempFile {
     let root = tempfile::tempdir().unwrap();
     let install = |from: &Path, to: &Path| {
         let to = root.path().join(to.strip_prefix("/").unwrap());
@@ -26,6 +27,11 @@ pub fn make_image() -> NamedTempFile {
     }
     for directory in ["cgroup", "dev", "proc", "sys", "tmp"] {
         fs::create_dir_all(root.path().join(directory)).unwrap();
+    }
+    if let Some(data) = data {
+        stdout_of(
+            Command::new("cp").arg("-a").arg(data).arg(root.path().join("data")).output().unwrap(),
+        );
     }
 
     let image = NamedTempFile::new().unwrap();

@@ -47,8 +47,9 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn boot(linux: Linux) -> Self {
-        let disk = disk::make_image();
+    /// A copy of the directory `data` is its `/data`. Making files is far quicker on the host.
+    pub fn boot(linux: Linux, data: Option<&Path>) -> Self {
+        let disk = disk::make_image(data);
         let mut command = qemu(linux, disk.path());
         let (spawned, started) = mpsc::channel();
         let (lines, console) = mpsc::channel();

@@ -36,7 +36,8 @@ pub fn in_guests(kernels: &[Linux], case: impl FnOnce()) {
     let mut idle = IDLE.lock();
     for &linux in kernels {
         let booted = idle.iter().position(|guest| guest.linux() == linux);
-        let mut guest = booted.map_or_else(|| Guest::boot(linux), |index| idle.swap_remove(index));
+        let mut guest =
+            booted.map_or_else(|| Guest::boot(linux, None), |index| idle.swap_remove(index));
         let output = guest.run_self(&["--exact", &test, "--nocapture", "--color=never"]);
         // A name that matched no test would pass too.
         assert!(output.contains("1 passed"), "{test} did not run on {linux:?}");
