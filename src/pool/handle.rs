@@ -171,6 +171,7 @@ impl<S: PageStore> Handle<S> {
     fn count_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Pin<'a> {
         let descriptor = pin.descriptor();
         self.me.slot().hits.add(1);
+        self.store.note_hit(id);
         if access == Access::Normal {
             let (heat, now) = (descriptor.heat(), self.count_reference());
             // A second use within one tick is a hit at any size, and leaving those out keeps a

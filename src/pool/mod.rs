@@ -115,6 +115,11 @@ pub trait PageStore {
     fn write_uncached(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error> {
         self.write(first, pages)
     }
+
+    /// Called when a page is found in the pool, with the page locked, so that a store can keep
+    /// statistics for each file. It must be quick, and must not use the pool.
+    #[inline]
+    fn note_hit(&self, _id: PageId) {}
 }
 
 /// The sizes of a pool, which differ during a resize, and after a shrink that failed

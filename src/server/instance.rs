@@ -26,6 +26,8 @@ pub struct ServerCounters {
     /// A session that asks for a reload raises the first, and waits for the second to catch up.
     pub reloads_asked: AtomicU64,
     pub reloads_done: AtomicU64,
+    /// The totals of `pg_stat_database` at the last `pg_stat_reset()`.
+    pub totals_at_reset: [AtomicU64; 4],
 }
 
 pub struct Instance {

@@ -43,7 +43,8 @@ pub struct HostFunction {
     pub body: Box<FunctionBody>,
 }
 
-/// For [`Returns::Row`], the result is an array of one value for each column.
+/// For [`Returns::Row`], the result is an array of one value for each column. For
+/// [`Returns::Rows`] it holds one row after another.
 type FunctionBody = dyn Fn(&Role, &[Value]) -> Result<Value>;
 
 impl fmt::Debug for HostFunction {
@@ -57,6 +58,8 @@ pub enum Returns {
     Value(Type),
     /// One row. Such a function belongs in FROM.
     Row(ColumnDefs),
+    /// Any number of rows. Such a function can only be in FROM.
+    Rows(ColumnDefs),
 }
 
 /// A setting as SHOW prints it.
@@ -99,6 +102,9 @@ pub trait Host: Interruptible {
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()>;
 
     fn synchronous_commit(&self) -> bool;
+
+    /// Whether a table may be named without its schema.
+    fn searches_public(&self) -> bool;
 
     fn time_zone(&self) -> TimeZone;
 

@@ -31,6 +31,6 @@ pub use host::{
 pub use plan::Column;
 pub use portal::{Outcome, Portal};
 pub use prepared::Prepared;
-pub use relation::check_access;
+pub use relation::{check_access, is_user_table};
 pub use roles::{Role, bootstrap, find_role, set_verifier};
 pub use session::{Session, Status};

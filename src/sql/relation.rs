@@ -161,6 +161,10 @@ pub fn check_access(table: &Table, role: &Role) -> Result<()> {
     if is_owner || role.superuser { Ok(()) } else { Err(permission_denied(&table.name)) }
 }
 
+pub fn is_user_table(table: &Table) -> bool {
+    decode_meta(&table.meta).is_some_and(|(_, system, _)| !system)
+}
+
 impl Session {
     /// Every table, with no lock taken.
     pub fn relations(&self) -> Result<Vec<Rc<Relation>>> {
@@ -198,7 +202,8 @@ impl Session {
             return self.refuse_index(name).map(|()| None);
         };
         let relation = self.decoded(table)?;
-        if !name.may_be_in(relation.schema()) {
+        let is_hidden = name.schema.is_none() && !relation.system && !self.host().searches_public();
+        if is_hidden || !name.may_be_in(relation.schema()) {
             return Ok(None);
         }
         self.check_access(&relation, purpose)?;

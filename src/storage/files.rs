@@ -12,6 +12,7 @@ use zerocopy::FromZeros;
 
 use super::disk::{Dir, File, Open};
 use super::heap::{DeadTuples, InsertHints};
+use super::io_counts::IoCounts;
 use super::tuning::Tuning;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{PAGE_SIZE, PageId};
@@ -83,6 +84,7 @@ pub struct FileState {
     pub inserts: InsertHints,
     /// Heap files only.
     pub dead_tuples: DeadTuples,
+    pub io: IoCounts,
 }
 
 impl FileState {
@@ -193,6 +195,7 @@ impl FileTable {
         state.dropped_pages.store(0, Relaxed);
         state.inserts.reset();
         state.dead_tuples.reset();
+        state.io.reset();
         state.id.store(0, Release);
     }
 

@@ -27,6 +27,7 @@ pub mod fuzzing;
 mod handle;
 mod heap;
 mod index;
+mod io_counts;
 mod page;
 mod recovery;
 mod row;

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::disk::File;
 use super::files::{FileId, FileTable, offset_of};
+use super::io_counts::PendingHits;
 use super::page::{self, PageLayout};
 use super::wal::Wal;
 use crate::error::{Error, Result};
@@ -24,6 +25,7 @@ pub struct PageFiles {
     open: RefCell<Vec<(FileId, Rc<File>)>>,
     /// The file of the last uncached write.
     uncached: RefCell<Option<(FileId, File)>>,
+    pub(super) hits: PendingHits,
 }
 
 impl PageFiles {
@@ -33,6 +35,7 @@ impl PageFiles {
             wal: Rc::clone(wal),
             open: RefCell::default(),
             uncached: RefCell::default(),
+            hits: PendingHits::default(),
         }
     }
 
@@ -81,8 +84,14 @@ impl PageFiles {
 impl PageStore for PageFiles {
     type Error = Error;
 
+    #[inline]
+    fn note_hit(&self, id: PageId) {
+        self.hits.count(FileId::of(id), &self.files);
+    }
+
     fn read(&self, id: PageId, page: &mut Page) -> Result<()> {
         let file = FileId::of(id);
+        self.files.state(file).io.count_read();
         let length = self.open(file)?.read(&mut page.0, offset_of(id.block))?;
         page.0[length..].fill(0);
         if length == 0 || !page::is_intact(page, id) {

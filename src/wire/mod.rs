@@ -8,6 +8,7 @@ mod backend;
 pub mod certificates;
 mod connection;
 mod frontend;
+mod saslprep;
 mod scram;
 mod startup;
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Passwords: SCRAM-SHA-256 (RFC 5802 and 7677), with verifiers in PostgreSQL's format.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::io::{Read, Write};
 
@@ -12,6 +11,7 @@ use subtle::ConstantTimeEq;
 
 use super::connection::Connection;
 use super::frontend::{RawMessage, SMALL_MESSAGE_BYTES};
+use super::saslprep::saslprep;
 use super::violation;
 use crate::error::{Error, Result, SqlState};
 
@@ -107,8 +107,7 @@ struct Verifier {
 
 impl Verifier {
     fn derive(password: &str, salt: &[u8]) -> Self {
-        // Clients use the raw bytes of a password that SASLprep rejects.
-        let password = stringprep::saslprep(password).unwrap_or(Cow::Borrowed(password));
+        let password = saslprep(password).unwrap_or_else(|| password.to_owned());
         let salted = pbkdf2::pbkdf2_hmac_array::<Sha256, 32>(password.as_bytes(), salt, ITERATIONS);
         Self {
             iterations: ITERATIONS,

@@ -1,6 +1,7 @@
 //! Starts the real binary on a free port, and waits for conditions.
 
 mod load;
+mod pgbouncer;
 mod postgresql;
 mod processes;
 mod random;
@@ -16,6 +17,7 @@ use postgres::error::DbError;
 use postgres::{Client, SimpleQueryMessage};
 
 pub use self::load::{Load, audit_bank, create_bank};
+pub use self::pgbouncer::PgBouncer;
 pub use self::postgresql::{PostgreSql, unprivileged_user};
 pub use self::processes::{children_of, is_running, is_stopped, signal};
 pub use self::random::{Random, rounds};

@@ -176,9 +176,17 @@ impl Server {
         config
     }
 
+    /// Waits for the end of any recovery.
     #[track_caller]
     pub fn connect(&self) -> Client {
-        self.config().connect(NoTls).unwrap()
+        let is_starting = |error: &postgres::Error| {
+            error.as_db_error().is_some_and(|error| error.message().ends_with("starting up"))
+        };
+        let attempt = || {
+            Some(self.config().connect(NoTls))
+                .filter(|result| !result.as_ref().is_err_and(is_starting))
+        };
+        wait_for("recovery to end", attempt).unwrap()
     }
 
     /// A client program, such as psql or `elasticbuf`, whose environment points at this server.

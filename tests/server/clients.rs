@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use postgres::Client;
 use postgres::error::SqlState;
 
-use crate::common::{Server, Sql, pg_programs, signal, stdout_of, wait_until};
+use crate::common::{PgBouncer, Server, Sql, pg_programs, signal, stdout_of, wait_until};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients");
 
@@ -100,6 +100,54 @@ fn pgbench_runs_a_pipelined_script_at_a_fixed_rate() {
     }
     let totals = "SELECT sum(balance), max(balance) > 0 FROM accounts";
     assert_eq!(server.connect().value(totals), "0|t");
+}
+
+#[test]
+#[ignore = "needs pgbouncer"]
+fn pgbouncer_in_session_mode_gives_the_next_client_a_clean_session() {
+    let server = start();
+    let pooler = PgBouncer::start(&server, &["default_pool_size = 1"]);
+    let mut backends = Vec::new();
+    for _ in 0..3 {
+        let mut client = pooler.connect();
+        backends.push(client.number("SELECT pg_backend_pid()"));
+        assert_eq!(client.value("SHOW synchronous_commit"), "on");
+        assert_eq!(client.value("SHOW DateStyle"), "ISO, MDY");
+        client.run("SET synchronous_commit = off; SET DateStyle = 'ISO, DMY'");
+        grow_and_shrink(&mut server.connect());
+        assert_eq!(client.value("SHOW synchronous_commit"), "off");
+    }
+    assert!(backends.iter().all(|&pid| pid == backends[0]), "{backends:?}");
+}
+
+#[test]
+#[ignore = "needs pgbouncer and pgbench"]
+fn pgbench_runs_through_pgbouncer_in_both_modes() {
+    let server = start();
+    let pgbench = &pg_programs("pgbench")[0];
+    run(server.client(pgbench).args(["-i", "-I", "dtp"]));
+    server.connect().run(
+        "INSERT INTO pgbench_branches VALUES (1, 0);
+         INSERT INTO pgbench_tellers SELECT n, 1, 0 FROM generate_series(1, 10) AS n",
+    );
+    // In session mode each transaction reconnects, and prepares the same names again.
+    for (mode, options) in [("session", "-CMprepared"), ("transaction", "-Mextended")] {
+        let pooler = PgBouncer::start(&server, &[&format!("pool_mode = {mode}")]);
+        let mut admin = server.connect();
+        drop(pooler.connect());
+        let mut load = server.client(pgbench);
+        load.args(["-n", "-c", "4", "-T", "1", options, &pooler.uri()]);
+        thread::scope(|scope| {
+            let running = scope.spawn(|| run(&mut load));
+            while !running.is_finished() {
+                grow_and_shrink(&mut admin);
+            }
+            assert!(running.join().unwrap().contains("number of failed transactions: 0 "));
+        });
+    }
+    let balanced =
+        "SELECT sum(delta) = (SELECT bbalance FROM pgbench_branches) FROM pgbench_history";
+    assert_eq!(server.connect().value(balanced), "t");
 }
 
 fn psql(server: &Server, program: &Path) -> Command {

@@ -28,6 +28,7 @@ mod resize_requests;
 mod resize_under_load;
 mod row_locks;
 mod sql_agrees_with_postgresql;
+mod statistics;
 mod systemd;
 mod tls;
 mod top;

@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::thread;
 
+use nix::sys::signal::Signal;
 use postgres::NoTls;
 use postgres::error::SqlState;
 
-use crate::common::{RawClient, Server, Sql, wait_until};
+use crate::common::{RawClient, Server, Sql, signal, wait_until};
 
 fn with_table() -> (Server, RawClient) {
     let server = Server::start();
@@ -149,4 +150,59 @@ fn a_long_simple_query_is_answered_as_it_goes() {
     let server = Server::start();
     let sql = format!("{}SELECT pg_sleep(1000)", "SET work_mem = 1000;".repeat(2000));
     assert_eq!(RawClient::connect(&server).query(&sql).next(), "C:SET");
+}
+
+#[test]
+fn answers_and_notices_are_not_held_back_by_a_later_statement_that_waits() {
+    let (server, mut client) = with_table();
+    let mut holder = server.connect();
+    holder.run("BEGIN; UPDATE t SET n = n WHERE n = 1");
+    let blocked = "UPDATE t SET n = n WHERE n = 1";
+    // Stopped, the backend finds all of the messages waiting when it next reads.
+    let pid = client.query("SELECT pg_backend_pid()").until_ready();
+    let pid = pid.split([':', ' ']).nth(2).unwrap().parse().unwrap();
+    signal(pid, Signal::SIGSTOP);
+    client.extended("INSERT INTO t VALUES (4)").sync().query("SELECT 1/0");
+    client.query(&format!("DROP TABLE IF EXISTS missing; {blocked}")).query("SELECT 5");
+    client.send(b'X', b"");
+    signal(pid, Signal::SIGCONT);
+    assert_eq!(client.until_ready(), "1 2 C:INSERT 0 1 Z:I");
+    assert_eq!(client.until_ready(), "T E:22012 Z:I");
+    assert_eq!(client.next(), "N:00000");
+    holder.run("COMMIT");
+    assert_eq!(client.until_ready(), "C:DROP TABLE C:UPDATE 1 Z:I");
+    assert_eq!(client.until_ready(), "T D:5 C:SELECT 1 Z:I");
+}
+
+#[test]
+fn a_long_recovery_says_that_the_server_is_starting_up() {
+    let server =
+        Server::start_with(&["restore_command=while [ -e ../hold ]; do sleep 0.1; done; exit 1"]);
+    let hold = server.root().join("hold");
+    std::fs::write(&hold, "").unwrap();
+    signal(server.background_process("checkpointer"), Signal::SIGKILL);
+    server.wait_for_log("recovering with fresh shared memory");
+    let mut client = RawClient::silent(&server);
+    client.send_packet(b"\0\x03\0\0user\0postgres\0\0");
+    assert_eq!(client.until_ready(), "E:57P03 closed");
+    std::fs::remove_file(hold).unwrap();
+    assert_eq!(server.connect().value("SELECT 1"), "1");
+}
+
+#[test]
+fn discard_all_forgets_settings_and_statements_and_runs_only_by_itself() {
+    let server = Server::start();
+    let mut client = server.config().options("-c work_mem=1MB").connect(NoTls).unwrap();
+    let statement = client.prepare("SELECT 1").unwrap();
+    client.run("SET synchronous_commit = off; SET work_mem = '2MB'");
+    assert_eq!(client.error("SELECT 1; DISCARD ALL").code(), &SqlState::ACTIVE_SQL_TRANSACTION);
+    client.run("DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES");
+    client.execute(&statement, &[]).unwrap();
+    client.run("DISCARD ALL");
+    assert_eq!(
+        [client.value("SHOW synchronous_commit"), client.value("SHOW work_mem")],
+        ["on", "1MB"]
+    );
+    let gone = client.execute(&statement, &[]).unwrap_err();
+    assert_eq!(gone.code(), Some(&SqlState::INVALID_SQL_STATEMENT_NAME));
 }

@@ -42,6 +42,7 @@ fn three_steps_as_in_the_postgresql_patch() {
     assert_eq!(admin.value("SHOW shared_buffers"), "128MB");
     admin.run("SELECT pg_reload_conf()");
     assert_eq!(other.value("SHOW shared_buffers"), "128MB (pending: 64MB)");
+    assert_eq!(other.value("SELECT current_setting('shared_buffers')"), "128MB");
     assert_eq!(
         other.value("SELECT setting FROM pg_settings WHERE name = 'shared_buffers'"),
         "16384"

@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::common::{Server, pg_programs, stdout_of};
+use postgres::NoTls;
+
+use crate::common::{Server, Sql, pg_programs, stdout_of};
 
 /// Returns the files of the certificate and the key.
 fn give_certificate(server: &mut Server) -> [PathBuf; 2] {
@@ -67,6 +69,27 @@ fn psql_verifies_the_certificate_and_logs_in_with_a_password() {
             };
             assert_eq!(stdout_of(echo("sesame")).trim_end(), text);
             assert!(!echo("barley").status.success());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs psql"]
+fn psql_logs_in_with_any_password_and_finds_a_zone_in_any_case() {
+    let server = Server::start_with(&["auth_method=scram-sha-256"]);
+    let mut owner = postgres::Config::new();
+    let mut owner =
+        owner.host_path(server.root()).port(server.port()).user("postgres").connect(NoTls).unwrap();
+    // Unassigned in Unicode 3.2, normalised, prohibited until normalised, mapped to a space or to
+    // nothing, and of one direction only until normalised.
+    for password in ["passᵃ", "ﬁⅨ", "a\u{340}", "a\u{200b}b\u{ad}", "\u{ad}", "א™א", "aא"]
+    {
+        owner.run(&format!("ALTER ROLE postgres PASSWORD '{password}'"));
+        for psql in pg_programs("psql") {
+            let mut psql = server.client(&psql);
+            psql.env("PGPASSWORD", password).env("PGTZ", "europe/paris");
+            let output = psql.args(["-XAtc", "SHOW TimeZone"]).output().unwrap();
+            assert_eq!(output.stdout, b"Europe/Paris\n", "{password:?}: {output:?}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The client's socket as a byte stream whose waits end when they should.
 
 use std::io::{self, Read, Write};
+use std::mem;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -8,13 +9,18 @@ use crate::error::{Error, Result, SqlState};
 use crate::runtime::signal::{Signal, Signals};
 use crate::runtime::socket::{Readiness, Socket};
 use crate::server::interrupts::{self, Interrupts, STATEMENT_SIGNALS};
+use crate::wire::Connection;
 
 /// What the session is doing, which decides what may break off a wait. Termination always may.
 #[derive(Clone, Copy)]
 pub enum SessionPhase {
-    Authenticating { deadline: Instant },
+    Authenticating {
+        deadline: Instant,
+    },
     BetweenStatements,
     InStatement,
+    /// Sends what the socket takes at once, and waits for nothing.
+    NotWaiting,
 }
 
 pub struct ClientSocket {
@@ -35,6 +41,9 @@ impl ClientSocket {
                 Err(Error::new(SqlState::QUERY_CANCELED, "canceling authentication due to timeout"))
             }
             SessionPhase::InStatement => self.interrupts.check(),
+            SessionPhase::NotWaiting => {
+                Err(Error::new(SqlState::CONNECTION_FAILURE, "the client is not reading"))
+            }
             _ => interrupts::check_termination(),
         }
     }
@@ -47,8 +56,18 @@ impl ClientSocket {
             }
             SessionPhase::BetweenStatements => self.socket.wait(until, TERMINATION, None),
             SessionPhase::InStatement => self.socket.wait(until, STATEMENT_SIGNALS, None),
+            SessionPhase::NotWaiting => {}
         }
     }
+}
+
+/// Sends what is queued, as far as the client is reading. The rest stays queued, and so does any
+/// cancel that has come.
+pub fn flush_without_waiting(connection: &mut Connection<ClientSocket>) {
+    let phase = mem::replace(&mut connection.socket().phase, SessionPhase::NotWaiting);
+    // If the connection is lost, the next flush finds that too.
+    let _ = connection.flush();
+    connection.socket().phase = phase;
 }
 
 impl Read for ClientSocket {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use super::client_socket::ClientSocket;
+use super::client_socket::{ClientSocket, flush_without_waiting};
 use crate::allowance;
 use crate::error::{Error, Result};
 use crate::runtime::signal::{self, Signal};
@@ -76,7 +76,9 @@ impl Host for Backend {
             Severity::Warning => wire::Severity::Warning,
         };
         if severity >= self.child.settings().client_min_messages() {
-            self.connection.borrow_mut().send().report(severity, &report);
+            let mut connection = self.connection.borrow_mut();
+            connection.send().report(severity, &report);
+            flush_without_waiting(&mut connection);
         }
     }
 
@@ -120,6 +122,10 @@ impl Host for Backend {
 
     fn synchronous_commit(&self) -> bool {
         self.child.settings().synchronous_commit()
+    }
+
+    fn searches_public(&self) -> bool {
+        !self.child.settings().search_path().is_empty()
     }
 
     fn work_memory(&self) -> usize {

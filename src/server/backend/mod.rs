@@ -13,9 +13,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub use self::authentication::Authenticator;
-use self::client_socket::{ClientSocket, SessionPhase};
+use self::client_socket::{ClientSocket, SessionPhase, flush_without_waiting};
 use self::host::Backend;
 use self::protocol::MessageLoop;
+use super::activity::ActivityTable;
 use super::child::Child;
 use super::instance::Instance;
 use super::interrupts::Interrupts;
@@ -24,7 +25,7 @@ use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::runtime::socket::{Peer, Socket};
 use crate::sql;
-use crate::wire::{Connection, Opening, Severity};
+use crate::wire::{Connection, Opening, Severity, Startup, TlsAcceptor};
 
 /// Serves a connection from its first byte to its last.
 pub fn serve(
@@ -32,17 +33,11 @@ pub fn serve(
     instance: &Rc<Instance>,
     authenticator: &Authenticator,
     socket: Socket,
-    shutting_down: bool,
 ) -> Result<()> {
     // A peer that has no address has gone already.
     let Ok(peer) = socket.peer() else { return Ok(()) };
     let interrupts = Rc::new(Interrupts::default());
-    let deadline = Instant::now() + child.settings().authentication_timeout();
-    let client_socket = ClientSocket::new(
-        socket,
-        Rc::clone(&interrupts),
-        SessionPhase::Authenticating { deadline },
-    );
+    let connection = RefCell::new(new_connection(child, socket, Rc::clone(&interrupts)));
     let check = Rc::clone(&interrupts);
     let storage = instance.storage.connect(child.slot, Rc::new(move || check.check()))?;
     let backend = Rc::new(Backend {
@@ -50,39 +45,69 @@ pub fn serve(
         instance: Rc::clone(instance),
         storage: Rc::new(storage),
         interrupts,
-        connection: RefCell::new(Connection::new(client_socket)),
+        connection,
         time_zone: RefCell::new(None),
     });
-    serve_connection(&backend, authenticator, peer, shutting_down).inspect_err(|error| {
-        let mut connection = backend.connection.borrow_mut();
-        connection.send().report(Severity::Fatal, error);
-        // The client may be gone, or may have stopped reading: one try, and no wait.
-        connection.socket().phase = SessionPhase::Authenticating { deadline: Instant::now() };
-        let _ = connection.flush();
-    })
+    run_session(&backend, authenticator, peer)
+        .inspect_err(|error| send_fatal(&mut backend.connection.borrow_mut(), error))
 }
 
-fn serve_connection(
-    backend: &Rc<Backend>,
+/// Passes on a cancel request, or else tells the client that the database system is `state`, such
+/// as "shutting down". It does not touch storage, which recovery may be changing.
+pub fn refuse(
+    child: &Child,
+    activity: &ActivityTable,
     authenticator: &Authenticator,
-    peer: Peer,
-    shutting_down: bool,
+    socket: Socket,
+    state: &str,
 ) -> Result<()> {
-    let opening = backend.connection.borrow_mut().open(authenticator.tls_for(peer))?;
-    let startup = match opening {
-        None => return Ok(()),
-        Some(Opening::Cancel { pid, key }) => {
-            if backend.instance.activity.is_cancel_key(pid, key) {
-                process::send(pid, Signal::SIGINT);
-            }
-            return Ok(());
+    let Ok(peer) = socket.peer() else { return Ok(()) };
+    let mut connection = new_connection(child, socket, Rc::default());
+    let refusal =
+        || Error::new(SqlState::CANNOT_CONNECT_NOW, format!("the database system is {state}"));
+    read_startup(&mut connection, activity, authenticator.tls_for(peer))
+        .and_then(|startup| startup.map_or(Ok(()), |_| Err(refusal())))
+        .inspect_err(|error| send_fatal(&mut connection, error))
+}
+
+fn new_connection(
+    child: &Child,
+    socket: Socket,
+    interrupts: Rc<Interrupts>,
+) -> Connection<ClientSocket> {
+    let deadline = Instant::now() + child.settings().authentication_timeout();
+    Connection::new(ClientSocket::new(
+        socket,
+        interrupts,
+        SessionPhase::Authenticating { deadline },
+    ))
+}
+
+/// `None` if the client has left, or only wanted a statement cancelled.
+fn read_startup(
+    connection: &mut Connection<ClientSocket>,
+    activity: &ActivityTable,
+    tls: Option<&TlsAcceptor>,
+) -> Result<Option<Startup>> {
+    match connection.open(tls)? {
+        Some(Opening::Session(startup)) => return Ok(Some(startup)),
+        Some(Opening::Cancel { pid, key }) if activity.is_cancel_key(pid, key) => {
+            process::send(pid, Signal::SIGINT);
         }
-        Some(Opening::Session(_)) if shutting_down => {
-            let message = "the database system is shutting down";
-            return Err(Error::new(SqlState::CANNOT_CONNECT_NOW, message));
-        }
-        Some(Opening::Session(startup)) => startup,
-    };
+        Some(Opening::Cancel { .. }) | None => {}
+    }
+    Ok(None)
+}
+
+fn send_fatal(connection: &mut Connection<ClientSocket>, error: &Error) {
+    connection.send().report(Severity::Fatal, error);
+    flush_without_waiting(connection);
+}
+
+fn run_session(backend: &Rc<Backend>, authenticator: &Authenticator, peer: Peer) -> Result<()> {
+    let (activity, tls) = (&backend.instance.activity, authenticator.tls_for(peer));
+    let startup = read_startup(&mut backend.connection.borrow_mut(), activity, tls)?;
+    let Some(startup) = startup else { return Ok(()) };
     let Some(role) = authenticator.authenticate(backend, &startup, peer)? else { return Ok(()) };
     let _permit = admission::admit(backend, &startup, &role, peer)?;
     let session =

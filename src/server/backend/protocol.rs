@@ -1,6 +1,7 @@
 //! The message loop of an authenticated session: simple and extended query.
 
 use std::cell::RefMut;
+use std::mem;
 use std::rc::Rc;
 
 use super::client_socket::SessionPhase;
@@ -26,13 +27,23 @@ pub struct MessageLoop<'a> {
     transaction: u64,
     /// After an error in the extended protocol, everything up to Sync is dropped.
     skipping: bool,
+    /// Whether a ReadyForQuery is queued. It must be sent before the next message is handled.
+    ready_unsent: bool,
 }
 
 impl<'a> MessageLoop<'a> {
     pub fn new(backend: &'a Backend, session: &'a sql::Session) -> Self {
         let (statements, portals) = (NameTable::new(), NameTable::new());
         let transaction = session.transaction_number();
-        Self { backend, session, statements, portals, transaction, skipping: false }
+        Self {
+            backend,
+            session,
+            statements,
+            portals,
+            transaction,
+            skipping: false,
+            ready_unsent: false,
+        }
     }
 
     /// Serves the client until it leaves. An error is one that ends the session.
@@ -62,8 +73,12 @@ impl<'a> MessageLoop<'a> {
         self.backend.interrupts.end_statement();
         let mut connection = self.backend.connection.borrow_mut();
         connection.socket().phase = SessionPhase::BetweenStatements;
-        // A client may send a long pipeline before it asks for anything back.
-        connection.flush_if_full()?;
+        if mem::take(&mut self.ready_unsent) {
+            connection.flush()?;
+        } else {
+            // A client may send a long pipeline before it asks for anything back.
+            connection.flush_if_full()?;
+        }
         allowance::forget_refusal();
         let received = connection.receive(raw)?;
         connection.socket().phase = SessionPhase::InStatement;
@@ -246,6 +261,7 @@ impl<'a> MessageLoop<'a> {
         self.backend.report_parameters();
         self.backend.activity().go_idle(state);
         self.send().ready_for_query(status);
+        self.ready_unsent = true;
     }
 
     fn drop_stale_portals(&mut self) {

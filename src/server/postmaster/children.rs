@@ -12,7 +12,7 @@ use crate::server::slots::{BackendType, FIRST_CLIENT_SLOT};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChildKind {
     Session,
-    /// Tells a client that the server is shutting down, or passes on its cancel request.
+    /// Tells a client that the server is starting or shutting down, or passes on its cancel request.
     Refusal,
     Background(BackendType),
     ParallelWorker(SlotId),

@@ -60,8 +60,12 @@ const RESIZER: BackgroundProcess = (BackendType::Resizer, |launch| {
 });
 
 impl Launch<'_> {
-    pub fn backend(self, socket: Socket, shutting_down: bool) -> Result<()> {
-        backend::serve(self.child, self.instance, self.authenticator, socket, shutting_down)
+    pub fn backend(self, socket: Socket) -> Result<()> {
+        backend::serve(self.child, self.instance, self.authenticator, socket)
+    }
+
+    pub fn refusal(self, socket: Socket, state: &str) -> Result<()> {
+        backend::refuse(self.child, &self.instance.activity, self.authenticator, socket, state)
     }
 
     pub fn parallel_worker(self, task: DsmHandle) -> Result<()> {

@@ -54,6 +54,10 @@ pub fn setting_at_start(options: &ServeOptions, name: &str) -> Result<String> {
     let pages = pool_setup::hugetlb_pages(&settings, settings.shared_buffers());
     settings.record(pool_setup::HUGETLB_PAGES, &pages.to_string())?;
     let (name, _) = settings.show(name)?;
+    if name == "shared_memory_size" {
+        return Err(Error::unsupported("shared_memory_size before the server has started")
+            .with_hint("Ask a running server with SHOW shared_memory_size."));
+    }
     let row = settings.describe().into_iter().find(|row| row.name == name);
     Ok(row.expect("every setting is described").setting)
 }

@@ -25,6 +25,8 @@ use crate::server::slots::{BackendType, background_slot};
 const LOCAL_SLOTS: usize = 4;
 /// The pause after the system has refused a process or a descriptor.
 const RETRY_DELAY: Duration = Duration::from_millis(250);
+/// Most recoveries end sooner, and their clients need not try again. `pg_isready` waits longer.
+const QUEUE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstanceEnd {
@@ -34,7 +36,7 @@ pub enum InstanceEnd {
 
 #[derive(Debug, PartialEq, Eq)]
 enum PostmasterState {
-    /// Connections wait in the kernel's queue.
+    /// Connections wait in the kernel's queue for `QUEUE_TIME`, and from then on are refused.
     Recovering,
     Running,
     /// Smart shutdown: no new sessions, and the old ones end when they will.
@@ -56,19 +58,32 @@ pub struct Supervisor<'a> {
     background_missing: bool,
     /// No process is started before this.
     retry_at: Option<Instant>,
+    /// During recovery, no connection is accepted before this.
+    queue_until: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn new(postmaster: &'a mut Postmaster, instance: &'a Rc<Instance>) -> Self {
         let children = Children::new(instance.processes.clone());
         let state = PostmasterState::Recovering;
-        Self { postmaster, instance, children, state, background_missing: true, retry_at: None }
+        let queue_until = Some(Instant::now() + QUEUE_TIME);
+        Self {
+            postmaster,
+            instance,
+            children,
+            state,
+            background_missing: true,
+            retry_at: None,
+            queue_until,
+        }
     }
 
     /// Returns once no child is left.
     pub fn run(mut self) -> Result<InstanceEnd> {
         loop {
             self.retry_at.take_if(|at| *at <= Instant::now());
+            self.queue_until
+                .take_if(|at| self.state != PostmasterState::Recovering || *at <= Instant::now());
             self.advance();
             if self.children.is_empty()
                 && let PostmasterState::Ending(end) = self.state
@@ -79,7 +94,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Starts the processes that the phase calls for, and moves on from a phase that is over.
+    /// Starts the processes that the state calls for, and moves on from a state that is over.
     fn advance(&mut self) {
         if self.state == PostmasterState::Draining && !self.children.any(ChildKind::Session) {
             self.stop_children();
@@ -187,7 +202,8 @@ impl<'a> Supervisor<'a> {
             (0..listeners.len()).filter(|&i| self.may_accept(&listeners[i])).collect();
         let sockets = open.iter().map(|&index| listeners[index].as_fd());
         let fds: Vec<_> = [signals.as_fd()].into_iter().chain(sockets).collect();
-        let ready = socket::readable(&fds, self.retry_at)?;
+        let ready =
+            socket::readable(&fds, self.retry_at.into_iter().chain(self.queue_until).min())?;
         if let Some(signal) = ready[0].then(|| signals.pop()).flatten() {
             self.on_signal(signal);
         }
@@ -201,9 +217,12 @@ impl<'a> Supervisor<'a> {
     /// slot, so the wait lasts only as long as someone else's authentication.
     fn may_accept(&self, listener: &Listener) -> bool {
         let kept = if listener.is_local() { 0 } else { LOCAL_SLOTS };
-        matches!(self.state, PostmasterState::Running | PostmasterState::Draining)
-            && self.retry_at.is_none()
-            && self.children.free_slots().len() > kept
+        let is_open = match self.state {
+            PostmasterState::Recovering => self.queue_until.is_none(),
+            PostmasterState::Running | PostmasterState::Draining => true,
+            _ => false,
+        };
+        is_open && self.retry_at.is_none() && self.children.free_slots().len() > kept
     }
 
     /// Whose a local connection is shows only once it is accepted, so a stranger's cannot wait.
@@ -219,17 +238,15 @@ impl<'a> Supervisor<'a> {
         let listener = self.postmaster.listeners.sockets().get(index);
         let Some(listener) = listener.filter(|listener| self.may_accept(listener)) else { return };
         let slot = *self.children.free_slots().last().expect("there is a free slot");
-        let child_kind = if self.state == PostmasterState::Running {
-            ChildKind::Session
-        } else {
-            ChildKind::Refusal
-        };
         match listener.accept() {
             Ok(Some(socket)) if !self.has_slot_for(&socket) => {}
+            Ok(Some(socket)) if self.state == PostmasterState::Running => {
+                self.spawn(ChildKind::Session, slot, |launch| launch.backend(socket));
+            }
             Ok(Some(socket)) => {
-                self.spawn(child_kind, slot, |launch| {
-                    launch.backend(socket, child_kind == ChildKind::Refusal)
-                });
+                let is_recovering = self.state == PostmasterState::Recovering;
+                let state = if is_recovering { "starting up" } else { "shutting down" };
+                self.spawn(ChildKind::Refusal, slot, |launch| launch.refusal(socket, state));
             }
             Ok(None) => {}
             Err(cause) => self.back_off(&Error::io("accept a connection", &cause)),

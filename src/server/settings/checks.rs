@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use super::value::split_list;
+use crate::sql::types::{TimeZone, parse_time_zone};
 
 type Checked = Result<String, &'static str>;
 
@@ -60,18 +61,23 @@ pub fn date_style(text: &str) -> Checked {
 }
 
 pub fn time_zone(text: &str) -> Checked {
-    match crate::sql::types::parse_time_zone(text) {
-        Some(_) => Ok(text.to_owned()),
+    match parse_time_zone(text) {
+        // The database finds a name in any letter case, and gives its usual one.
+        Some(_) => Ok(match TimeZone::get(text).as_ref().ok().and_then(TimeZone::iana_name) {
+            Some(name) => name.to_owned(),
+            None => text.to_ascii_uppercase(),
+        }),
         None => Err("Name a zone of the system's time zone database, such as UTC or Europe/Paris."),
     }
 }
 
 /// Schemas that do not exist are skipped, as in PostgreSQL, so any path through `public` is the same.
+/// `pg_dump` sets an empty path, under which a table needs its schema.
 pub fn search_path(text: &str) -> Checked {
     let schemas = split_list(text).unwrap_or_default();
-    if schemas.iter().any(|schema| schema.eq_ignore_ascii_case("public")) {
+    if text.is_empty() || schemas.iter().any(|schema| schema.eq_ignore_ascii_case("public")) {
         Ok(text.to_owned())
     } else {
-        Err("All tables are in the schema public, so the path must include it.")
+        Err("All tables are in the schema public, so the path must include it or be empty.")
     }
 }

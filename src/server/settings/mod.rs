@@ -14,7 +14,8 @@ mod table;
 mod tests;
 mod value;
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::{self, Path, PathBuf};
 
 use self::file::Location;
 pub use self::persist::write_initial_files;
@@ -27,6 +28,8 @@ use crate::pool::{Frames, PAGE_SIZE};
 
 pub const MAIN_FILE: &str = "postgresql.conf";
 pub const AUTO_FILE: &str = "postgresql.auto.conf";
+
+const CONFIG_FILE: &str = "config_file";
 
 /// The one setting whose default depends on the machine.
 const MAX_SHARED_BUFFERS: usize = index_of("max_shared_buffers");
@@ -76,6 +79,7 @@ impl SettingState {
 #[derive(Clone)]
 pub struct Settings {
     dir: PathBuf,
+    main_file: PathBuf,
     overrides: Vec<(String, String)>,
     /// In the order of `DEFINITIONS`.
     states: Vec<SettingState>,
@@ -256,6 +260,7 @@ impl Settings {
         };
         Self {
             dir: dir.to_owned(),
+            main_file: dir.join(MAIN_FILE),
             overrides: overrides.iter().map(tidy).collect(),
             states: (0..DEFINITIONS.len()).map(state).collect(),
             undo: Vec::new(),
@@ -265,16 +270,36 @@ impl Settings {
 
     fn read_sources(&mut self) -> Result<Vec<Error>> {
         let mut assignments = Vec::new();
-        for name in [MAIN_FILE, AUTO_FILE] {
-            let lines = file::read(&self.dir.join(name))?.into_iter();
+        for path in [self.find_main_file()?, self.dir.join(AUTO_FILE)] {
+            let lines = file::read(&path)?.into_iter();
             assignments.extend(
                 lines.map(|line| (line.name, line.value, SettingSource::File(line.location))),
             );
         }
-        let overrides = self.overrides.iter().cloned();
+        let overrides = self.assigned_overrides().cloned();
         assignments
             .extend(overrides.map(|(name, value)| (name, value, SettingSource::CommandLine)));
         self.assign_all(assignments)
+    }
+
+    /// Sets `config_file`. A file that the command line names must exist.
+    fn find_main_file(&mut self) -> Result<PathBuf> {
+        let (path, source) = match self.overrides.iter().rfind(|(name, _)| name == CONFIG_FILE) {
+            Some((_, path)) => {
+                let found = fs::metadata(path).and_then(|_| path::absolute(path));
+                let failed = |cause| Error::io(format!("read config_file \"{path}\""), &cause);
+                (found.map_err(failed)?, SettingSource::CommandLine)
+            }
+            None => (self.dir.join(MAIN_FILE), SettingSource::Default),
+        };
+        let value = SettingValue::Text(path.display().to_string());
+        self.states[const { index_of(CONFIG_FILE) }].base = Sourced { value, source };
+        self.main_file.clone_from(&path);
+        Ok(path)
+    }
+
+    fn assigned_overrides(&self) -> impl Iterator<Item = &(String, String)> {
+        self.overrides.iter().filter(|(name, _)| name != CONFIG_FILE)
     }
 
     fn assign_all(
@@ -282,7 +307,12 @@ impl Settings {
         assignments: Vec<(String, String, SettingSource)>,
     ) -> Result<Vec<Error>> {
         let mut warnings = Vec::new();
-        for (name, text, source) in assignments {
+        for (name, mut text, source) in assignments {
+            if let Some(substitute) = names::substitute(&name, &text) {
+                let message = format!("{name} = {text} is not supported, so {substitute} is used");
+                warnings.push(source.blame(Error::new(SqlState::WARNING, message)));
+                text = substitute.to_owned();
+            }
             match assignable(&name, &text) {
                 Ok((index, value)) => self.states[index].base = Sourced { value, source },
                 Err(error) if error.code == SqlState::FEATURE_NOT_SUPPORTED => {

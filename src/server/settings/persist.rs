@@ -103,10 +103,10 @@ impl Settings {
 
     /// Refuses values that are each valid but would together keep the server from starting.
     fn check_next_start(&self, auto_lines: &[(String, String)]) -> Result<()> {
-        let main = file::read(&self.dir.join(MAIN_FILE))?;
+        let main = file::read(&self.main_file)?;
         let main = main.into_iter().map(|line| (line.name, line.value));
         // The size is checked even if the command line hides it: the user expects to get it.
-        let overrides = self.overrides.iter().filter(|(name, _)| name != "shared_buffers");
+        let overrides = self.assigned_overrides().filter(|(name, _)| name != "shared_buffers");
         let all = main.chain(auto_lines.iter().chain(overrides).cloned());
         let mut next = Self::defaults(&self.dir, &[]);
         next.assign_all(

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use super::table::{DEFINITIONS, SettingContext};
+use super::table::{DEFINITIONS, SettingContext, index_of};
+use super::value::SettingValue;
 use super::{SettingSource, Settings, Sourced, cannot_change, names};
 use crate::error::Result;
 
@@ -18,7 +19,7 @@ impl Settings {
     /// Applies a setting from the startup packet. RESET comes back to it.
     pub fn set_from_client(&mut self, name: &str, text: &str) -> Result<()> {
         let index = settable(name)?;
-        let value = DEFINITIONS[index].parse(text)?;
+        let value = self.parse_change(index, text)?;
         self.states[index].base = Sourced { value, source: SettingSource::Client };
         self.unreported = true;
         Ok(())
@@ -26,8 +27,11 @@ impl Settings {
 
     /// SET, or RESET if `text` is `None`.
     pub fn set(&mut self, name: &str, text: Option<&str>, scope: SetScope) -> Result<()> {
-        let index = settable(name)?;
-        let value = text.map(|text| DEFINITIONS[index].parse(text)).transpose()?;
+        let index = match settable(name) {
+            Err(_) if text.is_some_and(|text| names::changes_nothing(name, text)) => return Ok(()),
+            index => index?,
+        };
+        let value = text.map(|text| self.parse_change(index, text)).transpose()?;
         self.remember(index);
         let state = &mut self.states[index];
         match scope {
@@ -73,6 +77,16 @@ impl Settings {
                 state.reported = Some(state.value().clone());
             }
         }
+    }
+
+    /// What a new DateStyle does not say, it takes from the old one.
+    fn parse_change(&self, index: usize, text: &str) -> Result<SettingValue> {
+        let value = DEFINITIONS[index].parse(text)?;
+        if index != const { index_of("date_style") } {
+            return Ok(value);
+        }
+        let both = format!("{}, {text}", self.shown(index));
+        DEFINITIONS[index].parse(both.trim_end_matches([',', ' ']))
     }
 
     fn remember(&mut self, index: usize) {

@@ -115,6 +115,8 @@ settings! {
     small_pages_reason = "", Internal, ANY_TEXT;
     /// Kind of file that holds the buffer pool; mmap means memfd.
     shared_memory_type: &str = "memfd", Postmaster, Choice(&["memfd", "mmap", "posix", "file"]);
+    /// Size of all shared memory, rounded up to a megabyte.
+    shared_memory_size = "0", Internal, amount(Megabytes, 0, INT_MAX);
     /// Number of hugetlb pages that a pool of shared_buffers needs; -1 if the kernel has none.
     shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
     /// Most memory that one statement may use to sort, group and join.
@@ -202,7 +204,7 @@ settings! {
     /// Any positive value prints floating-point numbers in the shortest exact form.
     extra_float_digits = "1", User, number(1, 3);
     /// Schemas in which names are looked up.
-    search_path = "\"$user\", public", User, Text(checks::search_path), reported;
+    search_path: &str = "\"$user\", public", User, Text(checks::search_path), reported;
     /// Whether a backslash is an ordinary character in a string literal.
     standard_conforming_strings = "on", User, ON, reported;
     /// Isolation level of the current transaction.
@@ -212,6 +214,8 @@ settings! {
     /// Whether new transactions are read-only.
     default_transaction_read_only = "off", User, OFF, reported;
 
+    /// The main settings file. Only the command line can name another.
+    config_file = "", Internal, ANY_TEXT, secret;
     /// Version of PostgreSQL whose behaviour the server follows.
     server_version = concat!("18.0 (elasticbuf ", env!("CARGO_PKG_VERSION"), ")"), Internal,
         ANY_TEXT, reported;

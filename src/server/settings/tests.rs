@@ -206,3 +206,45 @@ fn the_manual_names_every_setting() {
         assert!(manual.contains(&format!("`{}`", definition.name)), "{}", definition.name);
     }
 }
+
+#[test]
+fn a_date_style_keeps_what_it_does_not_mention_and_a_zone_gets_its_usual_spelling() {
+    let mut settings = load(&directory(""));
+    for (name, text, shown) in [
+        ("DateStyle", "ISO, DMY", "ISO, DMY"),
+        ("DateStyle", "iso", "ISO, DMY"),
+        ("DateStyle", "", "ISO, DMY"),
+        ("DateStyle", "ymd", "ISO, YMD"),
+        ("TimeZone", "utc", "UTC"),
+        ("TimeZone", "utc+3", "UTC+3"),
+    ] {
+        settings.set(name, Some(text), SetScope::Session).unwrap();
+        assert_eq!(show(&settings, name), shown, "{text}");
+    }
+}
+
+#[test]
+fn a_value_of_postgresql_that_has_a_safe_substitute_is_a_warning() {
+    let dir = directory("password_encryption = MD5\narchive_mode = always\nextra_float_digits = 0");
+    let (mut settings, warnings) = Settings::load(dir.path(), &[]).unwrap();
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert_eq!(show(&settings, "password_encryption"), "scram-sha-256");
+    assert!(settings.archive_mode());
+    assert!(settings.set("password_encryption", Some("md5"), SetScope::Session).is_err());
+    assert!(Settings::load(directory("default_transaction_read_only = on").path(), &[]).is_err());
+}
+
+#[test]
+fn the_command_line_can_name_another_main_file() {
+    let (dir, elsewhere) = (directory("port = 1"), directory("port = 2\nwork_mem = 1MB"));
+    let file = elsewhere.path().join(MAIN_FILE);
+    let overrides = [("config-file".to_owned(), file.display().to_string())];
+    let mut settings = Settings::load(dir.path(), &overrides).unwrap().0;
+    assert_eq!((settings.port(), show(&settings, "config_file")), (2, overrides[0].1.clone()));
+    fs::write(&file, "port = 2\nwork_mem = 2MB").unwrap();
+    settings.reload().unwrap();
+    assert_eq!(show(&settings, "work_mem"), "2MB");
+    assert!(settings.alter_system("config_file", Some("x"), &|| Ok(())).is_err());
+    fs::remove_file(&file).unwrap();
+    assert!(Settings::load(dir.path(), &overrides).err().unwrap().message.contains("config_file"));
+}

@@ -1,9 +1,12 @@
 //! What is in the pool, and the segments that hold it.
 
-use super::{Arguments, Caller, DATABASE_OID, SystemFunction, SystemView, bigint, function, view};
+use super::{
+    Arguments, Caller, DATABASE_OID, SystemFunction, SystemView, bigint, function, row_function,
+    rows_function, view,
+};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::BufferInfo;
-use crate::sql::types::Type::{Bool, Int2, Int4, Int8, Oid, RegClass, Text};
+use crate::sql::types::Type::{Bool, Float8, Int2, Int4, Int8, Oid, RegClass, Text};
 use crate::sql::types::Value;
 use crate::sql::{self, ColumnDefs, RowSink};
 use crate::storage::{Table, TableLockMode};
@@ -18,6 +21,16 @@ pub const FUNCTIONS: &[SystemFunction] = &[
     function("pg_prewarm", &[RegClass], Int8, |caller, args| {
         Ok(prewarm(caller, args.int(0)?)?.into())
     }),
+    function("pg_prewarm", &[RegClass, Text], Int8, |caller, args| match args.text(1)? {
+        "buffer" => Ok(prewarm(caller, args.int(0)?)?.into()),
+        mode @ ("read" | "prefetch") => {
+            Err(Error::unsupported(format_args!("prewarm type {mode}"))
+                .with_hint("Use buffer, which reads the pages into the pool."))
+        }
+        _ => Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "invalid prewarm type")),
+    }),
+    row_function("pg_buffercache_summary", SUMMARY, summary).superuser_only(),
+    rows_function("pg_buffercache_usage_counts", USAGE_COUNTS, usage_counts).superuser_only(),
     function("pg_check_buffers", &[], Bool, check_buffers).superuser_only(),
 ];
 
@@ -64,6 +77,46 @@ fn cache_row(buffer: BufferInfo) -> [Value; CACHE.len()] {
         buffer.usage.into(),
         buffer.pins.into(),
     ]
+}
+
+const SUMMARY: ColumnDefs = &[
+    ("buffers_used", Int4),
+    ("buffers_unused", Int4),
+    ("buffers_dirty", Int4),
+    ("buffers_pinned", Int4),
+    ("usagecount_avg", Float8),
+];
+
+fn summary(caller: &Caller, _: Arguments) -> Result<Value> {
+    let [mut used, mut unused, mut dirty, mut pinned, mut usage] = [0; 5];
+    caller.storage.pool().buffers(|buffer| {
+        if buffer.page.is_none() {
+            unused += 1;
+            return;
+        }
+        used += 1;
+        dirty += u64::from(buffer.dirty);
+        pinned += u64::from(buffer.pins > 0);
+        usage += u64::from(buffer.usage);
+    });
+    let average = (used > 0).then(|| usage as f64 / used as f64);
+    let counts = [used, unused, dirty, pinned].map(bigint);
+    Ok(Value::Array(counts.into_iter().chain([average.into()]).collect()))
+}
+
+const USAGE_COUNTS: ColumnDefs =
+    &[("usage_count", Int4), ("buffers", Int4), ("dirty", Int4), ("pinned", Int4)];
+
+/// A row for each of PostgreSQL's usage counts, 0 to 5, although those above 3 never occur.
+fn usage_counts(caller: &Caller, _: Arguments) -> Result<Value> {
+    let mut rows: [_; 6] = std::array::from_fn(|usage| [usage as u64, 0, 0, 0]);
+    caller.storage.pool().buffers(|buffer| {
+        let [_, buffers, dirty, pinned] = &mut rows[buffer.usage as usize];
+        *buffers += 1;
+        *dirty += u64::from(buffer.dirty);
+        *pinned += u64::from(buffer.pins > 0);
+    });
+    Ok(Value::Array(rows.into_iter().flatten().map(bigint).collect()))
 }
 
 const SEGMENTS: ColumnDefs = &[

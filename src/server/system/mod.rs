@@ -13,6 +13,7 @@ mod memory;
 mod processes;
 mod resizes;
 mod settings;
+mod tables;
 
 pub use self::settings::{describe_settings, show_setting};
 use super::child::Child;
@@ -31,6 +32,7 @@ const VIEWS: &[&[SystemView]] = &[
     processes::VIEWS,
     resizes::VIEWS,
     settings::VIEWS,
+    tables::VIEWS,
 ];
 
 const FUNCTIONS: &[&[SystemFunction]] = &[
@@ -120,6 +122,15 @@ const fn row_function(
     body: SystemFunctionBody,
 ) -> SystemFunction {
     SystemFunction { name, args: &[], result: Returns::Row(columns), superuser_only: false, body }
+}
+
+/// A function that returns rows, one after another in an array.
+const fn rows_function(
+    name: &'static str,
+    columns: ColumnDefs,
+    body: SystemFunctionBody,
+) -> SystemFunction {
+    SystemFunction { result: Returns::Rows(columns), ..row_function(name, columns, body) }
 }
 
 impl SystemFunction {

@@ -1,5 +1,6 @@
 //! The server's processes: what they do, and signals to them.
 
+use std::iter::zip;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::server::POSTGRES;
+use crate::server::instance::Instance;
 use crate::server::slots::BackendType;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Name, Oid, Text, Void};
 use crate::sql::types::Value;
@@ -27,6 +29,12 @@ pub const FUNCTIONS: &[SystemFunction] = &[
     function("pg_postmaster_start_time", &[], Type::TIMESTAMPTZ, |caller, _| {
         Ok(caller.child.postmaster_start.into())
     }),
+    function("pg_stat_reset", &[], Void, |caller, _| {
+        reset_statistics(caller.instance);
+        caller.storage.buffers().reset_io_counts();
+        Ok(void(()))
+    })
+    .superuser_only(),
     function("pg_sleep", &[Float8], Void, |caller, args| sleep(caller, args.float(0)?).map(void)),
 ];
 
@@ -87,17 +95,23 @@ const DATABASE: ColumnDefs = &[
 ];
 
 fn database(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
-    let (commits, rollbacks) = instance.activity.transactions();
-    let pool = instance.pool.stats();
-    sink(&[
-        DATABASE_OID.into(),
-        POSTGRES.into(),
-        instance.counters.sessions.load(Relaxed).into(),
-        bigint(commits),
-        bigint(rollbacks),
-        bigint(pool.reads),
-        bigint(pool.hits),
-    ])
+    let sessions = instance.counters.sessions.load(Relaxed);
+    let totals = zip(database_totals(instance), &instance.counters.totals_at_reset);
+    let since_reset = totals.map(|(now, then)| bigint(now.saturating_sub(then.load(Relaxed))));
+    let row = [DATABASE_OID.into(), POSTGRES.into(), sessions.into()];
+    sink(&row.into_iter().chain(since_reset).collect::<Vec<_>>())
+}
+
+/// Commits, rollbacks, pages read and pages hit. Each process counts its own, so a reset cannot
+/// zero them: it notes where they stand.
+fn database_totals(instance: &Instance) -> [u64; 4] {
+    let ((commits, rollbacks), pool) = (instance.activity.transactions(), instance.pool.stats());
+    [commits, rollbacks, pool.reads, pool.hits]
+}
+
+fn reset_statistics(instance: &Instance) {
+    zip(database_totals(instance), &instance.counters.totals_at_reset)
+        .for_each(|(now, at_reset)| at_reset.store(now, Relaxed));
 }
 
 fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {

@@ -8,6 +8,7 @@ use crate::runtime::process;
 use crate::runtime::signal::Signal;
 use crate::server::pool_setup::{self, HUGETLB_PAGES, SMALL_PAGES_REASON};
 use crate::server::settings::{SettingRow, Settings};
+use crate::sizing::format_size;
 use crate::sql::types::Type::{Bool, Int4, Text, TextArray};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink, Severity, Shown};
@@ -97,6 +98,11 @@ fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
     let sizes = caller.instance.mailbox.sizes();
     match name {
         "shared_buffers" => Some((sizes.settled.get().to_string(), sizes.to_string())),
+        "shared_memory_size" => {
+            let bytes: u64 = caller.instance.shared_segments().map(|segment| segment.size).sum();
+            let megabytes = bytes.div_ceil(1 << 20);
+            Some((megabytes.to_string(), format_size(megabytes << 20)))
+        }
         HUGETLB_PAGES => {
             let pages = pool_setup::hugetlb_pages(&caller.child.settings(), sizes.settled);
             Some((pages.to_string(), pages.to_string()))
@@ -112,6 +118,10 @@ fn current_setting(caller: &Caller, name: &str, missing_ok: bool) -> Result<Valu
     match show_setting(caller, name) {
         Err(error) if missing_ok && error.code != SqlState::INSUFFICIENT_PRIVILEGE => {
             Ok(Value::Null)
+        }
+        // Only SHOW mentions a pending size. This result must suit `pg_size_bytes`.
+        Ok(shown) if shown.name == "shared_buffers" => {
+            Ok(format_size(caller.instance.mailbox.sizes().settled.bytes()).into())
         }
         shown => Ok(shown?.value.into()),
     }

@@ -132,7 +132,7 @@ impl Binder<'_> {
         }
         let call = self.function(&name.name, args)?;
         if let Op::Host(function) = &call.op
-            && let Returns::Row(columns) = function.result
+            && let Returns::Row(columns) | Returns::Rows(columns) = function.result
         {
             return Ok((Source::Function(Rc::clone(function), call.args), described(columns)));
         }

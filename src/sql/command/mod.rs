@@ -9,12 +9,24 @@ use super::host::{Client, Shown};
 use super::portal::Tag;
 use super::relation::Use;
 use super::syntax::Statement;
-use super::syntax::ast::{self, Setting};
+use super::syntax::ast::{self, Discard, Setting};
 use super::types::Value;
 use crate::error::{Error, Result, SqlState};
 
 /// The one setting that is the session's state and not the host's.
 const READ_ONLY: &str = "transaction_read_only";
+
+/// PostgreSQL's extensions whose functions and views are always there.
+const BUILT_IN_EXTENSIONS: [&str; 3] = ["pg_buffercache", "pg_prewarm", "pg_elasticbuf"];
+
+/// Scripts create an extension before they use it, with or without IF NOT EXISTS, so both succeed.
+fn require_built_in(extension: &str) -> Result<()> {
+    if BUILT_IN_EXTENSIONS.contains(&extension) {
+        return Ok(());
+    }
+    Err(Error::unsupported(format_args!("extension \"{extension}\""))
+        .with_hint(format!("These are built in: {}.", BUILT_IN_EXTENSIONS.join(", "))))
+}
 
 impl Session {
     /// What SHOW returns goes to `rows`.
@@ -63,11 +75,36 @@ impl Session {
                 client.deallocate(name.as_deref())?;
                 if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
             }
+            ast::Statement::Discard(what) => self.discard(*what, in_batch, client)?,
+            ast::Statement::CreateExtension(name) => {
+                require_built_in(name).map(|()| "CREATE EXTENSION")?
+            }
             ast::Statement::Query(_) | ast::Statement::Explain(..) => {
                 unreachable!("these are planned")
             }
         };
         Ok(Tag::plain(tag))
+    }
+
+    fn discard(
+        &self,
+        what: Discard,
+        in_batch: bool,
+        client: &mut dyn Client,
+    ) -> Result<&'static str> {
+        Ok(match what {
+            Discard::All => {
+                self.require_own_transaction("DISCARD ALL", in_batch)?;
+                client.deallocate(None)?;
+                self.host().reset_all();
+                // An error later in a pipeline must not bring the last client's settings back.
+                self.commit().map(|()| "DISCARD ALL")?
+            }
+            // A plan is checked against the catalog before each use.
+            Discard::Plans => "DISCARD PLANS",
+            Discard::Sequences => "DISCARD SEQUENCES",
+            Discard::Temporary => "DISCARD TEMP",
+        })
     }
 
     pub(super) fn show(&self, name: &str) -> Result<Shown> {

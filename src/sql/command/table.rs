@@ -88,6 +88,10 @@ impl Session {
         keys: &[Key],
     ) -> Result<()> {
         match name.schema.as_deref() {
+            None if !self.host().searches_public() => {
+                let message = "no schema has been selected to create in";
+                return Err(name.at.error(SqlState::INVALID_SCHEMA_NAME, message));
+            }
             None | Some("public") => {}
             Some("pg_catalog") => {
                 let message = format!("permission denied to create \"{name}\"");

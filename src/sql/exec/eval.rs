@@ -210,7 +210,7 @@ impl Executor<'_> {
             return Ok(None);
         }
         Ok(Some(match (function.result, (function.body)(&caller, &args)?) {
-            (Returns::Row(_), Value::Array(row)) => row.to_vec(),
+            (Returns::Row(_) | Returns::Rows(_), Value::Array(row)) => row.to_vec(),
             (_, value) => vec![value],
         }))
     }
@@ -219,6 +219,9 @@ impl Executor<'_> {
         let Some(mut values) = self.host_call(function, args)? else { return Ok(Value::Null) };
         Ok(match function.result {
             Returns::Value(_) => values.pop().unwrap_or(Value::Null),
+            Returns::Rows(_) => {
+                return Err(Error::unsupported(format_args!("{} outside FROM", function.name)));
+            }
             Returns::Row(columns) => {
                 let types = columns.iter().map(|column| column.1);
                 record_text(types.zip(&values), self.context).into()

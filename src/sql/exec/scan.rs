@@ -63,9 +63,9 @@ pub fn open(executor: &mut Executor, plan: &Rc<Scan>) -> Result<BoxedOperator> {
 impl Position {
     /// `None` if there is no row.
     fn open(executor: &mut Executor, Scan { item, access, .. }: &Scan) -> Result<Option<Self>> {
-        let one_row = |row: &[Value]| {
+        let listed = |values: &[Value]| {
             let mut rows = StoredRows::default();
-            rows.push(&item.fetches, row);
+            values.chunks(item.columns.len()).for_each(|row| rows.push(&item.fetches, row));
             Self::Stored { rows: Rc::new(rows), next: 0 }
         };
         Ok(Some(match (&item.source, access) {
@@ -80,9 +80,9 @@ impl Position {
             }
             (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1 },
             (Source::Series(args), _) => return Self::series(executor, args),
-            (Source::Value(call), _) => one_row(&[executor.eval(call)?]),
+            (Source::Value(call), _) => listed(&[executor.eval(call)?]),
             (Source::Function(function, args), _) => {
-                return Ok(executor.host_call(function, args)?.map(|row| one_row(&row)));
+                return Ok(executor.host_call(function, args)?.map(|values| listed(&values)));
             }
             (Source::Catalog { table, memo }, _) => {
                 Self::system(executor, item, *memo, |session, sink| {

@@ -20,6 +20,16 @@ pub enum Statement {
     Checkpoint,
     /// One prepared statement, or all.
     Deallocate(Option<String>),
+    Discard(Discard),
+    CreateExtension(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Discard {
+    All,
+    Plans,
+    Sequences,
+    Temporary,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -18,6 +18,7 @@ impl Parser<'_> {
                 options.login.get_or_insert(is_user);
                 Ok(Statement::Role(RoleChange::Create(name, options)))
             }
+            "extension" => self.create_extension(),
             "or" => Err(self.offset().unsupported("CREATE OR REPLACE")),
             _ => Err(self.unsupported_word("CREATE")),
         }
@@ -72,6 +73,19 @@ impl Parser<'_> {
     /// With no views and no foreign keys nothing depends on a table, so the two are alike.
     fn drop_behaviour(&mut self) {
         let _ = self.eat("cascade") || self.eat("restrict");
+    }
+
+    fn create_extension(&mut self) -> Result<Statement> {
+        self.advance();
+        self.eat_all(&["if", "not", "exists"]);
+        let name = self.identifier()?;
+        self.eat("with");
+        if self.eat("schema") && !self.eat("public") && !self.eat("pg_catalog") {
+            return Err(self.offset().unsupported("an extension in a schema other than public"));
+        }
+        self.refuse("version", "CREATE EXTENSION with VERSION")?;
+        self.eat("cascade");
+        Ok(Statement::CreateExtension(name))
     }
 
     fn create_table(&mut self) -> Result<Ddl> {

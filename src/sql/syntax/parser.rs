@@ -14,7 +14,7 @@ pub const MAX_DEPTH: usize = 400;
 /// Statements of PostgreSQL's that do not exist here, by their first word.
 #[rustfmt::skip]
 const OTHER_STATEMENTS: &[&str] = &[
-    "call", "close", "cluster", "comment", "declare", "discard", "do", "execute", "fetch", "grant",
+    "call", "close", "cluster", "comment", "declare", "do", "execute", "fetch", "grant",
     "import", "listen", "load", "lock", "merge", "move", "notify", "prepare", "reassign", "refresh",
     "reindex", "release", "revoke", "savepoint", "security", "unlisten",
 ];
@@ -73,6 +73,7 @@ impl<'a> Parser<'a> {
             "show" => self.show(),
             "vacuum" | "analyze" | "analyse" => self.vacuum(),
             "deallocate" => self.deallocate(),
+            "discard" => self.discard(),
             "checkpoint" => {
                 self.advance();
                 Ok(Statement::Checkpoint)

@@ -1,8 +1,8 @@
-//! Transaction control, settings, COPY, VACUUM, EXPLAIN and DEALLOCATE.
+//! Transaction control, settings, COPY, VACUUM, EXPLAIN, DEALLOCATE and DISCARD.
 
 use super::ast::{
-    Copy, CopyDirection, ExplainOptions, Expr, ExprKind, FromItem, Ident, Join, Name, OptionValue,
-    Query, Select, SelectItem, Setting, Statement, Transaction,
+    Copy, CopyDirection, Discard, ExplainOptions, Expr, ExprKind, FromItem, Ident, Join, Name,
+    OptionValue, Query, Select, SelectItem, Setting, Statement, Transaction,
 };
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -187,6 +187,19 @@ impl Parser<'_> {
         self.advance();
         self.eat("prepare");
         Ok(Statement::Deallocate(if self.eat("all") { None } else { Some(self.identifier()?) }))
+    }
+
+    pub fn discard(&mut self) -> Result<Statement> {
+        self.advance();
+        let what = match self.peek() {
+            "all" => Discard::All,
+            "plans" => Discard::Plans,
+            "sequences" => Discard::Sequences,
+            "temp" | "temporary" => Discard::Temporary,
+            _ => return Err(self.unexpected()),
+        };
+        self.advance();
+        Ok(Statement::Discard(what))
     }
 
     pub fn copy(&mut self) -> Result<Statement> {

@@ -186,6 +186,10 @@ impl Host for TestHost {
         true
     }
 
+    fn searches_public(&self) -> bool {
+        true
+    }
+
     fn time_zone(&self) -> TimeZone {
         TimeZone::UTC
     }

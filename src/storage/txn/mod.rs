@@ -321,6 +321,7 @@ impl Transaction {
         buffers.remove_files(if committed { &files.dropped } else { &files.created });
         self.wakeups.transaction_ended();
         buffers.report_dirty_evictions();
+        buffers.publish_hits();
     }
 }
 

@@ -3,16 +3,14 @@
 use std::fs::{self, Permissions};
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output};
 
-use postgres::NoTls;
 use tempfile::TempDir;
 
 use crate::common::{
-    PostgreSql, Server, Sql, elasticbuf, free_address, pg_programs, stdout_of, unprivileged_user,
-    wait_for, without_pg_environment,
+    PgBouncer, PostgreSql, Server, Sql, elasticbuf, free_address, pg_programs, stdout_of,
+    unprivileged_user, wait_for, without_pg_environment,
 };
 
 fn stderr_of(output: &Output) -> String {
@@ -201,37 +199,16 @@ fn connect_timeout_covers_a_server_that_accepts_and_says_nothing() {
     assert!(stderr_of(&output).contains("no answer within 1 s"), "{output:?}");
 }
 
-struct PgBouncer(Child);
-
-impl Drop for PgBouncer {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 #[test]
 #[ignore = "needs pgbouncer"]
 fn the_commands_work_through_a_pooler_and_leave_nothing_behind() {
     let server = Server::start_with(&["shared_buffers=8MB"]);
-    let (dir, address) = (tempfile::tempdir().unwrap(), free_address());
-    chown(dir.path(), Some(unprivileged_user().as_raw()), None).unwrap();
-    let settings = format!(
-        "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n\
-         [pgbouncer]\nlisten_addr = {}\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n\
-         pool_mode = transaction\ndefault_pool_size = 2\nmin_pool_size = 2\nserver_round_robin = 1\n",
-        server.port(),
-        address.ip(),
-        address.port()
-    );
-    fs::write(dir.path().join("pgbouncer.ini"), settings).unwrap();
-    let mut pgbouncer = Command::new("/usr/sbin/pgbouncer");
-    pgbouncer.arg("pgbouncer.ini").current_dir(&dir).uid(unprivileged_user().as_raw());
-    let _pgbouncer = PgBouncer(pgbouncer.stderr(Stdio::null()).spawn().unwrap());
-    let uri = format!("postgresql://postgres@{address}/postgres");
-    let connect = || wait_for("PgBouncer", || postgres::Client::connect(&uri, NoTls).ok());
+    let two_backends = ["default_pool_size = 2", "min_pool_size = 2", "server_round_robin = 1"];
+    let pooler =
+        PgBouncer::start(&server, &[&["pool_mode = transaction"], &two_backends[..]].concat());
+    let uri = pooler.uri();
     // Two open transactions hold both backends, which the commands then get in turn.
-    let mut clients = [connect(), connect()];
+    let mut clients = [pooler.connect(), pooler.connect()];
     let mut timeouts = || {
         clients.iter_mut().for_each(|client| client.run("BEGIN"));
         clients.each_mut().map(|client| client.value("SHOW resize_timeout; COMMIT"))
