@@ -79,7 +79,7 @@ impl Session {
     }
 
     pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
-        syntax::parse(text)
+        syntax::parse(text, &|| self.host.check_interrupts())
     }
 
     /// Commits, unless a transaction block is open.

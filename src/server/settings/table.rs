@@ -119,7 +119,7 @@ settings! {
     shared_memory_size = "0", Internal, amount(Megabytes, 0, INT_MAX);
     /// Number of hugetlb pages that a pool of shared_buffers needs; -1 if the kernel has none.
     shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
-    /// Most memory that one statement may use to sort, group and join.
+    /// Memory that each sort or hash table may use before it spills to a temporary file.
     work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
     /// Most private memory that one session may hold, for all purposes.
     max_session_memory: u64 = "2GB", Sighup, amount(Kilobytes, 16 << 10, INT_MAX);

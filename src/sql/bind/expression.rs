@@ -156,6 +156,12 @@ impl Binder<'_> {
             SubqueryKind::Array => SubqueryUse::Array,
         };
         let Selected { query, outer_slots, .. } = self.subquery(kind, source)?;
+        if kind == SubqueryUse::Exists
+            && let Some((operand, values)) = self.planner.exists_as_in(&query)?
+        {
+            let is_in = boolean(self.plan_subquery(SubqueryUse::In, values)?, vec![operand]);
+            return Ok(boolean(Op::Is(true), vec![is_in]));
+        }
         let ty = match (kind, query.outputs.first().map(|output| output.ty)) {
             (SubqueryUse::Scalar, Some(ty)) => ty,
             (SubqueryUse::Array, Some(Type::Text | Type::Name | Type::Varchar(_))) => {

@@ -71,7 +71,10 @@ impl Executor<'_> {
         memo: usize,
     ) -> Result<Value> {
         self.in_set(operand, memo, |executor, set| {
-            list.iter().try_for_each(|item| executor.eval(item).map(|value| set.insert(&value)))
+            list.iter().try_for_each(|item| {
+                executor.check_interrupts()?;
+                executor.eval(item).map(|value| set.insert(&value))
+            })
         })
     }
 

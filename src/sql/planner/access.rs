@@ -188,19 +188,23 @@ impl AccessChooser<'_> {
     ) -> Option<bool> {
         let tests_of = |column| tests.iter().filter(move |test| test.column == column);
         let varies = |column| !tests_of(column).any(|found| matches!(found.test, Test::Equal(_)));
-        let mut columns = key_columns(self.item, index).filter(|&column| varies(column));
+        let mut columns = key_columns(self.item, index).filter(|&column| varies(column)).peekable();
+        let never_null = |column| {
+            let is_declared =
+                self.item.column_in(column).is_some_and(|at| self.item.columns[at].not_null);
+            is_declared || tests_of(column).next().is_some()
+        };
+        let has_no_ties = index.unique && key_columns(self.item, index).all(never_null);
         let mut backward = None;
         for key in order {
-            let column = key.expr.as_slot()?;
-            if !varies(column) {
+            let column = key.expr.as_slot().filter(|&slot| self.item.fills(slot))?;
+            if !varies(column) || has_no_ties && columns.peek().is_none() {
                 continue;
             }
-            let never_null = self.item.columns[self.item.column_in(column)?].not_null
-                || tests_of(column).next().is_some();
             // An index holds NULLs last.
             let supplied = columns.next() == Some(column)
                 && *backward.get_or_insert(key.descending) == key.descending
-                && (never_null || key.nulls_first == key.descending);
+                && (never_null(column) || key.nulls_first == key.descending);
             supplied.then_some(())?;
         }
         Some(backward.unwrap_or(false))

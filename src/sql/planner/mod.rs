@@ -4,6 +4,7 @@ mod access;
 mod column_test;
 mod cost;
 mod equivalence;
+mod hashed_exists;
 mod join_graph;
 mod join_search;
 mod min_max;
@@ -26,6 +27,8 @@ use crate::storage::TableId;
 
 /// An IN list with more items than this is worth a hash table.
 const MAX_LINEAR_LIST: usize = 8;
+/// A longer list of constants is hashed too, because sorting it could not be cancelled.
+const MAX_SORTED_LIST: usize = 10_000;
 
 /// The state that a statement and all its subqueries share while they are planned.
 pub struct Planner<'a> {
@@ -69,7 +72,9 @@ impl<'a> Planner<'a> {
     pub fn in_list(&self, mut args: Vec<Expr>) -> Expr {
         let list = &mut args[1..];
         let is_fixed = |item: &Expr| !item.reads(|_| true) && !item.is_volatile();
-        let search = if list.iter().all(|item| item.as_constant().is_some()) {
+        let search = if list.len() <= MAX_SORTED_LIST
+            && list.iter().all(|item| item.as_constant().is_some())
+        {
             list.sort_by(|a, b| a.as_constant().cmp(&b.as_constant()));
             ListSearch::Binary
         } else if list.len() > MAX_LINEAR_LIST && list.iter().all(is_fixed) {

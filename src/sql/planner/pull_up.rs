@@ -24,12 +24,13 @@ pub struct PulledUp {
     pub quals: Vec<Expr>,
 }
 
-/// The IN or EXISTS expression that `qual` is or negates.
+/// The IN or EXISTS expression that `qual` is or negates, perhaps under IS TRUE.
 pub fn as_sublink(qual: &Expr) -> Option<(JoinKind, &Expr, &Subquery)> {
     let (kind, sublink) = match qual.op {
         Op::Not => (JoinKind::Anti, &qual.args[0]),
         _ => (JoinKind::Semi, qual),
     };
+    let sublink = if let Op::Is(true) = sublink.op { &sublink.args[0] } else { sublink };
     let Op::Subquery(subquery) = &sublink.op else { return None };
     subquery.query.is_some().then_some((kind, sublink, subquery))
 }
@@ -51,6 +52,7 @@ impl Planner<'_> {
         let is_better_kept = rescanned && !query.correlated;
         // With a NULL on either side, NOT IN is not the absence of a match.
         let needs_null_logic = kind == JoinKind::Anti
+            && !matches!(qual.args[0].op, Op::Is(true))
             && operand.is_some_and(|operand| {
                 !is_never_null(operand, items)
                     || !is_never_null(&query.outputs[0], &query.from)
@@ -85,7 +87,7 @@ impl Planner<'_> {
     }
 
     /// Takes the joins to follow keys, so that they yield as many rows as their largest input.
-    fn estimate_result_rows(&self, query: &Query) -> Result<f64> {
+    pub(super) fn estimate_result_rows(&self, query: &Query) -> Result<f64> {
         let mut rows: f64 = 1.0;
         for item in query.from.iter().chain(&query.series) {
             let estimator = Estimator { planner: self, items: std::slice::from_ref(item) };
@@ -103,7 +105,7 @@ impl Planner<'_> {
 
 /// Whether the subquery is only a join under quals, of which only the quals and the output read
 /// outer columns. Its DISTINCT and ORDER BY make no difference to IN or EXISTS.
-fn can_flatten(query: &Query, kind: SubqueryUse) -> bool {
+pub fn can_flatten(query: &Query, kind: SubqueryUse) -> bool {
     let is_outer = |slot| !query.from.iter().any(|item| item.fills(slot));
     let limit_is_harmless = query.limit.as_ref().is_none_or(|limit| {
         kind == SubqueryUse::Exists && limit.as_constant().and_then(|n| n.as_int()) > Some(0)

@@ -171,13 +171,17 @@ impl Sample {
         }
         fields.sort_unstable();
         let steps = fields.len().saturating_sub(1);
-        let buckets = steps.min(HISTOGRAM_BUCKETS);
-        let bounds = (0..=buckets).filter_map(|bound| fields.get(bound * steps / buckets.max(1)));
         let same_page = fields.windows(2).filter(|pair| pair[0].1 == pair[1].1).count();
+        let clustering = same_page as f64 / steps.max(1) as f64;
+        // If each page holds its own narrow range, the rows that were not sampled lie between the
+        // pages. A bucket within one page would claim a share of them, so each must span several.
+        let has_gaps = clustering > 0.5 && self.0.len() == SAMPLE_PAGES as usize;
+        let buckets = steps.min(if has_gaps { self.0.len() / 2 } else { HISTOGRAM_BUCKETS });
+        let bounds = (0..=buckets).filter_map(|bound| fields.get(bound * steps / buckets.max(1)));
         Ok(ColumnStatistics {
             null_fraction: 1.0 - fields.len() as f64 / self.rows() as f64,
             distinct: self.estimate_distinct(&fields, table_rows),
-            clustering: same_page as f64 / steps.max(1) as f64,
+            clustering,
             histogram: bounds.map(|field| ty.decode(field.0)).collect::<Result<_>>()?,
         })
     }

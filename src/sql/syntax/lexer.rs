@@ -1,7 +1,6 @@
 //! Splits SQL text into tokens, by PostgreSQL's rules with `standard_conforming_strings` on.
 
-use super::Offset;
-use crate::allowance;
+use super::{InterruptCheck, Offset};
 use crate::error::{Error, Result, SqlState};
 
 /// Bounds the memory that a syntax tree and its plan can take.
@@ -41,11 +40,15 @@ impl Token<'_> {
 }
 
 /// `folded` is `text` in ASCII lower case. The last token is [`Kind::End`].
-pub fn tokenize<'a>(text: &str, folded: &'a str) -> Result<Vec<Token<'a>>> {
+pub fn tokenize<'a>(
+    text: &str,
+    folded: &'a str,
+    check_interrupts: InterruptCheck,
+) -> Result<Vec<Token<'a>>> {
     let mut lexer = Lexer { text, bytes: text.as_bytes(), start: 0, next: 0, signs_until: 0 };
     let mut tokens = Vec::with_capacity(32);
     loop {
-        allowance::check()?;
+        check_interrupts()?;
         lexer.skip_blanks()?;
         let kind = lexer.token()?;
         let at = Offset(lexer.start as u32);

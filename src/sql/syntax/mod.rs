@@ -20,6 +20,7 @@ pub use keywords::is_reserved;
 pub use lexer::MAX_NAME_BYTES;
 use parser::Parser;
 
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 
 /// The longest SQL text, in bytes.
@@ -69,26 +70,33 @@ pub fn locate(mut error: Error, text: &str) -> Error {
     error
 }
 
+/// Called for each token and each level of the tree. An error stops the parse.
+type InterruptCheck<'a> = &'a dyn Fn() -> Result<()>;
+
 /// Parses statements separated by semicolons.
-pub fn parse(text: &str) -> Result<Vec<Statement>> {
-    let bodies = with_parser(text, |parser| parser.statements())?;
+pub fn parse(text: &str, check_interrupts: InterruptCheck) -> Result<Vec<Statement>> {
+    let bodies = with_parser(text, check_interrupts, |parser| parser.statements())?;
     let (text, in_batch) = (Rc::<str>::from(text), bodies.len() > 1);
     Ok(bodies.into_iter().map(|body| Statement { body, text: text.clone(), in_batch }).collect())
 }
 
 /// Parses a lone expression, such as a column's stored default.
 pub fn parse_expression(text: &str) -> Result<ast::Expr> {
-    with_parser(text, |parser| parser.whole(Parser::expression))
+    with_parser(text, &allowance::check, |parser| parser.whole(Parser::expression))
 }
 
-fn with_parser<T>(text: &str, rule: impl FnOnce(&mut Parser) -> Result<T>) -> Result<T> {
+fn with_parser<T>(
+    text: &str,
+    check_interrupts: InterruptCheck,
+    rule: impl FnOnce(&mut Parser) -> Result<T>,
+) -> Result<T> {
     if text.len() > MAX_TEXT_BYTES {
         let message = format!("SQL text is longer than {} MB", MAX_TEXT_BYTES >> 20);
         return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
             .with_hint("Split it into several statements, or load the data with COPY."));
     }
     let folded = text.to_ascii_lowercase();
-    lexer::tokenize(text, &folded)
-        .and_then(|tokens| rule(&mut Parser::new(text, tokens)))
+    lexer::tokenize(text, &folded, check_interrupts)
+        .and_then(|tokens| rule(&mut Parser::new(text, tokens, check_interrupts)))
         .map_err(|error| locate(error, text))
 }

@@ -1,10 +1,9 @@
 //! The cursor over tokens that every grammar rule uses, and the choice of statement.
 
-use super::Offset;
 use super::ast::{Ident, Name, Statement};
 use super::keywords::is_reserved;
 use super::lexer::{Kind, MAX_NAME_BYTES, Token, unquote};
-use crate::allowance;
+use super::{InterruptCheck, Offset};
 use crate::error::{Error, Result, SqlState};
 
 /// The greatest height of a syntax tree. Every later pass recurses over it, so this is what keeps
@@ -27,11 +26,16 @@ pub struct Parser<'a> {
     depth: usize,
     /// How far below the root the deepest node of the current subtree is.
     deepest: usize,
+    check_interrupts: InterruptCheck<'a>,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a str, tokens: Vec<Token<'a>>) -> Self {
-        Self { text, tokens, next: 0, depth: 0, deepest: 0 }
+    pub fn new(
+        text: &'a str,
+        tokens: Vec<Token<'a>>,
+        check_interrupts: InterruptCheck<'a>,
+    ) -> Self {
+        Self { text, tokens, next: 0, depth: 0, deepest: 0, check_interrupts }
     }
 
     pub fn statements(&mut self) -> Result<Vec<Statement>> {
@@ -87,7 +91,7 @@ impl<'a> Parser<'a> {
 
     /// Applies `rule` one level further from the root.
     pub fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        allowance::check()?;
+        (self.check_interrupts)()?;
         let siblings = std::mem::replace(&mut self.deepest, self.depth);
         self.depth += 1;
         self.deepen()?;

@@ -68,7 +68,7 @@ fn syntax_errors_point_at_a_character() {
         ("select e'a\\", "unterminated quoted string", 8),
         ("create role a password secret", "syntax error after PASSWORD", 24),
     ] {
-        let error = parse(text).unwrap_err();
+        let error = parse(text, &|| Ok(())).unwrap_err();
         assert_eq!((error.code, &*error.message), (SqlState::SYNTAX_ERROR, message));
         assert_eq!(error.position, Some(position), "{text}");
     }
@@ -104,7 +104,7 @@ fn the_rest_of_postgresql_is_refused_by_name() {
         ("vacuum full", "VACUUM FULL"),
         ("explain (analyze, wal) select 1", "EXPLAIN with WAL"),
     ] {
-        let error = parse(text).unwrap_err();
+        let error = parse(text, &|| Ok(())).unwrap_err();
         assert_eq!(error.code, SqlState::FEATURE_NOT_SUPPORTED, "{text}: {error}");
         assert!(error.message.contains(name), "{text}: {error}");
     }
@@ -137,7 +137,7 @@ proptest! {
         rest in r#"(e'|\\u|\\|'|"|\$a?\$?|/\*|\*/|--|é|[-+*<=(),.;:1a ]| (not|null|from|as|in|with|default) ){0,16}"#,
     ) {
         let text = start + &rest;
-        if let Err(error) = parse(&text) {
+        if let Err(error) = parse(&text, &|| Ok(())) {
             prop_assert!(error.position.is_some_and(|at| at as usize <= text.chars().count() + 1));
         }
     }

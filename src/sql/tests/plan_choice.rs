@@ -57,6 +57,8 @@ fn selective_queries_read_few_pages() {
         ("select count(*) from big left join small on k = id where k > 5", "5", 16),
         ("select count(*) from big, small where (id = k and v < 3) or (id = k and k > 8)", "4", 31),
         ("select x.id from big x join big y on y.id = x.v order by x.id desc limit 1", "30000", 6),
+        ("select id, v from big order by id desc, v limit 1", "30000|30000", 3),
+        ("select count(*) from big x join big y on y.id = x.v where x.id < 60", "59", 240),
         ("select distinct w from big order by w limit 1", "1", 3),
         ("select id from big where id in (select k from small) order by 1 for update", "1", 45),
     ] {
@@ -101,6 +103,17 @@ fn a_large_table_is_read_once_and_the_smaller_side_is_hashed() {
         );
         assert!(pages(&plan) <= scans * one_scan + 1, "{query}\n{plan}");
     }
+}
+
+#[test]
+fn an_exists_that_cannot_be_a_join_still_reads_its_table_once() {
+    let database = Database::new();
+    let db = fill(&database);
+    let query =
+        "select count(*) from small where k = 1 or exists (select from big where v = k - 8)";
+    db.expect(query, &["3", "SELECT 1"]);
+    let plan = db.analyze(query);
+    assert!(pages(&plan) <= pages(&db.analyze("select count(*) from big")) + 1, "{plan}");
 }
 
 #[test]

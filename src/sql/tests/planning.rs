@@ -166,3 +166,12 @@ fn nested_subqueries_are_not_planned_in_every_combination() {
         );
     });
 }
+
+#[test]
+fn a_long_statement_can_be_cancelled_while_it_is_parsed() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.host.cancel_at.set(Some(100));
+    let error = db.session.parse(&format!("select 1 in (0{})", ", 0".repeat(100))).unwrap_err();
+    assert_eq!(error.code.as_str(), "57014");
+}

@@ -103,6 +103,22 @@ fn a_row_changed_since_the_snapshot_is_tested_again() {
 }
 
 #[test]
+fn testing_a_changed_row_again_does_not_disturb_the_join_that_found_it() {
+    let database = Database::new();
+    let (db, other) = (database.connect("postgres"), database.connect("postgres"));
+    db.ok(
+        "create table t (id int, g int, n int); create index on t (g); create table wanted (g int)",
+    );
+    db.ok("insert into t select i, i / 3, 0 from generate_series(0, 2999) i; insert into wanted values (1), (2)");
+    let query = "select id, n + 1 from t where g in (select g from wanted) for update";
+    assert!(db.analyze(query).contains("Index Cond: (g = wanted.g)"));
+    let mut portal = db.session.bind(&db.prepare(query).unwrap(), vec![]).unwrap();
+    assert_eq!(db.fetch(&mut portal, 1), ["3|1", "suspended"]);
+    other.ok("update t set n = 10 where id = 4; update t set g = 9 where id = 7");
+    assert_eq!(db.fetch(&mut portal, 0), ["4|11", "5|1", "6|1", "8|1", "SELECT 4"]);
+}
+
+#[test]
 fn a_literal_time_as_default_is_fixed_when_the_table_is_made() {
     let database = Database::new();
     let db = database.connect("postgres");
