@@ -15,10 +15,10 @@ use crate::error::{Error, Result, SqlState};
 pub struct Portal {
     prepared: Rc<Prepared>,
     transaction_number: u64,
-    state: State,
+    state: PortalState,
 }
 
-enum State {
+enum PortalState {
     Ready(Vec<Value>),
     /// A SELECT that has stopped part way.
     Suspended(Box<(Rc<Reading>, Frame, Rows)>),
@@ -87,7 +87,7 @@ impl Session {
         Ok(Portal {
             prepared: prepared.clone(),
             transaction_number,
-            state: State::Ready(parameters),
+            state: PortalState::Ready(parameters),
         })
     }
 
@@ -105,16 +105,16 @@ impl Session {
         }
         self.start_statement();
         let max_rows = if max_rows == 0 { u64::MAX } else { max_rows };
-        let (outcome, state) = match std::mem::replace(&mut portal.state, State::Done) {
-            State::Ready(parameters) => {
+        let (outcome, state) = match std::mem::replace(&mut portal.state, PortalState::Done) {
+            PortalState::Ready(parameters) => {
                 self.start(&portal.prepared, parameters, max_rows, client)?
             }
-            State::Suspended(suspended) => {
+            PortalState::Suspended(suspended) => {
                 let (reading, frame, rows) = *suspended;
                 self.stream(&reading.0, Executor::new(self, frame), rows, max_rows, client)?
             }
-            State::Buffered(rows, tag) => self.send_buffered(rows, tag, max_rows, client)?,
-            State::Done => {
+            PortalState::Buffered(rows, tag) => self.send_buffered(rows, tag, max_rows, client)?,
+            PortalState::Done => {
                 let message = "portal cannot be run";
                 return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                     .with_detail("It has run already."));
@@ -130,7 +130,7 @@ impl Session {
         parameters: Vec<Value>,
         max_rows: u64,
         client: &mut dyn Client,
-    ) -> Result<(Outcome, State)> {
+    ) -> Result<(Outcome, PortalState)> {
         let (tag, rows) = match &prepared.statement.body {
             ast::Statement::Query(query) => {
                 let plan = self.current_plan(prepared, query)?;
@@ -162,7 +162,7 @@ impl Session {
         };
         match prepared.columns() {
             Some(_) => self.send_buffered(rows, tag, max_rows, client),
-            None => Ok((Outcome::Complete(tag), State::Done)),
+            None => Ok((Outcome::Complete(tag), PortalState::Done)),
         }
     }
 
@@ -180,14 +180,14 @@ impl Session {
         mut rows: Rows,
         max_rows: u64,
         client: &mut dyn Client,
-    ) -> Result<(Outcome, State)> {
+    ) -> Result<(Outcome, PortalState)> {
         let Root::Select(select) = &plan.root else { unreachable!("only a SELECT streams") };
         for sent in 0..max_rows {
             let Some(row) = rows.next(&mut executor, select)? else {
                 let tag = Tag::counted("SELECT", sent);
                 return Ok((
                     Outcome::Complete(tag),
-                    State::Buffered(Unsent::Listed(Default::default()), tag),
+                    PortalState::Buffered(Unsent::Listed(Default::default()), tag),
                 ));
             };
             client.row(row)?;
@@ -196,7 +196,7 @@ impl Session {
         let mut suspended = self.suspended.borrow_mut();
         suspended.retain(|reading| reading.strong_count() > 0);
         suspended.push(Rc::downgrade(&reading));
-        Ok((Outcome::Suspended, State::Suspended(Box::new((reading, executor.frame, rows)))))
+        Ok((Outcome::Suspended, PortalState::Suspended(Box::new((reading, executor.frame, rows)))))
     }
 
     /// A session's own locks do not stop it, so this must.
@@ -220,7 +220,7 @@ impl Session {
         tag: Tag,
         max_rows: u64,
         client: &mut dyn Client,
-    ) -> Result<(Outcome, State)> {
+    ) -> Result<(Outcome, PortalState)> {
         let executor = Executor::new(self, Frame::default());
         for sent in 0..max_rows {
             let row = match &mut rows {
@@ -229,10 +229,13 @@ impl Session {
             };
             let Some(row) = row else {
                 let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
-                return Ok((outcome, State::Buffered(Unsent::Listed(Default::default()), tag)));
+                return Ok((
+                    outcome,
+                    PortalState::Buffered(Unsent::Listed(Default::default()), tag),
+                ));
             };
             client.row(&row)?;
         }
-        Ok((Outcome::Suspended, State::Buffered(rows, tag)))
+        Ok((Outcome::Suspended, PortalState::Buffered(rows, tag)))
     }
 }

@@ -15,7 +15,7 @@ use crate::sql::host::Returns;
 use crate::sql::pg_catalog;
 use crate::sql::plan::{AggregateCall, Expr, FromItem, Op, Source};
 use crate::sql::relation::ColumnDef;
-use crate::sql::syntax::ast::{self, Operator};
+use crate::sql::syntax::ast::{self, OperatorName};
 use crate::sql::types::{Type, Value};
 
 impl Binder<'_> {
@@ -91,7 +91,7 @@ impl Binder<'_> {
 
     pub fn apply(
         &mut self,
-        name: Operator,
+        name: OperatorName,
         function: Function,
         mut args: Vec<Expr>,
     ) -> Result<Expr> {

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::resolve_operator;
 use crate::sql::plan::{Comparison, Expr, Op, Query, Subquery, SubqueryUse};
 use crate::sql::relation::resolve_type;
-use crate::sql::syntax::ast::{self, ExprKind, Operator, SubqueryKind};
+use crate::sql::syntax::ast::{self, ExprKind, OperatorName, SubqueryKind};
 use crate::sql::types::{Coercion, Type, Value};
 
 fn boolean(op: Op, args: Vec<Expr>) -> Expr {
@@ -63,7 +63,7 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Parameter(index), Vec::new(), self.parameters[index]))
     }
 
-    fn operator(&mut self, symbol: &Operator, operands: &[ast::Expr]) -> Result<Expr> {
+    fn operator(&mut self, symbol: &OperatorName, operands: &[ast::Expr]) -> Result<Expr> {
         let args = self.expressions(operands)?;
         let function = resolve_operator(symbol, &types_of(&args))?;
         self.apply(symbol.clone(), function, args)

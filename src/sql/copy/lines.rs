@@ -8,7 +8,7 @@ use crate::error::{Error, Result, SqlState};
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Ending {
+enum LineEnding {
     Lf,
     Cr,
     CrLf,
@@ -23,7 +23,7 @@ pub(super) struct Lines {
     scanned: usize,
     in_quotes: bool,
     /// Set by the first line; the others must end the same way.
-    ending: Option<Ending>,
+    ending: Option<LineEnding>,
     /// The number of the line being read or last returned, from 1.
     number: u64,
     mid_line: bool,
@@ -105,7 +105,7 @@ impl Lines {
             let found = match self.csv {
                 None => memchr::memchr3(b'\n', b'\r', b'\\', rest),
                 Some(csv) if self.in_quotes => {
-                    let newline = if self.ending == Some(Ending::Lf) { b'\n' } else { b'\r' };
+                    let newline = if self.ending == Some(LineEnding::Lf) { b'\n' } else { b'\r' };
                     memchr::memchr3(newline, csv.quote, csv.escape, rest)
                 }
                 Some(csv) => memchr::memchr3(b'\n', b'\r', csv.quote, rest),
@@ -141,12 +141,12 @@ impl Lines {
     /// Checks a line ending against the first, and returns its length.
     fn end_line(&mut self, byte: u8, next: Option<u8>) -> Result<usize> {
         let ending = match (byte, next) {
-            (b'\n', _) => Ending::Lf,
-            (_, Some(b'\n')) if self.ending != Some(Ending::Cr) => Ending::CrLf,
-            _ => Ending::Cr,
+            (b'\n', _) => LineEnding::Lf,
+            (_, Some(b'\n')) if self.ending != Some(LineEnding::Cr) => LineEnding::CrLf,
+            _ => LineEnding::Cr,
         };
         if *self.ending.get_or_insert(ending) == ending {
-            return Ok(if ending == Ending::CrLf { 2 } else { 1 });
+            return Ok(if ending == LineEnding::CrLf { 2 } else { 1 });
         }
         let (what, escape) =
             if byte == b'\n' { ("newline", 'n') } else { ("carriage return", 'r') };

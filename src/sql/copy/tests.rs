@@ -6,7 +6,7 @@ use super::*;
 use crate::error::Result;
 use crate::sql::types::{FixedContext, Type, Value};
 
-type Rows = Vec<Vec<Option<String>>>;
+type TextRows = Vec<Vec<Option<String>>>;
 
 const FORMATS: &[&str] = &[
     "",
@@ -34,7 +34,7 @@ fn options(list: &str, direction: Direction) -> Result<Options> {
     Options::parse(&list.split_whitespace().map(option).collect::<Vec<_>>(), direction, &columns())
 }
 
-fn read(list: &str, data: &[u8], piece: usize) -> Result<Rows> {
+fn read(list: &str, data: &[u8], piece: usize) -> Result<TextRows> {
     let mut reader = Reader::new(options(list, Direction::From)?, "t", columns());
     let mut rows = Vec::new();
     for piece in data.chunks(piece).map(Some).chain([None]) {
@@ -49,7 +49,7 @@ fn read(list: &str, data: &[u8], piece: usize) -> Result<Rows> {
     Ok(rows)
 }
 
-fn write(list: &str, rows: &Rows) -> Result<Vec<u8>> {
+fn write(list: &str, rows: &TextRows) -> Result<Vec<u8>> {
     let mut writer = Writer::new(options(list, Direction::To)?, columns(), vec![Type::Text; 2]);
     let mut data = Vec::new();
     writer.header(&mut data)?;

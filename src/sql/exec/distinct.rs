@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::Executor;
 use super::operator::{BoxedOperator, Operator};
-use super::spill::{KeyTable, Record, SortedRecords, Sorter};
+use super::spill::{KeyTable, KeyedRecord, RecordSorter, SortedRecords};
 use crate::error::Result;
 use crate::sql::plan::Sort;
 
@@ -15,7 +15,7 @@ pub struct DistinctOperator {
     plan: Rc<Sort>,
     input: BoxedOperator,
     seen: KeyTable,
-    overflow: Option<Sorter>,
+    overflow: Option<RecordSorter>,
     /// The overflow, once the input has ended.
     sorted: Option<SortedRecords>,
     key: Vec<u8>,
@@ -40,8 +40,8 @@ impl DistinctOperator {
                 return Ok(true);
             }
             executor.frame.save(&self.plan.row, &mut self.payload)?;
-            let overflow = self.overflow.get_or_insert_with(|| Sorter::unique(executor));
-            overflow.push(executor, Record { key: &self.key, payload: &self.payload })?;
+            let overflow = self.overflow.get_or_insert_with(|| RecordSorter::unique(executor));
+            overflow.push(executor, KeyedRecord { key: &self.key, payload: &self.payload })?;
         }
         self.seen = KeyTable::default();
         self.sorted = self.overflow.take().map(|sorter| sorter.finish(executor)).transpose()?;

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Executor;
-use super::spill::{KeyTable, Record, SortedRecords, Sorter, push_item, take_item};
+use super::spill::{KeyTable, KeyedRecord, RecordSorter, SortedRecords, push_item, take_item};
 use crate::error::Result;
 use crate::sql::functions::Accumulator;
 use crate::sql::plan::Grouping;
@@ -21,9 +21,9 @@ pub struct GroupTable {
     /// The memory of those two.
     bytes: usize,
     /// The arguments of the aggregates with DISTINCT, for all the groups.
-    distinct_args: Option<Sorter>,
+    distinct_args: Option<RecordSorter>,
     /// What belongs to groups for which there was no room.
-    overflow: Option<Sorter>,
+    overflow: Option<RecordSorter>,
     key: Vec<u8>,
     payload: Vec<u8>,
 }
@@ -88,8 +88,9 @@ impl GroupTable {
             None if may_overflow && self.is_full(executor) => {
                 self.payload.clear();
                 push_item(&mut self.payload, input)?;
-                let overflow = self.overflow.get_or_insert_with(|| Sorter::new(executor));
-                return overflow.push(executor, Record { key: &self.key, payload: &self.payload });
+                let overflow = self.overflow.get_or_insert_with(|| RecordSorter::new(executor));
+                return overflow
+                    .push(executor, KeyedRecord { key: &self.key, payload: &self.payload });
             }
             None => self.start_group(grouping, &input.0),
         };
@@ -144,8 +145,8 @@ impl GroupTable {
         args.iter().for_each(|value| value.push_key(&mut self.key));
         self.payload.clear();
         push_item(&mut self.payload, &(position, args))?;
-        let sorter = self.distinct_args.get_or_insert_with(|| Sorter::unique(executor));
-        sorter.push(executor, Record { key: &self.key, payload: &self.payload })
+        let sorter = self.distinct_args.get_or_insert_with(|| RecordSorter::unique(executor));
+        sorter.push(executor, KeyedRecord { key: &self.key, payload: &self.payload })
     }
 
     /// Follows the last input. Returns the overflow, in which each group's records are together.

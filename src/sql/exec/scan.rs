@@ -9,7 +9,7 @@ use super::{Executor, Memo, Rows};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Session;
 use crate::sql::host::RowSink;
-use crate::sql::plan::{Access, Expr, Fetch, FromItem, Scan, Source};
+use crate::sql::plan::{Expr, Fetch, FromItem, Scan, ScanMethod, Source};
 use crate::sql::types::Value;
 use crate::storage::{Cursor, Row, RowId};
 
@@ -69,13 +69,13 @@ impl Position {
             Self::Stored { rows: Rc::new(rows), next: 0 }
         };
         Ok(Some(match (&item.source, access) {
-            (Source::Table(relation), Access::Sequential) => {
+            (Source::Table(relation), ScanMethod::Sequential) => {
                 Self::Heap(executor.storage.table(&relation.table).scan(executor.snapshot()))
             }
-            (Source::Table(relation), Access::Index(scan)) => {
+            (Source::Table(relation), ScanMethod::Index(scan)) => {
                 Self::Index(IndexCursor::open(executor, relation, scan)?)
             }
-            (Source::Table(_), Access::IndexUnion { .. }) => {
+            (Source::Table(_), ScanMethod::IndexUnion { .. }) => {
                 Self::IndexUnion { arm: 0, cursor: None, seen: HashSet::new() }
             }
             (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1 },
@@ -141,7 +141,7 @@ impl ScanOperator {
                 let row = cursor.next(executor.storage.transaction())?;
                 return executor.load_row(item, row);
             }
-            (Position::Index(cursor), Source::Table(relation), Access::Index(scan)) => {
+            (Position::Index(cursor), Source::Table(relation), ScanMethod::Index(scan)) => {
                 let row = cursor.next(executor, relation, scan)?;
                 return executor.load_row(item, row);
             }
@@ -176,7 +176,7 @@ impl ScanOperator {
         let (
             Position::IndexUnion { arm, cursor, seen },
             Source::Table(relation),
-            Access::IndexUnion { qual, arms },
+            ScanMethod::IndexUnion { qual, arms },
         ) = (&mut self.position, &item.source, access)
         else {
             unreachable!("the position was opened from this plan")

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Executor;
 use super::operator::{BoxedOperator, Operator};
-use super::spill::{Record, SortedRecords, Sorter};
+use super::spill::{KeyedRecord, RecordSorter, SortedRecords};
 use crate::error::Result;
 use crate::sql::plan::Sort;
 
@@ -21,13 +21,14 @@ impl SortOperator {
 }
 
 fn sort(executor: &mut Executor, plan: &Sort, bound: usize) -> Result<SortedRecords> {
-    let (mut input, mut sorter) = (executor.open(&plan.input)?, Sorter::bounded(executor, bound));
+    let (mut input, mut sorter) =
+        (executor.open(&plan.input)?, RecordSorter::bounded(executor, bound));
     let (mut key, mut payload) = (Vec::new(), Vec::new());
     while input.advance(executor)? {
         executor.sort_key(&plan.keys, &mut key)?;
         if sorter.wants(&key) {
             executor.frame.save(&plan.row, &mut payload)?;
-            sorter.push(executor, Record { key: &key, payload: &payload })?;
+            sorter.push(executor, KeyedRecord { key: &key, payload: &payload })?;
         }
     }
     drop(input);

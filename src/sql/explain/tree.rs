@@ -6,8 +6,8 @@ use crate::sql::Session;
 use crate::sql::exec::Measures;
 use crate::sql::plan::parallel::workers_for;
 use crate::sql::plan::{
-    Access, Aggregate, Expr, HashJoin, IndexScan, InsertRows, JoinKind, KeyValues, Node, Plan,
-    Root, Scan, Select, SortKey, Source,
+    Aggregate, Expr, HashJoin, IndexScan, InsertRows, JoinKind, KeyValues, Node, Plan, Root, Scan,
+    ScanMethod, Select, SortKey, Source,
 };
 use crate::sql::relation::Relation;
 
@@ -204,12 +204,12 @@ impl Printer<'_> {
             |relation: &Relation, scan: &IndexScan| relation.table.indexes[scan.index].name.clone();
         let mut details = Vec::new();
         let title = match (&item.source, access) {
-            (Source::Table(relation), Access::Index(scan)) => {
+            (Source::Table(relation), ScanMethod::Index(scan)) => {
                 details.push(("Index Cond", self.index_conditions(relation, scan), " AND "));
                 let direction = if scan.backward { " Backward" } else { "" };
                 format!("Index Scan{direction} using {} {on}", index_name(relation, scan))
             }
-            (Source::Table(relation), Access::IndexUnion { arms, .. }) => {
+            (Source::Table(relation), ScanMethod::IndexUnion { arms, .. }) => {
                 let arm = |scan| {
                     let conditions = self.index_conditions(relation, scan).join(" AND ");
                     format!("{} ({conditions})", index_name(relation, scan))

@@ -13,7 +13,7 @@ use crate::sql::types::{Numeric, Value, check_string_size};
 const NUMERIC: Type = Type::NUMERIC;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Kind {
+enum AggregateKind {
     Count,
     Sum,
     Average,
@@ -24,28 +24,28 @@ enum Kind {
 
 /// An aggregate, resolved for the types of its arguments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aggregate {
+pub struct AggregateFunction {
     /// The types to which the caller casts the arguments. Each cast is implicit.
     pub args: Vec<Type>,
     pub result: Type,
-    kind: Kind,
+    kind: AggregateKind,
 }
 
-fn overloads(name: &str) -> Option<(Kind, Vec<Vec<Type>>)> {
+fn overloads(name: &str) -> Option<(AggregateKind, Vec<Vec<Type>>)> {
     let unary = |types: &[Type]| types.iter().map(|&ty| vec![ty]).collect();
     let numbers = [Int2, Int4, Int8, NUMERIC, Float4, Float8];
     let others = [Text, Type::BPCHAR, Type::Bytea, Type::Oid];
     let times = [Type::Date, Type::TIMESTAMP, Type::TIMESTAMPTZ];
     let ordered = || unary(&[&numbers[..], &others, &times].concat());
     Some(match name {
-        "count" => (Kind::Count, vec![vec![], vec![ANY]]),
-        "sum" => (Kind::Sum, unary(&numbers)),
-        "avg" => (Kind::Average, unary(&numbers)),
-        "min" => (Kind::Min, ordered()),
-        "max" => (Kind::Max, ordered()),
-        "bool_and" | "every" => (Kind::Min, unary(&[Bool])),
-        "bool_or" => (Kind::Max, unary(&[Bool])),
-        "string_agg" => (Kind::Concatenate, vec![vec![Text, Text]]),
+        "count" => (AggregateKind::Count, vec![vec![], vec![ANY]]),
+        "sum" => (AggregateKind::Sum, unary(&numbers)),
+        "avg" => (AggregateKind::Average, unary(&numbers)),
+        "min" => (AggregateKind::Min, ordered()),
+        "max" => (AggregateKind::Max, ordered()),
+        "bool_and" | "every" => (AggregateKind::Min, unary(&[Bool])),
+        "bool_or" => (AggregateKind::Max, unary(&[Bool])),
+        "string_agg" => (AggregateKind::Concatenate, vec![vec![Text, Text]]),
         _ => return None,
     })
 }
@@ -55,54 +55,59 @@ pub fn is_aggregate(name: &str) -> bool {
 }
 
 /// `count(*)` has no arguments.
-pub fn resolve_aggregate(name: &str, given: &[Type]) -> Result<Aggregate> {
+pub fn resolve_aggregate(name: &str, given: &[Type]) -> Result<AggregateFunction> {
     let given: Vec<_> = given.iter().map(|ty| ty.base()).collect();
     let (kind, mut signatures) =
         overloads(name).ok_or_else(|| overload::undefined_function(name, &given))?;
     let chosen =
         overload::choose(&signatures, &given).map_err(|why| why.function_error(name, &given))?;
-    let args = if kind == Kind::Count { given } else { signatures.swap_remove(chosen) };
+    let args = if kind == AggregateKind::Count { given } else { signatures.swap_remove(chosen) };
     let result = match (kind, args.as_slice()) {
-        (Kind::Count, _) | (Kind::Sum, [Int2 | Int4]) => Int8,
-        (Kind::Sum | Kind::Average, [Int2 | Int4 | Int8]) => NUMERIC,
-        (Kind::Average, [Float4]) => Float8,
+        (AggregateKind::Count, _) | (AggregateKind::Sum, [Int2 | Int4]) => Int8,
+        (AggregateKind::Sum | AggregateKind::Average, [Int2 | Int4 | Int8]) => NUMERIC,
+        (AggregateKind::Average, [Float4]) => Float8,
         _ => args[0],
     };
-    Ok(Aggregate { args, result, kind })
+    Ok(AggregateFunction { args, result, kind })
 }
 
-impl Aggregate {
+impl AggregateFunction {
     /// Rounding aside.
     pub fn depends_on_order(&self) -> bool {
-        self.kind == Kind::Concatenate
+        self.kind == AggregateKind::Concatenate
     }
 
     /// `Less` for a minimum and `Greater` for a maximum.
     pub fn extreme(&self) -> Option<Ordering> {
         match self.kind {
-            Kind::Min => Some(Ordering::Less),
-            Kind::Max => Some(Ordering::Greater),
+            AggregateKind::Min => Some(Ordering::Less),
+            AggregateKind::Max => Some(Ordering::Greater),
             _ => None,
         }
     }
 
     pub fn start(&self) -> Accumulator {
-        Accumulator { kind: self.kind, result: self.result, count: 0, state: State::Empty }
+        Accumulator {
+            kind: self.kind,
+            result: self.result,
+            count: 0,
+            state: AccumulatorState::Empty,
+        }
     }
 }
 
 /// The progress of one aggregate over one group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Accumulator {
-    kind: Kind,
+    kind: AggregateKind,
     result: Type,
     /// Rows whose argument was not NULL.
     count: i64,
-    state: State,
+    state: AccumulatorState,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum State {
+enum AccumulatorState {
     Empty,
     /// Wide enough that no number of rows overflows it.
     IntegerSum(i128),
@@ -120,13 +125,18 @@ impl Accumulator {
     pub fn add(&mut self, args: &[Value]) -> Result<()> {
         let row = match (self.kind, args) {
             (_, [Value::Null, ..]) => return Ok(()),
-            (Kind::Count, _) | (_, []) => State::Empty,
-            (Kind::Sum | Kind::Average, [Value::Int(n)]) => State::IntegerSum((*n).into()),
-            (Kind::Concatenate, [text, separator]) => {
-                let [separator, text] = [separator, text].map(|s| s.as_str().unwrap_or_default());
-                State::Text { joined: [separator, text].concat(), first_separator: separator.len() }
+            (AggregateKind::Count, _) | (_, []) => AccumulatorState::Empty,
+            (AggregateKind::Sum | AggregateKind::Average, [Value::Int(n)]) => {
+                AccumulatorState::IntegerSum((*n).into())
             }
-            (_, [value, ..]) => State::Value(value.clone()),
+            (AggregateKind::Concatenate, [text, separator]) => {
+                let [separator, text] = [separator, text].map(|s| s.as_str().unwrap_or_default());
+                AccumulatorState::Text {
+                    joined: [separator, text].concat(),
+                    first_separator: separator.len(),
+                }
+            }
+            (_, [value, ..]) => AccumulatorState::Value(value.clone()),
         };
         self.merge(Self { count: 1, state: row, ..*self })
     }
@@ -136,22 +146,27 @@ impl Accumulator {
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.count += later.count;
         match (&mut self.state, later.state) {
-            (_, State::Empty) => {}
-            (State::IntegerSum(sum), State::IntegerSum(more)) => *sum += more,
-            (State::Text { joined, .. }, State::Text { joined: more, .. }) => {
+            (_, AccumulatorState::Empty) => {}
+            (AccumulatorState::IntegerSum(sum), AccumulatorState::IntegerSum(more)) => *sum += more,
+            (
+                AccumulatorState::Text { joined, .. },
+                AccumulatorState::Text { joined: more, .. },
+            ) => {
                 check_string_size(joined.len() + more.len())?;
                 joined.push_str(&more);
             }
-            (State::Value(value), State::Value(other)) => match (self.kind, &*value, &other) {
-                (Kind::Min, ..) if *value < other => {}
-                (Kind::Max, ..) if *value > other => {}
-                (Kind::Min | Kind::Max, ..) => *value = other,
-                (_, Value::Float(a), Value::Float(b)) => {
-                    *value = float_sum(self.result, *a, *b)?.into();
+            (AccumulatorState::Value(value), AccumulatorState::Value(other)) => {
+                match (self.kind, &*value, &other) {
+                    (AggregateKind::Min, ..) if *value < other => {}
+                    (AggregateKind::Max, ..) if *value > other => {}
+                    (AggregateKind::Min | AggregateKind::Max, ..) => *value = other,
+                    (_, Value::Float(a), Value::Float(b)) => {
+                        *value = float_sum(self.result, *a, *b)?.into();
+                    }
+                    (_, Value::Numeric(a), Value::Numeric(b)) => *value = a.add(b)?.into(),
+                    _ => return Err(other.mismatch(self.result)),
                 }
-                (_, Value::Numeric(a), Value::Numeric(b)) => *value = a.add(b)?.into(),
-                _ => return Err(other.mismatch(self.result)),
-            },
+            }
             (state, first) => *state = first,
         }
         Ok(())
@@ -159,18 +174,18 @@ impl Accumulator {
 
     pub fn finish(&self) -> Result<Value> {
         let total = match &self.state {
-            _ if self.kind == Kind::Count => self.count.into(),
-            State::Empty => Value::Null,
-            State::IntegerSum(sum) if self.result == Int8 => {
+            _ if self.kind == AggregateKind::Count => self.count.into(),
+            AccumulatorState::Empty => Value::Null,
+            AccumulatorState::IntegerSum(sum) if self.result == Int8 => {
                 Int8.checked_int((*sum).try_into().ok())?.into()
             }
-            State::IntegerSum(sum) => Numeric::from(*sum).into(),
-            State::Value(value) => value.clone(),
-            State::Text { joined, first_separator } => joined[*first_separator..].into(),
+            AccumulatorState::IntegerSum(sum) => Numeric::from(*sum).into(),
+            AccumulatorState::Value(value) => value.clone(),
+            AccumulatorState::Text { joined, first_separator } => joined[*first_separator..].into(),
         };
         Ok(match (self.kind, total) {
-            (Kind::Average, Value::Float(sum)) => (sum / self.count as f64).into(),
-            (Kind::Average, Value::Numeric(sum)) => {
+            (AggregateKind::Average, Value::Float(sum)) => (sum / self.count as f64).into(),
+            (AggregateKind::Average, Value::Numeric(sum)) => {
                 sum.divide(&i128::from(self.count).into())?.into()
             }
             (_, total) => total,
@@ -181,9 +196,9 @@ impl Accumulator {
     pub fn memory_size(&self) -> usize {
         size_of::<Self>()
             + match &self.state {
-                State::Value(value) => value.memory_size(),
-                State::Text { joined, .. } => joined.capacity(),
-                State::Empty | State::IntegerSum(_) => 0,
+                AccumulatorState::Value(value) => value.memory_size(),
+                AccumulatorState::Text { joined, .. } => joined.capacity(),
+                AccumulatorState::Empty | AccumulatorState::IntegerSum(_) => 0,
             }
     }
 }

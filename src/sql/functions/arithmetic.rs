@@ -1,6 +1,6 @@
 //! Arithmetic and bitwise operators. Overflow is an error.
 
-use super::{Builtin, Call, builtin, math};
+use super::{Builtin, Invocation, builtin, math};
 use crate::error::Result;
 use crate::sql::types::Type::{self, Float4, Float8, Int2, Int4, Int8};
 use crate::sql::types::{Value, division_by_zero, float};
@@ -53,19 +53,19 @@ pub(super) const SHIFTS: &[Builtin] = &[
     builtin(">>", &[Int2, Int4], Int2, |c| Ok((c.int(0)? >> (count(c)? % 32)).into())),
 ];
 
-fn count(c: &Call) -> Result<u32> {
+fn count(c: &Invocation) -> Result<u32> {
     Ok(c.int(1)? as u32)
 }
 
-fn divisor(c: &Call) -> Result<i64> {
+fn divisor(c: &Invocation) -> Result<i64> {
     Some(c.int(1)?).filter(|&n| n != 0).ok_or_else(division_by_zero)
 }
 
-pub(super) fn int_remainder(c: &Call) -> Result<Value> {
+pub(super) fn int_remainder(c: &Invocation) -> Result<Value> {
     Ok(c.int(0)?.wrapping_rem(divisor(c)?).into())
 }
 
-pub(super) fn numeric_remainder(c: &Call) -> Result<Value> {
+pub(super) fn numeric_remainder(c: &Invocation) -> Result<Value> {
     Ok(c.numeric(0)?.remainder(c.numeric(1)?)?.into())
 }
 
@@ -73,13 +73,13 @@ pub(super) fn float_sum(ty: Type, a: f64, b: f64) -> Result<f64> {
     float::checked(ty, a + b, a.is_infinite() || b.is_infinite(), true)
 }
 
-fn float_product(c: &Call) -> Result<Value> {
+fn float_product(c: &Invocation) -> Result<Value> {
     let (a, b) = (c.float(0)?, c.float(1)?);
     let infinite = a.is_infinite() || b.is_infinite();
     Ok(float::checked(c.result, a * b, infinite, a == 0.0 || b == 0.0)?.into())
 }
 
-fn float_quotient(c: &Call) -> Result<Value> {
+fn float_quotient(c: &Invocation) -> Result<Value> {
     let (a, b) = (c.float(0)?, c.float(1)?);
     if b == 0.0 && !a.is_nan() {
         return Err(division_by_zero());

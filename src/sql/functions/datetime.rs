@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Builtin, Call, builtin, invalid_parameter};
+use super::{Builtin, Invocation, builtin, invalid_parameter};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Date, Float8, Int4, Text};
 use crate::sql::types::datetime::{
@@ -59,11 +59,11 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("date_part", &[Text, TIMESTAMPTZ], Float8, extract).stable(),
 ];
 
-fn date(c: &Call, i: usize) -> Result<i32> {
+fn date(c: &Invocation, i: usize) -> Result<i32> {
     c.arg(i, |value| if let Value::Date(days) = value { Some(*days) } else { None })
 }
 
-fn timestamp(c: &Call, i: usize) -> Result<i64> {
+fn timestamp(c: &Invocation, i: usize) -> Result<i64> {
     if let Value::Timestamp(micros) = c.args[i] { Ok(micros) } else { midnight(date(c, i)?) }
 }
 
@@ -74,15 +74,15 @@ fn add_days(date: i32, days: i64) -> Result<Value> {
     }
 }
 
-fn now(c: &Call) -> Result<Value> {
+fn now(c: &Invocation) -> Result<Value> {
     Ok(Value::Timestamp(c.cx.transaction_start()))
 }
 
-fn local_now(c: &Call) -> Result<i64> {
+fn local_now(c: &Invocation) -> Result<i64> {
     to_local(c.cx.transaction_start(), &c.cx.time_zone())
 }
 
-fn named_zone(c: &Call) -> Result<TimeZone> {
+fn named_zone(c: &Invocation) -> Result<TimeZone> {
     let name = c.text(0)?.trim_ascii();
     // A bare number counts hours westward here, unlike in the TimeZone setting.
     let zone = match name.parse::<f64>() {
@@ -92,7 +92,7 @@ fn named_zone(c: &Call) -> Result<TimeZone> {
     zone.ok_or_else(|| invalid_parameter(format!("time zone \"{name}\" not recognized")))
 }
 
-fn to_timestamp(c: &Call) -> Result<Value> {
+fn to_timestamp(c: &Invocation) -> Result<Value> {
     Ok(Value::Timestamp(match c.float(0)? {
         f64::INFINITY => i64::MAX,
         f64::NEG_INFINITY => i64::MIN,
@@ -105,12 +105,12 @@ fn to_timestamp(c: &Call) -> Result<Value> {
 }
 
 /// The unit named by the first argument, in the singular.
-fn unit(c: &Call) -> Result<String> {
+fn unit(c: &Invocation) -> Result<String> {
     let name = c.text(0)?.to_ascii_lowercase();
     Ok(name.strip_suffix('s').unwrap_or(&name).into())
 }
 
-fn bad_unit(c: &Call, unit: &str) -> Error {
+fn bad_unit(c: &Invocation, unit: &str) -> Error {
     const KNOWN: &str = "microsecond millisecond second minute hour day week month quarter year \
         decade century millennium dow isodow doy isoyear julian epoch timezone timezone_hour \
         timezone_minute";
@@ -123,7 +123,7 @@ fn bad_unit(c: &Call, unit: &str) -> Error {
 }
 
 /// How far the clock that the second argument is read on is ahead of UTC.
-fn offset(c: &Call, moment: i64) -> i64 {
+fn offset(c: &Invocation, moment: i64) -> i64 {
     if c.types[1] == TIMESTAMPTZ { offset_at(moment, &c.cx.time_zone()) } else { 0 }
 }
 
@@ -136,7 +136,7 @@ fn first_of(year: i64, month: i64) -> Result<i64> {
     Civil { year, month, day: 1 }.to_days().ok_or_else(|| overflow("timestamp out of range"))
 }
 
-fn truncate(c: &Call) -> Result<Value> {
+fn truncate(c: &Invocation) -> Result<Value> {
     let (unit, moment) = (unit(c)?, timestamp(c, 1)?);
     if is_infinite(moment) {
         // Only to check the unit.
@@ -145,7 +145,7 @@ fn truncate(c: &Call) -> Result<Value> {
     start_of(c, &unit, moment).map(Value::Timestamp)
 }
 
-fn start_of(c: &Call, unit: &str, moment: i64) -> Result<i64> {
+fn start_of(c: &Invocation, unit: &str, moment: i64) -> Result<i64> {
     let local = moment + offset(c, moment);
     let within_day = |step| checked_timestamp((moment - local.rem_euclid(step)).into());
     let days = local.div_euclid(DAY);
@@ -167,7 +167,7 @@ fn start_of(c: &Call, unit: &str, moment: i64) -> Result<i64> {
     if c.result == TIMESTAMP { Ok(local) } else { to_utc(local, &c.cx.time_zone()) }
 }
 
-fn extract(c: &Call) -> Result<Value> {
+fn extract(c: &Invocation) -> Result<Value> {
     let (unit, moment) = (unit(c)?, timestamp(c, 1)?);
     let text = if is_infinite(moment) {
         field(c, &unit, 0)?;
@@ -183,7 +183,7 @@ fn extract(c: &Call) -> Result<Value> {
 }
 
 /// A field's digits, and how many of them follow the point.
-fn field(c: &Call, unit: &str, moment: i64) -> Result<(i128, u8)> {
+fn field(c: &Invocation, unit: &str, moment: i64) -> Result<(i128, u8)> {
     let has_time = c.types[1] != Date || c.result == Float8;
     let offset = offset(c, moment);
     let (days, time) = ((moment + offset).div_euclid(DAY), (moment + offset).rem_euclid(DAY));

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::arithmetic::{int_remainder, numeric_remainder};
-use super::{Builtin, Call, builtin, invalid_parameter};
+use super::{Builtin, Invocation, builtin, invalid_parameter};
 use crate::error::Result;
 use crate::sql::types::Type::{self, Float4, Float8, Int2, Int4, Int8};
 use crate::sql::types::numeric_math::{check_logarithm, check_power, negative_root};
@@ -70,28 +70,28 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("random", &[Int8, Int8], Int8, random_between).volatile(),
 ];
 
-fn round(c: &Call, rounding: Rounding) -> Result<Value> {
+fn round(c: &Invocation, rounding: Rounding) -> Result<Value> {
     let scale = if c.args.len() > 1 { c.int(1)? } else { 0 };
     Ok(c.numeric(0)?.round(scale, rounding)?.into())
 }
 
-pub(super) fn power(c: &Call) -> Result<Value> {
+pub(super) fn power(c: &Invocation) -> Result<Value> {
     let (base, exponent) = (c.float(0)?, c.float(1)?);
     check_power(base, exponent, !exponent.is_finite() || exponent.fract() == 0.0)?;
     let infinite = base.is_infinite() || exponent.is_infinite();
     Ok(float::checked(Float8, base.powf(exponent), infinite, infinite || base == 0.0)?.into())
 }
 
-pub(super) fn numeric_power(c: &Call) -> Result<Value> {
+pub(super) fn numeric_power(c: &Invocation) -> Result<Value> {
     Ok(c.numeric(0)?.power(c.numeric(1)?, c.cx)?.into())
 }
 
-fn logarithm(c: &Call, log: fn(f64) -> f64) -> Result<Value> {
+fn logarithm(c: &Invocation, log: fn(f64) -> f64) -> Result<Value> {
     let x = c.float(0)?;
     check_logarithm(x).map(|()| log(x).into())
 }
 
-fn numeric_log10(c: &Call) -> Result<Value> {
+fn numeric_log10(c: &Invocation) -> Result<Value> {
     Ok(c.numeric(0)?.log(&10.into(), c.cx)?.into())
 }
 
@@ -102,7 +102,7 @@ fn random_bits() -> u64 {
     RandomState::new().hash_one(PID.with(|pid| *pid))
 }
 
-fn random_between(c: &Call) -> Result<Value> {
+fn random_between(c: &Invocation) -> Result<Value> {
     let (low, high) = (c.int(0)?, c.int(1)?);
     if low > high {
         return Err(invalid_parameter("lower bound must be less than or equal to upper bound"));

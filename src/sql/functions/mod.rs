@@ -14,7 +14,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 
-pub use aggregate::{Accumulator, Aggregate, is_aggregate, resolve_aggregate};
+pub use aggregate::{Accumulator, AggregateFunction, is_aggregate, resolve_aggregate};
 pub use overload::{choose_overload, undefined_function};
 
 use super::types::{Category, Context, Numeric, Type, Value};
@@ -63,7 +63,7 @@ impl Function {
         if self.builtin.strict && args.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
-        (self.builtin.body)(&Call { args, types: &self.args, result: self.result, cx })
+        (self.builtin.body)(&Invocation { args, types: &self.args, result: self.result, cx })
     }
 }
 
@@ -119,7 +119,7 @@ fn resolve(
     Ok(builtins[overload::choose(&signatures, given)?].instantiate(given))
 }
 
-type Body = fn(&Call) -> Result<Value>;
+type BuiltinBody = fn(&Invocation) -> Result<Value>;
 
 /// One overload of an operator or function.
 #[derive(Debug)]
@@ -127,7 +127,7 @@ struct Builtin {
     name: &'static str,
     args: &'static [Type],
     result: Type,
-    body: Body,
+    body: BuiltinBody,
     volatility: Volatility,
     /// Whether any NULL argument makes the result NULL.
     strict: bool,
@@ -135,7 +135,12 @@ struct Builtin {
     variadic: bool,
 }
 
-const fn builtin(name: &'static str, args: &'static [Type], result: Type, body: Body) -> Builtin {
+const fn builtin(
+    name: &'static str,
+    args: &'static [Type],
+    result: Type,
+    body: BuiltinBody,
+) -> Builtin {
     let volatility = Volatility::Immutable;
     Builtin { name, args, result, body, volatility, strict: true, variadic: false }
 }
@@ -175,14 +180,14 @@ impl Builtin {
 }
 
 /// What the body of a function sees.
-struct Call<'a> {
+struct Invocation<'a> {
     args: &'a [Value],
     types: &'a [Type],
     result: Type,
     cx: &'a dyn Context,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Invocation<'a> {
     fn arg<T>(&self, i: usize, view: impl Fn(&'a Value) -> Option<T>) -> Result<T> {
         view(&self.args[i]).ok_or_else(|| self.args[i].mismatch(self.types[i]))
     }

@@ -25,9 +25,9 @@ fn accepts(wanted: Type, given: Type) -> bool {
 }
 
 /// Candidates that are still in the running, by their original index.
-struct Field<'a>(Vec<(usize, &'a [Type])>);
+struct Candidates<'a>(Vec<(usize, &'a [Type])>);
 
-impl Field<'_> {
+impl Candidates<'_> {
     fn keep_best(&mut self, score: impl Fn(&[Type]) -> usize) {
         let best = self.0.iter().map(|(_, args)| score(args)).max();
         self.0.retain(|(_, args)| Some(score(args)) == best);
@@ -47,27 +47,28 @@ pub(super) fn choose(
         .map(AsRef::as_ref)
         .enumerate()
         .filter(|(_, args)| args.len() == given.len() && count(args, &accepts) == given.len());
-    let mut field = Field(viable.collect());
-    field.keep_best(|args| count(args, &|wanted, given| given != Type::Unknown && wanted == given));
-    field.keep_best(|args| {
+    let mut remaining = Candidates(viable.collect());
+    remaining
+        .keep_best(|args| count(args, &|wanted, given| given != Type::Unknown && wanted == given));
+    remaining.keep_best(|args| {
         count(args, &|wanted, given| {
             wanted != given && wanted.is_preferred() && wanted.category() == given.category()
         })
     });
     // An untyped literal looks like a string. Failing that, the candidates must agree on its kind.
     for i in (0..given.len()).filter(|&i| given[i] == Type::Unknown) {
-        field.keep_best(|args| (args[i].category() == Category::String).into());
-        if field.0.windows(2).all(|pair| pair[0].1[i].category() == pair[1].1[i].category()) {
-            field.keep_best(|args| args[i].is_preferred().into());
+        remaining.keep_best(|args| (args[i].category() == Category::String).into());
+        if remaining.0.windows(2).all(|pair| pair[0].1[i].category() == pair[1].1[i].category()) {
+            remaining.keep_best(|args| args[i].is_preferred().into());
         }
     }
     let mut known = given.iter().filter(|&&ty| ty != Type::Unknown);
     if let Some(&only) = known.next()
         && known.all(|&ty| ty == only)
     {
-        field.keep_best(|args| args.iter().all(|&wanted| accepts(wanted, only)).into());
+        remaining.keep_best(|args| args.iter().all(|&wanted| accepts(wanted, only)).into());
     }
-    match field.0[..] {
+    match remaining.0[..] {
         [] => Err(Unresolved::NoMatch),
         [(index, _)] => Ok(index),
         _ => Err(Unresolved::Ambiguous),

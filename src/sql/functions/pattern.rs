@@ -1,7 +1,7 @@
 //! The pattern operators, and LIKE's matching.
 
 use super::regex::is_match;
-use super::{Builtin, Call, builtin};
+use super::{Builtin, Invocation, builtin};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Text};
 use crate::sql::types::{Context, Value};
@@ -63,7 +63,7 @@ pub(super) fn like(text: &str, pattern: &str, ignore_case: bool, cx: &dyn Contex
 }
 
 /// Rewrites a pattern that has its own ESCAPE character to use the backslash.
-pub(super) fn like_escape(c: &Call) -> Result<Value> {
+pub(super) fn like_escape(c: &Invocation) -> Result<Value> {
     let mut escapes = c.text(1)?.chars();
     let escape = escapes.next();
     if escapes.next().is_some() {

@@ -15,7 +15,7 @@ use regex_automata::{Anchored, Input, MatchKind, Span};
 use regex_syntax::hir::Hir;
 use regex_syntax::hir::literal::{ExtractKind, Extractor};
 
-use super::Call;
+use super::Invocation;
 use super::regex_dialect::{invalid_regex, translate};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{Context, Value};
@@ -45,13 +45,13 @@ struct Automaton {
     cache: Cache,
 }
 
-pub(super) fn is_match(c: &Call, ignore_case: bool) -> Result<bool> {
+pub(super) fn is_match(c: &Invocation, ignore_case: bool) -> Result<bool> {
     let text = c.text(0)?.as_bytes();
     with_regex(c.text(1)?, ignore_case, |regex| Ok(regex.match_end(text, true, c.cx)?.is_some()))
 }
 
 /// What the first group matches, or the whole expression if it has no group.
-pub(super) fn first_match(c: &Call) -> Result<Value> {
+pub(super) fn first_match(c: &Invocation) -> Result<Value> {
     let text = c.text(0)?;
     with_regex(c.text(1)?, false, |regex| {
         let Some(end) = regex.match_end(text.as_bytes(), false, c.cx)? else {

@@ -1,6 +1,6 @@
 //! Functions of strings, `bytea` and arrays. Positions count characters, from 1.
 
-use super::{ANY, Builtin, Call, builtin, invalid_parameter, pattern, regex};
+use super::{ANY, Builtin, Invocation, builtin, invalid_parameter, pattern, regex};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text, TextArray};
 use crate::sql::types::{Cast, Coercion, Value, check_string_size, hex, quote_identifier};
@@ -86,12 +86,12 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     }),
 ];
 
-fn items<'a>(c: &Call<'a>) -> Result<&'a [Value]> {
+fn items<'a>(c: &Invocation<'a>) -> Result<&'a [Value]> {
     c.arg(0, |value| if let Value::Array(items) = value { Some(&**items) } else { None })
 }
 
 fn join(
-    c: &Call,
+    c: &Invocation,
     parts: impl IntoIterator<Item = impl AsRef<str>>,
     separator: &str,
 ) -> Result<Value> {
@@ -106,7 +106,7 @@ fn join(
 }
 
 /// `||` casts its operands, where `concat` prints them: the two differ for booleans and `char(n)`.
-fn concatenate_as_text(c: &Call) -> Result<Value> {
+fn concatenate_as_text(c: &Invocation) -> Result<Value> {
     let text = |i: usize| {
         let cast = Cast::find(c.types[i], Text, Coercion::Explicit);
         cast.ok_or_else(|| c.args[i].mismatch(Text))?.apply(c.args[i].clone(), c.cx)
@@ -114,16 +114,16 @@ fn concatenate_as_text(c: &Call) -> Result<Value> {
     join(c, [text(0)?, text(1)?].iter().filter_map(Value::as_str), "")
 }
 
-fn concat(c: &Call, first: usize, separator: &str) -> Result<Value> {
+fn concat(c: &Invocation, first: usize, separator: &str) -> Result<Value> {
     let present = c.args.iter().zip(c.types).skip(first).filter(|(value, _)| !value.is_null());
     join(c, present.map(|(value, ty)| ty.to_text(value, c.cx)), separator)
 }
 
-fn length(c: &Call) -> Result<Value> {
+fn length(c: &Invocation) -> Result<Value> {
     Ok((c.text(0)?.chars().count() as i64).into())
 }
 
-fn octet_length(c: &Call) -> Result<Value> {
+fn octet_length(c: &Invocation) -> Result<Value> {
     Ok((c.bytes(0)?.len() as i64).into())
 }
 
@@ -136,7 +136,7 @@ fn split(text: &str, count: i64) -> (&str, &str) {
     })
 }
 
-fn substring(c: &Call) -> Result<Value> {
+fn substring(c: &Invocation) -> Result<Value> {
     let start = c.int(1)? - 1;
     let rest = split(c.text(0)?, start.max(0)).1;
     if c.args.len() == 2 {
@@ -148,12 +148,12 @@ fn substring(c: &Call) -> Result<Value> {
     }
 }
 
-fn position(c: &Call) -> Result<Value> {
+fn position(c: &Invocation) -> Result<Value> {
     let text = c.text(0)?;
     Ok(text.find(c.text(1)?).map_or(0, |at| text[..at].chars().count() as i64 + 1).into())
 }
 
-fn trim<const START: bool, const END: bool>(c: &Call) -> Result<Value> {
+fn trim<const START: bool, const END: bool>(c: &Invocation) -> Result<Value> {
     let (mut text, set) = (c.text(0)?, c.text_or(1, " ")?);
     // Both strings may be long, and each character searches the set.
     let trims = |edge: char| c.cx.check_interrupts().map(|()| set.contains(edge));
@@ -172,7 +172,7 @@ fn trim<const START: bool, const END: bool>(c: &Call) -> Result<Value> {
     Ok(text.into())
 }
 
-fn pad<const START: bool>(c: &Call) -> Result<Value> {
+fn pad<const START: bool>(c: &Invocation) -> Result<Value> {
     let width = c.int(1)?.max(0);
     check_string_size(width as usize)?;
     let text = split(c.text(0)?, width).0;
@@ -181,7 +181,7 @@ fn pad<const START: bool>(c: &Call) -> Result<Value> {
     join(c, if START { [&fill, text] } else { [text, &fill] }, "")
 }
 
-fn split_part(c: &Call) -> Result<Value> {
+fn split_part(c: &Invocation) -> Result<Value> {
     let (text, delimiter, field) = (c.text(0)?, c.text(1)?, c.int(2)?);
     let part = match field {
         0 => return Err(invalid_parameter("field position must not be zero")),
@@ -195,7 +195,7 @@ fn split_part(c: &Call) -> Result<Value> {
     Ok(part.unwrap_or_default().into())
 }
 
-fn chr(c: &Call) -> Result<Value> {
+fn chr(c: &Invocation) -> Result<Value> {
     let limit = |message: String| Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message);
     match c.int(0)? {
         ..0 => Err(invalid_parameter("character number must be positive")),
@@ -206,7 +206,7 @@ fn chr(c: &Call) -> Result<Value> {
     }
 }
 
-fn md5(c: &Call) -> Result<Value> {
+fn md5(c: &Invocation) -> Result<Value> {
     use md5::{Digest, Md5};
     let mut digest = Md5::new();
     for megabyte in c.bytes(0)?.chunks(1 << 20) {

@@ -1,6 +1,6 @@
 //! Functions about the session, types and sizes.
 
-use super::{ANY, Builtin, Call, builtin, invalid_parameter};
+use super::{ANY, Builtin, Invocation, builtin, invalid_parameter};
 use crate::error::{Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text, TextArray};
 use crate::sql::types::{Numeric, Rounding, Value};
@@ -38,11 +38,11 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("pg_size_bytes", &[Text], Int8, size_bytes),
 ];
 
-fn user(c: &Call) -> Result<Value> {
+fn user(c: &Invocation) -> Result<Value> {
     Ok(c.cx.user().into())
 }
 
-fn format_type(c: &Call) -> Result<Value> {
+fn format_type(c: &Invocation) -> Result<Value> {
     let typmod = c.args[1].as_int().unwrap_or(-1) as i32;
     let name = |oid: i64| match Type::from_oid(oid as u32) {
         Some(ty) => ty.with_typmod(typmod).to_string(),
@@ -65,7 +65,7 @@ fn size_pretty(bytes: Numeric) -> Result<Value> {
     Ok(format!("{} {}", shown.0, shown.1).into())
 }
 
-fn size_bytes(c: &Call) -> Result<Value> {
+fn size_bytes(c: &Invocation) -> Result<Value> {
     let text = c.text(0)?;
     let invalid = || invalid_parameter(format!("invalid size: \"{text}\""));
     let number = text.trim_ascii().trim_end_matches(|c: char| c.is_ascii_alphabetic());

@@ -14,17 +14,17 @@ pub struct CatalogFunction {
     pub name: &'static str,
     pub args: &'static [Type],
     pub result: Type,
-    pub call: Body,
+    pub call: CatalogFunctionBody,
 }
 
-type Body = fn(&Session, &[Value]) -> Result<Value>;
+type CatalogFunctionBody = fn(&Session, &[Value]) -> Result<Value>;
 
 pub fn functions() -> &'static [CatalogFunction] {
     const fn function(
         name: &'static str,
         args: &'static [Type],
         result: Type,
-        call: Body,
+        call: CatalogFunctionBody,
     ) -> CatalogFunction {
         CatalogFunction { name, args, result, call }
     }

@@ -10,7 +10,7 @@ use crate::sql::functions::{Function, Volatility};
 use crate::sql::host::HostFunction;
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::relation::Relation;
-use crate::sql::syntax::ast::Operator;
+use crate::sql::syntax::ast::OperatorName;
 use crate::sql::types::{Cast, Type, Value};
 
 /// One of a running statement's variables: a column that it reads, a group key or an aggregate.
@@ -55,7 +55,7 @@ pub enum Op {
     /// IS TRUE or IS FALSE.
     Is(bool),
     /// A built-in function or operator.
-    Function(Rc<(Operator, Function)>),
+    Function(Rc<(OperatorName, Function)>),
     Catalog(&'static CatalogFunction),
     Host(Rc<HostFunction>),
     /// The default of a SERIAL column.

@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 pub use expr::{Comparison, Expr, ListSearch, Op, Slot, Subquery, SubqueryUse};
 pub use node::{
-    Access, Aggregate, Append, Filter, HashInput, HashJoin, IndexScan, JoinKind, KeyValues, Limit,
-    LockRows, NestedLoop, Node, Project, Projection, RowSlots, Scan, Sort, SortKey,
+    Aggregate, Append, Filter, HashInput, HashJoin, IndexScan, JoinKind, KeyValues, Limit,
+    LockRows, NestedLoop, Node, Project, Projection, RowSlots, Scan, ScanMethod, Sort, SortKey,
 };
 pub use query::{AggregateCall, Fetch, FromItem, Grouping, OrderBy, Query, Source};
 

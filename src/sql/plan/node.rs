@@ -25,12 +25,12 @@ pub enum Node {
 
 pub struct Scan {
     pub item: Rc<FromItem>,
-    pub access: Access,
+    pub access: ScanMethod,
     /// This includes whatever an index has tested already, so the index may find a superset.
     pub filter: Vec<Expr>,
 }
 
-pub enum Access {
+pub enum ScanMethod {
     Sequential,
     Index(IndexScan),
     /// One index scan for each arm of the OR that is `filter[qual]`.
@@ -158,7 +158,7 @@ impl SortKey {
 }
 
 impl Node {
-    pub fn scan(item: &Rc<FromItem>, access: Access, filter: Vec<Expr>) -> Self {
+    pub fn scan(item: &Rc<FromItem>, access: ScanMethod, filter: Vec<Expr>) -> Self {
         Self::Scan(Rc::new(Scan { item: item.clone(), access, filter }))
     }
 

@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Aggregate, AggregateCall, Comparison, Expr, ListSearch, Node, Op, Slot};
+use super::{Aggregate, AggregateCall, Comparison, Expr, ListSearch, Node, Op, ScanMethod, Slot};
 use crate::sql::Session;
 use crate::sql::functions::{Function, Volatility, resolve_function, resolve_operator};
-use crate::sql::syntax::ast::Operator;
+use crate::sql::syntax::ast::OperatorName;
 use crate::sql::types::{Cast, Type, Value};
 
 /// A worker is worth its start for each 8 MB of the table.
@@ -20,7 +20,7 @@ const BLOCKS_PER_WORKER: u32 = 1024;
 /// How many workers to ask for, given the table's size and the session's settings at this moment.
 pub fn workers_for(session: &Session, Aggregate { input, grouping }: &Aggregate) -> u32 {
     let Node::Scan(scan) = input else { return 0 };
-    let (Some(relation), Access::Sequential) = (scan.item.relation(), &scan.access) else {
+    let (Some(relation), ScanMethod::Sequential) = (scan.item.relation(), &scan.access) else {
         return 0;
     };
     let worthwhile = session.storage().table(&relation.table).blocks() / BLOCKS_PER_WORKER;
@@ -54,7 +54,7 @@ enum PortableOp {
     Not,
     IsNull,
     Is(bool),
-    Function(Operator, Vec<Type>),
+    Function(OperatorName, Vec<Type>),
 }
 
 fn find_function(name: &str, args: &[Type]) -> Option<Function> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{Expr, Select, Slot, SortKey};
-use crate::sql::functions::Aggregate;
+use crate::sql::functions::AggregateFunction;
 use crate::sql::host::{HostFunction, HostView};
 use crate::sql::pg_catalog::CatalogTable;
 use crate::sql::relation::{ColumnDef, Relation};
@@ -97,7 +97,7 @@ pub struct Grouping {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub name: String,
-    pub aggregate: Aggregate,
+    pub aggregate: AggregateFunction,
     pub args: Vec<Expr>,
     pub distinct: bool,
     pub slot: Slot,

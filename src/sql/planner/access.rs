@@ -8,7 +8,7 @@ use super::cost::{Cost, FUNCTION_CALL, Path, clamp_rows};
 use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
-    Access, Expr, FromItem, IndexScan, KeyValues, Node, Op, Slot, SortKey, Source,
+    Expr, FromItem, IndexScan, KeyValues, Node, Op, ScanMethod, Slot, SortKey, Source,
 };
 use crate::storage::Index;
 
@@ -83,7 +83,7 @@ impl Planner<'_> {
     ) -> Result<Option<Path>> {
         if let Some(lookup) = unique_lookup(item, &quals) {
             let is_own = |key: &SortKey| key.expr.as_slot().is_some_and(|slot| item.fills(slot));
-            let node = Node::scan(item, Access::Index(lookup), quals);
+            let node = Node::scan(item, ScanMethod::Index(lookup), quals);
             let path = Path { node, rows: 1.0, cost: Cost::index_scan(1.0, 1.0, 0.0) };
             return Ok(goal.order.iter().all(is_own).then_some(path));
         }
@@ -112,7 +112,7 @@ struct IndexMatch<'e> {
 }
 
 impl AccessChooser<'_> {
-    fn cheapest(&self, quals: &[Expr], goal: Goal) -> Result<Option<(Access, Cost)>> {
+    fn cheapest(&self, quals: &[Expr], goal: Goal) -> Result<Option<(ScanMethod, Cost)>> {
         let tests = tests_on(self.item, quals);
         let mut candidates = Vec::new();
         for (position, index) in indexes(self.item).iter().enumerate() {
@@ -122,8 +122,10 @@ impl AccessChooser<'_> {
                 order => self.is_backward_for(index, &tests, order),
             };
             if let Some(backward) = direction {
-                candidates
-                    .push((Access::Index(matched.to_scan(backward)), self.cost(&matched, quals)?));
+                candidates.push((
+                    ScanMethod::Index(matched.to_scan(backward)),
+                    self.cost(&matched, quals)?,
+                ));
             }
         }
         if goal.order.is_empty() {
@@ -131,11 +133,11 @@ impl AccessChooser<'_> {
                 candidates.extend(self.index_union(position, qual, &tests)?);
             }
             candidates.push((
-                Access::Sequential,
+                ScanMethod::Sequential,
                 self.sequential_cost()?.with_filter(quals, self.table_rows),
             ));
         }
-        let cost = |candidate: &(Access, Cost)| candidate.1.of_fraction(goal.fraction);
+        let cost = |candidate: &(ScanMethod, Cost)| candidate.1.of_fraction(goal.fraction);
         Ok(candidates.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))))
     }
 
@@ -216,7 +218,7 @@ impl AccessChooser<'_> {
         position: usize,
         qual: &Expr,
         tests: &[ColumnTest],
-    ) -> Result<Option<(Access, Cost)>> {
+    ) -> Result<Option<(ScanMethod, Cost)>> {
         let Op::Or = qual.op else { return Ok(None) };
         let (mut arms, mut run) = (Vec::new(), 0.0);
         for arm in &qual.args {
@@ -238,7 +240,7 @@ impl AccessChooser<'_> {
             arms.push(matched.to_scan(false));
             run += cost;
         }
-        Ok(Some((Access::IndexUnion { qual: position, arms }, Cost { startup: 0.0, run })))
+        Ok(Some((ScanMethod::IndexUnion { qual: position, arms }, Cost { startup: 0.0, run })))
     }
 }
 

@@ -34,19 +34,19 @@ pub struct JoinSearch<'a> {
 }
 
 /// A way to add one relation to a path. Nodes are made only for those that survive their round.
-struct Step {
+struct JoinStep {
     /// A position among the last round's paths.
     outer: usize,
     rel: usize,
-    join: Join,
-    method: Method,
+    join: JoinSpec,
+    method: JoinMethod,
     rows: f64,
     cost: Cost,
 }
 
 /// What a join must do, whatever its method.
 #[derive(Clone)]
-struct Join {
+struct JoinSpec {
     kind: JoinKind,
     /// The quals that decide whether two rows match.
     matching: Vec<usize>,
@@ -54,7 +54,7 @@ struct Join {
     filters: Vec<usize>,
 }
 
-enum Method {
+enum JoinMethod {
     NestedLoop { inner: Path },
     Hash { inner: Path, builds_outer: bool },
 }
@@ -149,7 +149,7 @@ impl<'a> JoinSearch<'a> {
     }
 
     /// The cheapest step to each larger set of relations, the cheapest first.
-    fn cheapest_steps(&mut self, paths: &[(RelSet, Path)], goal: Goal) -> Result<Vec<Step>> {
+    fn cheapest_steps(&mut self, paths: &[(RelSet, Path)], goal: Goal) -> Result<Vec<JoinStep>> {
         let mut steps = Vec::new();
         for (outer, (joined, path)) in paths.iter().enumerate() {
             for rel in (0..self.graph.rels.len()).filter(|&rel| !joined.contains(rel)) {
@@ -158,7 +158,8 @@ impl<'a> JoinSearch<'a> {
             }
         }
         // A step's rows are work for the next one, which keeps cross products from the top.
-        let rank = |step: &Step| step.cost.of_fraction(goal.fraction) + step.rows * goal.fraction;
+        let rank =
+            |step: &JoinStep| step.cost.of_fraction(goal.fraction) + step.rows * goal.fraction;
         steps.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
         let mut seen = std::collections::HashSet::new();
         steps.retain(|step| seen.insert(paths[step.outer].0.with(step.rel)));
@@ -170,7 +171,7 @@ impl<'a> JoinSearch<'a> {
         (outer_position, joined, outer): (usize, RelSet, &Path),
         position: usize,
         goal: Goal,
-        steps: &mut Vec<Step>,
+        steps: &mut Vec<JoinStep>,
     ) -> Result<()> {
         let (graph, rel) = (self.graph, &self.graph.rels[position]);
         let is_ready = rel.requires.is_subset(joined);
@@ -184,7 +185,7 @@ impl<'a> JoinSearch<'a> {
             |&qual: &usize| kind == JoinKind::Inner || graph.quals[qual].owner == Some(position);
         let (matching, filters) =
             graph.quals_for(joined, position).into_iter().partition(decides_match);
-        let join = Join { kind, matching, filters };
+        let join = JoinSpec { kind, matching, filters };
         let keys = join.matching.iter().copied();
         let keys: Vec<_> =
             keys.filter(|&at| graph.quals[at].as_key_of(position).is_some()).collect();
@@ -192,7 +193,7 @@ impl<'a> JoinSearch<'a> {
         let stops_at_match = matches!(kind, JoinKind::Semi | JoinKind::Anti);
         let mut add = |method, cost| {
             let join = join.clone();
-            steps.push(Step { outer: outer_position, rel: position, join, method, rows, cost });
+            steps.push(JoinStep { outer: outer_position, rel: position, join, method, rows, cost });
         };
 
         if is_ready {
@@ -203,7 +204,7 @@ impl<'a> JoinSearch<'a> {
             if is_safe || rel.is_lateral {
                 let fraction = if stops_at_match { 1.0 / looped.rows } else { 1.0 };
                 let cost = Cost::nested_loop(outer, looped.cost.of_fraction(fraction));
-                add(Method::NestedLoop { inner: looped }, cost);
+                add(JoinMethod::NestedLoop { inner: looped }, cost);
             }
         }
         // A hash join that spills yields its rows in another order.
@@ -213,12 +214,12 @@ impl<'a> JoinSearch<'a> {
                 pairs = pairs.min(outer.rows);
             }
             let cost = Cost::hash_join(&inner, outer, pairs);
-            add(Method::Hash { inner: inner.clone(), builds_outer: false }, cost);
+            add(JoinMethod::Hash { inner: inner.clone(), builds_outer: false }, cost);
             let mut cost = Cost::hash_join(outer, &inner, pairs);
             if stops_at_match {
                 cost = Cost { startup: cost.total(), run: 0.0 };
             }
-            add(Method::Hash { inner, builds_outer: true }, cost);
+            add(JoinMethod::Hash { inner, builds_outer: true }, cost);
         }
         Ok(())
     }
@@ -239,7 +240,7 @@ impl<'a> JoinSearch<'a> {
 
     fn join_rows(
         &self,
-        join: &Join,
+        join: &JoinSpec,
         keys: &[usize],
         outer: &Path,
         (rel, inner): (usize, &Path),
@@ -262,15 +263,15 @@ impl<'a> JoinSearch<'a> {
         Ok(clamp_rows(outer.rows * per_outer_row * filters.product::<f64>()))
     }
 
-    fn take_step(&self, paths: &[(RelSet, Path)], step: Step) -> (RelSet, Path) {
-        let Step { rel, join: Join { kind, matching, filters }, rows, cost, .. } = step;
+    fn take_step(&self, paths: &[(RelSet, Path)], step: JoinStep) -> (RelSet, Path) {
+        let JoinStep { rel, join: JoinSpec { kind, matching, filters }, rows, cost, .. } = step;
         let (joined, outer) = (paths[step.outer].0, paths[step.outer].1.node.clone());
         let inner_row = RowSlots::of_items(&self.graph.rels[rel].items);
         let node = match step.method {
-            Method::NestedLoop { inner } => {
+            JoinMethod::NestedLoop { inner } => {
                 Node::NestedLoop(Rc::new(NestedLoop { kind, outer, inner: inner.node, inner_row }))
             }
-            Method::Hash { inner, builds_outer } => {
+            JoinMethod::Hash { inner, builds_outer } => {
                 let outer_row = RowSlots::of_items(self.graph.items_of(joined));
                 let mut outer = HashInput { node: outer, keys: Vec::new(), row: outer_row };
                 let mut inner = HashInput { node: inner.node, keys: Vec::new(), row: inner_row };

@@ -11,8 +11,8 @@ use super::pull_up::as_sublink;
 use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
-    Access, Aggregate, Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project,
-    Projection, Query, RowSlots, Scan, Select, Sort, SortKey,
+    Aggregate, Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project, Projection,
+    Query, RowSlots, Scan, ScanMethod, Select, Sort, SortKey,
 };
 
 /// What a LIMIT or OFFSET is taken to be if its value comes only at run time.
@@ -20,7 +20,7 @@ const UNKNOWN_ROW_COUNT: f64 = 100.0;
 
 /// What the nodes above want of the joins.
 #[derive(Clone, Copy)]
-struct Demand<'a> {
+struct RowDemand<'a> {
     /// A sort is saved if the rows come in this order.
     order: &'a [SortKey],
     /// How many rows will be read, which may be infinite.
@@ -41,12 +41,12 @@ impl Planner<'_> {
         let order: Vec<_> = query.order_by.iter().map(|by| by.to_key(&query.outputs)).collect();
         let Query { from, quals, grouping, mut outputs, for_update, .. } = query;
         let all_quals = for_update.then(|| quals.clone());
-        let demand = Demand { order: &order, rows, rescanned: query.correlated };
+        let demand = RowDemand { order: &order, rows, rescanned: query.correlated };
 
         let Joined { mut node, in_order } = match grouping {
             None => self.join(&from, quals, demand)?,
             Some(grouping) => {
-                let demand = Demand { order: &[], rows: f64::INFINITY, ..demand };
+                let demand = RowDemand { order: &[], rows: f64::INFINITY, ..demand };
                 let input = match self.extreme_rows(&from, &quals, &grouping)? {
                     Some(extremes) => extremes,
                     None => self.join(&from, quals, demand)?.node,
@@ -58,7 +58,7 @@ impl Planner<'_> {
         };
         let in_order = in_order && query.series.is_none();
         if let Some(series) = &query.series {
-            let inner = Node::scan(series, Access::Sequential, Vec::new());
+            let inner = Node::scan(series, ScanMethod::Sequential, Vec::new());
             let (kind, inner_row) = (JoinKind::Inner, RowSlots::default());
             node = Node::NestedLoop(Rc::new(NestedLoop { kind, outer: node, inner, inner_row }));
         }
@@ -99,7 +99,7 @@ impl Planner<'_> {
             return Ok((Node::Scan(scan.clone()), scan));
         }
         let recheck = recheck_of(&target, quals.clone());
-        let demand = Demand { order: &[], rows: f64::INFINITY, rescanned: false };
+        let demand = RowDemand { order: &[], rows: f64::INFINITY, rescanned: false };
         Ok((self.join(&[target], quals, demand)?.node, recheck))
     }
 
@@ -128,7 +128,7 @@ impl Planner<'_> {
         computed.map(project).collect()
     }
 
-    fn join(&self, from: &[Rc<FromItem>], quals: Vec<Expr>, demand: Demand) -> Result<Joined> {
+    fn join(&self, from: &[Rc<FromItem>], quals: Vec<Expr>, demand: RowDemand) -> Result<Joined> {
         // The commonest statements leave nothing to choose, and are planned without estimates.
         if let [item] = from {
             if let Some(lookup) = point_lookup(item, &quals) {
@@ -138,7 +138,7 @@ impl Planner<'_> {
             let is_plain =
                 |qual: &Expr| as_sublink(qual).is_none() && qual.reads(|s| item.fills(s));
             if quals.iter().all(is_plain) && !may_use_index(item, exprs) {
-                let node = Node::scan(item, Access::Sequential, quals);
+                let node = Node::scan(item, ScanMethod::Sequential, quals);
                 return Ok(Joined { node, in_order: false });
             }
         }
@@ -160,11 +160,11 @@ impl Planner<'_> {
 }
 
 /// A unique index's lookup, unless a subquery might be better as a join.
-fn point_lookup(item: &FromItem, quals: &[Expr]) -> Option<Access> {
+fn point_lookup(item: &FromItem, quals: &[Expr]) -> Option<ScanMethod> {
     let has_sublink = quals.iter().any(|qual| as_sublink(qual).is_some());
-    if has_sublink { None } else { unique_lookup(item, quals).map(Access::Index) }
+    if has_sublink { None } else { unique_lookup(item, quals).map(ScanMethod::Index) }
 }
 
 fn recheck_of(target: &Rc<FromItem>, quals: Vec<Expr>) -> Rc<Scan> {
-    Rc::new(Scan { item: target.clone(), access: Access::Sequential, filter: quals })
+    Rc::new(Scan { item: target.clone(), access: ScanMethod::Sequential, filter: quals })
 }

@@ -175,8 +175,8 @@ pub enum ExprKind {
         table: Option<String>,
         name: String,
     },
-    Prefix(Operator, Box<Expr>),
-    Infix(Operator, Box<[Expr; 2]>),
+    Prefix(OperatorName, Box<Expr>),
+    Infix(OperatorName, Box<[Expr; 2]>),
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Not(Box<Expr>),
@@ -196,7 +196,7 @@ pub enum ExprKind {
     Keyword(&'static str),
 }
 
-pub type Operator = std::borrow::Cow<'static, str>;
+pub type OperatorName = std::borrow::Cow<'static, str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubqueryKind {

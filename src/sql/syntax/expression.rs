@@ -1,7 +1,7 @@
 //! Expressions, by precedence climbing, and the names of types.
 
 use super::Offset;
-use super::ast::{Call, Case, Expr, ExprKind, Operator, SubqueryKind, TypeName};
+use super::ast::{Call, Case, Expr, ExprKind, OperatorName, SubqueryKind, TypeName};
 use super::keywords::is_function_only;
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -42,11 +42,11 @@ enum Precedence {
     Cast,
 }
 
-fn operator(symbol: &str) -> Operator {
+fn operator(symbol: &str) -> OperatorName {
     let common = ["=", "+", "-", "*", "/", "<", ">", "<=", ">=", "<>"];
     let symbol = if symbol == "!=" { "<>" } else { symbol };
     let known = common.into_iter().find(|&known| known == symbol);
-    known.map_or_else(|| symbol.to_owned().into(), Operator::from)
+    known.map_or_else(|| symbol.to_owned().into(), OperatorName::from)
 }
 
 fn call(name: &str, args: Vec<Expr>) -> ExprKind {
@@ -141,7 +141,7 @@ impl Parser<'_> {
         Ok(terms)
     }
 
-    fn operator_name(&mut self) -> Result<Operator> {
+    fn operator_name(&mut self) -> Result<OperatorName> {
         self.refuse("=>", "a named argument")?;
         if !self.eat("operator") {
             return Ok(operator(self.advance()));

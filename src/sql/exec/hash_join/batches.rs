@@ -8,7 +8,7 @@ use hashbrown::DefaultHashBuilder;
 use super::table::JoinTable;
 use crate::error::Result;
 use crate::sql::exec::Executor;
-use crate::sql::exec::spill::{BLOCK_SIZE, Record, Tape};
+use crate::sql::exec::spill::{BLOCK_SIZE, KeyedRecord, Tape};
 
 const MAX_BATCHES_PER_SPLIT: usize = 64;
 
@@ -44,7 +44,7 @@ impl Split {
         (&mut self.batches[((hash >> 32) % count) as usize], hash)
     }
 
-    pub fn push_build(&mut self, executor: &Executor, record: Record) -> Result<()> {
+    pub fn push_build(&mut self, executor: &Executor, record: KeyedRecord) -> Result<()> {
         let (batch, hash) = self.batch_of(record.key);
         batch.has_several_keys |= *batch.first_hash.get_or_insert(hash) != hash;
         batch.build.push(executor, record)
@@ -55,7 +55,7 @@ impl Split {
         self.batches.iter_mut().try_for_each(|batch| batch.build.spill(executor))
     }
 
-    pub fn push_probe(&mut self, executor: &Executor, record: Record) -> Result<()> {
+    pub fn push_probe(&mut self, executor: &Executor, record: KeyedRecord) -> Result<()> {
         self.batch_of(record.key).0.probe.push(executor, record)
     }
 

@@ -15,7 +15,7 @@ use table::JoinTable;
 
 use super::Executor;
 use super::operator::{BoxedOperator, Empty, Operator};
-use super::spill::{Record, TapeReader};
+use super::spill::{KeyedRecord, TapeReader};
 use crate::error::Result;
 use crate::sql::plan::{HashInput, HashJoin, JoinKind};
 
@@ -26,7 +26,7 @@ const NULL_PROBE_KEY: u8 = 0xfd;
 
 pub struct HashJoinOperator {
     plan: Rc<HashJoin>,
-    phase: Phase,
+    phase: JoinPhase,
     table: JoinTable,
     probe: ProbeSource,
     pending: Vec<Batch>,
@@ -34,7 +34,7 @@ pub struct HashJoinOperator {
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum JoinPhase {
     Start,
     NextProbeRow,
     /// The slots hold a probe row, which has yet to be tried with `candidate` and those after it.
@@ -113,11 +113,11 @@ impl HashJoinOperator {
     pub fn open(plan: &Rc<HashJoin>) -> BoxedOperator {
         let (table, pending, key) = Default::default();
         let probe = ProbeSource::Input(Box::new(Empty));
-        Box::new(Self { plan: plan.clone(), phase: Phase::Start, table, probe, pending, key })
+        Box::new(Self { plan: plan.clone(), phase: JoinPhase::Start, table, probe, pending, key })
     }
 
     /// Reads the build side. If that does not fit, splits both sides into batches.
-    fn start(&mut self, executor: &mut Executor) -> Result<Phase> {
+    fn start(&mut self, executor: &mut Executor) -> Result<JoinPhase> {
         let (plan, key, mut payload) = (&*self.plan, &mut self.key, Vec::new());
         let mut build = executor.open(&plan.build.node)?;
         while self.table.memory_size() <= executor.work_memory {
@@ -125,10 +125,10 @@ impl HashJoinOperator {
                 if self.table.len() > 0 || plan.keeps_unmatched(false) {
                     self.probe = ProbeSource::Input(executor.open(&plan.probe.node)?);
                 }
-                return Ok(Phase::NextProbeRow);
+                return Ok(JoinPhase::NextProbeRow);
             }
             executor.frame.save(&plan.build.row, &mut payload)?;
-            self.table.insert(Record { key, payload: &payload });
+            self.table.insert(KeyedRecord { key, payload: &payload });
         }
         let mut split = Split::new(executor);
         for record in std::mem::take(&mut self.table).records() {
@@ -136,17 +136,17 @@ impl HashJoinOperator {
         }
         while plan.next_keyed(executor, &mut build, true, key)? {
             executor.frame.save(&plan.build.row, &mut payload)?;
-            split.push_build(executor, Record { key, payload: &payload })?;
+            split.push_build(executor, KeyedRecord { key, payload: &payload })?;
         }
         drop(build);
         split.end_build(executor)?;
         let mut probe = executor.open(&plan.probe.node)?;
         while plan.next_keyed(executor, &mut probe, false, key)? {
             executor.frame.save(&plan.probe.row, &mut payload)?;
-            split.push_probe(executor, Record { key, payload: &payload })?;
+            split.push_probe(executor, KeyedRecord { key, payload: &payload })?;
         }
         self.pending = split.finish(executor)?;
-        Ok(Phase::NextPass)
+        Ok(JoinPhase::NextPass)
     }
 
     /// Fills the table for the next pass. Returns false if there is none.
@@ -187,32 +187,34 @@ impl HashJoinOperator {
         Ok(None)
     }
 
-    fn next_probe_row(&mut self, executor: &mut Executor) -> Result<Phase> {
+    fn next_probe_row(&mut self, executor: &mut Executor) -> Result<JoinPhase> {
         let plan = &*self.plan;
         // Such a join asks of each build row only whether it has a match.
         let only_marks = plan.builds_outer && !plan.yields_pairs();
         let (key, matched) = match &mut self.probe {
-            _ if only_marks && self.table.all_matched() => return Ok(Phase::BuildRows { next: 0 }),
+            _ if only_marks && self.table.all_matched() => {
+                return Ok(JoinPhase::BuildRows { next: 0 });
+            }
             ProbeSource::Input(input) => {
                 match plan.next_keyed(executor, input, false, &mut self.key)? {
                     true => (&self.key[..], false),
-                    false => return Ok(Phase::BuildRows { next: 0 }),
+                    false => return Ok(JoinPhase::BuildRows { next: 0 }),
                 }
             }
             ProbeSource::Batch(batch) => {
                 if !batch.probe.advance(executor)? {
-                    return Ok(Phase::BuildRows { next: 0 });
+                    return Ok(JoinPhase::BuildRows { next: 0 });
                 }
                 let matched = batch.matched.get(batch.probe_rows_read) == Some(&true);
                 batch.probe_rows_read += 1;
                 if matched && !plan.builds_outer && !plan.yields_pairs() {
-                    return Ok(Phase::NextProbeRow);
+                    return Ok(JoinPhase::NextProbeRow);
                 }
                 executor.frame.restore(&plan.probe.row, batch.probe.record().payload)?;
                 (batch.probe.record().key, matched)
             }
         };
-        Ok(Phase::Matching { candidate: self.table.first_with(key, only_marks), matched })
+        Ok(JoinPhase::Matching { candidate: self.table.first_with(key, only_marks), matched })
     }
 
     /// Tries the probe row with one build row. Returns whether the slots hold a row of the result.
@@ -227,14 +229,14 @@ impl HashJoinOperator {
         executor.check_interrupts()?;
         executor.frame.restore(&plan.build.row, self.table.payload(row))?;
         let is_match = executor.all_hold(&plan.join_filter)?;
-        self.phase = Phase::Matching { candidate, matched: matched || is_match };
+        self.phase = JoinPhase::Matching { candidate, matched: matched || is_match };
         if !is_match {
             return Ok(false);
         }
         if plan.builds_outer {
             self.table.mark_matched(row);
         } else if !plan.yields_pairs() {
-            self.phase = Phase::Matching { candidate: None, matched: true };
+            self.phase = JoinPhase::Matching { candidate: None, matched: true };
             return Ok(plan.kind == JoinKind::Semi);
         }
         Ok(plan.yields_pairs())
@@ -242,7 +244,7 @@ impl HashJoinOperator {
 
     /// Returns whether the probe row is in the result for having no match.
     fn end_probe_row(&mut self, executor: &mut Executor, matched: bool) -> bool {
-        self.phase = Phase::NextProbeRow;
+        self.phase = JoinPhase::NextProbeRow;
         if let ProbeSource::Batch(batch) = &mut self.probe
             && !batch.build.is_at_last()
         {
@@ -263,10 +265,10 @@ impl HashJoinOperator {
         let is_owed = |&row: &usize| self.table.is_matched(row) == (plan.kind == JoinKind::Semi);
         let owes_rows = plan.builds_outer && plan.kind != JoinKind::Inner;
         let Some(row) = owes_rows.then(|| (from..self.table.len()).find(is_owed)).flatten() else {
-            self.phase = Phase::NextPass;
+            self.phase = JoinPhase::NextPass;
             return Ok(false);
         };
-        self.phase = Phase::BuildRows { next: row + 1 };
+        self.phase = JoinPhase::BuildRows { next: row + 1 };
         executor.check_interrupts()?;
         executor.frame.fill_with_nulls(&plan.probe.row);
         executor.frame.restore(&plan.build.row, self.table.payload(row))?;
@@ -279,17 +281,17 @@ impl Operator for HashJoinOperator {
         let mut found = false;
         while !found {
             match self.phase {
-                Phase::Start => self.phase = self.start(executor)?,
-                Phase::NextProbeRow => self.phase = self.next_probe_row(executor)?,
-                Phase::Matching { candidate: Some(row), matched } => {
+                JoinPhase::Start => self.phase = self.start(executor)?,
+                JoinPhase::NextProbeRow => self.phase = self.next_probe_row(executor)?,
+                JoinPhase::Matching { candidate: Some(row), matched } => {
                     found = self.try_candidate(executor, row, matched)?;
                 }
-                Phase::Matching { candidate: None, matched } => {
+                JoinPhase::Matching { candidate: None, matched } => {
                     found = self.end_probe_row(executor, matched);
                 }
-                Phase::BuildRows { next } => found = self.next_build_row(executor, next)?,
-                Phase::NextPass => match self.begin_pass(executor)? {
-                    true => self.phase = Phase::NextProbeRow,
+                JoinPhase::BuildRows { next } => found = self.next_build_row(executor, next)?,
+                JoinPhase::NextPass => match self.begin_pass(executor)? {
+                    true => self.phase = JoinPhase::NextProbeRow,
                     false => return Ok(false),
                 },
             }

@@ -1,6 +1,6 @@
 //! The build rows of a hash join that are in memory, chained by key.
 
-use crate::sql::exec::spill::{KeyTable, Record};
+use crate::sql::exec::spill::{KeyTable, KeyedRecord};
 
 #[derive(Default)]
 pub struct JoinTable {
@@ -37,7 +37,7 @@ impl JoinTable {
         self.keys.memory_size() + links + self.payloads.len()
     }
 
-    pub fn insert(&mut self, Record { key, payload }: Record) {
+    pub fn insert(&mut self, KeyedRecord { key, payload }: KeyedRecord) {
         let row = self.rows.len();
         self.payloads.extend_from_slice(payload);
         self.rows.push(BuildRow { payload_end: self.payloads.len(), next: None, matched: false });
@@ -86,10 +86,13 @@ impl JoinTable {
         self.unmatched == 0
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+    pub fn records(&self) -> impl Iterator<Item = KeyedRecord<'_>> {
         self.chains.iter().enumerate().flat_map(move |(number, chain)| {
             let rows = std::iter::successors(chain.first, |&row| self.next_after(row));
-            rows.map(move |row| Record { key: self.keys.key(number), payload: self.payload(row) })
+            rows.map(move |row| KeyedRecord {
+                key: self.keys.key(number),
+                payload: self.payload(row),
+            })
         })
     }
 }

@@ -14,5 +14,5 @@ pub use file::{BLOCK_SIZE, SpillSpace};
 pub use key_table::KeyTable;
 pub use payload::{push_item, take_item};
 pub use row_queue::{QueuedRows, RowQueue};
-pub use sorter::{SortedRecords, Sorter};
-pub use tape::{Record, Tape, TapeReader};
+pub use sorter::{RecordSorter, SortedRecords};
+pub use tape::{KeyedRecord, Tape, TapeReader};

@@ -1,6 +1,6 @@
 //! Result rows that wait to be sent.
 
-use super::{Record, Tape, TapeReader, push_item, take_item};
+use super::{KeyedRecord, Tape, TapeReader, push_item, take_item};
 use crate::error::Result;
 use crate::sql::exec::Executor;
 use crate::sql::types::Value;
@@ -24,7 +24,7 @@ impl RowQueue {
     pub fn push(&mut self, executor: &Executor, row: &[Value]) -> Result<()> {
         self.payload.clear();
         push_item(&mut self.payload, row)?;
-        self.tape.push(executor, Record { key: &[], payload: &self.payload })
+        self.tape.push(executor, KeyedRecord { key: &[], payload: &self.payload })
     }
 
     pub fn finish(self, executor: &Executor) -> Result<QueuedRows> {

@@ -1,13 +1,13 @@
 //! An external merge sort of records by their keys. Equal keys keep the order of their arrival.
 //!
-//! Records gather in a batch, which is sorted into a **run**. Runs stay in memory while they fit.
-//! A batch is small whatever `work_mem` is, because its sort cannot be cancelled.
+//! Records gather until they are sorted into a **run**. Runs stay in memory while they fit.
+//! A run is small whatever `work_mem` is, because its sort cannot be cancelled.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use super::{BLOCK_SIZE, Record, Tape, TapeReader};
+use super::{BLOCK_SIZE, KeyedRecord, Tape, TapeReader};
 use crate::error::Result;
 use crate::sql::exec::Executor;
 
@@ -16,7 +16,7 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 const MIN_BOUNDED_BATCH: usize = 1024;
 const MAX_RUNS_PER_MERGE: usize = 512;
 
-pub struct Sorter {
+pub struct RecordSorter {
     memory_limit: usize,
     /// Whether to keep only the first record of each key.
     unique: bool,
@@ -24,7 +24,7 @@ pub struct Sorter {
     bound: usize,
     /// Once `bound` records are known that are not above this key, no later one from it on counts.
     cutoff: Option<Vec<u8>>,
-    batch: Batch,
+    unsorted: UnsortedRun,
     runs: Vec<Tape>,
     /// What the runs hold in memory, and their records wherever they are.
     run_bytes: usize,
@@ -32,12 +32,12 @@ pub struct Sorter {
 }
 
 #[derive(Default)]
-struct Batch {
+struct UnsortedRun {
     bytes: Vec<u8>,
-    items: Vec<Item>,
+    items: Vec<RunEntry>,
 }
 
-struct Item {
+struct RunEntry {
     prefix: u64,
     start: usize,
     key_end: usize,
@@ -51,11 +51,11 @@ fn prefix_of(key: &[u8]) -> u64 {
     u64::from_be_bytes(prefix)
 }
 
-impl Sorter {
+impl RecordSorter {
     pub fn new(executor: &Executor) -> Self {
-        let (cutoff, batch, runs, run_bytes, run_records) = Default::default();
+        let (cutoff, unsorted, runs, run_bytes, run_records) = Default::default();
         let (memory_limit, unique, bound) = (executor.work_memory, false, usize::MAX);
-        Self { memory_limit, unique, bound, cutoff, batch, runs, run_bytes, run_records }
+        Self { memory_limit, unique, bound, cutoff, unsorted, runs, run_bytes, run_records }
     }
 
     pub fn unique(executor: &Executor) -> Self {
@@ -71,14 +71,18 @@ impl Sorter {
         self.cutoff.as_deref().is_none_or(|cutoff| key < cutoff)
     }
 
-    pub fn push(&mut self, executor: &Executor, Record { key, payload }: Record) -> Result<()> {
-        let Batch { bytes, items } = &mut self.batch;
+    pub fn push(
+        &mut self,
+        executor: &Executor,
+        KeyedRecord { key, payload }: KeyedRecord,
+    ) -> Result<()> {
+        let UnsortedRun { bytes, items } = &mut self.unsorted;
         let start = bytes.len();
         bytes.extend_from_slice(key);
         bytes.extend_from_slice(payload);
         let (key_end, end) = (start + key.len(), bytes.len());
-        items.push(Item { prefix: prefix_of(key), start, key_end, end });
-        let size = bytes.len() + items.len() * size_of::<Item>();
+        items.push(RunEntry { prefix: prefix_of(key), start, key_end, end });
+        let size = bytes.len() + items.len() * size_of::<RunEntry>();
         let is_full = size >= MAX_BATCH_BYTES.min(self.memory_limit / 2)
             || items.len() >= self.bound.max(MIN_BOUNDED_BATCH);
         if !is_full {
@@ -97,8 +101,8 @@ impl Sorter {
     }
 
     fn end_run(&mut self, executor: &Executor) -> Result<()> {
-        let Batch { bytes, items } = &mut self.batch;
-        let key = |item: &Item| &bytes[item.start..item.key_end];
+        let UnsortedRun { bytes, items } = &mut self.unsorted;
+        let key = |item: &RunEntry| &bytes[item.start..item.key_end];
         items.sort_unstable_by(|a, b| {
             a.prefix.cmp(&b.prefix).then_with(|| key(a).cmp(key(b)).then(a.start.cmp(&b.start)))
         });
@@ -109,7 +113,7 @@ impl Sorter {
         for item in items.drain(..).take(self.bound) {
             run.push(
                 executor,
-                Record { key: key(&item), payload: &bytes[item.key_end..item.end] },
+                KeyedRecord { key: key(&item), payload: &bytes[item.key_end..item.end] },
             )?;
         }
         bytes.clear();
@@ -154,7 +158,7 @@ impl Sorter {
 
     pub fn finish(mut self, executor: &Executor) -> Result<SortedRecords> {
         self.end_run(executor)?;
-        self.batch = Batch::default();
+        self.unsorted = UnsortedRun::default();
         self.merge_down_to(executor, self.merge_order())?;
         SortedRecords::new(executor, self.runs, self.unique)
     }
@@ -215,7 +219,7 @@ impl SortedRecords {
     }
 
     /// The record that [`Self::advance`] has found.
-    pub fn record(&self) -> Record<'_> {
+    pub fn record(&self) -> KeyedRecord<'_> {
         self.heads.peek().expect("there is a current record").reader.record()
     }
 }

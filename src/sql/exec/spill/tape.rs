@@ -10,7 +10,7 @@ use crate::sql::exec::Executor;
 const HEADER_SIZE: usize = 2 * size_of::<u32>();
 
 #[derive(Clone, Copy)]
-pub struct Record<'a> {
+pub struct KeyedRecord<'a> {
     pub key: &'a [u8],
     pub payload: &'a [u8],
 }
@@ -42,7 +42,11 @@ impl Tape {
         self.tail.len()
     }
 
-    pub fn push(&mut self, executor: &Executor, Record { key, payload }: Record) -> Result<()> {
+    pub fn push(
+        &mut self,
+        executor: &Executor,
+        KeyedRecord { key, payload }: KeyedRecord,
+    ) -> Result<()> {
         for part in [key, payload] {
             let length = u32::try_from(part.len()).map_err(|_| {
                 Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "a row is too large to be kept")
@@ -123,8 +127,11 @@ impl TapeReader {
         true
     }
 
-    pub fn record(&self) -> Record<'_> {
-        Record { key: &self.buffer[self.key.clone()], payload: &self.buffer[self.payload.clone()] }
+    pub fn record(&self) -> KeyedRecord<'_> {
+        KeyedRecord {
+            key: &self.buffer[self.key.clone()],
+            payload: &self.buffer[self.payload.clone()],
+        }
     }
 
     pub fn is_at_last(&self) -> bool {
