@@ -79,18 +79,14 @@ pub fn check_memory(needed_bytes: u64, limits: &MemoryLimits) -> Result<()> {
     }
 }
 
-/// PostgreSQL 18 gives each backend's scans a share of the ceiling to pin. This keeps one scan within
-/// that backend's share of the live size, by making its reads smaller (rule 8).
+/// PostgreSQL 18 gives each backend's scans a share of the ceiling to pin. This keeps a query's scans, of
+/// any kind, within what is left of that backend's share of the live size, by making reads smaller (rule 8).
 #[cfg(feature = "pg18")]
 pub fn limit_read_ahead() {
     use crate::postgres::config;
 
-    let Some(shared) = crate::shared::Shared::try_get() else { return };
-    let pages = match shared.pool.size() {
-        size if size == shared.bounds.ceiling => u32::MAX,
-        size => {
-            (size.0 / process::max_backends()).saturating_sub(WORKING_PINS) / config::reads_ahead()
-        }
-    };
-    config::limit_pages_per_read(pages);
+    let shrunk = crate::shared::Shared::try_get().filter(|shared| shared.pool.has_retired());
+    config::limit_pages_per_read(shrunk.map_or(u32::MAX, |shared| {
+        process::spare_pins(shared.pool.size()) / config::reads_ahead()
+    }));
 }

@@ -7,6 +7,8 @@ pub use pgrx::PgSqlErrorCode as Code;
 use pgrx::pg_sys::panic::{CaughtError, ErrorReport};
 use pgrx::{PgLogLevel, PgTryBuilder};
 
+use crate::postgres::process;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug)]
@@ -38,7 +40,11 @@ impl Error {
         if let Some(hint) = self.hint {
             report = report.set_hint(hint);
         }
-        report.report(level);
+        if level < PgLogLevel::ERROR {
+            process::holding_interrupts(|| report.report(level));
+        } else {
+            report.report(level);
+        }
     }
 
     pub fn raise(self) -> ! {

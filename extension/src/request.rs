@@ -17,6 +17,12 @@ use crate::size::Size;
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 /// The end of a job wakes only its requester, so a session that waits also looks this often.
 const POLL: Duration = Duration::from_millis(20);
+/// What an interrupt raises: a cancel or a timeout, or on a standby a conflict with recovery.
+const INTERRUPTS: [Code; 3] = [
+    Code::ERRCODE_QUERY_CANCELED,
+    Code::ERRCODE_T_R_SERIALIZATION_FAILURE,
+    Code::ERRCODE_T_R_DEADLOCK_DETECTED,
+];
 
 /// A session that has the right to resize.
 pub struct Requester(Shared);
@@ -51,7 +57,7 @@ impl Requester {
         let job = settings::configured_size()
             .and_then(|target| self.submit(origin, target, settings::resize_timeout()));
         match job.and_then(|job| self.wait(job.id(), None)) {
-            Err(error) if error.code != Code::ERRCODE_QUERY_CANCELED => {
+            Err(error) if !INTERRUPTS.contains(&error.code) => {
                 error.report(PgLogLevel::WARNING);
                 Ok(false)
             }
@@ -100,9 +106,7 @@ impl Requester {
         let Shared { mailbox, lasting, .. } = self.0;
         let start = Instant::now();
         while let Some(job) = self.posted(id) {
-            if self.stop_if_interrupted(&job)? {
-                break;
-            }
+            self.stop_if_interrupted(&job)?;
             if job.progress.job.started_at.elapsed().is_ok_and(|age| age >= job.timeout) {
                 let cause = "the resizer is stopped, or max_worker_processes leaves no room for it";
                 mailbox.withdraw(id, &Ending::new(ResizeOutcome::TimedOut, cause));
@@ -121,16 +125,16 @@ impl Requester {
         failure(&record).map_or(Ok(true), Err)
     }
 
-    /// An interrupt stops this session's own job. True if it came too late, and the job is done: the
-    /// size has changed, and the caller must be told so.
-    fn stop_if_interrupted(&self, job: &Job) -> Result<bool> {
+    /// An interrupt stops this session's own job. It ends the statement even if it comes too late for that,
+    /// so the error gives the size.
+    fn stop_if_interrupted(&self, job: &Job) -> Result<()> {
         let is_own = job.origin.requester().is_some_and(|by| by.pid == Peer::current().pid);
         if is_own && process::is_terminating() {
             self.cancel(job.id());
         }
         let error = match process::check_interrupts() {
             Err(error) if is_own => error,
-            result => return result.map(|()| false),
+            result => return result,
         };
         self.cancel(job.id());
         let start = Instant::now();
@@ -140,10 +144,7 @@ impl Requester {
         {
             process::wait(Some(POLL));
         }
-        match self.0.mailbox.record(job.id()) {
-            Some(record) if record.outcome == ResizeOutcome::Done => Ok(true),
-            _ => Err(error.with_detail(stands_at(self.0.lasting.size()))),
-        }
+        Err(error.with_detail(stands_at(self.0.lasting.size())))
     }
 
     fn posted(&self, id: u64) -> Option<Job> {

@@ -1,5 +1,6 @@
 //! The steps of a grow and of a shrink.
 
+use std::collections::TryReserveError;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -40,6 +41,7 @@ impl<'a> Resize<'a> {
         if result.is_err() {
             self.owner.restore(self.job.old());
         }
+        self.shared.lasting.settle(self.shared.pool.size());
         result
     }
 
@@ -54,11 +56,16 @@ impl<'a> Resize<'a> {
 
     /// Also for an unchanged size, to take back memory that something has touched since it was released.
     fn shrink(&mut self) -> Result<(), Ending> {
+        if self.job.target() == self.job.old() {
+            self.owner.forget_releases();
+        }
         let (mut progressed, mut fruitless_passes) = (Instant::now(), 0_u32);
         while self.surplus() > 0 {
             let surplus = self.surplus();
             self.check_in_retiring("ranking")?;
-            let ranking = Ranking::of(&self.shared.pool);
+            let ranking = Ranking::of(&self.shared.pool).map_err(|_| {
+                Ending::new(ResizeOutcome::OutOfMemory, "there is no memory to rank the buffers")
+            })?;
             // Cursors can hold any number of pins, and the rest of the pool must have room to work.
             let is_crowded = ranking.pinned > self.job.target().0 / 2;
             if !is_crowded {
@@ -90,34 +97,33 @@ impl<'a> Resize<'a> {
         while self.surplus() > 0 && candidates.peek().is_some() {
             self.check_in_retiring("writing")?;
             let batch = candidates.by_ref().take(BATCH.min(self.surplus()));
-            process::transaction(|transaction| {
-                batch.for_each(|(buffer, rank)| self.retire(buffer, rank, transaction));
-            })?;
+            let still_cold = batch.filter(|&(buffer, rank)| rank_of(buffer.state()) <= rank);
+            let batch: Vec<Buffer> = still_cold.map(|(buffer, _)| buffer).collect();
+            process::transaction(|transaction| self.retire(&batch, transaction))?;
         }
         Ok(())
     }
 
-    fn retire(&mut self, buffer: Buffer, rank: usize, transaction: &Transaction) {
-        let state = buffer.state();
-        if state.is_pinned() || rank_of(state) > rank {
-            return;
+    /// A page that is dirtied again after its write is refused, and left for a later pass.
+    fn retire(&mut self, batch: &[Buffer], transaction: &Transaction) {
+        for buffer in batch.iter().filter(|buffer| buffer.state().is_dirty()) {
+            self.pages.written += u64::from(buffer.write(transaction));
         }
-        if state.is_dirty() && buffer.write(transaction) {
-            self.pages.written += 1;
-        }
-        if self.owner.retire(buffer, transaction) == Retirement::Evicted {
-            self.pages.evicted += 1;
+        for &buffer in batch {
+            let retirement = self.owner.retire(buffer, transaction);
+            self.pages.evicted += u64::from(retirement == Retirement::Evicted);
         }
     }
 
-    /// It is too late to stop.
+    /// It is too late to cancel. If the resizer is terminated, the next one finishes the release.
     fn release(&mut self) -> io::Result<()> {
-        let Shared { pool, mailbox, .. } = self.shared;
-        let total = Size(pool.ceiling().0 - self.job.target().0);
-        let mut done = Size(0);
-        self.owner.release(|run| {
-            done.0 += run.0;
+        let Shared { pool, mailbox, lasting, .. } = self.shared;
+        lasting.settle(self.job.target());
+        let (mut done, total) = (Size(0), pool.unreleased());
+        self.owner.release(|piece| {
+            done.0 += piece.0;
             mailbox.report("releasing", done, total);
+            _ = process::check_interrupts();
             self.sweep.stock_if_due();
         })
     }
@@ -136,7 +142,7 @@ impl<'a> Resize<'a> {
     }
 }
 
-fn system_failure(cause: io::Error) -> Ending {
+pub fn system_failure(cause: io::Error) -> Ending {
     Ending::new(ResizeOutcome::Failed, format!("the kernel refused a call on the pool: {cause}"))
 }
 
@@ -169,17 +175,20 @@ struct Ranking {
 }
 
 impl Ranking {
-    fn of(pool: &Pool) -> Self {
+    /// An allocation that fails any other way would abort the resizer, and so restart the server.
+    fn of(pool: &Pool) -> Result<Self, TryReserveError> {
         let mut ranking = Self::default();
         for buffer in pool.live() {
             let state = buffer.state();
             if state.is_pinned() {
                 ranking.pinned += 1;
             } else if !pool.is_anchor(buffer) {
-                ranking.ranks[rank_of(state)].push(buffer);
+                let rank = &mut ranking.ranks[rank_of(state)];
+                rank.try_reserve(1)?;
+                rank.push(buffer);
             }
         }
-        ranking
+        Ok(ranking)
     }
 
     /// Within a rank from the top down, which leaves long runs to release.

@@ -2,7 +2,8 @@
 //!
 //! PostgreSQL's own sweep locks the header of every retired buffer that it passes. A backend runs it
 //! only if the free list is empty. The buffers put there keep their pages, and one that is used
-//! again before its turn is passed over, so this is the same policy, run a little ahead.
+//! again before its turn is passed over, so this is the same policy, run a little ahead. It departs
+//! from it only to keep a scan from flushing the pool: see [`Lap`].
 
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,48 @@ const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(200);
 /// `bgwriter_lru_maxpages` is for so long, the default `bgwriter_delay`.
 const CLEANING_PERIOD: Duration = Duration::from_millis(200);
+/// While the hand races, pages that have been used again lose one usage count in so long.
+const AGING_PERIOD: Duration = Duration::from_secs(2);
+
+/// One turn of the hand.
+///
+/// A scan that PostgreSQL gives no ring drives the hand round many times a second, which would cool
+/// every page. So a lap that comes soon after another passes over the pages that have been used
+/// again, as long as the others make up a quarter of the pool.
+#[derive(Clone, Copy)]
+struct Lap {
+    ages_reused_pages: bool,
+    /// When the last lap that did so began.
+    aged_at: Instant,
+    passed: u32,
+    passed_reused: u32,
+}
+
+impl Lap {
+    fn aging(now: Instant) -> Self {
+        Self { ages_reused_pages: true, aged_at: now, passed: 0, passed_reused: 0 }
+    }
+
+    fn next(self, now: Instant) -> Self {
+        if now >= self.aged_at + AGING_PERIOD || self.passed_reused > self.passed / 4 * 3 {
+            return Self::aging(now);
+        }
+        Self { ages_reused_pages: false, ..Self::aging(self.aged_at) }
+    }
+
+    /// Notes a buffer, and says whether to lower its usage count.
+    fn pass(&mut self, usage: u32) -> bool {
+        let is_reused = usage > 1;
+        self.passed += 1;
+        self.passed_reused += u32::from(is_reused);
+        self.ages_reused_pages || !is_reused
+    }
+}
 
 pub struct Sweep {
     pool: Pool,
     hand: u32,
+    lap: Lap,
     interval: Duration,
     stocked_at: Instant,
     cleaned_at: Instant,
@@ -30,7 +69,8 @@ pub struct Sweep {
 impl Sweep {
     pub fn new(pool: Pool) -> Self {
         let (now, interval) = (Instant::now(), SHORTEST_INTERVAL);
-        Self { pool, hand: 0, interval, stocked_at: now, cleaned_at: now, dirty: Vec::new() }
+        let lap = Lap::aging(now);
+        Self { pool, hand: 0, lap, interval, stocked_at: now, cleaned_at: now, dirty: Vec::new() }
     }
 
     /// Returns when to call again, or `None` if too little is retired to slow PostgreSQL's own sweep.
@@ -73,12 +113,16 @@ impl Sweep {
             if found.len() == missing || steps == 0 {
                 break;
             }
+            if buffer.index() < self.hand {
+                self.lap = self.lap.next(Instant::now());
+            }
             (self.hand, steps) = (buffer.index() + 1, steps - 1);
             let state = buffer.state();
+            let may_lower = self.lap.pass(state.usage());
             if state.is_reusable() && !pool.free_list.contains(buffer) {
                 found.push(buffer);
                 self.dirty.extend(state.is_dirty().then_some(buffer));
-            } else if !state.is_pinned() {
+            } else if may_lower && !state.is_pinned() {
                 buffer.lower_usage(state);
             }
         }
@@ -113,6 +157,20 @@ fn next_interval(last: Duration, elapsed: Duration, share_used: f64) -> Duration
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_racing_hand_spares_reused_pages_until_they_crowd_the_pool_or_time_passes() {
+        let start = Instant::now();
+        let lowers_after = |reused_percent, millis| {
+            let mut lap = Lap::aging(start);
+            (0..100).for_each(|page| _ = lap.pass(if page < reused_percent { 5 } else { 1 }));
+            let mut next = lap.next(start + Duration::from_millis(millis));
+            [1, 2].map(|usage| next.pass(usage))
+        };
+        assert_eq!(lowers_after(50, 100), [true, false]);
+        assert_eq!(lowers_after(80, 100), [true, true]);
+        assert_eq!(lowers_after(50, 2000), [true, true]);
+    }
 
     #[test]
     fn the_interval_follows_the_demand() {

@@ -4,8 +4,8 @@
 // pgrx needs each function's columns written out in its signature.
 #![allow(clippy::type_complexity)]
 
-use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{io, iter};
 
 use elasticbuf::sizing::{AdvicePoint, ResizeProgress};
 use pgrx::datum::TimestampWithTimeZone;
@@ -15,7 +15,7 @@ use procfs::process::Process;
 
 use crate::advice;
 use crate::error::{Code, Error};
-use crate::postgres::{Buffer, process};
+use crate::postgres::{State, process};
 use crate::shared::Shared;
 use crate::size::Size;
 
@@ -163,23 +163,30 @@ fn buffer_map() -> TableIterator<
         name!(free, i64),
     ),
 > {
-    const REGIONS: usize = 1024;
-    const SAMPLES_PER_REGION: usize = 32;
+    const REGIONS: u32 = 1024;
+    const SAMPLES_PER_REGION: u32 = 32;
     const HOT_USAGE: u32 = 2;
-    let row = |region: &[Buffer]| {
+    let pool = Shared::get().pool;
+    let region_length = pool.size().0.div_ceil(REGIONS);
+    let stride = region_length.div_ceil(SAMPLES_PER_REGION) as usize;
+    let mut live = pool.live().peekable();
+    TableIterator::new(iter::from_fn(move || {
+        let first = live.peek()?.index();
         let [mut hot, mut cold, mut dirty, mut free] = [0; 4];
-        for part in region.chunks(region.len().div_ceil(SAMPLES_PER_REGION)) {
-            *match part[0].state() {
+        let mut sampled = State::FREE;
+        for (position, buffer) in live.by_ref().take(region_length as usize).enumerate() {
+            if position.is_multiple_of(stride) {
+                sampled = buffer.state();
+            }
+            *match sampled {
                 state if !state.has_page() => &mut free,
                 state if state.is_dirty() => &mut dirty,
                 state if state.usage() >= HOT_USAGE => &mut hot,
                 _ => &mut cold,
-            } += part.len() as i64;
+            } += 1;
         }
-        (i64::from(region[0].index()) + 1, region.len() as i64, hot, cold, dirty, free)
-    };
-    let live: Vec<Buffer> = Shared::get().pool.live().collect();
-    TableIterator::new(live.chunks(live.len().div_ceil(REGIONS)).map(row).collect::<Vec<_>>())
+        Some((i64::from(first) + 1, hot + cold + dirty + free, hot, cold, dirty, free))
+    }))
 }
 
 /// Only for the sizes that the pool may take.

@@ -10,7 +10,7 @@ use crate::autosize::Autosize;
 use crate::job::{Ending, Job, Origin, Pages, failure, unsaved};
 use crate::postgres::process::{self, Peer};
 use crate::postgres::{PoolOwner, config};
-use crate::resize::Resize;
+use crate::resize::{Resize, system_failure};
 use crate::settings;
 use crate::shared::Shared;
 use crate::sweep::Sweep;
@@ -38,17 +38,22 @@ pub fn run() -> ! {
     resizer.take_over();
     loop {
         let due = resizer.step();
-        process::wait(due.map(|due| due.saturating_duration_since(Instant::now())));
+        if !process::is_signalled() {
+            process::wait(due.map(|due| due.saturating_duration_since(Instant::now())));
+        }
     }
 }
 
 impl Resizer {
-    /// Undoes the shrink that an earlier resizer was terminated in.
+    /// Undoes the shrink that an earlier resizer was terminated in, or finishes it if it was releasing.
     fn take_over(&mut self) {
         let Shared { mailbox, lasting, .. } = self.shared;
         self.owner.restore(lasting.size());
+        let released = self.owner.release(|_| {});
         if let Some(job) = mailbox.current().filter(|job| job.is_taken) {
-            let ending = if job.target() == lasting.size() {
+            let ending = if let Err(cause) = released {
+                system_failure(cause)
+            } else if job.target() == lasting.size() {
                 self.save(&job)
             } else {
                 Ending::new(ResizeOutcome::Cancelled, "the resizer was terminated")
@@ -102,7 +107,6 @@ impl Resizer {
         let (result, pages) = (resize.run(), resize.pages);
         self.autosize.resized();
         let ending = result.err().unwrap_or_else(|| {
-            self.shared.lasting.settle(job.target());
             if job.origin.requester().is_some() {
                 self.autosize.pause();
             }
@@ -139,10 +143,12 @@ impl Resizer {
             let reason =
                 record.reason.map_or(String::new(), |reason| format!(", because {reason}"));
             let (millis, Pages { written, evicted }) = (record.duration_ms(), pages);
-            log!(
-                "resized shared_buffers from {old} to {new} in {millis:.0} ms{reason}: \
-                 {written} pages written, {evicted} evicted"
-            );
+            process::holding_interrupts(|| {
+                log!(
+                    "resized shared_buffers from {old} to {new} in {millis:.0} ms{reason}: \
+                     {written} pages written, {evicted} evicted"
+                );
+            });
         }
         if let Some(trouble) = failure(&record).or(unsaved(&record)) {
             trouble.report(PgLogLevel::LOG);

@@ -41,6 +41,13 @@ fn a_bad_size_or_a_role_without_the_right_is_refused() {
         let change = "ALTER SYSTEM SET elasticbuf.shared_buffers = '+8MB'";
         assert_refused(&mut client, change, "22023", "a change", "512MB");
 
+        if client.number("SHOW server_version_num") >= 180_000 {
+            client.run("CREATE EXTENSION pg_buffercache");
+            for report in ["TABLE pg_shmem_allocations_numa", "TABLE pg_buffercache_numa"] {
+                assert_refused(&mut client, report, "55000", "NUMA report", "to its ceiling");
+            }
+        }
+
         client.run("CREATE ROLE ann LOGIN");
         let mut ann = cluster.config().user("ann").connect(NoTls).unwrap();
         assert_refused(&mut ann, &resize("80MB"), "42501", "denied", "GRANT ALTER SYSTEM");

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::thread;
+use std::{env, thread};
 
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User, chown};
@@ -55,6 +55,9 @@ impl Cluster {
         let cluster = Self::empty(bin);
         cluster.run("initdb", &["--no-sync", "--locale=C", "--data-checksums", "-U", "postgres"]);
         cluster.configure(SETTINGS);
+        if let Ok(directory) = env::var("ELASTICBUF_LIBRARY_DIR") {
+            cluster.configure(&format!("dynamic_library_path = '{directory}:$libdir'"));
+        }
         cluster.configure(settings);
         cluster
     }
@@ -176,8 +179,15 @@ impl Cluster {
     pub fn verify(&self) {
         audit_bank(&mut self.connect());
         self.run("pg_amcheck", &["--install-missing", "--heapallindexed", "postgres"]);
+        self.assert_log_is_clean();
+    }
+
+    #[track_caller]
+    pub fn assert_log_is_clean(&self) {
         let log = self.log();
-        for sign in ["no unpinned buffers", "invalid page", "checksum", "PANIC", "leak"] {
+        for sign in
+            ["no unpinned buffers", "invalid page", "checksum", "PANIC", "leak", "not closed"]
+        {
             let line = log.lines().find(|line| line.contains(sign) && !line.contains("STATEMENT"));
             assert_eq!(line, None);
         }
@@ -228,6 +238,25 @@ pub trait Pool: Sql {
     /// The kernel's count of the pool's memory.
     fn resident(&mut self) -> i64 {
         self.number("SELECT resident_size FROM pg_shmem_segments WHERE name = 'pages'")
+    }
+
+    /// How many of a table's pages are in the pool. Needs `pg_buffercache`.
+    fn cached(&mut self, table: &str) -> i64 {
+        self.number(&format!(
+            "SELECT count(*) FROM pg_buffercache
+             WHERE relfilenode = pg_relation_filenode('{table}') AND relforknumber = 0"
+        ))
+    }
+
+    /// Runs a query with a parallel plan.
+    #[track_caller]
+    fn parallel_number(&mut self, sql: &str) -> i64 {
+        self.run("SET cpu_tuple_cost = 100; SET jit = off; SET min_parallel_table_scan_size = 0");
+        let plan = self.rows(&format!("EXPLAIN {sql}")).concat().concat();
+        assert!(plan.contains("Parallel Seq Scan"), "{plan}");
+        let number = self.number(sql);
+        self.run("RESET cpu_tuple_cost; RESET min_parallel_table_scan_size");
+        number
     }
 
     /// Makes a table with one row on each page, numbered from 1.

@@ -87,7 +87,7 @@ impl Repeater {
         Self::start(cluster, move |client| {
             is_small = !is_small;
             let more = if is_small { 0 } else { 1 + random.below((ceiling - least) as u64) as i64 };
-            let (size, pause) = (least + more, random.below(100) as f64 / 1000.0);
+            let (size, pause) = (least + more, random.below(30) as f64 / 1000.0);
             client.batch_execute(&format!(
                 "SELECT pg_resize_shared_buffers('{size}MB'); SELECT pg_sleep({pause})"
             ))

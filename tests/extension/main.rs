@@ -1,5 +1,5 @@
 //! Tests of `pg_elasticbuf`, on each PostgreSQL in `ELASTICBUF_PG_BIN`. Install it in each first;
-//! `.ci/extension` does both.
+//! `.ci/extension` does both. A library in `ELASTICBUF_LIBRARY_DIR` takes the place of the installed one.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../common/mod.rs"]
@@ -12,4 +12,5 @@ mod commands;
 mod load;
 mod resizing;
 mod safety;
+mod scans;
 mod stopping;

@@ -6,8 +6,6 @@ use crate::cluster::{Cluster, MB, Pool, on_each_version};
 use crate::common::{Sql, wait_until};
 use crate::load::create_bank;
 
-const CACHED: &str = "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode";
-
 #[test]
 fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
     on_each_version(|bin| {
@@ -25,7 +23,7 @@ fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
         assert!(client.resident() > 140 * MB);
 
         assert_eq!(client.resize("48MB"), "48MB");
-        assert_eq!(client.number(&format!("{CACHED}('hot')")), 2000);
+        assert_eq!(client.cached("hot"), 2000);
         // Before PostgreSQL 16 each run of live buffers may keep one more kernel page.
         assert!((40 * MB..50 * MB).contains(&client.resident()), "{}", client.resident());
         let record = "SELECT cause, outcome, old_size, new_size, requested_by = pg_backend_pid(),
@@ -38,7 +36,7 @@ fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
 
         assert_eq!(client.resize("+152MB"), "200MB");
         client.run("SELECT pg_prewarm('early'), pg_prewarm('late')");
-        assert_eq!(client.number(&format!("{CACHED}('early')")), 8000);
+        assert_eq!(client.cached("early"), 8000);
         assert_eq!(
             client.value("SELECT * FROM pg_get_buffer_resize_status()"),
             "25600|25600|25600|0"
@@ -93,6 +91,12 @@ fn a_reload_resizes_only_if_the_size_in_the_files_has_changed() {
         assert_eq!(client.rows(history), [["64", "t"], ["96", "f"], ["96", "f"]]);
 
         client.run("ALTER SYSTEM RESET elasticbuf.shared_buffers");
+        let away = path.with_extension("away");
+        fs::rename(&path, &away).unwrap();
+        assert!(
+            client.error("SELECT pg_resize_shared_buffers()").message().contains("postgresql.conf")
+        );
+        fs::rename(&away, &path).unwrap();
         client.run("SELECT pg_reload_conf()");
         assert_eq!(client.value("SELECT pg_resize_shared_buffers()"), "t");
         assert_eq!(client.size(), "128MB");
@@ -145,6 +149,6 @@ fn removing_the_extension_leaves_an_ordinary_postgresql() {
         client.run("DROP EXTENSION pg_elasticbuf");
         client.run("CREATE EXTENSION pg_buffercache; CREATE EXTENSION pg_prewarm");
         client.run("SELECT pg_prewarm('kept')");
-        assert_eq!(client.number(&format!("{CACHED}('kept')")), 8000);
+        assert_eq!(client.cached("kept"), 8000);
     });
 }

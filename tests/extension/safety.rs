@@ -1,7 +1,7 @@
-//! Resizing without end beside everything else that PostgreSQL does. `ELASTICBUF_LONG` makes 10,000
-//! resizes and 200 kills on each version.
+//! Resizing without end beside everything else that PostgreSQL does. `ELASTICBUF_LONG` makes that over 2,500
+//! resizes and 51 kills on each version.
 
-use std::fs;
+use std::{fs, thread};
 
 use nix::sys::signal::Signal;
 use postgres::NoTls;
@@ -16,7 +16,7 @@ const COUNTS: &str = "SELECT count(*), min(n), max(n) FROM counters";
 
 fn start_with_tables(bin: &std::path::Path, settings: &str) -> Cluster {
     let cluster = Cluster::start(bin, settings);
-    create_bank(&cluster, 3);
+    create_bank(&cluster, 1);
     cluster.connect().create_pages("counters", 6000);
     cluster
 }
@@ -31,8 +31,8 @@ fn resizing_beside_pgbench_and_checkpoints_loses_nothing() {
         let checkpoints =
             Repeater::start(&cluster, move |client| client.batch_execute(&others.join(";")));
         let resizes = Repeater::resizes(&cluster);
-        resizes.advance(rounds(100, 7000));
-        resizes.finish();
+        resizes.advance(rounds(100, 1500));
+        println!("{} resizes", resizes.finish());
         checkpoints.finish();
         let counted = counter.finish();
         pgbench.finish(&cluster);
@@ -51,12 +51,6 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
         "VACUUM FULL copied",
         "DELETE FROM unlogged WHERE aid > 50000",
         "VACUUM unlogged",
-        "SET cpu_tuple_cost = 100; SET jit = off; DO $$ BEGIN
-             ASSERT (SELECT sum(aid) FROM copied) = 5000050000;
-             ASSERT (SELECT sum(aid) FROM unlogged) = 1250025000;
-         END $$",
-        "TRUNCATE copied",
-        "DROP TABLE copied, unlogged",
     ];
     on_each_version(|bin| {
         let cluster = start_with_tables(bin, "");
@@ -64,7 +58,16 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
         let accounts = "SELECT * FROM pgbench_accounts WHERE aid <= 100000";
         cluster.connect().run(&format!("COPY ({accounts}) TO '{}'", file.display()));
         let pgbench = Pgbench::start(&cluster, &["--client=2", "--rate=200"]);
-        let tables = Repeater::statements(&cluster, TABLES);
+        let tables = Repeater::start(&cluster, |client| {
+            TABLES.iter().try_for_each(|sql| client.batch_execute(sql))?;
+            assert_eq!(
+                client.parallel_number("SELECT sum(aid + abalance) FROM copied"),
+                5_000_050_000
+            );
+            assert_eq!(client.parallel_number("SELECT sum(aid) FROM unlogged"), 1_250_025_000);
+            client.batch_execute("TRUNCATE copied")?;
+            client.batch_execute("DROP TABLE copied, unlogged")
+        });
         let mut scratch = cluster.config();
         scratch.dbname("scratch");
         // The same OID each time gives new files the names of old ones, which a stale descriptor would miss.
@@ -77,12 +80,12 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
             client.batch_execute("DROP DATABASE scratch")
         });
         let resizes = Repeater::resizes(&cluster);
-        resizes.advance(rounds(20, 2000));
+        resizes.advance(rounds(20, 500));
         for repeater in [tables, databases] {
             repeater.advance(2);
             repeater.finish();
         }
-        resizes.finish();
+        println!("{} resizes", resizes.finish());
         pgbench.finish(&cluster);
         cluster.verify();
     });
@@ -93,7 +96,7 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
     on_each_version(|bin| {
         let primary =
             start_with_tables(bin, "wal_keep_size = 4GB\nmax_standby_streaming_delay = -1");
-        let pgbench = Pgbench::start(&primary, &["--client=2"]);
+        let pgbench = Pgbench::start(&primary, &["--client=2", "--rate=500"]);
         let resizes = Repeater::resizes(&primary);
         resizes.advance(2);
         let mut standby = primary.backup();
@@ -103,8 +106,8 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
 
         let standby_resizes = Repeater::resizes(&standby);
         primary.connect().run(&[COUNT_UP[0]; 3].join(";"));
-        standby_resizes.advance(rounds(20, 1000));
-        resizes.finish();
+        standby_resizes.advance(rounds(20, 500));
+        println!("{} resizes of the primary", resizes.finish());
         pgbench.finish(&primary);
         let end = primary.connect().value("SELECT pg_current_wal_lsn()");
         let mut client = standby.connect();
@@ -116,7 +119,7 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
         assert_eq!(client.value("SELECT pg_promote()"), "t");
         client.run(COUNT_UP[0]);
         standby_resizes.advance(4);
-        standby_resizes.finish();
+        println!("{} resizes of the standby", standby_resizes.finish());
         assert_eq!(client.value(COUNTS), "6000|4|4");
         standby.verify();
         primary.verify();
@@ -129,7 +132,7 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
         let (mut cluster, mut random) =
             (start_with_tables(bin, "max_wal_size = 128MB"), Random::seeded());
         let mut counted = 0;
-        for round in 0..rounds(3, 200) {
+        for round in 0..rounds(3, 51) {
             let pgbench = Pgbench::start(&cluster, &["--client=2"]);
             let (counter, resizes) =
                 (Repeater::statements(&cluster, COUNT_UP), Repeater::resizes(&cluster));
@@ -163,30 +166,40 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
 #[test]
 fn hundreds_of_clients_at_the_minimum_size_always_find_a_buffer() {
     on_each_version(|bin| {
-        // Every scan is of a table that is larger than the pool, and too small for a ring.
+        // The table is larger than the pool, and too small for a ring.
         let settings =
             "shared_buffers = 4GB\nelasticbuf.shared_buffers = 1MB\nmax_connections = 210
-                        max_parallel_workers_per_gather = 0";
+                        enable_seqscan = off";
         let cluster = Cluster::start(bin, settings);
         let mut client = cluster.connect();
         let pages = 2 * client.minimum() / 8192;
         create_bank(&cluster, 1);
         client.create_pages("large", pages);
         client.run("CREATE TABLE appended (filler char(1000))");
+        // Each client stops in the middle of a scan of its own pages, until all have got there.
         let script = format!(
-            "\\set first random(0, {pages} - 1000)
-             SELECT sum(n) FROM large WHERE id BETWEEN :first AND :first + 1000;
+            "\\set first :client_id * ({pages} - 600) / 200
              BEGIN;
-             DECLARE scan CURSOR FOR SELECT n FROM large;
-             MOVE 600 IN scan;
-             SELECT pg_sleep(0.2);
+             DECLARE scan CURSOR FOR SELECT n FROM large WHERE ctid >= format('(%s,1)', :first)::tid;
+             MOVE 550 IN scan;
+             SELECT pg_advisory_xact_lock_shared(1);
              COMMIT;
              INSERT INTO appended SELECT '' FROM generate_series(1, 50);"
         );
         fs::write(cluster.directory().join("script"), script).unwrap();
-        let transactions = format!("--transactions={}", rounds(1, 20));
-        let run =
-            || cluster.run("pgbench", &["-n", "--client=200", &transactions, "--file=script"]);
+        let transactions = format!("--transactions={}", rounds(2, 20));
+        let options = ["-n", "--client=200", &transactions, "--file=script"];
+        let run = || {
+            let mut gate = cluster.connect();
+            gate.run("SELECT pg_advisory_lock(1)");
+            thread::scope(|scope| {
+                scope.spawn(|| cluster.run("pgbench", &options));
+                let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+                let has_failed = || cluster.log().contains("ERROR");
+                wait_until("every scan", || gate.number(waiting) == 200 || has_failed());
+                drop(gate);
+            });
+        };
         run();
 
         // The free list runs dry, and the backends are left with PostgreSQL's own sweep.

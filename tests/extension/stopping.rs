@@ -7,7 +7,7 @@ use std::thread;
 use nix::sys::signal::Signal;
 use postgres::Client;
 
-use crate::cluster::{Cluster, Pool, on_each_version};
+use crate::cluster::{Cluster, MB, Pool, on_each_version};
 use crate::common::{Sql, is_stopped, signal, wait_for, wait_until};
 
 pub const SHRINK: &str = "SELECT pg_resize_shared_buffers('40MB')";
@@ -72,22 +72,32 @@ fn a_shrink_that_pins_hold_up_can_be_stopped_in_every_way() {
 }
 
 #[test]
-fn a_page_that_cannot_be_written_stays_in_the_pool() {
+fn a_page_that_cannot_be_written_stays_and_the_failed_shrink_takes_no_memory() {
     on_each_version(|bin| {
         let cluster = Cluster::start(bin, "bgwriter_lru_maxpages = 0");
         let mut client = cluster.connect();
-        client.create_pages("stuck", 10_000);
+        client.run("CREATE EXTENSION pg_prewarm");
+        // The first shrink leaves released buffers below the live ones.
+        client.create_pages("cold", 8000);
+        client.create_pages("clean", 11_000);
+        client.run("CHECKPOINT");
+        client.create_pages("stuck", 6000);
+        client.run("SELECT pg_prewarm('clean'), pg_prewarm('stuck') FROM generate_series(1, 5)");
+        client.resize("140MB");
+
         let file = client.value("SELECT pg_relation_filepath('stuck')");
         let file = cluster.directory().join("data").join(file);
         fs::set_permissions(&file, Permissions::from_mode(0o400)).unwrap();
         let error = client.error(SHRINK);
         assert_eq!(error.code().code(), "58030");
         assert!(error.message().contains("Permission denied"), "{error:?}");
-        assert_eq!(client.size(), "256MB");
+        assert_eq!(client.size(), "140MB");
 
         fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+        client.run("SELECT pg_prewarm('cold'), pg_prewarm('clean')");
+        assert!(client.resident() < 143 * MB, "{}MB", client.resident() / MB);
         client.run(SHRINK);
-        assert_eq!(client.number("SELECT sum(id) FROM stuck"), 50_005_000);
+        assert_eq!(client.number("SELECT sum(id + n) FROM stuck"), 18_003_000);
     });
 }
 

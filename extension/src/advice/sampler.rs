@@ -56,8 +56,7 @@ impl Sampler {
         if advice.is_wanted.swap(false, Relaxed) {
             self.wanted_until = now + WANTED_FOR;
         }
-        let is_needed =
-            pool.size() < pool.ceiling() || settings::autosize() || now < self.wanted_until;
+        let is_needed = pool.has_retired() || settings::autosize() || now < self.wanted_until;
         if is_needed != self.run.is_some() {
             advice.is_sampling.store(is_needed, Relaxed);
             advice.take_counted();

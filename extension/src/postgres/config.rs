@@ -78,8 +78,9 @@ pub fn size_in_files() -> String {
     // SAFETY: the parser builds a list of strings in the current memory context, or raises an error.
     unsafe {
         let (no_caller, level) = (ptr::null(), pg_sys::PGERROR as i32);
-        for file in [pg_sys::ConfigFileName.cast_const(), c"postgresql.auto.conf".as_ptr()] {
-            pg_sys::ParseConfigFile(file, false, no_caller, 0, 0, level, &mut head, &mut tail);
+        let (main, automatic) = (pg_sys::ConfigFileName.cast_const(), c"postgresql.auto.conf");
+        for (file, must_exist) in [(main, true), (automatic.as_ptr(), false)] {
+            pg_sys::ParseConfigFile(file, must_exist, no_caller, 0, 0, level, &mut head, &mut tail);
         }
         let lines = iter::successors(head.as_ref(), |line| line.next.as_ref());
         let names_size = |name| text(name).as_bytes().eq_ignore_ascii_case(SIZE_SETTING.to_bytes());

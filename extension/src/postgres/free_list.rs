@@ -117,17 +117,13 @@ impl FreeList {
 
     /// Drops the buffers that a backend would pass over, so that no backend has to.
     pub fn prune(self) {
-        let mut kept = Vec::new();
-        // Dropping a table adds to the list meanwhile, so the loop needs a bound of its own.
-        for _ in 0..=Buffer::count() as usize / BATCH {
+        let listed = self.iter().take(Buffer::count() as usize).count();
+        for _ in 0..listed.div_ceil(BATCH) {
             let batch: [Option<Buffer>; BATCH] =
                 self.locked(|control| std::array::from_fn(|_| pop(control)));
-            kept.extend(batch.iter().flatten().filter(|buffer| buffer.state().is_reusable()));
-            if batch.contains(&None) {
-                break;
-            }
+            let kept = batch.into_iter().flatten().filter(|buffer| buffer.state().is_reusable());
+            self.push_back(&Vec::from_iter(kept));
         }
-        self.push_back(&kept);
     }
 }
 

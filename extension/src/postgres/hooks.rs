@@ -1,6 +1,6 @@
 //! Where PostgreSQL calls the extension, apart from its SQL functions and its size setting.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use pgrx::bgworkers::{BackgroundWorkerBuilder, BgWorkerStartTime};
 use pgrx::pg_sys::{self, XactEvent};
 use pgrx::{PgLogLevel, pg_guard};
 
-use super::process;
 use super::shmem::{self, Inherited};
+use super::{process, ring};
 use crate::error::{Code, Error};
 use crate::shared::Shared;
 use crate::{settings, worker};
@@ -21,8 +21,11 @@ pgrx::pg_module_magic!();
 // own nothing, so that their errors pass through unchanged.
 static NEXT_REQUEST: Inherited<pg_sys::shmem_request_hook_type> = Inherited::new(None);
 static NEXT_STARTUP: Inherited<pg_sys::shmem_startup_hook_type> = Inherited::new(None);
+static NEXT_START: Inherited<pg_sys::ExecutorStart_hook_type> = Inherited::new(None);
 #[cfg(feature = "pg18")]
 static NEXT_CHECK: Inherited<pg_sys::ExecutorCheckPerms_hook_type> = Inherited::new(None);
+#[cfg(feature = "pg18")]
+static NEXT_ACCESS: Inherited<pg_sys::object_access_hook_type> = Inherited::new(None);
 
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
@@ -38,8 +41,11 @@ pub extern "C-unwind" fn _PG_init() {
     unsafe {
         NEXT_REQUEST.replace(ptr::replace(&raw mut pg_sys::shmem_request_hook, Some(request)));
         NEXT_STARTUP.replace(ptr::replace(&raw mut pg_sys::shmem_startup_hook, Some(startup)));
+        NEXT_START.replace(ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_query)));
         #[cfg(feature = "pg18")]
         NEXT_CHECK.replace(ptr::replace(&raw mut pg_sys::ExecutorCheckPerms_hook, Some(check)));
+        #[cfg(feature = "pg18")]
+        NEXT_ACCESS.replace(ptr::replace(&raw mut pg_sys::object_access_hook, Some(access)));
         pg_sys::RegisterXactCallback(Some(count_references), ptr::null_mut());
     }
     BackgroundWorkerBuilder::new("elasticbuf resizer")
@@ -74,6 +80,20 @@ unsafe extern "C-unwind" fn startup() {
     }
 }
 
+/// Runs as each query starts, in parallel workers too.
+unsafe extern "C-unwind" fn start_query(query: *mut pg_sys::QueryDesc, flags: c_int) {
+    unsafe extern "C-unwind" {
+        fn standard_ExecutorStart(query: *mut pg_sys::QueryDesc, flags: c_int);
+    }
+    // SAFETY: see `NEXT_START`. The call builds the plan's nodes, and runs none.
+    unsafe {
+        NEXT_START.get().unwrap_or(standard_ExecutorStart)(query, flags);
+        if Shared::try_get().is_some_and(|shared| shared.pool.has_retired()) {
+            ring::intercept_scans((*query).planstate, ptr::null_mut());
+        }
+    }
+}
+
 /// Runs as each query and each COPY starts, in parallel workers too.
 #[cfg(feature = "pg18")]
 unsafe extern "C-unwind" fn check(
@@ -85,6 +105,26 @@ unsafe extern "C-unwind" fn check(
     unsafe {
         pgrx::pgrx_extern_c_guard(crate::bounds::limit_read_ahead);
         NEXT_CHECK.get().is_none_or(|next| next(tables, rights, report))
+    }
+}
+
+/// Runs, among other times, as a query prepares to call a function.
+#[cfg(feature = "pg18")]
+unsafe extern "C-unwind" fn access(
+    kind: pg_sys::ObjectAccessType::Type,
+    class: pg_sys::Oid,
+    object: pg_sys::Oid,
+    part: c_int,
+    argument: *mut c_void,
+) {
+    // SAFETY: see `NEXT_ACCESS`.
+    unsafe {
+        if let Some(next) = NEXT_ACCESS.get() {
+            next(kind, class, object, part, argument);
+        }
+        if kind == pg_sys::ObjectAccessType::OAT_FUNCTION_EXECUTE {
+            pgrx::pgrx_extern_c_guard(|| super::numa::refuse_report(object));
+        }
     }
 }
 

@@ -3,13 +3,17 @@
 //! Every process has one thread, so reading one of PostgreSQL's globals races with nothing but a
 //! signal handler. A call through `pg_sys` turns an error into a panic, which unwinds.
 
+mod bitmap;
 mod buffer;
 pub mod config;
 mod free_list;
 mod hooks;
 mod mapping;
+#[cfg(feature = "pg18")]
+mod numa;
 mod pool;
 pub mod process;
+mod ring;
 pub mod shmem;
 
 pub use self::buffer::{Buffer, State};

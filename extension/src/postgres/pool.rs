@@ -1,25 +1,29 @@
 //! Which buffers are retired, and the three steps that change it: retire, release and restore.
 
-use std::ops::Range;
+use std::io;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::{io, iter};
 
 use pgrx::pg_sys::{self, LWLockMode};
 
+use super::bitmap::Bitmap;
 use super::buffer::Entry;
 use super::process::{self, Transaction};
 use super::{Buffer, FreeList, Mapping, State, shmem};
-use crate::size::Size;
+use crate::size::{BUFFER_BYTES, Size};
 
 /// About so many buffers, evenly spaced, are never retired (rule 6).
 const ANCHORS: u32 = 128;
+/// The most buffers released between two looks at the free list and at interrupts.
+const RELEASE_BATCH: u32 = 512;
 
 /// What any process may know of the pool.
 #[derive(Clone, Copy)]
 pub struct Pool {
-    /// A bit for each buffer, changed only under that buffer's header lock (rule 3).
-    retired: &'static [AtomicU64],
+    /// A buffer's bit changes only under its header lock (rule 3).
+    retired: Bitmap,
+    /// The retired buffers that may still have memory.
+    unreleased: Bitmap,
     retired_count: &'static AtomicU32,
     pub mapping: Mapping,
     pub free_list: FreeList,
@@ -27,14 +31,14 @@ pub struct Pool {
 
 impl Pool {
     pub fn shared_bytes() -> usize {
-        Buffer::count().div_ceil(64) as usize * size_of::<AtomicU64>()
+        2 * Bitmap::shared_bytes()
     }
 
     /// For new shared memory, in which every buffer is live.
     pub fn create() -> io::Result<Self> {
-        let words = Buffer::count().div_ceil(64) as usize;
         Ok(Self {
-            retired: shmem::create_slice(c"elasticbuf retired buffers", words, AtomicU64::default),
+            retired: Bitmap::create(c"elasticbuf retired buffers"),
+            unreleased: Bitmap::create(c"elasticbuf unreleased buffers"),
             retired_count: shmem::create(c"elasticbuf retired count", AtomicU32::default),
             mapping: Mapping::find()?,
             free_list: FreeList::attach(),
@@ -48,6 +52,15 @@ impl Pool {
     /// The number of live buffers. It changes throughout a resize.
     pub fn size(&self) -> Size {
         Size(Buffer::count() - self.retired_count.load(Relaxed))
+    }
+
+    pub fn has_retired(&self) -> bool {
+        self.size() < self.ceiling()
+    }
+
+    /// The retired buffers that may still have memory.
+    pub fn unreleased(&self) -> Size {
+        Size(self.unreleased.runs(0, true).map(|run| run.end - run.start).sum())
     }
 
     pub fn is_anchor(&self, buffer: Buffer) -> bool {
@@ -64,43 +77,14 @@ impl Pool {
     }
 
     pub fn live_from(&self, start: u32) -> impl Iterator<Item = Buffer> + use<> {
-        self.runs(start, false).flatten().map(Buffer::at)
-    }
-
-    pub fn retired_runs(&self) -> impl Iterator<Item = Range<u32>> + use<> {
-        self.runs(0, true)
+        self.retired.runs(start, false).flatten().map(Buffer::at)
     }
 
     /// Whether the buffer is marked as retired, and its state at the same moment.
     pub fn inspect(&self, buffer: Buffer) -> (bool, State) {
         let header = buffer.lock_header();
-        let (word, bit) = self.bit(buffer);
-        (word.load(Relaxed) & bit != 0, header.state)
+        (self.retired.get(buffer.index()), header.state)
     }
-
-    fn bit(&self, buffer: Buffer) -> (&AtomicU64, u64) {
-        (&self.retired[buffer.index() as usize / 64], 1 << (buffer.index() % 64))
-    }
-
-    fn runs(&self, mut next: u32, retired: bool) -> impl Iterator<Item = Range<u32>> + use<> {
-        let (words, count) = (self.retired, Buffer::count());
-        iter::from_fn(move || {
-            let start = find_bit(words, next, retired).filter(|&start| start < count)?;
-            next = find_bit(words, start + 1, !retired).map_or(count, |end| end.min(count));
-            Some(start..next)
-        })
-    }
-}
-
-/// The first bit at or after `from` that has the given value.
-fn find_bit(words: &[AtomicU64], from: u32, value: bool) -> Option<u32> {
-    let mut mask = u64::MAX << (from % 64);
-    (from / 64..words.len() as u32).find_map(|index| {
-        let word = words[index as usize].load(Relaxed);
-        let matches = mask & if value { word } else { !word };
-        mask = u64::MAX;
-        (matches != 0).then(|| index * 64 + matches.trailing_zeros())
-    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -160,51 +144,56 @@ impl PoolOwner {
         if may_evict { Retirement::Evicted } else { Retirement::Refused }
     }
 
-    /// Gives the memory of every retired buffer back, and tells `progress` of each run.
-    pub fn release(&mut self, mut progress: impl FnMut(Size)) -> io::Result<()> {
-        self.0.retired_runs().try_for_each(|run| {
-            // SAFETY: the run is retired, and only `restore` ends that, which needs `self`.
-            unsafe { self.0.mapping.punch(run.clone()) }?;
-            progress(Size(run.end - run.start));
-            Ok(())
-        })
+    /// Makes the next release cover every retired buffer, in case something has touched their memory.
+    pub fn forget_releases(&mut self) {
+        self.0.retired.runs(0, true).flatten().for_each(|index| self.0.unreleased.set(index, true));
     }
 
-    /// Restores the lowest retired buffers until the pool has the given size.
-    pub fn restore(&mut self, target: Size) {
-        let wanted = target.0.saturating_sub(self.0.size().0) as usize;
-        let mut retired = self.0.retired_runs().flatten().take(wanted).map(Buffer::at).peekable();
-        while retired.peek().is_some() {
-            let batch: Vec<Buffer> = retired.by_ref().take(256).collect();
-            for &buffer in &batch {
-                let mut header = buffer.lock_header();
-                assert!(header.state == State::RETIRED, "retired {buffer:?} has been used");
-                header.state = State::FREE;
-                self.mark(buffer, false);
+    /// Gives the memory of the unreleased buffers back, and tells `progress` of each piece.
+    pub fn release(&mut self, mut progress: impl FnMut(Size)) -> io::Result<()> {
+        let Pool { retired, unreleased, mapping, .. } = self.0;
+        // A kernel page that a run shares with its neighbours can go if those are retired too.
+        let reach = mapping.page_bytes().div_ceil(BUFFER_BYTES) as usize;
+        let is_retired = |index: &u32| retired.get(*index);
+        for run in unreleased.runs(0, true) {
+            for start in run.clone().step_by(RELEASE_BATCH as usize) {
+                let end = run.end.min(start + RELEASE_BATCH);
+                let before = (0..start).rev().take(reach).take_while(is_retired).count() as u32;
+                let after = (end..).take(reach).take_while(is_retired).count() as u32;
+                // SAFETY: all of them are retired, and only `restore` ends that, which needs `self`.
+                unsafe { mapping.punch(start - before..end + after) }?;
+                (start..end).for_each(|index| unreleased.set(index, false));
+                progress(Size(end - start));
             }
-            self.0.free_list.push_front(&batch);
+        }
+        Ok(())
+    }
+
+    /// Restores buffers until the pool has the given size. Those that still have memory go first, so that
+    /// undoing a shrink takes none, and then the lowest.
+    pub fn restore(&mut self, target: Size) {
+        for bitmap in [self.0.unreleased, self.0.retired] {
+            let wanted = target.0.saturating_sub(self.0.size().0) as usize;
+            let mut buffers =
+                bitmap.runs(0, true).flatten().take(wanted).map(Buffer::at).peekable();
+            while buffers.peek().is_some() {
+                let batch: Vec<Buffer> = buffers.by_ref().take(256).collect();
+                for &buffer in &batch {
+                    let mut header = buffer.lock_header();
+                    assert!(header.state == State::RETIRED, "retired {buffer:?} has been used");
+                    header.state = State::FREE;
+                    self.mark(buffer, false);
+                }
+                self.0.free_list.push_front(&batch);
+            }
         }
     }
 
-    /// There is one writer, so loads and stores do.
+    /// There is one writer, so a load and a store do.
     fn mark(&mut self, buffer: Buffer, retired: bool) {
-        let ((word, bit), count) = (self.0.bit(buffer), self.0.retired_count);
-        let (bits, before) = (word.load(Relaxed), count.load(Relaxed));
-        word.store(if retired { bits | bit } else { bits & !bit }, Relaxed);
-        count.store(if retired { before + 1 } else { before - 1 }, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn bits_are_found_across_words() {
-        let words = [1 << 63 | 1, u64::MAX, 0b10].map(AtomicU64::new);
-        let set = [0, 1, 64, 128, 130, 192].map(|from| find_bit(&words, from, true));
-        assert_eq!(set, [Some(0), Some(63), Some(64), Some(129), None, None]);
-        let clear = [0, 63, 129].map(|from| find_bit(&words, from, false));
-        assert_eq!(clear, [Some(1), Some(128), Some(130)]);
+        self.0.retired.set(buffer.index(), retired);
+        self.0.unreleased.set(buffer.index(), retired);
+        let before = self.0.retired_count.load(Relaxed);
+        self.0.retired_count.store(if retired { before + 1 } else { before - 1 }, Relaxed);
     }
 }

@@ -29,6 +29,14 @@ pub(super) fn become_resizer() {
         pqsignal(libc::SIGTERM, die);
         pg_sys::BackgroundWorkerUnblockSignals();
         pg_sys::BackgroundWorkerInitializeConnection(ptr::null(), ptr::null(), 0);
+        // It would end the resizer in the middle of a slow batch of writes.
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        pg_sys::SetConfigOption(
+            c"transaction_timeout".as_ptr(),
+            c"0".as_ptr(),
+            pg_sys::GucContext::PGC_SUSET,
+            pg_sys::GucSource::PGC_S_OVERRIDE,
+        );
     }
 }
 
@@ -56,6 +64,17 @@ pub fn postmaster_pid() -> i32 {
 pub fn max_backends() -> u32 {
     // SAFETY: a global.
     unsafe { pg_sys::MaxBackends as u32 }
+}
+
+/// How many more buffers PostgreSQL would let this backend pin to read ahead, had it been started with a
+/// pool of the given size. At least one.
+#[cfg(any(feature = "pg17", feature = "pg18"))]
+pub fn spare_pins(size: crate::size::Size) -> u32 {
+    let share = |buffers: u32| buffers / (max_backends() + pg_sys::NUM_AUXILIARY_PROCS);
+    let mut under_ceiling = super::Buffer::count();
+    // SAFETY: it only lowers the number, to this backend's share less the pins that it holds.
+    unsafe { pg_sys::LimitAdditionalPins(&mut under_ceiling) };
+    under_ceiling.saturating_sub(share(super::Buffer::count()) - share(size.0)).max(1)
 }
 
 pub fn processor_time() -> Duration {
@@ -102,6 +121,25 @@ pub fn check_interrupts() -> Result<()> {
     catch(|| {
         pg_sys::check_for_interrupts!();
     })
+}
+
+/// Whether an interrupt or a reload is waiting. Any wait resets the latch, so that alone does not tell.
+pub fn is_signalled() -> bool {
+    let flags = [&raw const pg_sys::InterruptPending, &raw const pg_sys::ConfigReloadPending];
+    // SAFETY: flags that signal handlers set.
+    flags.into_iter().any(|flag| unsafe { flag.read_volatile() } != 0)
+}
+
+/// For a message below the level of an error. PostgreSQL checks for interrupts as it ends one, and pgrx
+/// has no guard there, so a cancel would jump over the caller's frames.
+pub fn holding_interrupts(report: impl FnOnce()) {
+    let count = &raw mut pg_sys::InterruptHoldoffCount;
+    // SAFETY: these are `HOLD_INTERRUPTS` and `RESUME_INTERRUPTS`. An error resets the count.
+    unsafe {
+        count.write_volatile(count.read_volatile() + 1);
+        report();
+        count.write_volatile(count.read_volatile() - 1);
+    }
 }
 
 /// Whether the next [`check_interrupts`] will end the process.
