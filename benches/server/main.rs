@@ -5,6 +5,7 @@
 
 mod autosize;
 mod bare;
+mod extension;
 mod figures;
 mod innodb;
 mod instance;
@@ -87,6 +88,12 @@ enum Measure {
     Steady,
     Day,
     Soak,
+    ExtensionShrink,
+    ExtensionKept,
+    ExtensionUnderCeiling,
+    ExtensionAtCeiling,
+    ExtensionScan,
+    ExtensionAdvice,
 }
 
 fn main() -> Result<()> {
@@ -119,6 +126,12 @@ fn main() -> Result<()> {
             Measure::Steady => autosize::steady,
             Measure::Day => autosize::day,
             Measure::Soak => processes::soak,
+            Measure::ExtensionShrink => extension::shrink_and_grow,
+            Measure::ExtensionKept => extension::throughput_kept,
+            Measure::ExtensionUnderCeiling => extension::under_a_ceiling,
+            Measure::ExtensionAtCeiling => extension::at_the_ceiling,
+            Measure::ExtensionScan => extension::scan,
+            Measure::ExtensionAdvice => extension::advice,
         };
         run(&options)?;
     }

@@ -141,6 +141,7 @@ pub struct Summary {
     /// The longest time in which no transaction ended.
     pub gap_ms: f64,
     pub p99_ms: f64,
+    pub p9999_ms: f64,
 }
 
 impl Transactions {
@@ -158,12 +159,15 @@ impl Transactions {
             micros += window.end - window.start;
         }
         latencies.sort_unstable();
+        let percentile_ms = |hundredths: usize| {
+            let latency = latencies.get(latencies.len() * hundredths / 10_000);
+            latency.map_or(f64::NAN, |&latency| latency as f64 / 1e3)
+        };
         Summary {
             per_second: latencies.len() as f64 * 1e6 / micros as f64,
             gap_ms: gap as f64 / 1e3,
-            p99_ms: latencies
-                .get(latencies.len() * 99 / 100)
-                .map_or(f64::NAN, |&latency| latency as f64 / 1e3),
+            p99_ms: percentile_ms(9900),
+            p9999_ms: percentile_ms(9999),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::instance::{Instance, Kind, Session};
 use crate::pgbench::{Script, Summary, now};
 use crate::{Options, Result, bare};
 
-const WINDOW: Duration = Duration::from_secs(3);
+pub const WINDOW: Duration = Duration::from_secs(3);
 
 /// A virtual machine may hand freed memory to its host within a few seconds, and is then slow to get
 /// it back. Waiting this long before each of two timings has both meet memory in the same state.
@@ -38,14 +38,14 @@ fn refill(session: &mut Session, size: &str) -> Result<()> {
 }
 
 /// The window that begins with `work`, and lasts three seconds or until that is done.
-fn window(work: impl FnOnce() -> Result<f64>) -> Result<(Range<u64>, f64)> {
+pub fn window(work: impl FnOnce() -> Result<f64>) -> Result<(Range<u64>, f64)> {
     let start = now();
     let result = work()?;
     sleep(WINDOW.saturating_sub(Duration::from_micros(now() - start)));
     Ok((start..now(), result))
 }
 
-fn quiet_window() -> Result<Range<u64>> {
+pub fn quiet_window() -> Result<Range<u64>> {
     Ok(window(|| Ok(0.0))?.0)
 }
 
