@@ -33,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let pool = Pool::new(PoolConfig::new(frames(min)?, frames(max)?))?;
     let handle = pool.attach(Zeroes)?;
     let config = AutosizeConfig::new(min, max, Duration::from_secs(2));
-    let mut autosizer = Autosizer::new(pool.monitor(), None);
+    let mut autosizer = Autosizer::new(pool.monitor(), &config);
 
     let mut random = 1_u32;
     for working_set in [frames(32 << 20)?, frames(8 << 20)?] {

@@ -82,6 +82,20 @@ CREATE FUNCTION elasticbuf_buffer_advice() RETURNS TABLE (size_bytes bigint, mis
 
 CREATE VIEW pg_buffer_advice AS SELECT * FROM elasticbuf_buffer_advice();
 
+CREATE FUNCTION elasticbuf_autosize_status()
+    RETURNS TABLE (state text, size bigint, memory_limit bigint, limit_source text, wanted_size bigint,
+                   hit_ratio_gain float8, reads_saved_per_second float8)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'autosize_status_wrapper';
+
+CREATE VIEW pg_stat_autosize AS SELECT * FROM elasticbuf_autosize_status();
+
+CREATE FUNCTION elasticbuf_autosize_group()
+    RETURNS TABLE (member text, is_self boolean, state text, size bigint, min_size bigint,
+                   share bigint, wanted_size bigint, reads_saved_per_second float8, budget bigint)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'autosize_group_wrapper';
+
+CREATE VIEW pg_autosize_group AS SELECT * FROM elasticbuf_autosize_group();
+
 CREATE FUNCTION elasticbuf_postmaster_pid() RETURNS integer
     LANGUAGE c AS 'MODULE_PATHNAME', 'postmaster_pid_wrapper';
 
@@ -116,4 +130,4 @@ CREATE VIEW pg_stat_memory AS
     FROM summed, shared;
 
 GRANT SELECT ON pg_stat_progress_resize, pg_resize_history, pg_shmem_segments, pg_buffer_map,
-    pg_buffer_advice, pg_stat_memory TO PUBLIC;
+    pg_buffer_advice, pg_stat_autosize, pg_autosize_group, pg_stat_memory TO PUBLIC;

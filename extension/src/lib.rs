@@ -15,6 +15,7 @@ mod bounds;
 mod error;
 mod functions;
 mod job;
+mod log;
 mod mailbox;
 #[allow(unsafe_code)]
 mod postgres;

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use elasticbuf::sizing::{AutosizeConfig, MemoryLimits, resolve_size};
+use elasticbuf::sizing::{AutosizeConfig, GroupConfig, MemoryLimits, resolve_size};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
 use crate::bounds::Bounds;
 use crate::error::{Code, Error, Result};
-use crate::postgres::{Buffer, config};
+use crate::postgres::{Buffer, config, process};
 use crate::shared::Shared;
 use crate::size::Size;
 
@@ -19,7 +19,12 @@ static AUTOSIZE: GucSetting<bool> = GucSetting::<bool>::new(false);
 static AUTOSIZE_MIN: GucSetting<i32> = GucSetting::<i32>::new(4096);
 static AUTOSIZE_MAX: GucSetting<i32> = GucSetting::<i32>::new(0);
 static AUTOSIZE_SHRINK_DELAY_MS: GucSetting<i32> = GucSetting::<i32>::new(300_000);
-static CGROUP: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
+static CGROUP: PathSetting = PathSetting::new(Some(c""));
+static AUTOSIZE_GROUP: PathSetting = PathSetting::new(Some(c""));
+static AUTOSIZE_GROUP_MEMORY: GucSetting<i32> = GucSetting::<i32>::new(0);
+static LIMIT_FILE: PathSetting = PathSetting::new(Some(c""));
+
+type PathSetting = GucSetting<Option<CString>>;
 
 pub fn define() {
     let integer = |name: &'static CStr, help: &'static CStr, setting, least, context, unit| {
@@ -65,13 +70,34 @@ pub fn define() {
         GucContext::Sighup,
         GucFlags::UNIT_MS,
     );
-    GucRegistry::define_string_guc(
+    integer(
+        c"elasticbuf.autosize_group_memory",
+        c"Sets the most that the group's pools hold together. 0 means what the memory limit leaves.",
+        &AUTOSIZE_GROUP_MEMORY,
+        0,
+        GucContext::Sighup,
+        GucFlags::UNIT_BLOCKS,
+    );
+    let path = |name: &'static CStr, help: &'static CStr, setting, context| {
+        GucRegistry::define_string_guc(name, help, c"", setting, context, GucFlags::SUPERUSER_ONLY);
+    };
+    path(
+        c"elasticbuf.autosize_group",
+        c"Names the directory of the servers that share memory by benefit.",
+        &AUTOSIZE_GROUP,
+        GucContext::Sighup,
+    );
+    path(
+        c"elasticbuf.memory_limit_file",
+        c"Names a file that holds one more memory limit, which the kernel need not enforce yet.",
+        &LIMIT_FILE,
+        GucContext::Sighup,
+    );
+    path(
         c"elasticbuf.cgroup_directory",
         c"Names the cgroup whose memory limits count. Empty means the server's own.",
-        c"",
         &CGROUP,
         GucContext::Postmaster,
-        GucFlags::SUPERUSER_ONLY,
     );
     config::define_size();
 }
@@ -91,17 +117,30 @@ pub fn autosize_config(bounds: &Bounds) -> AutosizeConfig {
     };
     let min = bounds.clamp(Size(AUTOSIZE_MIN.get() as u32));
     let delay = Duration::from_millis(AUTOSIZE_SHRINK_DELAY_MS.get() as u64);
-    AutosizeConfig::new(min.bytes(), max.bytes(), delay)
+    let mut autosize = AutosizeConfig::new(min.bytes(), max.bytes(), delay);
+    (autosize.cgroup, autosize.limit_file) = (path(&CGROUP), path(&LIMIT_FILE));
+    autosize.data_directory = Some(".".into());
+    let budget = Size(AUTOSIZE_GROUP_MEMORY.get() as u32).bytes();
+    autosize.group = path(&AUTOSIZE_GROUP).map(|directory| GroupConfig {
+        directory,
+        budget_bytes: (budget > 0).then_some(budget),
+        name: config::port().to_string(),
+    });
+    autosize
 }
 
 /// A relative path starts at the data directory, in which every process runs.
-pub fn cgroup() -> Option<PathBuf> {
-    let path = CGROUP.get().filter(|path| !path.is_empty())?;
+fn path(setting: &PathSetting) -> Option<PathBuf> {
+    let path = setting.get().filter(|path| !path.is_empty())?;
     Some(OsString::from_vec(path.into_bytes()).into())
 }
 
 pub fn memory_limits() -> MemoryLimits {
-    MemoryLimits::new(cgroup().as_deref())
+    // The postmaster takes no lock.
+    let shared = Shared::try_get().filter(|_| process::is_child());
+    let last =
+        shared.and_then(|shared| shared.autosize.with(|status| (*status)?.file_limit_bytes()));
+    MemoryLimits::new(path(&CGROUP).as_deref()).with_file(path(&LIMIT_FILE).as_deref(), last)
 }
 
 /// Reads `2GB`, `+256MB`, `-256MB` or `25%`.

@@ -5,16 +5,17 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use elasticbuf::sizing::AutosizeStatus;
 use pgrx::PgLogLevel;
 
 use crate::advice::Advice;
 use crate::bounds::Bounds;
 use crate::error::{Code, Error, Result};
 use crate::mailbox::Mailbox;
-use crate::postgres::shmem::{self, Inherited};
+use crate::postgres::shmem::{self, Inherited, Locked};
 use crate::postgres::{Pool, PoolOwner, config};
-use crate::settings;
 use crate::size::Size;
+use crate::{autosize, settings};
 
 static SHARED: Inherited<Option<Shared>> = Inherited::new(None);
 
@@ -24,6 +25,8 @@ pub struct Shared {
     pub bounds: Bounds,
     pub mailbox: &'static Mailbox,
     pub advice: &'static Advice,
+    /// `None` unless autosize is running.
+    pub autosize: &'static Locked<Option<AutosizeStatus>>,
     pub lasting: &'static Lasting,
 }
 
@@ -43,7 +46,7 @@ impl Shared {
             }
         };
         // After a crash, `huge_pages = try` may get the pages that it did not get before.
-        lasting.settle(bounds.clamp(lasting.size()));
+        lasting.settle(autosize::first_size(bounds.clamp(lasting.size()), &bounds));
 
         let mut owner = PoolOwner::claim(pool);
         let surplus = (bounds.ceiling.0 - lasting.size().0) as usize;
@@ -57,7 +60,8 @@ impl Shared {
         }
         let mailbox = shmem::create(c"elasticbuf mailbox", Mailbox::new);
         let advice = shmem::create(c"elasticbuf advice", Advice::new);
-        SHARED.replace(Some(Self { pool, bounds, mailbox, advice, lasting }));
+        let autosize = shmem::create(c"elasticbuf autosize", || Locked::new(None));
+        SHARED.replace(Some(Self { pool, bounds, mailbox, advice, autosize, lasting }));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use clap::Args;
 use postgres::Client;
 use serde::{Serialize, Serializer};
 
+use super::autosize::GroupRows;
 use super::connect::{self, unsigned};
 use super::gauges::{pool_size, round_sizes};
 use super::output;
@@ -34,7 +35,11 @@ pub struct AdviseOptions {
 
 pub fn run(options: &AdviseOptions) -> Result<()> {
     let advice = Advice::read(&mut options.connection.endpoint().connect_to_pool()?)?;
-    output::result(if options.json { output::json(&advice) } else { advice.to_string() })
+    output::result(match (options.json, advice.group.is_empty()) {
+        (true, _) => output::json(&advice),
+        (false, true) => advice.to_string(),
+        (false, false) => format!("{advice}\n\n{}", advice.group),
+    })
 }
 
 #[derive(Serialize)]
@@ -46,6 +51,8 @@ struct Advice {
     /// From the smallest size up.
     #[serde(serialize_with = "serialize_curve")]
     curve: Vec<AdvicePoint>,
+    /// Empty outside a group.
+    group: GroupRows,
 }
 
 fn serialize_curve<S: Serializer>(curve: &[AdvicePoint], serializer: S) -> Result<S::Ok, S::Error> {
@@ -57,7 +64,8 @@ impl Advice {
         let samples =
             client.query_typed_one("SELECT pg_buffer_advice_samples() AS samples", &[])?;
         let curve = records::advice(client)?;
-        Ok(Self::new(pool_size(client)?, unsigned(&samples, "samples")?, curve))
+        let advice = Self::new(pool_size(client)?, unsigned(&samples, "samples")?, curve);
+        Ok(Self { group: GroupRows::read(client)?, ..advice })
     }
 
     fn new(shared_buffers_bytes: u64, samples: u64, curve: Vec<AdvicePoint>) -> Self {
@@ -65,7 +73,13 @@ impl Advice {
         let advised = curve.iter().find(|point| point.miss_ratio <= best + TOLERANCE);
         let advised_size_bytes =
             advised.filter(|_| samples >= FEWEST_SAMPLES).map(|point| point.size_bytes);
-        Self { shared_buffers_bytes, advised_size_bytes, samples, curve }
+        Self {
+            shared_buffers_bytes,
+            advised_size_bytes,
+            samples,
+            curve,
+            group: GroupRows::default(),
+        }
     }
 
     fn miss_ratio(&self, size: u64) -> f64 {

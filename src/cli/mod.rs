@@ -1,6 +1,7 @@
 //! The command line. Except for `serve` and `check`, every command is an ordinary SQL client.
 
 mod advise;
+mod autosize;
 mod bench;
 mod check;
 mod connect;

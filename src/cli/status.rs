@@ -6,6 +6,7 @@ use clap::Args;
 use postgres::{Client, Row};
 use serde::Serialize;
 
+use super::autosize::AutosizeRow;
 use super::connect::{self, unsigned};
 use super::gauges::{Gauges, hit_ratio, max_pool_size, setting, shown_size};
 use super::output;
@@ -39,6 +40,7 @@ struct ServerStatus {
     max_shared_buffers_bytes: u64,
     huge_pages_status: String,
     small_pages_reason: Option<String>,
+    autosize: Option<AutosizeRow>,
     resize: Option<Printed<ResizeProgress>>,
     last_resize: Option<Printed<ResizeRecord>>,
     segments: Vec<SegmentStatus>,
@@ -96,6 +98,7 @@ impl ServerStatus {
             huge_pages_status: setting(client, "huge_pages_status")?.unwrap_or("unknown".into()),
             small_pages_reason: setting(client, "small_pages_reason")?
                 .filter(|reason| !reason.is_empty()),
+            autosize: AutosizeRow::read(client)?,
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
             segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
@@ -137,6 +140,11 @@ impl fmt::Display for ServerStatus {
             self.small_pages_reason.as_ref().map_or(String::new(), |why| format!("; {why}"));
         writeln!(f, "huge pages      {}{reason}", self.huge_pages_status)?;
         writeln!(f, "hit ratio       {ratio} since start ({hits} hits, {reads} reads)")?;
+        if let Some(autosize) = &self.autosize {
+            writeln!(f, "memory limit    {}", autosize.limit_text())?;
+            writeln!(f, "autosize        {}", autosize.state_text())?;
+            autosize.wanted_text().map_or(Ok(()), |size| writeln!(f, "size wanted     {size}"))?;
+        }
         if let Some(progress) = &self.resize {
             writeln!(f, "resizing        {progress}")?;
         }

@@ -11,11 +11,12 @@ pub struct PoolMonitor {
     pool: Pool,
     /// The sampler's totals when the traffic was last taken.
     taken: SampleCounts,
+    reads_taken: u64,
 }
 
 impl PoolMonitor {
     pub(super) fn new(pool: Pool) -> Self {
-        Self { taken: tally(&pool), pool }
+        Self { taken: tally(&pool), reads_taken: pool.stats().reads, pool }
     }
 }
 
@@ -34,7 +35,9 @@ impl Cache for PoolMonitor {
 
     fn take_traffic(&mut self) -> Traffic {
         let earlier = std::mem::replace(&mut self.taken, tally(&self.pool));
-        self.taken.since(&earlier)
+        let earlier_reads = std::mem::replace(&mut self.reads_taken, self.pool.stats().reads);
+        let reads = self.reads_taken.saturating_sub(earlier_reads);
+        Traffic { reads, ..self.taken.since(&earlier) }
     }
 
     fn hugetlb_page_bytes(&self) -> Option<u64> {

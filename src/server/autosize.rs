@@ -1,12 +1,11 @@
-//! When the resizer asks [`Autosizer`] for a decision: between jobs, while the setting is on and no
-//! manual resize has paused it.
+//! When the resizer asks [`Autosizer`] for a decision: between jobs, while the setting is on.
 
 use std::time::{Duration, Instant};
 
 use super::child::Child;
-use super::settings::Settings;
-use crate::pool::{Frames, Pool, PoolMonitor};
-use crate::sizing::{AUTOSIZE_INTERVAL, AutosizeConfig, Autosizer, Decision};
+use super::pool_setup::{autosize_config, autosize_range};
+use crate::pool::{Pool, PoolMonitor};
+use crate::sizing::{AUTOSIZE_INTERVAL, AutosizeStatus, Autosizer, Decision};
 
 /// What the resizer is to do when it has no job.
 pub enum Next {
@@ -15,78 +14,71 @@ pub enum Next {
     Sleep(Option<Duration>),
 }
 
-enum AutosizeState {
-    Off,
-    /// Someone has chosen a size. It stands until the next reload.
-    Paused,
-    Running {
-        due: Instant,
-    },
-}
-
 pub struct Autosize<'a> {
     child: &'a Child,
     pool: &'a Pool,
-    state: AutosizeState,
-    /// Made at first use and then kept, so that what the system lacks is said only once.
+    /// `None` while the setting is off.
     autosizer: Option<Autosizer<PoolMonitor>>,
+    due: Instant,
 }
 
 impl<'a> Autosize<'a> {
     pub fn new(child: &'a Child, pool: &'a Pool) -> Self {
-        Self { child, pool, state: AutosizeState::Off, autosizer: None }
+        Self { child, pool, autosizer: None, due: Instant::now() }
     }
 
     pub fn next(&mut self) -> Next {
-        let (settings, pool) = (self.child.settings(), self.pool);
-        if !settings.autosize() {
-            self.state = AutosizeState::Off;
+        self.follow_setting();
+        let (Some(autosizer), now) = (&mut self.autosizer, Instant::now()) else {
             return Next::Sleep(None);
-        }
-        let ([min, max], now) = (range(&settings, pool.max_size()), Instant::now());
-        let autosizer = self
-            .autosizer
-            .get_or_insert_with(|| Autosizer::new(pool.monitor(), settings.cgroup().as_deref()));
-        let decision = match self.state {
-            AutosizeState::Paused => return Next::Sleep(None),
-            AutosizeState::Running { due } if now < due => return Next::Sleep(Some(due - now)),
-            AutosizeState::Running { .. } => {
-                let delay = settings.autosize_shrink_delay();
-                autosizer.step(&AutosizeConfig::new(min.bytes(), max.bytes(), delay))
-            }
-            AutosizeState::Off => {
-                tracing::info!("autosize keeps shared_buffers between {min} and {max}");
-                autosizer.restart();
-                None
-            }
         };
-        self.state = AutosizeState::Running { due: now + AUTOSIZE_INTERVAL };
+        if now < self.due {
+            return Next::Sleep(Some(self.due - now));
+        }
+        self.due = now + AUTOSIZE_INTERVAL;
+        let decision = autosizer.step(&autosize_config(&self.child.settings()));
         decision.map_or(Next::Sleep(Some(AUTOSIZE_INTERVAL)), Next::Resize)
     }
 
-    /// The resize that `next` asked for has ended, one way or another.
+    /// `None` while the setting is off.
+    pub fn status(&self) -> Option<AutosizeStatus> {
+        self.autosizer.as_ref().map(Autosizer::status)
+    }
+
+    /// A resize has ended, one way or another.
     pub fn resized(&mut self) {
         self.autosizer.iter_mut().for_each(Autosizer::resized);
     }
 
     /// A resize that someone asked for has succeeded.
     pub fn pause(&mut self) {
-        if self.child.settings().autosize() {
+        self.follow_setting();
+        if let Some(autosizer) = &mut self.autosizer {
             tracing::info!("autosize is paused by a manual resize, until the next reload");
-            self.state = AutosizeState::Paused;
+            autosizer.pause();
         }
     }
 
     pub fn reloaded(&mut self) {
-        if matches!(self.state, AutosizeState::Paused) {
-            self.state = AutosizeState::Off;
+        self.follow_setting();
+        if self.autosizer.as_mut().is_some_and(Autosizer::resume) {
+            self.announce();
         }
     }
-}
 
-/// The least and the greatest size that the settings allow.
-fn range(settings: &Settings, reserved: Frames) -> [Frames; 2] {
-    let max =
-        settings.autosize_max().and_then(Frames::from_bytes).unwrap_or(reserved).min(reserved);
-    [settings.autosize_min().min(max), max]
+    fn follow_setting(&mut self) {
+        let settings = self.child.settings();
+        if !settings.autosize() {
+            self.autosizer.take().into_iter().for_each(Autosizer::stop);
+        } else if self.autosizer.is_none() {
+            self.announce();
+            self.autosizer = Some(Autosizer::new(self.pool.monitor(), &autosize_config(&settings)));
+            self.due = Instant::now() + AUTOSIZE_INTERVAL;
+        }
+    }
+
+    fn announce(&self) {
+        let [min, max] = autosize_range(&self.child.settings());
+        tracing::info!("autosize keeps shared_buffers between {min} and {max}");
+    }
 }

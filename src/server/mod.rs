@@ -7,6 +7,7 @@ mod backend;
 mod background;
 mod child;
 mod directory;
+mod first_size;
 mod instance;
 mod interrupts;
 mod listeners;

@@ -1,14 +1,17 @@
 //! Makes the pool that the settings ask for, and says what the machine's limits and pages mean for it.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::settings::{SettingSource, Settings};
+use super::settings::Settings;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, MemoryError, PageKind, Pool, PoolConfig, PoolError};
 use crate::runtime::signal::Signal;
-use crate::runtime::{DiskFiles, PosixFiles, process, procfs};
-use crate::sizing::{LimitSource, MemoryLimit, MemoryLimits, approximate_size, format_size};
+use crate::runtime::{DiskFiles, PosixFiles};
+use crate::sizing::{
+    AutosizeConfig, GroupConfig, GroupMember, LimitSource, MemoryLimit, MemoryLimits, format_size,
+};
 use crate::sys::memory;
 
 pub const HUGETLB_PAGES: &str = "shared_memory_size_in_huge_pages";
@@ -16,65 +19,79 @@ pub const SMALL_PAGES_REASON: &str = "small_pages_reason";
 
 /// How much of the pool is allocated before clients are served. The resizer adds the rest.
 const FIRST_BYTES: u64 = 128 << 20;
+/// A grow leaves a sixteenth of a limit free, up to this.
+const LARGEST_MARGIN_BYTES: u64 = 256 << 20;
 
-/// Refuses a pool that could never be allocated, and lowers a default maximum that cannot be
-/// reserved.
-pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
-    let size = settings.shared_buffers().bytes();
-    let too_large = |limit: String| {
-        let size = format_size(size);
-        let message =
-            format!("shared_buffers ({size}) is more than this process may have ({limit})");
-        Err(Error::new(SqlState::OUT_OF_MEMORY, message)
-            .with_hint("Lower shared_buffers, or raise that limit."))
-    };
-    if size > memory::file_size_limit() {
-        return too_large(format!(
-            "{} from ulimit -f",
-            approximate_size(memory::file_size_limit())
-        ));
-    }
-    // hugetlb pages have limits of their own, and are all taken before the server listens.
-    let least = limits(settings).on_memory().into_iter().min_by_key(|limit| limit.limit_bytes);
-    if let Some(limit) = least.filter(|limit| size > limit.limit_bytes)
-        && !expects_hugetlb(settings)
-    {
-        return too_large(limit.to_string());
-    }
-    if let Some(limit) = process::address_space_limit()
-        && *settings.source("max_shared_buffers")? == SettingSource::Default
-    {
-        let room = reservable(limit.saturating_sub(procfs::own_address_space().unwrap_or(0)));
-        if room < settings.max_shared_buffers().bytes() {
-            let lowered = format_size(room.max(size));
-            settings.record("max_shared_buffers", &lowered)?;
-            tracing::info!("max_shared_buffers is lowered to {lowered} to fit RLIMIT_AS");
-        }
-    }
-    Ok(())
+/// `file_bytes` is the last limit that `memory_limit_file` is known to have held.
+pub fn limits(settings: &Settings, file_bytes: Option<u64>) -> MemoryLimits {
+    let file = settings.path(settings.memory_limit_file());
+    MemoryLimits::new(settings.cgroup().as_deref()).with_file(file.as_deref(), file_bytes)
 }
 
-/// The largest maximum that leaves room in `free_bytes` of address space for the other segments
-/// and for a backend's private memory, in whole megabytes.
-fn reservable(free_bytes: u64) -> u64 {
-    const ARENAS_BYTES: u64 = 320 << 20;
-    let free = free_bytes.saturating_sub(ARENAS_BYTES);
-    let private = (free / 2).min(1 << 30);
-    ((free - private) / 16 * 15) >> 20 << 20
+/// Whether a grow fits under `memory_limit_file`. The pool itself checks the limits that the kernel keeps.
+pub fn check_limit_file(
+    settings: &Settings,
+    file_bytes: Option<u64>,
+    [from, to]: [Frames; 2],
+) -> Result<(), MemoryError> {
+    if to <= from || settings.memory_limit_file().is_empty() {
+        return Ok(());
+    }
+    let limits = limits(settings, file_bytes);
+    let on_file = limits.on_memory().into_iter().find(|limit| limit.source == LimitSource::File);
+    if !settings.autosize() {
+        limits.file_problem().inspect(|problem| tracing::warn!("{problem}"));
+    }
+    let Some(limit) = on_file else { return Ok(()) };
+    let taken =
+        limit.used_bytes.max(from.bytes()) + LARGEST_MARGIN_BYTES.min(limit.limit_bytes / 16);
+    let (needed, available) = (to.bytes() - from.bytes(), limit.limit_bytes.saturating_sub(taken));
+    if needed <= available {
+        return Ok(());
+    }
+    Err(MemoryError::OverLimit {
+        resource: "memory",
+        needed,
+        hugetlb_pages: None,
+        available,
+        limit,
+    })
 }
 
-fn limits(settings: &Settings) -> MemoryLimits {
-    MemoryLimits::new(settings.cgroup().as_deref())
+/// The least and the greatest size that autosize may choose.
+pub fn autosize_range(settings: &Settings) -> [Frames; 2] {
+    let reserved = settings.max_shared_buffers();
+    let max =
+        settings.autosize_max().and_then(Frames::from_bytes).unwrap_or(reserved).min(reserved);
+    [settings.autosize_min().min(max), max]
 }
 
-fn expects_hugetlb(settings: &Settings) -> bool {
-    match settings.huge_pages() {
+pub fn autosize_config(settings: &Settings) -> AutosizeConfig {
+    let [min, max] = autosize_range(settings).map(Frames::bytes);
+    let mut config = AutosizeConfig::new(min, max, settings.autosize_shrink_delay());
+    config.cgroup = settings.cgroup();
+    config.limit_file = settings.path(settings.memory_limit_file());
+    config.data_directory = Some(settings.data_directory().to_owned());
+    config.group = settings.path(settings.autosize_group()).map(|directory| GroupConfig {
+        directory,
+        budget_bytes: settings.autosize_group_memory(),
+        name: settings.port().to_string(),
+    });
+    config
+}
+
+pub fn group_members(settings: &Settings) -> io::Result<Vec<GroupMember>> {
+    GroupMember::list(&autosize_config(settings))
+}
+
+/// `None` unless a new pool would be on hugetlb pages.
+pub fn expected_hugetlb_page_bytes(settings: &Settings) -> Option<u64> {
+    hugetlb_page_bytes(settings).filter(|&page_bytes| match settings.huge_pages() {
         HugePages::On => true,
-        HugePages::Try => hugetlb_page_bytes(settings)
-            .and_then(|page_bytes| HugetlbSupply::read(settings, page_bytes))
+        HugePages::Try => HugetlbSupply::read(settings, page_bytes)
             .is_some_and(|supply| supply.covers(settings.max_shared_buffers())),
         HugePages::Off => false,
-    }
+    })
 }
 
 /// A pool that is to be of `size`. It may be smaller for now.
@@ -197,7 +214,7 @@ struct HugetlbSupply {
 
 impl HugetlbSupply {
     fn read(settings: &Settings, page_bytes: u64) -> Option<Self> {
-        let limits = limits(settings).on_hugetlb(page_bytes)?;
+        let limits = limits(settings, None).on_hugetlb(page_bytes)?;
         let machine = limits.iter().find(|limit| limit.source == LimitSource::HugetlbPool)?;
         let free_pages = machine.available_bytes() / page_bytes;
         let tightest = limits.into_iter().min_by_key(MemoryLimit::available_bytes)?;

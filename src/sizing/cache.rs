@@ -27,7 +27,7 @@ pub trait Cache {
 /// The references to a cache in some stretch of time. Start from the default, which is none.
 ///
 /// The counts are of all references: those taken from a sample are already scaled up. Passing scans
-/// count only among the `references`.
+/// count only among the `references` and the `reads`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -35,6 +35,8 @@ pub struct Traffic {
     pub sampling: u32,
     /// Hits and misses together.
     pub references: u64,
+    /// The misses, those of passing scans included.
+    pub reads: u64,
     /// References to pages that had not been seen before, which miss at any size.
     pub first_uses: u64,
     /// Reuse distances, each with the number of references that had it. A distance is the size in

@@ -35,6 +35,11 @@ impl Demand {
         self.reuses.range(..=to).filter(|(distance, _)| **distance > from).map(|(_, n)| n).sum()
     }
 
+    /// Each reuse distance with its number of references, shortest first.
+    pub fn reuses(&self) -> impl DoubleEndedIterator<Item = (u64, f64)> {
+        self.reuses.iter().map(|(&distance, &count)| (distance, count))
+    }
+
     /// The smallest size that makes at most `tolerated` more reads than the size `largest`.
     pub fn working_set(&self, tolerated: f64, largest: u64) -> u64 {
         let mut reads = 0.0;

@@ -2,28 +2,45 @@
 //!
 //! - [`parse_size`], [`resolve_size`] and [`format_size`] read and print sizes as PostgreSQL does.
 //! - [`MemoryLimits`] says how much memory the machine and the cgroups leave.
-//! - An [`Autosizer`] watches any [`Cache`] and those limits, and says when to resize.
-//! - [`ResizeProgress`], [`ResizeRecord`] and [`AdvicePoint`] are the rows of the monitoring views.
+//! - An [`Autosizer`] watches any [`Cache`] and those limits, and says when to resize. With a
+//!   [`GroupConfig`], it shares a budget with other caches. [`StartingSize`] gives the first size.
+//! - [`ResizeProgress`], [`ResizeRecord`], [`AdvicePoint`], [`AutosizeStatus`] and [`GroupMember`] are
+//!   the rows of the monitoring views.
 //!
 //! `examples/autosize.rs` steers a [`Pool`](crate::pool::Pool), and `design/autosize.md` gives the
 //! rules and their reasons.
 
 mod autosizer;
 mod cache;
+mod config;
 mod demand;
+mod file_cache;
+mod group;
+mod headroom;
 mod limits;
+#[cfg(test)]
+mod model;
 mod policy;
 mod pressure;
 mod reason;
 mod records;
 mod size;
+mod stalls;
+mod start;
+mod status;
+mod supply;
 #[cfg(test)]
 mod tests;
+mod text_file;
+mod warnings;
+mod working_set;
 
 pub use self::autosizer::{AUTOSIZE_INTERVAL, Autosizer};
 pub use self::cache::{Cache, Traffic};
+pub use self::config::{AutosizeConfig, GroupConfig};
+pub use self::group::GroupMember;
 pub use self::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading};
-pub use self::policy::{AutosizeConfig, Decision};
+pub use self::policy::Decision;
 pub use self::reason::Reason;
 pub use self::records::{
     AdvicePoint, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord,
@@ -31,3 +48,5 @@ pub use self::records::{
 pub use self::size::{
     BareNumber, SizeError, approximate_size, format_size, parse_size, resolve_size,
 };
+pub use self::start::StartingSize;
+pub use self::status::{AutosizeState, AutosizeStatus, WantedSize};

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::limits::MemoryReading;
 use super::size::approximate_size;
+use super::stalls::STALL_WINDOW;
 
 /// Why autosize wants a resize. It prints as a clause for a log, and holds no pointer, so it may be
 /// kept in shared memory.
@@ -27,13 +29,18 @@ pub enum Rule {
     Idle {
         delay: Duration,
     },
-    NearLimit {
-        limit_bytes: u64,
-        available_bytes: u64,
-    },
+    NearLimit(MemoryReading),
     Stalls {
         stalled: Duration,
-        window: Duration,
+    },
+    OverBudget {
+        budget_bytes: u64,
+    },
+    /// Another member has less than its minimum.
+    MakingRoom,
+    /// Another member saves more reads with the memory. This one will make `cost` more a second.
+    Outbid {
+        cost: f64,
     },
 }
 
@@ -55,17 +62,29 @@ impl fmt::Display for Reason {
                 delay.as_secs()
             ),
             Rule::Idle { delay } => write!(f, "the pool has been idle for {} s", delay.as_secs()),
-            Rule::NearLimit { limit_bytes, available_bytes } => write!(
+            Rule::NearLimit(MemoryReading { limit_bytes, available_bytes, source, .. }) => write!(
                 f,
-                "memory is short: {} is free under a limit of {}",
+                "memory is short: {} is free under a limit of {}, from {source}",
                 approximate_size(available_bytes),
                 approximate_size(limit_bytes)
             ),
-            Rule::Stalls { stalled, window } => write!(
+            Rule::Stalls { stalled } => write!(
                 f,
                 "memory pressure (PSI) stalled tasks for {} ms within {} s",
                 stalled.as_millis(),
-                window.as_secs()
+                STALL_WINDOW.as_secs()
+            ),
+            Rule::OverBudget { budget_bytes } => write!(
+                f,
+                "the group holds more than its budget of {}",
+                approximate_size(budget_bytes)
+            ),
+            Rule::MakingRoom => {
+                f.write_str("another member of the group is below its autosize_min")
+            }
+            Rule::Outbid { cost } => write!(
+                f,
+                "the memory saves {cost:.0} reads a second here, and more in another member of the group"
             ),
         }
     }

@@ -54,7 +54,14 @@ impl SizeError {
     pub fn hint(&self) -> String {
         match self {
             Self::NoUnit(number) => {
-                format!("Add a unit, as in {number}MB. The units are B, kB, MB, GB and TB.")
+                let in_blocks = parse_size(number, BareNumber::Blocks).map(|bytes| {
+                    let size = format_size(bytes);
+                    format!(", or write {size} if you mean 8kB blocks, as PostgreSQL would read it")
+                });
+                let in_blocks = in_blocks.unwrap_or_default();
+                format!(
+                    "Add a unit, as in {number}MB{in_blocks}. The units are B, kB, MB, GB and TB."
+                )
             }
             Self::Percentage(_) => {
                 "Write a share of the memory limit from 0% to 100%, as in 25%.".to_owned()
@@ -168,6 +175,12 @@ mod tests {
             parse_size("16777216TB", BareNumber::Refused),
             Err(SizeError::TooLarge("16777216TB".into()))
         );
+    }
+
+    #[test]
+    fn the_hint_for_a_bare_number_offers_both_readings() {
+        let hint = parse_size("16384", BareNumber::Refused).unwrap_err().hint();
+        assert!(hint.contains("as in 16384MB, or write 128MB if you mean 8kB blocks"), "{hint}");
     }
 
     proptest! {

@@ -4,32 +4,14 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::policy::{AutosizeConfig, Memory, Observation, Policy};
+use super::model::{IDLE, Load, MB, ModelPool, headroom, uniform};
+use super::policy::{Observation, Plan, Policy};
+use super::pressure::Pressure;
 use super::reason::Rule;
-use super::{AUTOSIZE_INTERVAL as INTERVAL, LimitSource, MemoryReading, Reason, Traffic};
-
-const MB: u64 = 1 << 20;
-const SAMPLING: u64 = 32;
-/// What one followed page stands for.
-const SAMPLE_BYTES: u64 = SAMPLING * 8192;
+use super::{AUTOSIZE_INTERVAL as INTERVAL, AutosizeConfig, AutosizeState, Reason, Traffic};
 
 fn megabytes(count: u64) -> u64 {
     count * MB
-}
-
-/// Lookups by key: each makes three references that always hit, and one to a table.
-#[derive(Clone, Copy, Debug)]
-struct Load {
-    per_second: u64,
-    table_mb: u64,
-    /// 1 is uniform.
-    skew: i32,
-}
-
-const IDLE: Load = Load { per_second: 0, table_mb: 1, skew: 1 };
-
-fn uniform(table_mb: u64) -> Load {
-    Load { per_second: 20_000, table_mb, skew: 1 }
 }
 
 /// A least-recently-used pool in a cgroup.
@@ -39,15 +21,10 @@ struct World {
     size: u64,
     limit_mb: u64,
     others_mb: u64,
-    stalled: Duration,
+    pressure: Pressure,
     resizes_fail: bool,
-    /// When each followed page was last used, or zero.
-    last_uses: Vec<u64>,
-    /// The same times in order. The pages of the last `cached` are in the pool.
-    stack: Vec<u64>,
-    cached: usize,
-    random: u64,
-    miss_ratio: f64,
+    pool: ModelPool,
+    plan: Option<Plan>,
     decisions: Vec<Reason>,
 }
 
@@ -56,17 +33,14 @@ impl World {
         let shrink_delay = Duration::from_secs(20);
         Self {
             policy: Policy::default(),
-            config: AutosizeConfig { min: megabytes(16), max: megabytes(2048), shrink_delay },
+            config: AutosizeConfig::new(megabytes(16), megabytes(2048), shrink_delay),
             size: megabytes(size_mb),
             limit_mb: 16_384,
             others_mb: 100,
-            stalled: Duration::ZERO,
+            pressure: Pressure::default(),
             resizes_fail: false,
-            last_uses: vec![0; (1024 * MB / SAMPLE_BYTES) as usize],
-            stack: Vec::new(),
-            cached: 0,
-            random: 1,
-            miss_ratio: 0.0,
+            pool: ModelPool::new(1),
+            plan: None,
             decisions: Vec::new(),
         }
     }
@@ -85,58 +59,21 @@ impl World {
     fn run(&mut self, seconds: f64, load: Load) -> usize {
         let before = self.decisions.len();
         for _ in 0..(seconds / INTERVAL.as_secs_f64()) as u32 {
-            let (traffic, is_full) = self.serve(load);
+            let (traffic, is_full) = self.pool.serve(self.size, load);
             self.observe(INTERVAL, traffic, is_full);
         }
         self.decisions.len() - before
     }
 
-    fn serve(&mut self, load: Load) -> (Traffic, bool) {
-        let lookups = (load.per_second as f64 * INTERVAL.as_secs_f64()) as u64;
-        let mut traffic =
-            Traffic { sampling: SAMPLING as u32, references: 4 * lookups, ..Traffic::default() };
-        let capacity = (self.size / SAMPLE_BYTES) as usize;
-        self.cached = self.cached.min(capacity);
-        let mut misses = 0;
-        for _ in 0..lookups.div_ceil(SAMPLING) {
-            self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let unit = (self.random >> 11) as f64 / (1_u64 << 53) as f64;
-            let page = (unit.powi(load.skew) * (load.table_mb * MB / SAMPLE_BYTES) as f64) as u64;
-            let now = self.stack.last().map_or(1, |latest| latest + 1);
-            let last_use = std::mem::replace(&mut self.last_uses[page as usize], now);
-            let depth =
-                self.stack.binary_search(&last_use).ok().map(|at| self.stack.len() - 1 - at);
-            if let Some(depth) = depth {
-                self.stack.remove(self.stack.len() - 1 - depth);
-                // The sampler keeps four significant bits.
-                let step = 1 << (depth | 8).ilog2() >> 3;
-                let middle = (depth as u64 / step * 2 + 1) * step * SAMPLE_BYTES / 2;
-                traffic.reuses.push((middle, SAMPLING));
-            } else {
-                traffic.first_uses += SAMPLING;
-            }
-            self.stack.push(now);
-            if depth.is_none_or(|depth| depth >= self.cached) {
-                misses += SAMPLING;
-                self.cached += 1;
-            }
-        }
-        self.miss_ratio = misses as f64 / traffic.references.max(1) as f64;
-        (traffic, self.cached > capacity)
+    fn state(&self) -> AutosizeState {
+        self.plan.as_ref().unwrap().state
     }
 
     fn observe(&mut self, elapsed: Duration, traffic: Traffic, is_full: bool) {
-        let (limit_bytes, used) = (self.limit_mb * MB, self.others_mb * MB + self.size);
-        let memory = Memory::Ordinary(MemoryReading {
-            limit_bytes,
-            source: LimitSource::CgroupMax,
-            available_bytes: limit_bytes.saturating_sub(used),
-            excess_bytes: used.saturating_sub(limit_bytes),
-        });
-        let (size, stalled) = (self.size, self.stalled);
-        let seen = Observation { elapsed, size, traffic, is_full, stalled, memory };
-        let (policy, decision) = std::mem::take(&mut self.policy).step(&self.config, &seen);
-        self.policy = policy;
+        let (size, pressure) = (self.size, self.pressure);
+        let headroom = headroom(self.limit_mb * MB, self.others_mb * MB + size);
+        let seen = Observation { elapsed, size, traffic, is_full, pressure, headroom, group: None };
+        let decision = self.plan.insert(self.policy.step(&self.config, &seen)).decision;
         if let Some(decision) = decision {
             assert_ne!(decision.target_bytes, size, "{}", decision.reason);
             self.decisions.push(decision.reason);
@@ -150,7 +87,7 @@ fn the_hit_ratio_recovers_soon_after_the_working_set_grows_fourfold() {
     let mut world = World::settled(uniform(100));
     assert!((100..=150).contains(&world.size_mb()), "{}", world.size);
     assert!(world.run(15.0, uniform(400)) <= 5, "{:?}", world.decisions);
-    assert!(world.miss_ratio < 0.02, "{}", world.miss_ratio);
+    assert!(world.pool.miss_ratio < 0.02, "{}", world.pool.miss_ratio);
     assert!((400..=600).contains(&world.size_mb()), "{}", world.size);
 }
 
@@ -174,7 +111,7 @@ fn a_steady_load_causes_no_resize() {
         let mut world = World::settled(load);
         world.run(120.0, load);
         assert_eq!(world.run(300.0, load), 0, "{load:?}: {:?}", world.decisions);
-        assert!(world.miss_ratio < 0.01, "{load:?}");
+        assert!(world.pool.miss_ratio < 0.01, "{load:?}");
     }
 }
 
@@ -193,7 +130,8 @@ fn misses_that_no_allowed_size_would_avoid_cause_no_growth() {
     let mut world = World::new(16);
     for _ in 0..100 {
         let reuses = vec![(4096 * MB, 5000)];
-        let traffic = Traffic { sampling: 32, references: 10_000, first_uses: 5000, reuses };
+        let traffic =
+            Traffic { sampling: 32, references: 10_000, reads: 10_000, first_uses: 5000, reuses };
         world.observe(INTERVAL, traffic, true);
     }
     assert_eq!(world.decisions, []);
@@ -204,7 +142,7 @@ fn a_lowered_limit_is_met_in_one_step_and_a_raised_one_is_used() {
     let mut world = World::settled(uniform(400));
     world.limit_mb = 300;
     assert_eq!(world.run(0.5, uniform(400)), 1);
-    assert!(matches!(world.decisions.last(), Some(Reason(Rule::NearLimit { .. }))));
+    assert!(matches!(world.decisions.last(), Some(Reason(Rule::NearLimit(_)))));
     assert!((150..=170).contains(&world.size_mb()), "{}", world.size);
     assert_eq!(world.run(120.0, uniform(400)), 0);
     world.limit_mb = 4096;
@@ -212,17 +150,74 @@ fn a_lowered_limit_is_met_in_one_step_and_a_raised_one_is_used() {
     assert!(world.size_mb() >= 400, "{}", world.size);
 }
 
+fn stalls(millis: u64, file_cache_mb: u64, swap_ins: u64) -> Pressure {
+    let stalled = Duration::from_millis(millis);
+    Pressure { stalled, swap_ins, file_cache_bytes: megabytes(file_cache_mb) }
+}
+
 #[test]
-fn stalls_shrink_the_pool_once_in_each_window_and_it_grows_back() {
+fn swapping_shrinks_the_pool_once_in_each_window_and_it_grows_back() {
     let mut world = World::settled(uniform(200));
-    world.stalled = Duration::from_millis(20);
+    world.pressure = stalls(20, 0, 50_000);
     assert_eq!(world.run(10.0, uniform(200)), 0);
-    world.stalled = Duration::from_millis(250);
+    world.pressure = stalls(250, 0, 50_000);
     assert_eq!(world.run(8.0, uniform(200)), 4);
     assert!(world.size_mb() < 180, "{}", world.size);
-    world.stalled = Duration::ZERO;
+    assert_eq!(world.state(), AutosizeState::ShortOfMemory);
+    world.pressure = Pressure::default();
     world.run(10.0, uniform(200));
     assert!(world.size_mb() >= 200, "{}", world.size);
+}
+
+#[test]
+fn stalls_from_its_own_misses_leave_the_pool_at_the_largest_size_that_fits() {
+    let mut world = World::new(16);
+    (world.limit_mb, world.others_mb) = (300, 10);
+    for _ in 0..240 {
+        world.pressure = stalls(100, 290 - world.size_mb(), 3);
+        world.run(0.5, uniform(600));
+    }
+    assert!((216..=230).contains(&world.size_mb()), "{}", world.size);
+    assert!(world.decisions.iter().all(|reason| matches!(reason.0, Rule::Misses { .. })));
+
+    let Plan { state, wanted, .. } = world.plan.unwrap();
+    assert_eq!(state, AutosizeState::WantingMore);
+    assert!((600..=800).contains(&(wanted.size_bytes / MB)), "{wanted:?}");
+    assert!((wanted.hit_ratio_gain - world.pool.miss_ratio).abs() < 0.03, "{wanted:?}");
+}
+
+#[test]
+fn the_stalls_of_others_take_only_memory_that_saves_no_reads() {
+    let mut world = World::new(400);
+    world.config.shrink_delay = Duration::from_secs(3600);
+    world.run(20.0, uniform(200));
+    world.pressure = stalls(250, 1600, 0);
+    assert_eq!(world.run(10.0, uniform(200)), 0, "the kernel has more to drop than the pool has");
+    world.pressure = stalls(250, 50, 0);
+    world.run(60.0, uniform(200));
+    assert!((190..=230).contains(&world.size_mb()), "{}", world.size);
+}
+
+#[test]
+fn stalls_with_no_file_cache_left_are_a_shortage() {
+    let mut world = World::settled(uniform(400));
+    world.limit_mb = (world.size_mb() + world.others_mb) * 100 / 85;
+    assert_eq!(world.run(5.0, uniform(400)), 0);
+    world.pressure = stalls(250, 0, 0);
+    assert_eq!(world.run(20.0, uniform(400)), 1);
+}
+
+#[test]
+fn a_pause_holds_the_size_until_memory_is_short() {
+    let mut world = World::new(200);
+    world.policy.pause();
+    assert_eq!(world.run(30.0, uniform(400)) + world.run(60.0, IDLE), 0);
+    assert_eq!(world.state(), AutosizeState::Paused);
+    world.limit_mb = 250;
+    assert_eq!((world.run(0.5, IDLE), world.state()), (1, AutosizeState::ShortOfMemory));
+    assert_eq!((world.run(60.0, IDLE), world.state()), (0, AutosizeState::Paused));
+    world.policy.resume();
+    assert_eq!((world.run(19.0, IDLE), world.run(2.0, IDLE)), (0, 1));
 }
 
 #[test]

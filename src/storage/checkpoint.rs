@@ -11,6 +11,7 @@ use super::buffers::BufferManager;
 use super::control::{self, CheckpointedFile, ControlFile};
 use super::disk::Dir;
 use super::files::{FileId, FileState};
+use super::statistics::CheckpointCounters;
 use super::tuning::Tuning;
 use super::txn::{CommitLog, ProcArray};
 use super::wakeups::Wakeups;
@@ -26,6 +27,7 @@ pub struct CheckpointState {
     waiters: AtomicU32,
     /// The redo point in the control file.
     last_redo: AtomicU64,
+    pub(super) counters: CheckpointCounters,
 }
 
 impl CheckpointState {
@@ -82,7 +84,13 @@ impl Checkpoints<'_> {
 
     /// The caller holds the checkpoint lock. `pace` is told the share of the pages that has been
     /// written.
-    pub(super) fn run(self, mut pace: impl FnMut(f64)) -> Result<()> {
+    pub(super) fn run(self, pace: impl FnMut(f64)) -> Result<()> {
+        let (started, result) = (Instant::now(), self.write(pace));
+        self.state.counters.count(result.is_ok(), started.elapsed());
+        result
+    }
+
+    fn write(self, mut pace: impl FnMut(f64)) -> Result<()> {
         let (wal, files, started) = (self.buffers.wal(), self.buffers.files(), Instant::now());
         self.sync_everything_if_requested()?;
         self.commit_log.write_deferred_aborts()?;
@@ -104,6 +112,7 @@ impl Checkpoints<'_> {
             true
         };
         self.buffers.pool().flush_with(count, |done, total| pace(done as f64 / total as f64))?;
+        self.state.counters.pages_written.fetch_add(pages, SeqCst);
         wal.flush(redo.lsn);
         wal.segments().ensure(redo.lsn.segment())?;
         let synced = files.iter().map(|(file, state)| {

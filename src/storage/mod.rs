@@ -34,6 +34,7 @@ mod row;
 mod sequences;
 mod shared;
 mod shared_scan;
+mod statistics;
 mod store;
 mod table;
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod common;
 
 mod advice;
+mod autosize;
 mod bad_input;
 mod cluster;
 mod commands;

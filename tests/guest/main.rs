@@ -7,6 +7,7 @@
 mod common;
 mod harness;
 
+mod autosize;
 mod hugetlb;
 mod limits;
 mod swap;

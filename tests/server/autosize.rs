@@ -1,13 +1,17 @@
 //! Advice and autosize. Each server reads a cgroup of its own, made of plain files.
 
+mod groups;
+mod unattended;
+
 use std::fs;
 use std::io::Write as _;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use postgres::{Client, NoTls};
 
-use crate::common::{Server, Sql, wait_until};
+use crate::common::{Server, Sql, stdout_of, wait_until};
 
 const MB: i64 = 1 << 20;
 /// Four to a page, so about 16MB.
@@ -65,6 +69,15 @@ impl Subject {
 
     fn size_mb(&mut self) -> i64 {
         self.client.number("SELECT setting FROM pg_settings WHERE name = 'shared_buffers'") / 128
+    }
+
+    fn state(&mut self) -> String {
+        self.client.value("SELECT state FROM pg_stat_autosize")
+    }
+
+    fn command(&self, line: &str) -> String {
+        let mut command = self.server.client(env!("CARGO_BIN_EXE_elasticbuf"));
+        stdout_of(command.args(line.split(' ')).output().unwrap())
     }
 
     /// Keeps up lookups among `rows`, if any, until the size is right. Returns the last reason.
@@ -164,19 +177,30 @@ fn a_limit_that_comes_near_shrinks_the_pool_but_file_cache_does_not() {
 }
 
 #[test]
-fn the_pool_shrinks_under_pressure_and_grows_back() {
+fn the_pool_shrinks_for_the_stalls_of_others_but_not_for_its_own() {
     let stalls = |micros: u64| format!("some avg10=0.00 avg60=0.00 avg300=0.00 total={micros}\n");
     let files = [("memory.current", "0"), ("memory.pressure", &stalls(9_000_000))];
     let mut pool = Subject::start_in(
         &files,
         &["shared_buffers=8MB", "autosize=on", "log_min_messages=debug2"],
     );
-    pool.create_table();
     pool.let_it_look();
     assert_eq!(pool.size_mb(), 8);
     pool.set("memory.pressure", stalls(9_500_000));
     assert!(pool.wait_for_size(0, |size| size < 8).contains("PSI"));
-    pool.wait_for_size(ROWS, |size| size >= 16);
+    pool.create_table();
+
+    // Now four fifths of the limit are file cache, and the stalls come with the pool's own reads.
+    pool.set("memory.stat", format!("inactive_file {}", 400 * MB));
+    pool.set("memory.current", 450 * MB);
+    pool.set("memory.max", 500 * MB);
+    let started = Instant::now();
+    wait_until("the pool to grow", || {
+        pool.set("memory.pressure", stalls(9_500_000 + started.elapsed().as_micros() as u64 / 5));
+        pool.look_up(200, ROWS);
+        pool.size_mb() >= 16
+    });
+    assert_eq!(pool.server.log().matches("stalled tasks").count(), 1);
 }
 
 #[test]

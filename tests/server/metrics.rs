@@ -7,7 +7,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use crate::common::{PATIENCE, Server, Sql, free_address, signal, stdout_of};
+use crate::common::{PATIENCE, Server, Sql, free_address, signal, stdout_of, wait_until};
 
 fn start() -> (Server, SocketAddr) {
     let address = free_address();
@@ -48,6 +48,66 @@ fn the_metrics_follow_a_resize_and_outlast_a_crash() {
     assert!(scrape(address).contains("\nelasticbuf_pool_size_bytes 16777216\n"));
 }
 
+fn value(metrics: &str, series: &str) -> f64 {
+    let prefix = format!("elasticbuf_{series} ");
+    metrics.lines().find_map(|line| line.strip_prefix(&prefix)).expect(series).parse().unwrap()
+}
+
+/// With every optional series.
+fn start_in_full() -> (Server, SocketAddr) {
+    let address = free_address();
+    let settings = ["autosize=on", "autosize_group=group", "archive_mode=on", "fsync=off"];
+    let listen = format!("metrics_address={address}");
+    let server = Server::start_with(&[&settings[..], &[&listen]].concat());
+    wait_until("autosize to look", || scrape(address).contains("autosize_wanted_size_bytes"));
+    (server, address)
+}
+
+#[test]
+fn the_metrics_show_a_pause_the_wal_checkpoints_and_the_archiver() {
+    let (server, address) = start_in_full();
+    let (mut client, before) = (server.connect(), scrape(address));
+    client.run("SELECT pg_resize_shared_buffers('40MB')");
+    client.run("CREATE TABLE t (n int); INSERT INTO t SELECT generate_series(1, 1000)");
+    client.run("SELECT pg_switch_wal()");
+    client.run("CHECKPOINT");
+    let after = scrape(address);
+    for (series, rise) in [
+        ("autosize_state{state=\"paused\"}", 1.0),
+        ("checkpoints_total{outcome=\"done\"}", 1.0),
+        ("checkpoint_pages_total", 4.0),
+        ("wal_bytes_total", 10_000.0),
+        ("archiver_pending_segments", 1.0),
+    ] {
+        assert!(value(&after, series) >= value(&before, series) + rise, "{series}\n{after}");
+    }
+    assert_eq!(value(&after, "wal_since_checkpoint_bytes"), 0.0);
+    assert_eq!(value(&after, "autosize_group_size_bytes"), f64::from(40 << 20));
+
+    client.run("ALTER SYSTEM SET archive_command = 'true'");
+    client.run("SELECT pg_reload_conf()");
+    wait_until("the archiver", || {
+        let metrics = scrape(address);
+        value(&metrics, "archiver_pending_segments") == 0.0
+            && value(&metrics, "archiver_attempts_total{outcome=\"archived\"}") == 1.0
+    });
+}
+
+#[test]
+fn the_example_alerts_use_series_that_exist() {
+    let (_server, address) = start_in_full();
+    let metrics = scrape(address);
+    let expressions =
+        include_str!("../../docs/alerts.yml").lines().filter(|it| it.contains("expr:"));
+    let names =
+        expressions.flat_map(|line| line.match_indices("elasticbuf_").map(|(at, _)| &line[at..]));
+    for rest in names {
+        // Up to the end of the labels, unless they are a pattern.
+        let end = rest.find('}').filter(|_| !rest.contains("=~")).or(rest.find(['{', ' ']));
+        assert!(metrics.contains(&format!("\n{}", &rest[..end.unwrap_or(rest.len())])), "{rest}");
+    }
+}
+
 #[test]
 fn silent_slow_and_endless_scrapers_hold_up_nobody() {
     let (mut server, address) = start();
@@ -76,8 +136,10 @@ fn an_address_that_cannot_be_used_is_a_refusal_to_start() {
 
 #[test]
 #[ignore = "needs promtool"]
-fn promtool_accepts_the_metrics() {
-    let (server, address) = start();
+fn promtool_accepts_the_metrics_and_the_example_alerts() {
+    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/alerts.yml");
+    stdout_of(Command::new("promtool").args(["check", "rules", rules]).output().unwrap());
+    let (server, address) = start_in_full();
     let path = server.root().join("metrics");
     fs::write(&path, scrape(address)).unwrap();
     let mut promtool = Command::new("promtool");

@@ -77,6 +77,7 @@ impl Counts {
         let mut traffic = Traffic::default();
         traffic.sampling = sampling;
         traffic.references = self.references(sampling) as u64;
+        traffic.reads = (self.reads as u64).max(scaled(self.loads));
         traffic.first_uses = scaled(self.first_uses);
         traffic.reuses = reuses.map(|(bin, &count)| (middle(bin), scaled(count))).collect();
         traffic

@@ -62,6 +62,11 @@ unsafe extern "C-unwind" fn show_size() -> *const c_char {
     copy(&settings::shown_size())
 }
 
+pub fn port() -> i32 {
+    // SAFETY: a global.
+    unsafe { pg_sys::PostPortNumber }
+}
+
 /// The size as this process last read it.
 pub fn size() -> String {
     SIZE.get().unwrap_or_default().to_string_lossy().into_owned()

@@ -36,6 +36,8 @@ pub extern "C-unwind" fn _PG_init() {
             .with_hint("Add pg_elasticbuf to shared_preload_libraries, and restart the server.")
             .raise();
     }
+    crate::log::install();
+    super::alter_system::install_hook();
     settings::define();
     // SAFETY: libraries set their hooks now, one after another, in the postmaster.
     unsafe {

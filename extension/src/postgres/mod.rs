@@ -3,6 +3,7 @@
 //! Every process has one thread, so reading one of PostgreSQL's globals races with nothing but a
 //! signal handler. A call through `pg_sys` turns an error into a panic, which unwinds.
 
+mod alter_system;
 mod bitmap;
 mod buffer;
 pub mod config;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use postgres::Client;
 
 use super::map::{KINDS, Map};
+use crate::cli::autosize::AutosizeRow;
 use crate::cli::connect::{Endpoint, unsigned};
 use crate::cli::gauges::{Gauges, is_on, max_pool_size};
 use crate::cli::records;
@@ -27,7 +28,9 @@ pub struct TopSample {
     pub transactions: u64,
     pub sessions: i32,
     pub superuser: bool,
-    pub autosize: bool,
+    /// `None` if the server is too old to say more than whether it is on.
+    pub autosize: Option<AutosizeRow>,
+    pub is_autosize_on: bool,
     pub autosize_reason: Option<String>,
     pub resize: Option<ResizeProgress>,
     pub last_resize: Option<ResizeRecord>,
@@ -109,7 +112,8 @@ impl SamplerSession {
             transactions: unsigned(&totals, "ended")?.saturating_sub(self.transactions),
             sessions: totals.try_get("numbackends")?,
             superuser: is_on(client, "is_superuser")?,
-            autosize: is_on(client, "autosize")?,
+            autosize: AutosizeRow::read(client)?,
+            is_autosize_on: is_on(client, "autosize")?,
             autosize_reason: last_autosize.and_then(|record| Some(record.reason?.to_string())),
             resize: records::progress(client)?,
             last_resize: records::last_record(client, None)?,

@@ -7,6 +7,7 @@ use ratatui::prelude::*;
 use ratatui::widgets::{Row, Table};
 
 use super::sample::{ProcessRow, TopSample};
+use crate::cli::autosize::AutosizeRow;
 use crate::cli::gauges::hit_ratio;
 use crate::cli::output;
 use crate::cli::records::Printed;
@@ -14,7 +15,7 @@ use crate::sizing::{approximate_size, format_size};
 
 const HISTORY_LENGTH: usize = 30;
 const GAUGE_COLUMNS: usize = 20;
-const SUMMARY_ROWS: u16 = 6;
+const SUMMARY_ROWS: u16 = 8;
 
 /// What happened between two samples.
 struct Rates {
@@ -114,7 +115,11 @@ impl Screen {
             }
             (None, None) => "none yet".to_owned(),
         };
-        let autosize = if sample.autosize { "on" } else { "off" };
+        let autosize = sample.autosize.as_ref();
+        let on_or_off = if sample.is_autosize_on { "on" } else { "off" };
+        let state = autosize.map_or(on_or_off.to_owned(), AutosizeRow::state_text);
+        let limit = autosize.map_or("-".to_owned(), AutosizeRow::limit_text);
+        let wanted = autosize.and_then(AutosizeRow::wanted_text).unwrap_or("-".to_owned());
         let reason = sample.autosize_reason.as_ref().map(|reason| format!("; last: {reason}"));
         let lines: [_; SUMMARY_ROWS as usize] = [
             ("pool", format!("{:32}{reserved}", format!("{size} of {max} reserved"))),
@@ -127,8 +132,10 @@ impl Screen {
                 format!("{hits:32}{}", self.trend(|rates| rates.hit_ratio.unwrap_or(0.0))),
             ),
             ("memory", format!("{total}: {shared} shared, {overhead} in {processes} processes")),
+            ("limit", limit),
             ("resize", resize),
-            ("autosize", format!("{autosize}{}", reason.unwrap_or_default())),
+            ("autosize", format!("{state}{}", reason.unwrap_or_default())),
+            ("wanted", wanted),
         ];
         lines.map(|(label, text)| labelled(label, output::printable(&text).into())).to_vec()
     }
@@ -251,7 +258,16 @@ mod tests {
             transactions: 1500 * second,
             sessions: 1,
             superuser: true,
-            autosize: true,
+            autosize: Some(AutosizeRow {
+                state: "wanting more".into(),
+                size_bytes: 1 << 30,
+                memory_limit_bytes: 2 << 30,
+                limit_source: "memory.max".into(),
+                wanted_size_bytes: Some(3 << 30),
+                hit_ratio_gain: Some(0.085),
+                reads_saved_per_second: Some(1234.4),
+            }),
+            is_autosize_on: true,
             autosize_reason: Some("the pool is below autosize_min".into()),
             resize: None,
             last_resize: None,
@@ -276,7 +292,9 @@ mod tests {
             "1GB of 4GB reserved",
             "1,500 tps",
             "90.0%, 100 reads/s",
-            "on; last: the pool is below autosize_min",
+            "2GB from memory.max",
+            "wanting more; last: the pool is below autosize_min",
+            "3GB, for 8.5 points more hits and 1,234 fewer reads/s",
             "dirty 25%",
             "400kB   300kB   100kB ann active SELECT '�[2J�表'",
             "+ grow",

@@ -203,6 +203,7 @@ impl SampleCounts {
             references: between.counts[REFERENCES] as u64,
             first_uses: scaled(FIRST_USES),
             reuses: reuses.filter(|&(_, count)| count > 0).collect(),
+            ..Traffic::default()
         }
     }
 }

@@ -114,9 +114,7 @@ impl Host for Backend {
         let keep_waiting = || self.check_interrupts();
         let Some(name) = name else { return settings.alter_system_reset_all(&keep_waiting) };
         settings.alter_system(name, value, &keep_waiting)?;
-        if name.eq_ignore_ascii_case("shared_buffers") {
-            resize::warn_if_overridden(self, &settings, "This value has no effect");
-        }
+        resize::warn_if_overridden(self, &settings, name, "This value has no effect");
         Ok(())
     }
 

@@ -1,15 +1,15 @@
 //! The metrics, in Prometheus's text format. `docs/monitoring.md` lists them.
 
-use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
-use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::Registry;
 
+use super::series::{counter, gauge, labelled};
+use super::{autosize, storage};
 use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::instance::Instance;
@@ -40,6 +40,8 @@ pub fn render(child: &Child, instance: &Instance) -> String {
     pool(registry, &instance.pool);
     segments(registry, instance);
     resizes(registry, instance);
+    autosize::register(registry, &child.settings(), instance);
+    storage::register(registry, &child.settings(), instance);
     let mut text = String::new();
     prometheus_text::encode(&mut text, registry).expect("a string takes any text");
     text
@@ -94,41 +96,4 @@ fn resizes(registry: &mut Registry, instance: &Instance) {
         "Resizes that have ended",
         labelled("outcome", ConstCounter::new, outcomes),
     );
-}
-
-fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {
-    registry.register(name, help, ConstGauge::new(value));
-}
-
-/// The encoder adds `_total` to the name.
-fn counter(registry: &mut Registry, name: &str, help: &str, value: u64) {
-    registry.register(name, help, ConstCounter::new(value));
-}
-
-/// A metric with one label. Unlike the library's `Family`, it keeps its series in order.
-#[derive(Debug)]
-struct Labelled<M> {
-    label: &'static str,
-    series: Vec<(String, M)>,
-}
-
-fn labelled<V, M>(
-    label: &'static str,
-    metric: fn(V) -> M,
-    series: impl IntoIterator<Item = (impl ToString, V)>,
-) -> Labelled<M> {
-    let series = series.into_iter().map(|(key, value)| (key.to_string(), metric(value))).collect();
-    Labelled { label, series }
-}
-
-impl<M: EncodeMetric + TypedMetric> EncodeMetric for Labelled<M> {
-    fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        self.series.iter().try_for_each(|(key, metric)| {
-            metric.encode(encoder.encode_family(&[(self.label, key.as_str())])?)
-        })
-    }
-
-    fn metric_type(&self) -> MetricType {
-        M::TYPE
-    }
 }

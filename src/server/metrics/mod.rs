@@ -3,8 +3,11 @@
 //! It serves all its scrapers from one `poll`, so a slow one delays no other. It reads shared
 //! counters only: it is no participant of the pool, and no resize waits for it.
 
+mod autosize;
 mod figures;
 mod http;
+mod series;
+mod storage;
 
 use std::collections::VecDeque;
 use std::io;

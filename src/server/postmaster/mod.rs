@@ -23,8 +23,9 @@ use super::listeners::Listeners;
 use super::resize::SharedBuffersSizes;
 use super::settings::Settings;
 use super::systemd::ServiceManager;
-use super::{log, metrics, pool_setup};
+use super::{first_size, log, metrics, pool_setup};
 use crate::error::{Error, Result, SqlState};
+use crate::pool::Frames;
 use crate::runtime::process::{self, Forker};
 use crate::runtime::signal::SignalQueue;
 use crate::runtime::socket::Listener;
@@ -97,7 +98,7 @@ impl Postmaster {
         let (mut settings, warnings) = Settings::load(&dir, &options.overrides)?;
         log::configure(&settings);
         warnings.iter().for_each(log::warning);
-        pool_setup::fit_to_limits(&mut settings)?;
+        first_size::fit_to_limits(&mut settings)?;
         let listeners = Listeners::open(&settings)?;
         let metrics_listener = metrics::listen(&settings)?;
         let authenticator = Authenticator::new(&settings)?;
@@ -126,8 +127,8 @@ impl Postmaster {
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
             self.manager.recovering(self.times_ready + failed_recoveries > 0);
-            let instance = Instance::new(&mut self.settings.borrow_mut(), sizes);
-            let instance = Rc::new(instance?);
+            let (size, _start) = first_size::choose(&self.settings.borrow(), sizes.settled);
+            let instance = Rc::new(self.create_instance(&mut sizes, size)?);
             tracing::info!(
                 "starting elasticbuf {} with shared_buffers = {}, at most {}, on {} pages",
                 env!("CARGO_PKG_VERSION"),
@@ -149,6 +150,23 @@ impl Postmaster {
         }
         Err(Error::new(SqlState::CRASH_SHUTDOWN, "the server keeps crashing during recovery")
             .with_hint("The log names the process and the signal. Check for lack of memory."))
+    }
+
+    /// With autosize, a pool that meets a limit which could not be foreseen, such as the size of
+    /// `/dev/shm`, is halved until it fits.
+    fn create_instance(&self, sizes: &mut SharedBuffersSizes, size: Frames) -> Result<Instance> {
+        if size != sizes.settled {
+            (sizes.settled, sizes.overtaken) = (size, Some(sizes.configured));
+        }
+        let instance = Instance::new(&mut self.settings.borrow_mut(), *sizes);
+        let half = Frames::from_bytes(size.bytes() >> 21 << 20);
+        match (instance, half.filter(|_| self.settings.borrow().autosize())) {
+            (Err(error), Some(half)) if error.code == SqlState::OUT_OF_MEMORY => {
+                tracing::info!("{}; autosize tries {half} instead", error.message);
+                self.create_instance(sizes, half)
+            }
+            (instance, _) => instance,
+        }
     }
 
     fn announce_ready(&mut self) {

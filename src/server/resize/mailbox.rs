@@ -11,10 +11,13 @@ use std::{fmt, io};
 use crate::ipc::Mutex;
 use crate::pool::{Frames, Progress};
 use crate::runtime::{ProcessSlot, ProcessTable, SlotId};
+use crate::server::pool_setup;
+use crate::server::settings::Settings;
 use crate::server::slots::{BackendType, background_slot};
 use crate::shmem::{Arena, Shared};
 use crate::sizing::{
-    InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress, ResizeRecord, format_size,
+    AutosizeStatus, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeProgress,
+    ResizeRecord, format_size,
 };
 
 const HISTORY_LENGTH: usize = 256;
@@ -89,6 +92,8 @@ struct MailboxState {
     settled_bytes: AtomicU64,
     configured_bytes: AtomicU64,
     overtaken_bytes: AtomicU64,
+    /// `None` unless autosize is running.
+    autosize: Mutex<Option<AutosizeStatus>>,
 }
 
 pub struct Mailbox {
@@ -124,6 +129,7 @@ impl Mailbox {
             settled_bytes: sizes.settled.bytes().into(),
             configured_bytes: sizes.configured.bytes().into(),
             overtaken_bytes: sizes.overtaken.map_or(0, Frames::bytes).into(),
+            autosize: Mutex::new(None),
         };
         let history = arena.place_slice(HISTORY_LENGTH, |_| Mutex::new(None))?;
         let waiting = arena.zeroed(processes.len())?;
@@ -163,6 +169,25 @@ impl Mailbox {
     pub(super) fn settle_by_autosize(&self, size: Frames) {
         self.state.overtaken_bytes.store(self.state.configured_bytes.load(Acquire), Release);
         self.state.settled_bytes.store(size.bytes(), Release);
+    }
+
+    /// Gives up if a reader is in the way, so that a stopped one cannot keep autosize from its work.
+    pub(super) fn publish_autosize(&self, status: Option<AutosizeStatus>) {
+        if let Some(mut published) = self.state.autosize.try_lock() {
+            *published = status;
+        }
+    }
+
+    pub fn autosize_status(&self, settings: &Settings) -> AutosizeStatus {
+        let published = self.state.autosize.lock().filter(|_| settings.autosize());
+        published.unwrap_or_else(|| {
+            AutosizeStatus::at_rest(settings.autosize(), &pool_setup::limits(settings, None))
+        })
+    }
+
+    /// What `memory_limit_file` last held, as far as autosize knows.
+    pub(super) fn file_limit_bytes(&self) -> Option<u64> {
+        self.state.autosize.lock().and_then(|status| status.file_limit_bytes())
     }
 
     /// The job that the resizer is doing, or is about to do.

@@ -9,8 +9,9 @@ use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, Pool};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
-use crate::server::settings::{SettingSource, Settings};
-use crate::sizing::{MemoryLimits, ResizeCause, ResizeJob, format_size};
+use crate::server::pool_setup;
+use crate::server::settings::Settings;
+use crate::sizing::{ResizeCause, ResizeJob, format_size};
 use crate::sql::{Host, Severity};
 
 /// How long a cancelled caller waits to learn where the resize stopped.
@@ -41,7 +42,7 @@ impl Requester<'_> {
     }
 
     fn resolve(&self, text: &str) -> Result<Frames> {
-        let limits = MemoryLimits::new(self.child.settings().cgroup().as_deref());
+        let limits = pool_setup::limits(&self.child.settings(), self.mailbox.file_limit_bytes());
         let bounds = Bounds {
             current: self.mailbox.sizes().settled,
             max: self.pool.max_size(),
@@ -74,7 +75,7 @@ impl Requester<'_> {
     fn mention_consequences(&self) {
         self.mention_autosize();
         let consequence = "The new size lasts until the next restart";
-        warn_if_overridden(self.host, &self.child.settings(), consequence);
+        warn_if_overridden(self.host, &self.child.settings(), "shared_buffers", consequence);
     }
 
     fn mention_autosize(&self) {
@@ -175,9 +176,11 @@ impl Requester<'_> {
 }
 
 /// Warns that the command line hides the value in `postgresql.auto.conf`, if it does.
-pub fn warn_if_overridden(host: &dyn Host, settings: &Settings, consequence: &str) {
-    if settings.source("shared_buffers") == Ok(&SettingSource::CommandLine) {
-        let message = "-c shared_buffers on the server's command line overrides the saved size";
+pub fn warn_if_overridden(host: &dyn Host, settings: &Settings, name: &str, consequence: &str) {
+    if settings.is_on_command_line(name) {
+        let name = name.to_ascii_lowercase();
+        let saved = if name == "shared_buffers" { "size" } else { "value" };
+        let message = format!("-c {name} on the server's command line overrides the saved {saved}");
         let hint = format!("{consequence}, unless the server is started without that option.");
         host.notice(Severity::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
     }

@@ -47,18 +47,20 @@ pub fn run_resizer(
         }
         match job {
             Some(posted) if posted.job().cause == ResizeCause::Request => {
-                if resizer.serve_request(posted) == ResizeOutcome::Done {
-                    autosize.pause();
-                }
+                resizer.serve_request(posted, &mut autosize);
             }
             Some(posted) => resizer.grow_at_start_up(&posted),
-            None => match autosize.next() {
-                Next::Sleep(pause) => drop(child.latch().wait(pause)),
-                Next::Resize(decision) => {
-                    resizer.serve_autosize(decision);
-                    autosize.resized();
+            None => {
+                let next = autosize.next();
+                mailbox.publish_autosize(autosize.status());
+                match next {
+                    Next::Sleep(pause) => drop(child.latch().wait(pause)),
+                    Next::Resize(decision) => {
+                        resizer.serve_autosize(decision);
+                        autosize.resized();
+                    }
                 }
-            },
+            }
         }
     }
     Ok(())
@@ -89,11 +91,12 @@ impl ResizerProcess<'_> {
         self.pool.size()
     }
 
-    fn serve_request(&self, mut posted: PostedJob) -> ResizeOutcome {
+    fn serve_request(&self, mut posted: PostedJob, autosize: &mut Autosize) {
         // One of the resizer's own resizes may have ended since the job was posted.
         let old_size_bytes = self.size().bytes();
         posted.progress.job.old_size_bytes = old_size_bytes;
-        let mut record = self.resize(&posted);
+        let mut record = self.resize_within_limit_file(&posted);
+        autosize.resized();
         if record.outcome == ResizeOutcome::Done {
             if posted.persist
                 && let Err(error) = self.save(&posted)
@@ -102,13 +105,23 @@ impl ResizerProcess<'_> {
             }
             // A reload from during the resize must not end the pause that follows it.
             self.child.catch_up(self.storage);
+            autosize.pause();
+            self.mailbox.publish_autosize(autosize.status());
             self.mailbox.settle(posted.target(), posted.persist);
             if let Some(start_up) = self.mailbox.start_up() {
                 self.finish(ResizeRecord::new(start_up, ResizeOutcome::Superseded, old_size_bytes));
             }
         }
         self.finish(record);
-        record.outcome
+    }
+
+    fn resize_within_limit_file(&self, posted: &PostedJob) -> ResizeRecord {
+        let (last, sizes) = (self.mailbox.file_limit_bytes(), [self.size(), posted.target()]);
+        let fits = pool_setup::check_limit_file(&self.child.settings(), last, sizes);
+        let Err(shortage) = fits else { return self.resize(posted) };
+        let mut record = self.done(posted.job());
+        record_failure(&mut record, &shortage.into());
+        record
     }
 
     fn serve_autosize(&self, Decision { target_bytes, reason }: Decision) {

@@ -174,13 +174,21 @@ impl Settings {
 
     /// `cgroup_directory` as a full path, if it is set.
     pub fn cgroup(&self) -> Option<PathBuf> {
-        Some(self.cgroup_directory())
-            .filter(|path| !path.is_empty())
-            .map(|path| self.dir.join(path))
+        self.path(self.cgroup_directory())
+    }
+
+    /// The full path that a setting's value stands for, unless it is empty.
+    pub fn path(&self, value: &str) -> Option<PathBuf> {
+        (!value.is_empty()).then(|| self.dir.join(value))
     }
 
     pub fn source(&self, name: &str) -> Result<&SettingSource> {
         Ok(self.states[names::find(name)?].source())
+    }
+
+    /// Whether the command line hides what the files say, whatever a session has set since.
+    pub fn is_on_command_line(&self, name: &str) -> bool {
+        self.overrides.iter().any(|(given, _)| given.eq_ignore_ascii_case(name))
     }
 
     /// The setting's own spelling of its name, and its value with a unit.
@@ -325,8 +333,12 @@ impl Settings {
         Ok(warnings)
     }
 
-    /// Checks the settings that limit each other.
+    /// Checks the settings that limit each other. Autosize starts at a size that fits.
     fn settle(&mut self) -> Result<()> {
+        self.check_conflicts(self.autosize())
+    }
+
+    fn check_conflicts(&mut self, size_may_give_way: bool) -> Result<()> {
         let size = const { index_of("shared_buffers") };
         let connections = const { index_of("max_connections") };
         let reserved = const { index_of("superuser_reserved_connections") };
@@ -349,7 +361,7 @@ impl Settings {
                 .with_hint(format!("Lower {name}, or raise {other}, which takes a restart."));
             Err(self.states[index].base.source.blame(error))
         };
-        if self.shared_buffers().get() > self.max_shared_buffers().get() {
+        if self.shared_buffers() > self.max_shared_buffers() && !size_may_give_way {
             return conflict(size, "at most", MAX_SHARED_BUFFERS);
         }
         if self.superuser_reserved_connections() >= self.max_connections() {

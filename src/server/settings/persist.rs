@@ -112,7 +112,7 @@ impl Settings {
         next.assign_all(
             all.map(|(name, value)| (name, value, SettingSource::CommandLine)).collect(),
         )?;
-        next.settle()
+        next.check_conflicts(false)
     }
 
     /// Queues the writers of `postgresql.auto.conf`. The kernel drops the lock with its holder,

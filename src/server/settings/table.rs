@@ -137,6 +137,12 @@ settings! {
     autosize_max: Option<u64> = "0", Sighup, amount(Blocks, 0, Frames::MAX.get() as i64);
     /// How long memory must go unneeded before autosize gives it back.
     autosize_shrink_delay: Duration = "5min", Sighup, amount(Seconds, 1, INT_MAX);
+    /// Directory of the servers that share memory by benefit; empty is none.
+    autosize_group: &str = "", Sighup, ANY_TEXT;
+    /// Most that the group's pools hold together; 0 is what the memory limit leaves.
+    autosize_group_memory: Option<u64> = "0", Sighup, amount(Blocks, 0, INT_MAX);
+    /// File that holds one more memory limit, which the kernel need not enforce yet; empty is none.
+    memory_limit_file: &str = "", Sighup, ANY_TEXT;
     /// Cgroup whose memory limits the buffer pool respects; empty is the server's own.
     cgroup_directory: &str = "", Postmaster, ANY_TEXT;
 

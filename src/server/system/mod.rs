@@ -5,6 +5,7 @@
 
 mod advice;
 mod archiver;
+mod autosize;
 mod buffers;
 #[cfg(feature = "faults")]
 mod faults;
@@ -26,6 +27,7 @@ use crate::storage::StorageHandle;
 const VIEWS: &[&[SystemView]] = &[
     advice::VIEWS,
     archiver::VIEWS,
+    autosize::VIEWS,
     buffers::VIEWS,
     map::VIEWS,
     memory::VIEWS,

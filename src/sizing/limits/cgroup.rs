@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{fs, io};
 
-use super::{LimitSource, MemoryLimit};
+use super::{CgroupUsage, LimitSource, MemoryLimit};
 use crate::sizing::format_size;
 use crate::sys::memory::{field, read_number};
 
@@ -66,13 +66,8 @@ impl Cgroup {
 
     /// Those below `machine_bytes`. A use that cannot be read is taken for none.
     pub fn memory_limits(&self, machine_bytes: u64) -> Vec<MemoryLimit> {
-        let stat = fs::read_to_string(self.0.join("memory.stat")).unwrap_or_default();
-        let subtree = |name: &str| {
-            field(&stat, &format!("total_{name}")).or_else(|| field(&stat, name)).unwrap_or(0)
-        };
-        // Not the `file` or `cache` total: that includes shared memory, which cannot be dropped.
-        let cache_bytes = subtree("active_file").saturating_add(subtree("inactive_file"));
-
+        let stat = self.stat();
+        let cache_bytes = file_cache_bytes(&stat);
         let limit = |counter: &Counter| {
             let own = self.number(counter.limit).map(|bytes| (bytes, self.path(counter.limit)));
             let inherited = counter.inherited.and_then(|name| {
@@ -89,6 +84,15 @@ impl Cgroup {
             })
         };
         COUNTERS.iter().filter_map(limit).collect()
+    }
+
+    pub fn usage(&self) -> Option<CgroupUsage> {
+        let total_bytes = COUNTERS.iter().find_map(|counter| self.number(counter.usage))?;
+        Some(CgroupUsage { total_bytes, file_cache_bytes: file_cache_bytes(&self.stat()) })
+    }
+
+    fn stat(&self) -> String {
+        fs::read_to_string(self.0.join("memory.stat")).unwrap_or_default()
     }
 
     pub fn hugetlb_limits(&self, page_bytes: u64) -> Vec<MemoryLimit> {
@@ -145,4 +149,12 @@ impl Cgroup {
     fn path(&self, name: &str) -> String {
         self.0.join(name).display().to_string()
     }
+}
+
+/// Not the `file` or `cache` total: that includes shared memory, which cannot be dropped.
+fn file_cache_bytes(stat: &str) -> u64 {
+    let subtree = |name: &str| {
+        field(stat, &format!("total_{name}")).or_else(|| field(stat, name)).unwrap_or(0)
+    };
+    subtree("active_file").saturating_add(subtree("inactive_file"))
 }

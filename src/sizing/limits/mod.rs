@@ -4,15 +4,18 @@
 //! killer instead of returning an error. So whoever allocates has to ask first.
 
 mod cgroup;
+mod file;
 mod machine;
 mod mounts;
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use self::cgroup::Cgroup;
+use self::file::LimitFile;
 use self::mounts::Mounts;
 use super::approximate_size;
 
@@ -34,9 +37,25 @@ pub enum LimitSource {
     CgroupHugetlb,
     /// The size of the file system that holds the shared memory.
     FileSystem,
+    /// The file that was given to [`MemoryLimits::with_file`]. The kernel does not enforce it.
+    File,
 }
 
 impl LimitSource {
+    /// As the `limit_source` column shows it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Machine => "machine",
+            Self::CommitLimit => "CommitLimit",
+            Self::CgroupMax => "memory.max",
+            Self::CgroupHigh => "memory.high",
+            Self::HugetlbPool => "vm.nr_hugepages",
+            Self::CgroupHugetlb => "hugetlb.max",
+            Self::FileSystem => "file system",
+            Self::File => "memory_limit_file",
+        }
+    }
+
     /// Whether it limits hugetlb pages and nothing else.
     pub(crate) fn is_hugetlb(self) -> bool {
         matches!(self, Self::HugetlbPool | Self::CgroupHugetlb)
@@ -53,6 +72,7 @@ impl fmt::Display for LimitSource {
             Self::HugetlbPool => "vm.nr_hugepages",
             Self::CgroupHugetlb => "the cgroup's hugetlb limit",
             Self::FileSystem => "the size of the file system",
+            Self::File => "memory_limit_file",
         })
     }
 }
@@ -103,7 +123,7 @@ pub struct MemoryReading {
 }
 
 impl MemoryReading {
-    const UNLIMITED: Self = Self {
+    pub(super) const UNLIMITED: Self = Self {
         limit_bytes: u64::MAX,
         source: LimitSource::Machine,
         available_bytes: u64::MAX,
@@ -129,6 +149,21 @@ pub struct MemoryLimits {
     /// `None` for the process's own, which is looked up each time: a process can be moved.
     named_cgroup: Option<PathBuf>,
     mounts: Mounts,
+    file: Option<LimitFile>,
+}
+
+/// Stands for the machine, a cgroup or a limit file. Processes that are under the same one get the
+/// same number, even in different containers.
+pub(super) type Scope = u64;
+
+const MACHINE: Scope = 0;
+
+/// A cgroup's use of memory, as the kubelet sees it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct CgroupUsage {
+    /// `memory.current`.
+    pub total_bytes: u64,
+    pub file_cache_bytes: u64,
 }
 
 impl MemoryLimits {
@@ -136,7 +171,14 @@ impl MemoryLimits {
     pub fn new(cgroup: Option<&Path>) -> Self {
         // Only a canonical path has the cgroup's ancestors for its own.
         let canonical = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        Self { named_cgroup: cgroup.map(canonical), mounts: Mounts::read() }
+        Self { named_cgroup: cgroup.map(canonical), mounts: Mounts::read(), file: None }
+    }
+
+    /// Adds the limit that a file holds, as a number of bytes or as in `2Gi` or `512MB`. The use of
+    /// the innermost cgroup counts against it. The file is read at each look. While it is missing,
+    /// empty or malformed, the last limit stands, which at first is `last_bytes`.
+    pub fn with_file(self, path: Option<&Path>, last_bytes: Option<u64>) -> Self {
+        Self { file: path.map(|path| LimitFile::new(path, last_bytes)), ..self }
     }
 
     /// Looks at the limits and the use as they are now.
@@ -146,12 +188,37 @@ impl MemoryLimits {
 
     /// Each limit on ordinary memory.
     pub fn on_memory(&self) -> Vec<MemoryLimit> {
-        let mut limits = machine::memory_limits();
-        let machine_bytes = limits.first().map_or(u64::MAX, |machine| machine.limit_bytes);
-        for cgroup in self.cgroups("memory") {
-            limits.extend(cgroup.memory_limits(machine_bytes));
+        self.scoped(|_| MACHINE).into_iter().flat_map(|(_, limits)| limits).collect()
+    }
+
+    /// The same by scope. A scope that has no limit at present is there too.
+    pub(super) fn by_scope(&self) -> Vec<(Scope, Vec<MemoryLimit>)> {
+        self.scoped(|cgroup| cgroup.metadata().map_or(MACHINE, |it| it.dev() << 40 ^ it.ino()))
+    }
+
+    fn scoped(&self, scope_of: impl Fn(&Path) -> Scope) -> Vec<(Scope, Vec<MemoryLimit>)> {
+        let machine = machine::memory_limits();
+        let machine_bytes = machine.first().map_or(u64::MAX, |machine| machine.limit_bytes);
+        let (mut scopes, cgroups) = (vec![(MACHINE, machine)], self.cgroups("memory"));
+        for cgroup in &cgroups {
+            scopes.push((scope_of(&cgroup.0), cgroup.memory_limits(machine_bytes)));
         }
-        limits
+        if let Some(file) = &self.file {
+            let cgroup = cgroups.first().map_or(MACHINE, |cgroup| scope_of(&cgroup.0));
+            let usage = cgroups.iter().find_map(Cgroup::usage).unwrap_or_default();
+            scopes.push((file.scope_within(cgroup), Vec::from_iter(file.limit(usage))));
+        }
+        scopes
+    }
+
+    /// Of the innermost cgroup that counts it.
+    pub(super) fn usage(&self) -> Option<CgroupUsage> {
+        self.cgroups("memory").iter().find_map(Cgroup::usage)
+    }
+
+    /// Why the limit file could not be used at the last look, as a sentence.
+    pub(crate) fn file_problem(&self) -> Option<String> {
+        self.file.as_ref()?.problem()
     }
 
     /// Each limit on hugetlb pages of one size, or `None` if the kernel has no such size. The cgroups'
@@ -164,6 +231,7 @@ impl MemoryLimits {
         if self.mounts.count_hugetlb_as_memory() {
             let cgroups = self.cgroups("memory").into_iter().filter(Cgroup::is_v2);
             limits.extend(cgroups.flat_map(|cgroup| cgroup.memory_limits(u64::MAX)));
+            limits.extend(self.file.as_ref().and_then(|file| file.limit(self.usage()?)));
         }
         Some(limits)
     }

@@ -32,6 +32,7 @@ use space::SpaceRequests;
 
 use super::disk::Dir;
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
+use super::statistics::WalStatistics;
 use super::tuning::Tuning;
 use super::txn::Xid;
 use super::wakeups::Wakeups;
@@ -101,6 +102,22 @@ impl SharedWal {
             tuning: tuning.clone(),
             wakeups: wakeups.clone(),
         })
+    }
+
+    /// Takes no lock. `last_redo` is where a recovery would start, and `dir` holds the segments.
+    pub(super) fn statistics(&self, last_redo: Lsn, dir: &Dir) -> WalStatistics {
+        let [flushed, inserted] =
+            [&self.state.flushed, &self.state.inserted].map(|at| at.load(SeqCst));
+        WalStatistics {
+            inserted_bytes: inserted,
+            unflushed_bytes: inserted.saturating_sub(flushed),
+            since_checkpoint_bytes: inserted.saturating_sub(last_redo.0),
+            directory_bytes: segments::list(dir).ok().map(|all| all.len() as u64 * SEGMENT_SIZE),
+            unarchived_segments: match self.archive.is_enabled() {
+                true => Lsn(flushed).segment().saturating_sub(self.archive.first_unarchived()),
+                false => 0,
+            },
+        }
     }
 }
 

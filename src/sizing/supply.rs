@@ -1,0 +1,101 @@
+//! The limits that bound one cache, on whichever kind of page it is.
+
+use std::path::PathBuf;
+
+use super::config::AutosizeConfig;
+use super::file_cache::FileCache;
+use super::headroom::Headroom;
+use super::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading, Scope};
+
+#[derive(Debug)]
+pub struct Supply {
+    limits: MemoryLimits,
+    /// The cgroup and the limit file that `limits` was made for.
+    made_for: [Option<PathBuf>; 2],
+    hugetlb_page_bytes: Option<u64>,
+    file_cache: FileCache,
+}
+
+/// One look at the limits.
+pub struct Limits(Vec<(Option<Scope>, Vec<MemoryLimit>)>);
+
+impl Supply {
+    pub fn new(config: &AutosizeConfig, hugetlb_page_bytes: Option<u64>) -> Self {
+        let limits = MemoryLimits::new(config.cgroup.as_deref());
+        Self {
+            limits: limits.with_file(config.limit_file.as_deref(), None),
+            made_for: [config.cgroup.clone(), config.limit_file.clone()],
+            hugetlb_page_bytes,
+            file_cache: FileCache::default(),
+        }
+    }
+
+    pub fn is_for(&self, config: &AutosizeConfig) -> bool {
+        self.made_for.each_ref() == [&config.cgroup, &config.limit_file]
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.limits.has_cgroup()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.limits.file_problem()
+    }
+
+    pub fn read(&self) -> Limits {
+        let mut scopes: Vec<_> = match self.hugetlb_page_bytes {
+            Some(bytes) => vec![(None, self.limits.on_hugetlb(bytes).unwrap_or_default())],
+            None => (self.limits.by_scope().into_iter())
+                .map(|(scope, limits)| (Some(scope), limits))
+                .collect(),
+        };
+        let limits = scopes.iter_mut().flat_map(|(_, limits)| limits);
+        for limit in limits.filter(|limit| limit.source == LimitSource::File) {
+            limit.used_bytes += self.file_cache.kept_bytes();
+        }
+        Limits(scopes)
+    }
+
+    /// Drops file cache if the limit file asks for less than the kernel enforces.
+    pub fn trim_file_cache(&mut self, config: &AutosizeConfig, limits: &Limits) {
+        let on_memory = limits.all().filter(|limit| !limit.source.is_hugetlb());
+        // Of equal limits this gives the first, and the file's is the last.
+        let least = on_memory.min_by_key(|limit| limit.limit_bytes);
+        match (least.filter(|limit| limit.source == LimitSource::File), &config.data_directory) {
+            (Some(wanted), Some(root)) => {
+                let usage = || self.limits.usage().unwrap_or_default();
+                self.file_cache.trim(root, wanted.limit_bytes, usage);
+            }
+            _ => self.file_cache = FileCache::default(),
+        }
+    }
+}
+
+impl Limits {
+    fn all(&self) -> impl Iterator<Item = &MemoryLimit> {
+        self.0.iter().flat_map(|(_, limits)| limits)
+    }
+
+    pub fn least(&self) -> MemoryReading {
+        MemoryReading::of(&self.all().cloned().collect::<Vec<_>>())
+            .unwrap_or(MemoryReading::UNLIMITED)
+    }
+
+    pub fn scopes(&self) -> Vec<Scope> {
+        self.0.iter().filter_map(|&(scope, _)| scope).collect()
+    }
+
+    pub fn headroom(&self, unbacked_bytes: u64) -> Headroom {
+        Headroom::under(self.all(), unbacked_bytes)
+    }
+
+    /// Under the limits that `counts` picks by their scope. Those on hugetlb pages have none.
+    pub fn headroom_within(
+        &self,
+        counts: impl Fn(Option<Scope>) -> bool,
+        unbacked: u64,
+    ) -> Headroom {
+        let scopes = self.0.iter().filter(|&&(scope, _)| counts(scope));
+        Headroom::under(scopes.flat_map(|(_, limits)| limits), unbacked)
+    }
+}

@@ -1,0 +1,94 @@
+//! Autosize left alone, and in a group with the server. The cgroups are mocks.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex};
+
+use postgres::{Client, NoTls};
+
+use crate::cluster::{Cluster, MB, Pool, on_each_version};
+use crate::common::{Random, Server, Sql, elasticbuf, stdout_of, wait_until};
+
+fn size_mb(client: &mut Client) -> i64 {
+    client.number("SELECT size FROM pg_stat_autosize") / MB
+}
+
+#[test]
+fn it_starts_within_the_limit_in_a_file_and_keeps_to_it_while_paused() {
+    on_each_version(|bin| {
+        let settings = "elasticbuf.cgroup_directory = '..'\nelasticbuf.memory_limit_file = '../wanted'";
+        let mut cluster = Cluster::stopped(bin, settings);
+        let directory = cluster.directory().to_owned();
+        let set = |file: &str, text: &str| {
+            fs::write(directory.join("next"), text).unwrap();
+            fs::rename(directory.join("next"), directory.join(file)).unwrap();
+        };
+        set("memory.current", "0");
+        set("wanted", "200Mi\n");
+        assert!(cluster.try_launch(&["-c", "elasticbuf.autosize=on"]));
+        let notices = Arc::new(Mutex::new(String::new()));
+        let (mut config, heard) = (cluster.config(), Arc::clone(&notices));
+        config.notice_callback(move |notice| heard.lock().unwrap().push_str(notice.message()));
+        let mut client = config.connect(NoTls).unwrap();
+        client.run("CREATE EXTENSION pg_elasticbuf");
+        assert!(cluster.log().contains("starts the pool at 160MB instead of 256MB"));
+
+        client.run("ALTER SYSTEM SET elasticbuf.autosize = off");
+        assert!(notices.lock().unwrap().contains("elasticbuf.autosize on the command line"));
+        assert_eq!(client.error("SELECT pg_resize_shared_buffers('250MB')").code().code(), "53200");
+        client.resize("150MB");
+        let status = "SELECT state, memory_limit / 1048576, limit_source FROM pg_stat_autosize";
+        assert_eq!(client.value(status), "paused|200|memory_limit_file");
+        set("wanted", "100Mi");
+        wait_until("a shrink", || size_mb(&mut client) <= 85);
+        set("wanted", "");
+        wait_until("a warning", || cluster.log().contains("the limit stays at 100MB"));
+        wait_until("the pause to show", || client.value(status) == "paused|100|memory_limit_file");
+    });
+}
+
+#[test]
+fn memory_moves_both_ways_between_postgresql_and_the_server() {
+    on_each_version(|bin| {
+        let group = tempfile::tempdir().unwrap();
+        // The members run as different users.
+        fs::set_permissions(group.path(), Permissions::from_mode(0o1777)).unwrap();
+        let directory = group.path().to_str().unwrap();
+        let common = [("autosize", "on"), ("autosize_group", directory), ("autosize_group_memory", "72MB")];
+        let own = common.map(|(name, value)| format!("{name}={value}"));
+        let own = [&own.each_ref().map(String::as_str)[..], &["autosize_min=4MB", "fsync=off"]];
+        let server = Server::start_with(&own.concat());
+        let lines = common.map(|(name, value)| format!("elasticbuf.{name} = '{value}'\n"));
+        let cluster = Cluster::start(bin, &lines.concat());
+        let mut members = [cluster.connect(), server.connect()];
+        let least = members[0].minimum().max(32 * MB) / MB;
+        assert_eq!(members.each_mut().map(size_mb), [least, 72 - least]);
+
+        // A table of 56MB for PostgreSQL, and of 24MB for the server.
+        members[0].create_pages("pages", 7200);
+        members[1].run(
+            "CREATE TABLE pages (id int PRIMARY KEY, n int, filler text);
+             INSERT INTO pages SELECT id, 0, repeat('x', 4100) FROM generate_series(1, 3000) AS id",
+        );
+        let mut random = Random(1);
+        for (pages, enough_mb) in [(7200, 56), (3000, 24)] {
+            let [busy, idle] = &mut members;
+            assert!(size_mb(busy) < enough_mb);
+            wait_until("the memory to move", || {
+                for _ in 0..200 {
+                    busy.run(&format!("SELECT n FROM pages WHERE id = {}", random.below(pages)));
+                }
+                let (taken, left) = (size_mb(busy), size_mb(idle));
+                assert!(taken + left <= 72, "{taken} and {left}");
+                taken >= enough_mb
+            });
+            members.reverse();
+        }
+        let mut advise = elasticbuf();
+        advise.args(["advise", "-p", "5432", "-h"]).arg(cluster.directory());
+        let advice = stdout_of(advise.output().unwrap());
+        for part in [":5432 (this)", &format!(":{} ", server.port()), "a budget of 72MB"] {
+            assert!(advice.contains(part), "{advice}");
+        }
+    });
+}
