@@ -18,10 +18,14 @@ const SETTINGS: [&str; 3] = ["huge_pages=off", "max_wal_size=16GB", "checkpoint_
 /// PostgreSQL sends each backend's counts about once a second.
 const STATISTICS_DELAY: Duration = Duration::from_secs(2);
 
+pub fn is_installed(options: &Options) -> Result<bool> {
+    let directory = output_of(Command::new(options.program("pg_config")).arg("--pkglibdir"))?;
+    Ok(fs::exists(format!("{}/pg_elasticbuf.so", directory.trim()))?)
+}
+
 /// `None` if the extension is not installed.
 fn loaded(options: &Options, scale: u32) -> Result<Option<Instance<'_>>> {
-    let directory = output_of(Command::new(options.program("pg_config")).arg("--pkglibdir"))?;
-    if !fs::exists(format!("{}/pg_elasticbuf.so", directory.trim()))? {
+    if !is_installed(options)? {
         println!("  pg_elasticbuf is not installed in this PostgreSQL");
         return Ok(None);
     }

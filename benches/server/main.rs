@@ -7,6 +7,7 @@ mod autosize;
 mod bare;
 mod extension;
 mod figures;
+mod group;
 mod innodb;
 mod instance;
 mod pgbench;
@@ -49,6 +50,9 @@ struct Options {
     /// The length of the soak, and of the two steady loads together.
     #[arg(long, default_value_t = 10)]
     minutes: u32,
+    /// Where `group-peaks` writes its chart, as SVG.
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -87,6 +91,10 @@ enum Measure {
     LoweredLimit,
     Steady,
     Day,
+    GroupFollow,
+    GroupPeaks,
+    GroupSteady,
+    GroupSimulated,
     Soak,
     ExtensionShrink,
     ExtensionKept,
@@ -125,6 +133,10 @@ fn main() -> Result<()> {
             Measure::LoweredLimit => autosize::lowered_limit,
             Measure::Steady => autosize::steady,
             Measure::Day => autosize::day,
+            Measure::GroupFollow => group::follow,
+            Measure::GroupPeaks => group::peaks,
+            Measure::GroupSteady => group::steady,
+            Measure::GroupSimulated => group::simulated::hundred,
             Measure::Soak => processes::soak,
             Measure::ExtensionShrink => extension::shrink_and_grow,
             Measure::ExtensionKept => extension::throughput_kept,

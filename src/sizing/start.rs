@@ -45,9 +45,15 @@ impl StartingSize {
             let bound = if fitting == granted {
                 "its group".to_owned()
             } else {
-                format!("the limit of {} from {}", approximate_size(least.limit_bytes), least.source)
+                format!(
+                    "the limit of {} from {}",
+                    approximate_size(least.limit_bytes),
+                    least.source
+                )
             };
-            tracing::info!("autosize starts the pool at {size} instead of {wanted}, to fit {bound}");
+            tracing::info!(
+                "autosize starts the pool at {size} instead of {wanted}, to fit {bound}"
+            );
         }
         Self { bytes, _lock: membership.and_then(Membership::into_lock) }
     }

@@ -16,7 +16,8 @@ fn size_mb(client: &mut Client) -> i64 {
 #[test]
 fn it_starts_within_the_limit_in_a_file_and_keeps_to_it_while_paused() {
     on_each_version(|bin| {
-        let settings = "elasticbuf.cgroup_directory = '..'\nelasticbuf.memory_limit_file = '../wanted'";
+        let settings =
+            "elasticbuf.cgroup_directory = '..'\nelasticbuf.memory_limit_file = '../wanted'";
         let mut cluster = Cluster::stopped(bin, settings);
         let directory = cluster.directory().to_owned();
         let set = |file: &str, text: &str| {
@@ -54,7 +55,8 @@ fn memory_moves_both_ways_between_postgresql_and_the_server() {
         // The members run as different users.
         fs::set_permissions(group.path(), Permissions::from_mode(0o1777)).unwrap();
         let directory = group.path().to_str().unwrap();
-        let common = [("autosize", "on"), ("autosize_group", directory), ("autosize_group_memory", "72MB")];
+        let common =
+            [("autosize", "on"), ("autosize_group", directory), ("autosize_group_memory", "72MB")];
         let own = common.map(|(name, value)| format!("{name}={value}"));
         let own = [&own.each_ref().map(String::as_str)[..], &["autosize_min=4MB", "fsync=off"]];
         let server = Server::start_with(&own.concat());

@@ -208,7 +208,8 @@ impl Membership {
         let record = &mut self.record;
         (record.bid.size, record.held, record.unbacked) = (size, size, unbacked);
         if !self.has_bid {
-            (record.bid, record.share) = (Bid { min: self.min.min(size), ..Bid::fixed(size) }, size);
+            (record.bid, record.share) =
+                (Bid { min: self.min.min(size), ..Bid::fixed(size) }, size);
         }
         self.publish();
     }
