@@ -55,9 +55,10 @@ fn a_stopped_member_keeps_its_memory_and_a_dead_one_leaves_it() {
     busy.create_table();
     wait_until("the member to fall silent", || {
         busy.look_up(500, ROWS);
-        states(&mut busy) == "silent" && busy.size_mb() >= 8
+        let size = busy.size_mb();
+        assert!(size <= 8);
+        size == 8 && states(&mut busy) == "silent" && busy.state() == "wanting more"
     });
-    assert_eq!((busy.size_mb(), busy.state()), (8, "wanting more".to_owned()));
 
     stopped.server.kill();
     busy.wait_for_size(ROWS, |size| size >= 16);
