@@ -21,6 +21,7 @@ impl SqlState {
     pub const NUMERIC_VALUE_OUT_OF_RANGE: Self = Self("22003");
     pub const INVALID_DATETIME_FORMAT: Self = Self("22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self("22008");
+    pub const INTERVAL_FIELD_OVERFLOW: Self = Self("22015");
     pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self("22009");
     pub const SUBSTRING_ERROR: Self = Self("22011");
     pub const DIVISION_BY_ZERO: Self = Self("22012");

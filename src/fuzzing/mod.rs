@@ -63,7 +63,7 @@ pub fn protocol(data: &[u8]) {
 /// A text or binary parameter of every type. What is accepted must survive every other form.
 pub fn values(data: &[u8]) {
     let cx = &FixedContext::UTC;
-    for ty in Type::ALL {
+    for ty in Type::ALL.into_iter().chain([Type::TEXT_ARRAY]) {
         let parsed = utf8(data).and_then(|text| ty.parse(text, cx));
         for value in [parsed, ty.parse_binary(data, cx)].into_iter().flatten() {
             assert_eq!(ty.parse(&ty.to_text(&value, cx), cx).as_ref(), Ok(&value), "{ty}");

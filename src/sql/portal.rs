@@ -170,6 +170,7 @@ impl Session {
         if !matches!(&plan.root, Root::Select(select) if !select.for_update) {
             self.require_writable(plan.root.command())?;
         }
+        self.spill_space.begin_statement();
         Ok(Executor::new(self, Frame::new(self, plan, parameters)))
     }
 

@@ -65,10 +65,7 @@ impl ColumnDef {
 }
 
 pub fn resolve_type(name: &ast::TypeName) -> Result<Type> {
-    let modifiers: Vec<_> = name.modifiers.iter().map(|&modifier| modifier.into()).collect();
-    // The parser turned a bare `char` into `bpchar`, so this one was in quotes.
-    let spelling = if name.name == "char" { "\"char\"" } else { &name.name };
-    Type::from_name(spelling, &modifiers).map_err(|error| name.at.mark(error))
+    Type::named(name).map_err(|error| name.at.mark(error))
 }
 
 /// The bytes that storage keeps for us with a table. `design/sql.md` gives the layout.

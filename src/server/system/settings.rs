@@ -9,7 +9,7 @@ use crate::runtime::signal::Signal;
 use crate::server::pool_setup::{self, HUGETLB_PAGES, SMALL_PAGES_REASON};
 use crate::server::settings::{SettingRow, Settings};
 use crate::sizing::format_size;
-use crate::sql::types::Type::{Bool, Int4, Text, TextArray};
+use crate::sql::types::Type::{self, Bool, Int4, Text};
 use crate::sql::types::Value;
 use crate::sql::{ColumnDefs, RowSink, Severity, Shown};
 
@@ -39,7 +39,7 @@ const COLUMNS: ColumnDefs = &[
     ("source", Text),
     ("min_val", Text),
     ("max_val", Text),
-    ("enumvals", TextArray),
+    ("enumvals", Type::TEXT_ARRAY),
     ("boot_val", Text),
     ("reset_val", Text),
     ("sourcefile", Text),

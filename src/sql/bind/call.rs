@@ -1,10 +1,10 @@
-//! Binds calls: of built-in functions, the host's functions, aggregates and `generate_series`.
+//! Binds calls: of built-in functions, the host's functions, aggregates, and functions that return sets.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
 
 use super::Binder;
-use super::coerce::types_of;
+use super::coerce::{null, types_of};
 use super::scope::Clause;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::{
@@ -18,21 +18,27 @@ use crate::sql::relation::ColumnDef;
 use crate::sql::syntax::ast::{self, OperatorName};
 use crate::sql::types::{Type, Value};
 
+pub fn returns_set(function: &str) -> bool {
+    matches!(function, "generate_series" | "unnest" | "pg_partition_ancestors")
+}
+
 impl Binder<'_> {
     pub fn call(&mut self, call: &ast::Call) -> Result<Expr> {
         let name = call.name.as_str();
         if is_aggregate(name) {
             return self.aggregate(call);
         }
-        if call.star || call.distinct {
-            let what = if call.star { format!("{name}(*)") } else { "DISTINCT".to_owned() };
+        if call.star || call.distinct || call.filter.is_some() {
+            let clause = if call.distinct { "DISTINCT" } else { "FILTER" };
+            let what = if call.star { format!("{name}(*)") } else { clause.to_owned() };
             let message = format!("{what} specified, but {name} is not an aggregate function");
             return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
         }
         let args = self.expressions(&call.args)?;
-        match name {
-            "generate_series" => self.series_in_select_list(args),
-            _ => self.function(name, args),
+        if returns_set(name) {
+            self.set_in_select_list(name, args)
+        } else {
+            self.function(name, args)
         }
     }
 
@@ -100,8 +106,24 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Function(Rc::new((name, function))), args, ty))
     }
 
+    /// The rows of a function for which [`returns_set`] holds, and their type.
+    pub fn set_source(&mut self, name: &str, mut args: Vec<Expr>) -> Result<(Source, Type)> {
+        if name == "generate_series" {
+            return self.series_arguments(&mut args).map(|ty| (Source::Series(args), ty));
+        }
+        if name == "pg_partition_ancestors" {
+            // No table is a partition.
+            self.choose_signature(name, &[&[Type::RegClass]], &mut args)?;
+            return Ok((Source::Values(Vec::new()), Type::RegClass));
+        }
+        match (args.len(), args.first().and_then(|array| array.ty.element())) {
+            (1, Some(element)) => Ok((Source::Unnest(Box::new(args.remove(0))), element)),
+            _ => Err(undefined_function(name, &types_of(&args))),
+        }
+    }
+
     /// Makes the arguments of `generate_series` a start, a stop and a step, and returns their type.
-    pub fn series_arguments(&mut self, args: &mut Vec<Expr>) -> Result<Type> {
+    fn series_arguments(&mut self, args: &mut Vec<Expr>) -> Result<Type> {
         let is_integer = |ty| matches!(ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Unknown);
         if let Some(other) = args.iter().find(|arg| !is_integer(arg.ty)) {
             return Err(Error::unsupported(format_args!(
@@ -116,17 +138,19 @@ impl Binder<'_> {
         Ok(args[0].ty)
     }
 
-    /// The series is joined to the query's rows last of all, and the call reads its column.
-    fn series_in_select_list(&mut self, mut args: Vec<Expr>) -> Result<Expr> {
+    /// The set is joined to the query's rows last of all, and the call reads its column.
+    fn set_in_select_list(&mut self, name: &str, args: Vec<Expr>) -> Result<Expr> {
         if self.scope.clause != Clause::SelectList {
-            return Err(Error::unsupported("generate_series outside FROM and the select list"));
+            return Err(Error::unsupported(format_args!(
+                "{name} outside FROM and the select list"
+            )));
         }
         if self.scope.series.is_some() {
-            return Err(Error::unsupported("a second generate_series in a select list"));
+            return Err(Error::unsupported("a second set-returning function in a select list"));
         }
-        let columns =
-            Rc::from([ColumnDef::plain("generate_series", self.series_arguments(&mut args)?)]);
-        let series = FromItem::new(Source::Series(args), columns, self.planner.new_slots(1));
+        let (source, ty) = self.set_source(name, args)?;
+        let columns = Rc::from([ColumnDef::plain(name, ty)]);
+        let series = FromItem::new(source, columns, self.planner.new_slots(1));
         Ok(self.scope.series.insert(series).fetch(0))
     }
 
@@ -153,13 +177,22 @@ impl Binder<'_> {
                 format!("{}(*) must be used to call a parameterless aggregate function", call.name);
             return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message));
         }
+        self.coerce_arguments(&mut args, &aggregate.args)?;
+        if let Some(filter) = &call.filter {
+            let filter = self
+                .within(Clause::Plain("FILTER"), |b| b.argument_of("FILTER", Type::Bool, filter))?;
+            // Every aggregate passes over a row whose first argument is NULL.
+            let first =
+                if call.star { Expr::constant(true.into(), Type::Bool) } else { args.remove(0) };
+            let ty = first.ty;
+            args.insert(0, Expr::new(Op::Case, vec![filter, first, Expr { ty, ..null() }], ty));
+        }
         // By the standard such an aggregate would belong to the outer query.
         if args.iter().any(|arg| arg.reads(|_| true))
             && !args.iter().any(|arg| arg.reads(|slot| self.scope.fills(slot)))
         {
             return Err(Error::unsupported("an aggregate over only an outer query's columns"));
         }
-        self.coerce_arguments(&mut args, &aggregate.args)?;
 
         let (ty, name, distinct) = (aggregate.result, call.name.clone(), call.distinct);
         let same = |known: &&AggregateCall| {

@@ -22,6 +22,7 @@ pub fn assignment_mismatch(column: &ColumnDef, what: &str, found: Type) -> Error
 impl Binder<'_> {
     /// Converts `expr` in place. Returns false if no such conversion is allowed.
     pub fn try_coerce(&mut self, expr: &mut Expr, to: Type, how: Coercion) -> Result<bool> {
+        self.session.host().check_interrupts()?;
         if expr.ty == Type::Unknown {
             self.settle_unknown(expr, to.base())?;
         }
@@ -95,6 +96,7 @@ impl Binder<'_> {
         }
         let mut types = Vec::new();
         for other in &operands[1..] {
+            self.session.host().check_interrupts()?;
             let resolved = resolve_operator(symbol, &[operands[0].ty, other.ty])?.args;
             if operands.len() == 2 {
                 return self.coerce_arguments(operands, &resolved);
@@ -102,6 +104,7 @@ impl Binder<'_> {
             // Two literals would be compared as text, but a third operand may know better.
             if operands[0].ty != Type::Unknown || other.ty != Type::Unknown {
                 types.extend(resolved);
+                types.dedup();
             }
         }
         let ty = if types.is_empty() { Type::Text } else { common_type(symbol, &types)? };

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::Binder;
+use super::array::array_of;
 use super::coerce::{null, types_of};
 use super::scope::Clause;
 use super::select::Selected;
@@ -42,6 +43,11 @@ impl Binder<'_> {
             ExprKind::Between(operands) => self.comparison(Op::Between, ">=", &operands[..]),
             ExprKind::InList(operand, list) => self.in_list(operand, list),
             ExprKind::InSelect(operand, select) => self.in_select(operand, select),
+            ExprKind::Quantified(symbol, quantifier, operands) => {
+                self.quantified(symbol, *quantifier, operands)
+            }
+            ExprKind::Array(items) => self.array(items, None),
+            ExprKind::Subscript(operands) => self.subscript(operands),
             ExprKind::Subquery(kind, select) => self.value_subquery(*kind, select),
             ExprKind::Case(case) => self.case(case),
             ExprKind::Cast(operand, ty) => self.cast(operand, ty),
@@ -91,9 +97,13 @@ impl Binder<'_> {
     }
 
     fn cast(&mut self, operand: &ast::Expr, ty: &ast::TypeName) -> Result<Expr> {
-        let mut expr = self.expression(operand)?;
+        let ty = resolve_type(ty)?;
+        let mut expr = match &operand.kind {
+            ExprKind::Array(items) => self.array(items, ty.element())?,
+            _ => self.expression(operand)?,
+        };
         let is_literal = expr.ty == Type::Unknown;
-        let cast = self.coerce(&mut expr, resolve_type(ty)?, Coercion::Explicit);
+        let cast = self.coerce(&mut expr, ty, Coercion::Explicit);
         cast.map_err(|error| if is_literal { operand.at.mark(error) } else { error })?;
         Ok(expr)
     }
@@ -164,12 +174,7 @@ impl Binder<'_> {
         }
         let ty = match (kind, query.outputs.first().map(|output| output.ty)) {
             (SubqueryUse::Scalar, Some(ty)) => ty,
-            (SubqueryUse::Array, Some(Type::Text | Type::Name | Type::Varchar(_))) => {
-                Type::TextArray
-            }
-            (SubqueryUse::Array, _) => {
-                return Err(Error::unsupported("an array of anything but text"));
-            }
+            (SubqueryUse::Array, Some(element)) => array_of(element)?,
             _ => Type::Bool,
         };
         Ok(Expr::new(self.plan_subquery(kind, query)?, outer_slots, ty))
@@ -182,17 +187,7 @@ impl Binder<'_> {
         let mut compared = [operand, query.outputs[0].clone()];
         self.make_comparable("=", &mut compared)?;
         let [operand, output] = compared;
-        // ORDER BY and DISTINCT go on seeing the output as it was before its conversion.
-        let original = std::mem::replace(&mut query.outputs[0], output);
-        if matches!(query.outputs[0].op, Op::Cast(_)) {
-            let position = query.outputs.len();
-            query
-                .order_by
-                .iter_mut()
-                .filter(|by| by.output == 0)
-                .for_each(|by| by.output = position);
-            query.outputs.push(original);
-        }
+        query.convert_output(0, output);
         args.insert(0, operand);
         Ok(boolean(self.plan_subquery(SubqueryUse::In, query)?, args))
     }

@@ -3,23 +3,31 @@
 use std::rc::Rc;
 
 use super::Binder;
+use super::call::returns_set;
+use super::derived::Opened;
 use super::scope::Clause;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::host::{ColumnDefs, Returns};
 use crate::sql::pg_catalog;
-use crate::sql::plan::{Expr, Op, Source};
+use crate::sql::plan::{Expr, LeftJoin, Op, Source};
 use crate::sql::relation::{ColumnDef, Use};
-use crate::sql::syntax::ast::{self, Join};
+use crate::sql::syntax::ast::{self, FromSource, Join};
 use crate::sql::types::Type;
 
 const MAX_FROM_ITEMS: usize = 64;
 /// In a query and those around it together. Each join is one more level of the executor's stack.
 const MAX_NESTED_FROM_ITEMS: usize = 512;
 
-type Opened = (Source, Rc<[ColumnDef]>);
-
 fn described(columns: ColumnDefs) -> Rc<[ColumnDef]> {
     columns.iter().map(|&(name, ty)| ColumnDef::plain(name, ty)).collect()
+}
+
+fn count_sources(items: &[ast::FromItem]) -> usize {
+    let count = |item: &ast::FromItem| match &item.source {
+        FromSource::Joined(inner) => count_sources(inner),
+        _ => 1,
+    };
+    items.iter().map(count).sum()
 }
 
 impl Binder<'_> {
@@ -30,50 +38,78 @@ impl Binder<'_> {
         purpose: Use,
         terms: &mut Vec<Expr>,
     ) -> Result<()> {
-        if items.len() > MAX_FROM_ITEMS {
+        let count = count_sources(items);
+        if count > MAX_FROM_ITEMS {
             let message = format!("FROM can have at most {MAX_FROM_ITEMS} items");
             return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
         }
-        self.scope.from_length = items.len();
+        self.scope.from_length = count;
         let enclosing: usize = self.enclosing.iter().map(|scope| scope.from_length).sum();
-        if enclosing + items.len() > MAX_NESTED_FROM_ITEMS {
+        if enclosing + count > MAX_NESTED_FROM_ITEMS {
             let message =
                 format!("nested queries can have at most {MAX_NESTED_FROM_ITEMS} items in FROM");
             return Err(Error::new(SqlState::STATEMENT_TOO_COMPLEX, message));
         }
+        self.add_joins(items, purpose, terms)
+    }
+
+    fn add_joins(
+        &mut self,
+        items: &[ast::FromItem],
+        purpose: Use,
+        terms: &mut Vec<Expr>,
+    ) -> Result<()> {
         let mut join_start = 0;
-        for (position, item) in items.iter().enumerate() {
-            self.add_source(item, purpose).map_err(|error| item.name.at.mark(error))?;
-            let (condition, terms) = match &item.join {
-                Join::List => {
-                    join_start = position;
-                    continue;
+        for item in items {
+            let (first, mut own_terms) = (self.scope.items.len(), Vec::new());
+            match &item.source {
+                FromSource::Joined(inner) => self.add_joins(inner, purpose, &mut own_terms)?,
+                _ => self.add_source(item, purpose).map_err(|error| item.at.mark(error))?,
+            }
+            match &item.join {
+                Join::List => join_start = first,
+                Join::Cross => {}
+                Join::Inner(condition) | Join::Left(condition) => {
+                    self.scope.first_visible = join_start;
+                    let condition = self.within(Clause::Plain("JOIN conditions"), |binder| {
+                        binder.argument_of("JOIN/ON", Type::Bool, condition)
+                    })?;
+                    self.scope.first_visible = 0;
+                    condition.split_conjuncts(&mut own_terms);
                 }
-                Join::Cross => continue,
-                Join::Inner(condition) => (condition, Some(&mut *terms)),
-                Join::Left(condition) => (condition, None),
-            };
-            self.scope.first_visible = join_start;
-            let condition = self.within(Clause::Plain("JOIN conditions"), |binder| {
-                binder.argument_of("JOIN/ON", Type::Bool, condition)
-            })?;
-            self.scope.first_visible = 0;
-            let left_join_quals = &mut self.scope.items[position].left_join_quals;
-            condition.split_conjuncts(terms.unwrap_or_else(|| left_join_quals.insert(Vec::new())));
+            }
+            if let Join::Left(_) = item.join {
+                let right_side = &mut self.scope.items[first..];
+                right_side.iter_mut().for_each(|item| item.is_nullable = true);
+                right_side[0].left_join =
+                    Some(LeftJoin { quals: own_terms, items: right_side.len() });
+            } else {
+                terms.append(&mut own_terms);
+            }
         }
         Ok(())
     }
 
     fn add_source(&mut self, item: &ast::FromItem, purpose: Use) -> Result<()> {
-        let name = item.alias.as_ref().unwrap_or(&item.name.name);
-        if self.scope.names.contains(name) {
+        let name = match (&item.alias, &item.source) {
+            (Some(alias), _) => alias,
+            (None, FromSource::Table(name) | FromSource::Call { name, .. }) => &name.name,
+            (None, _) => "",
+        };
+        if !name.is_empty() && self.scope.names.iter().any(|known| known == name) {
             let message = format!("table name \"{name}\" specified more than once");
             return Err(Error::new(SqlState::DUPLICATE_ALIAS, message));
         }
-        let (source, mut columns) = match &item.args {
-            Some(args) => self.function_source(&item.name, args, name)?,
-            None => self.table_source(&item.name, purpose)?,
-        };
+        let (source, mut columns) = match &item.source {
+            FromSource::Table(table) => self.table_source(table, purpose),
+            FromSource::Call { name: function, args, with_ordinality } => {
+                self.function_source(function, args, name, *with_ordinality)
+            }
+            FromSource::Subquery(select) => self.subquery_source(select),
+            FromSource::UnionAll(arms) => self.union_source(arms),
+            FromSource::Values(rows) => self.values_source(rows),
+            FromSource::Joined(_) => unreachable!("its items are added one by one"),
+        }?;
         let (available, specified) = (columns.len(), item.column_aliases.len());
         if specified > available {
             let message = format!(
@@ -119,16 +155,23 @@ impl Binder<'_> {
         name: &ast::Name,
         args: &[ast::Expr],
         alias: &str,
+        with_ordinality: bool,
     ) -> Result<Opened> {
         if !name.may_be_in("pg_catalog") {
             let message = format!("function {name} does not exist");
             return Err(Error::new(SqlState::UNDEFINED_FUNCTION, message));
         }
-        let mut args = self.within(Clause::Plain("functions in FROM"), |b| b.expressions(args))?;
-        let one_column = |ty| Rc::from([ColumnDef::plain(alias, ty)]);
-        if name.name == "generate_series" {
-            let ty = self.series_arguments(&mut args)?;
-            return Ok((Source::Series(args), one_column(ty)));
+        let args = self.within(Clause::Plain("functions in FROM"), |b| b.expressions(args))?;
+        if returns_set(&name.name) {
+            let (source, ty) = self.set_source(&name.name, args)?;
+            let ordinality = with_ordinality.then(|| ColumnDef::plain("ordinality", Type::Int8));
+            return Ok((
+                source,
+                [ColumnDef::plain(alias, ty)].into_iter().chain(ordinality).collect(),
+            ));
+        }
+        if with_ordinality {
+            return Err(Error::unsupported(format_args!("WITH ORDINALITY for function {name}")));
         }
         let call = self.function(&name.name, args)?;
         if let Op::Host(function) = &call.op
@@ -136,7 +179,7 @@ impl Binder<'_> {
         {
             return Ok((Source::Function(Rc::clone(function), call.args), described(columns)));
         }
-        let columns = one_column(call.ty);
+        let columns = Rc::from([ColumnDef::plain(alias, call.ty)]);
         Ok((Source::Value(Box::new(call)), columns))
     }
 }

@@ -14,7 +14,7 @@ impl Binder<'_> {
         &mut self,
         source: &ast::Select,
         outputs: &mut Outputs,
-    ) -> Result<Option<(Grouping, Option<Expr>)>> {
+    ) -> Result<Option<(Grouping, Vec<Expr>)>> {
         let having = source.having.as_ref().map(|having| {
             self.within(Clause::AfterGrouping, |b| b.argument_of("HAVING", Type::Bool, having))
         });
@@ -36,10 +36,9 @@ impl Binder<'_> {
         for expr in outputs.exprs.iter_mut().chain(&mut having) {
             self.read_from_group(expr, &mut keys)?;
         }
-        Ok(Some((
-            Grouping { keys, aggregates: std::mem::take(&mut self.scope.aggregates) },
-            having,
-        )))
+        let (aggregates, mut terms) = (std::mem::take(&mut self.scope.aggregates), Vec::new());
+        having.into_iter().for_each(|having| having.split_conjuncts(&mut terms));
+        Ok(Some((Grouping { keys, aggregates }, terms)))
     }
 
     fn group_key(&mut self, item: &ast::Expr, outputs: &Outputs) -> Result<Expr> {
@@ -60,6 +59,7 @@ impl Binder<'_> {
     }
 
     fn read_from_group(&self, expr: &mut Expr, keys: &mut Vec<(Expr, Slot)>) -> Result<()> {
+        self.session.host().check_interrupts()?;
         if let Some(&(_, slot)) = keys.iter().find(|(key, _)| key.same_as(expr)) {
             *expr = Expr::slot(slot, expr.ty);
             return Ok(());

@@ -1,8 +1,10 @@
 //! Looks names up, works out types, and checks SQL's rules. Each query that it has bound, from the
 //! innermost subquery outwards, goes to the planner.
 
+mod array;
 mod call;
 mod coerce;
+mod derived;
 mod expression;
 mod from;
 mod grouping;

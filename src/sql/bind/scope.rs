@@ -22,7 +22,7 @@ pub struct Scope {
     pub aggregates: Vec<AggregateCall>,
     /// The slots of enclosing queries that this one, or one inside it, reads.
     pub outer_slots: Vec<Expr>,
-    /// A `generate_series` in the select list.
+    /// A function in the select list that returns a set.
     pub series: Option<FromItem>,
 }
 
@@ -67,7 +67,8 @@ impl Binder<'_> {
         source: Source,
         columns: Rc<[ColumnDef]>,
     ) -> Result<&mut FromItem> {
-        let first_slot = self.new_slots(columns.len())?;
+        // Its first slot tells an item from the others, so even one without columns has a slot.
+        let first_slot = self.new_slots(columns.len().max(1))?;
         self.scope.names.push(name.to_owned());
         Ok(self.scope.items.push_mut(FromItem::new(source, columns, first_slot)))
     }

@@ -11,7 +11,7 @@ use crate::sql::relation::Use;
 use crate::sql::syntax::ast::{self, ExprKind, SelectItem, SubqueryKind};
 use crate::sql::types::{Coercion, Type};
 
-const MAX_LIST_LENGTH: usize = 1664;
+pub const MAX_LIST_LENGTH: usize = 1664;
 
 pub struct Selected {
     pub query: Query,
@@ -69,7 +69,9 @@ impl Binder<'_> {
         }
         let series = self.scope.series.take().map(Rc::new);
         if series.is_some() && grouping.is_some() {
-            return Err(Error::unsupported("generate_series in the select list of an aggregate"));
+            return Err(Error::unsupported(
+                "a set-returning function in the select list of an aggregate",
+            ));
         }
         let from: Vec<_> = self.scope.items.drain(..).map(Rc::new).collect();
         if source.for_update {
@@ -85,7 +87,7 @@ impl Binder<'_> {
             quals: terms,
             series,
             grouping,
-            having: having.flatten(),
+            having: having.unwrap_or_default(),
             outputs: outputs.exprs,
             width: outputs.columns.len(),
             distinct: source.distinct,
@@ -147,10 +149,16 @@ impl Binder<'_> {
     }
 
     fn sort_keys(&mut self, source: &ast::Select, outputs: &mut Outputs) -> Result<Vec<OrderBy>> {
+        let is_union =
+            source.from.iter().any(|item| matches!(item.source, ast::FromSource::UnionAll(_)));
         let mut keys = Vec::new();
         for &ast::OrderItem { ref expr, descending, nulls_first } in &source.order_by {
             let output = match outputs.referred_to("ORDER BY", expr)? {
                 Some(output) => output,
+                None if is_union => {
+                    self.expression(expr)?;
+                    return Err(expr.at.unsupported("an expression in the ORDER BY of a UNION"));
+                }
                 None => {
                     let mut key = self.expression(expr)?;
                     self.unknown_to_text(&mut key)?;
@@ -230,6 +238,8 @@ fn column_name(expr: &ast::Expr) -> (&str, bool) {
     match &expr.kind {
         ExprKind::Column { name, .. } => (name, true),
         ExprKind::Call(call) => (&call.name, true),
+        ExprKind::Array(_) => ("array", true),
+        ExprKind::Subscript(operands) => column_name(&operands[0]),
         ExprKind::Keyword(keyword) => (keyword, true),
         ExprKind::Cast(operand, ty) => or_else(column_name(operand), ty.name.as_str()),
         ExprKind::Case(case) => {

@@ -10,7 +10,8 @@ use super::group_table::{Contribution, GroupTable};
 use super::operator::{BoxedOperator, Operator};
 use super::spill::{SortedRecords, take_item};
 use crate::error::Result;
-use crate::sql::plan::Aggregate;
+use crate::sql::plan::{Aggregate, Grouping};
+use crate::sql::types::Value;
 
 pub struct AggregateOperator {
     plan: Rc<Aggregate>,
@@ -75,15 +76,30 @@ impl Operator for AggregateOperator {
             self.refill(executor, overflow)?;
         }
         executor.check_interrupts()?;
-        let grouping = &self.plan.grouping;
-        let (keys, accumulators) = self.table.group(grouping, self.next_group);
         self.next_group += 1;
-        for ((_, slot), value) in grouping.keys.iter().zip(keys) {
-            executor.frame.slots[slot.0] = value.clone();
-        }
+        executor.load_group(&self.plan.grouping, &self.table, self.next_group - 1).map(|()| true)
+    }
+}
+
+impl Executor<'_> {
+    /// Puts the keys and the results of a finished group into their slots.
+    pub(super) fn load_group(
+        &mut self,
+        grouping: &Grouping,
+        table: &GroupTable,
+        group: usize,
+    ) -> Result<()> {
+        let (keys, accumulators) = table.group(grouping, group);
+        self.load_group_keys(grouping, keys);
         for (call, accumulator) in grouping.aggregates.iter().zip(accumulators) {
-            executor.frame.slots[call.slot.0] = accumulator.finish()?;
+            self.frame.slots[call.slot.0] = accumulator.finish()?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    pub(super) fn load_group_keys(&mut self, grouping: &Grouping, keys: &[Value]) {
+        for ((_, slot), value) in grouping.keys.iter().zip(keys) {
+            self.frame.slots[slot.0] = value.clone();
+        }
     }
 }

@@ -18,6 +18,10 @@ fn compare(left: &Value, right: &Value) -> Option<Ordering> {
     (!left.is_null() && !right.is_null()).then(|| left.cmp(right))
 }
 
+fn element_at<'v>(array: &'v Value, position: &Value) -> Option<&'v Value> {
+    array.as_array()?.get(usize::try_from(position.as_int()? - 1).ok()?)
+}
+
 impl Executor<'_> {
     pub fn eval(&mut self, expr: &Expr) -> Result<Value> {
         match &expr.op {
@@ -38,6 +42,12 @@ impl Executor<'_> {
             Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
             Op::Between => self.between(args),
             Op::In(search) => self.in_list(&args[0], &args[1..], *search),
+            Op::Any { memo: Some(memo), .. } => self.in_hashed_array(&args[0], &args[1], *memo),
+            Op::Any { how, memo: None } => self.any_element(*how, args),
+            Op::Array => self.eval_all(args).map(Value::from),
+            Op::Subscript => self
+                .pair(args)
+                .map(|[array, position]| element_at(&array, &position).cloned().into()),
             Op::NullIf => self.pair(args).map(|[a, b]| if a == b { Value::Null } else { a }),
             Op::Extreme(side) => self.extreme(*side, args),
             Op::Switch => self.eval(&args[0]).and_then(|operand| self.case(&operand, &args[1..])),
@@ -138,6 +148,20 @@ impl Executor<'_> {
         for item in list {
             match compare(&operand, &self.eval(item)?) {
                 Some(Ordering::Equal) => return Ok(true.into()),
+                Some(_) => {}
+                None => result = Value::Null,
+            }
+        }
+        Ok(result)
+    }
+
+    fn any_element(&mut self, how: Comparison, args: &[Expr]) -> Result<Value> {
+        let [operand, array] = self.pair(args)?;
+        let Some(items) = array.as_array() else { return Ok(Value::Null) };
+        let mut result = Value::Bool(false);
+        for item in items {
+            match compare(&operand, item) {
+                Some(ordering) if how.holds(ordering) => return Ok(true.into()),
                 Some(_) => {}
                 None => result = Value::Null,
             }

@@ -1,6 +1,7 @@
 //! Turns the values of an index scan into ranges of the index, and reads them one after another.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use super::Executor;
@@ -46,7 +47,14 @@ impl IndexCursor {
         for (values, ty) in plan.prefix.iter().zip(&mut types) {
             let field = match values {
                 KeyValues::One(value) => encode_key(ty, &executor.eval(value)?),
-                KeyValues::AnyOf(list) => cursor.add_list(executor.eval_all(list)?, ty, plan),
+                KeyValues::AnyOf(list) => {
+                    let values = executor.eval_all(list)?;
+                    cursor.add_list(executor, &values, ty, plan)?
+                }
+                KeyValues::Elements(array) => {
+                    let array = executor.eval(array)?;
+                    cursor.add_list(executor, array.as_array().unwrap_or_default(), ty, plan)?
+                }
             };
             let Some(field) = field else { return Ok(cursor) };
             cursor.prefix.push(field);
@@ -61,12 +69,29 @@ impl IndexCursor {
     }
 
     /// Returns the list's first field.
-    fn add_list(&mut self, mut values: Vec<Value>, ty: Type, plan: &IndexScan) -> Option<Vec<u8>> {
-        values.sort_unstable_by(|a, b| if plan.backward { b.cmp(a) } else { a.cmp(b) });
-        values.dedup();
-        let fields = values.iter().filter_map(|value| encode_key(ty, value)).collect();
+    fn add_list(
+        &mut self,
+        executor: &Executor,
+        values: &[Value],
+        ty: Type,
+        plan: &IndexScan,
+    ) -> Result<Option<Vec<u8>>> {
+        // Unlike a sort, this can be cancelled.
+        let mut distinct = BTreeSet::new();
+        for value in values {
+            executor.check_interrupts()?;
+            distinct.insert(value);
+        }
+        let mut fields = Vec::with_capacity(distinct.len());
+        for value in distinct {
+            executor.check_interrupts()?;
+            fields.extend(encode_key(ty, value));
+        }
+        if plan.backward {
+            fields.reverse();
+        }
         let list = self.lists.push_mut(KeyList { column: self.prefix.len(), fields, current: 0 });
-        list.fields.first().cloned()
+        Ok(list.fields.first().cloned())
     }
 
     /// Takes the tightest bound on each side. Returns false if no value can pass.
@@ -128,9 +153,16 @@ impl IndexCursor {
         plan: &IndexScan,
     ) -> Result<Option<Row>> {
         while let Some(cursor) = &mut self.current {
-            if let Some(row) = cursor.next(executor.storage.transaction())? {
+            let is_past_nulls = |row: &Row| {
+                let key = &relation.table.indexes[plan.index].columns[plan.prefix.len()];
+                row.field(key.column.into()).is_some()
+            };
+            if let Some(row) = cursor.next(executor.storage.transaction())?
+                && !(plan.only_null && is_past_nulls(&row))
+            {
                 return Ok(Some(row));
             }
+            executor.check_interrupts()?;
             self.current = None;
             if self.next_prefix() {
                 self.open_range(executor, relation, plan);

@@ -17,6 +17,7 @@ mod parallel;
 mod scan;
 mod select;
 mod sort;
+mod sorted_aggregate;
 mod spill;
 mod streaming;
 mod subquery;

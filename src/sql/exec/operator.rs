@@ -6,6 +6,7 @@ use super::hash_join::HashJoinOperator;
 use super::modify::LockRowsOperator;
 use super::nested_loop::NestedLoopOperator;
 use super::sort::SortOperator;
+use super::sorted_aggregate::SortedAggregateOperator;
 use super::{Executor, scan, streaming};
 use crate::error::Result;
 use crate::sql::plan::Node;
@@ -51,6 +52,7 @@ impl Executor<'_> {
                 false => Ok(Box::new(Empty)),
             },
             Node::Project(plan) => streaming::open_project(self, plan),
+            Node::Aggregate(plan) if plan.is_sorted => SortedAggregateOperator::open(self, plan),
             Node::Aggregate(plan) => Ok(AggregateOperator::open(plan)),
             Node::Distinct(plan) => DistinctOperator::open(self, plan),
             Node::Sort(plan) => Ok(SortOperator::open(plan)),

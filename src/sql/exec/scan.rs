@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::index_scan::IndexCursor;
 use super::operator::{BoxedOperator, Empty, Operator};
-use super::{Executor, Memo, Rows};
+use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Session;
 use crate::sql::host::RowSink;
@@ -49,8 +49,14 @@ enum Position {
         next: Option<i64>,
         stop: i64,
         step: i64,
+        count: i64,
     },
-    Subquery(Rows),
+    Elements {
+        array: Value,
+        next: usize,
+    },
+    /// The next row of VALUES.
+    Values(usize),
 }
 
 pub fn open(executor: &mut Executor, plan: &Rc<Scan>) -> Result<BoxedOperator> {
@@ -78,7 +84,7 @@ impl Position {
             (Source::Table(_), ScanMethod::IndexUnion { .. }) => {
                 Self::IndexUnion { arm: 0, cursor: None, seen: HashSet::new() }
             }
-            (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1 },
+            (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1, count: 0 },
             (Source::Series(args), _) => return Self::series(executor, args),
             (Source::Value(call), _) => listed(&[executor.eval(call)?]),
             (Source::Function(function, args), _) => {
@@ -94,7 +100,11 @@ impl Position {
                     (view.rows)(&*session.caller()?, sink)
                 })?
             }
-            (Source::Subquery { select, .. }, _) => Self::Subquery(Rows::open(executor, select)?),
+            (Source::Unnest(array), _) => Self::Elements { array: executor.eval(array)?, next: 0 },
+            (Source::Values(_), _) => Self::Values(0),
+            (Source::Derived(_), _) => {
+                unreachable!("the plans of its arms take the place of a scan")
+            }
         }))
     }
 
@@ -104,7 +114,7 @@ impl Position {
                 Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, "step size cannot equal zero"))
             }
             [Value::Int(start), Value::Int(stop), Value::Int(step)] => {
-                Ok(Some(Self::Series { next: Some(start), stop, step }))
+                Ok(Some(Self::Series { next: Some(start), stop, step, count: 0 }))
             }
             _ => Ok(None),
         }
@@ -151,18 +161,27 @@ impl ScanOperator {
                 }
                 *next += 1;
             }
-            (Position::Series { next, stop, step }, ..) => {
+            (Position::Series { next, stop, step, count }, ..) => {
                 let within = |&value: &i64| if *step > 0 { value <= *stop } else { value >= *stop };
                 let Some(value) = next.filter(within) else { return Ok(false) };
                 *next = value.checked_add(*step);
-                if let Some(fetch) = fetches.first() {
-                    executor.frame.slots[fetch.slot.0] = Value::Int(value);
-                }
+                *count += 1;
+                executor.load_numbered(fetches, &Value::Int(value), *count);
             }
-            (Position::Subquery(rows), Source::Subquery { select, .. }, _) => {
-                let Some(row) = rows.next(executor, select)? else { return Ok(false) };
-                for fetch in fetches {
-                    executor.frame.slots[fetch.slot.0] = row[fetch.column].clone();
+            (Position::Elements { array, next }, ..) => {
+                let Some(element) = array.as_array().and_then(|items| items.get(*next)) else {
+                    return Ok(false);
+                };
+                *next += 1;
+                executor.load_numbered(fetches, element, *next as i64);
+            }
+            (Position::Values(next), Source::Values(values), _) => {
+                let Some(row) = values.chunks(item.columns.len()).nth(*next) else {
+                    return Ok(false);
+                };
+                *next += 1;
+                for (column, value) in row.iter().enumerate() {
+                    executor.frame.slots[item.slot_of(column).0] = executor.eval(value)?;
                 }
             }
             _ => return Ok(false),
@@ -223,6 +242,14 @@ impl Operator for ScanOperator {
 }
 
 impl Executor<'_> {
+    /// Loads a row of a function that returns a set: its value, and its number for WITH ORDINALITY.
+    fn load_numbered(&mut self, fetches: &[Fetch], value: &Value, number: i64) {
+        for fetch in fetches {
+            self.frame.slots[fetch.slot.0] =
+                if fetch.column == 0 { value.clone() } else { number.into() };
+        }
+    }
+
     /// Makes `row` the current one of `item`. Returns false if there is none.
     #[inline]
     pub(super) fn load_row(&mut self, item: &FromItem, row: Option<Row>) -> Result<bool> {

@@ -4,7 +4,7 @@ use super::spill::KeyTable;
 use super::{Executor, Memo, Rows};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{Expr, Select, Subquery, SubqueryUse};
-use crate::sql::types::Value;
+use crate::sql::types::{Value, check_array_length};
 
 /// The right side of an IN.
 #[derive(Default)]
@@ -78,6 +78,21 @@ impl Executor<'_> {
         })
     }
 
+    /// `operand = ANY (array)`, for an array that is the same throughout the statement.
+    pub(super) fn in_hashed_array(
+        &mut self,
+        operand: &Expr,
+        array: &Expr,
+        memo: usize,
+    ) -> Result<Value> {
+        self.in_set(operand, memo, |executor, set| {
+            let array = executor.eval(array)?;
+            // A NULL array gives NULL for any operand, as an array of one NULL does.
+            let items = array.as_array().unwrap_or(std::slice::from_ref(&array));
+            items.iter().try_for_each(|item| executor.check_interrupts().map(|()| set.insert(item)))
+        })
+    }
+
     /// Tests `operand` against the set in `memo`, which `fill` makes the first time.
     fn in_set(
         &mut self,
@@ -119,7 +134,10 @@ impl Executor<'_> {
         match kind {
             SubqueryUse::Array => {
                 let elements = std::iter::from_fn(|| next().transpose());
-                elements.collect::<Result<_>>().map(Value::Array)
+                let counted = elements
+                    .zip(1..)
+                    .map(|(element, count)| check_array_length(count).and(element));
+                counted.collect::<Result<_>>().map(Value::Array)
             }
             SubqueryUse::Exists => Ok(next()?.is_some().into()),
             SubqueryUse::Scalar | SubqueryUse::In => match next()? {

@@ -24,7 +24,9 @@ pub fn source_name(source: &Source) -> &str {
         Source::View { view, .. } => view.name,
         Source::Function(function, _) => function.name,
         Source::Series(_) => "generate_series",
-        Source::Subquery { .. } => "subquery",
+        Source::Unnest(_) => "unnest",
+        Source::Values(_) => "\"*VALUES*\"",
+        Source::Derived(_) => "subquery",
         Source::Nothing | Source::Value(_) => "",
     }
 }
@@ -96,6 +98,9 @@ impl<'a> Deparser<'a> {
             Op::IsDistinct => infix("IS DISTINCT FROM"),
             Op::Between => format!("({} BETWEEN {} AND {})", args[0], args[1], args[2]),
             Op::In(_) => format!("({} IN ({}))", args[0], args[1..].join(", ")),
+            Op::Any { how, .. } => format!("({} {} ANY ({}))", args[0], how.symbol(), args[1]),
+            Op::Array => format!("ARRAY[{}]", args.join(", ")),
+            Op::Subscript => format!("{}[{}]", args[0], args[1]),
             Op::NullIf => call("NULLIF"),
             Op::Extreme(side) => call(if side.is_gt() { "GREATEST" } else { "LEAST" }),
             Op::Switch => format!("CASE {}{} END", args[0], branches(&args[1..])),

@@ -118,11 +118,6 @@ impl Printer<'_> {
             Node::Aggregate(aggregate) if workers_for(self.session, aggregate) > 0 => {
                 self.gather(aggregate, depth);
             }
-            Node::Scan(scan) => {
-                if let Source::Subquery { select, .. } = &scan.item.source {
-                    self.select(select, depth);
-                }
-            }
             _ => node.inputs().into_iter().for_each(|input| self.node(input, depth)),
         }
     }
@@ -167,14 +162,16 @@ impl Printer<'_> {
             Node::Append(_) => ("Append", vec![]),
             Node::LockRows(_) => ("LockRows", vec![]),
             Node::Limit(_) => ("Limit", vec![]),
-            Node::Filter(_) | Node::Project(_) => ("Result", vec![]),
+            Node::Filter(_) => ("Result", vec![]),
+            Node::Project(_) => ("Subquery Scan", vec![]),
         };
         (title.to_owned(), details)
     }
 
     fn aggregate(&mut self, aggregate: &Aggregate) -> (&'static str, Detail) {
         let keys = self.text.each(aggregate.grouping.keys.iter().map(|key| &key.0));
-        (if keys.is_empty() { "Aggregate" } else { "HashAggregate" }, ("Group Key", keys, ", "))
+        let grouped = if aggregate.is_sorted { "GroupAggregate" } else { "HashAggregate" };
+        (if keys.is_empty() { "Aggregate" } else { grouped }, ("Group Key", keys, ", "))
     }
 
     fn sort_key(&mut self, key: &SortKey) -> String {
@@ -218,8 +215,10 @@ impl Printer<'_> {
                 format!("Index Union Scan {on}")
             }
             (Source::Nothing | Source::Value(_), _) => "Result".to_owned(),
-            (Source::Series(_) | Source::Function(..), _) => format!("Function Scan {on}"),
-            (Source::Subquery { .. }, _) => format!("Subquery Scan {on}"),
+            (Source::Series(_) | Source::Unnest(_) | Source::Function(..), _) => {
+                format!("Function Scan {on}")
+            }
+            (Source::Values(_), _) => format!("Values Scan {on}"),
             _ => format!("Seq Scan {on}"),
         };
         details.push(self.quals("Filter", filter));
@@ -235,6 +234,9 @@ impl Printer<'_> {
                 KeyValues::One(value) => {
                     format!("({} = {})", column(position), self.text.expr(value))
                 }
+                KeyValues::Elements(array) => {
+                    format!("({} = ANY ({}))", column(position), self.text.expr(array))
+                }
                 KeyValues::AnyOf(list) => {
                     format!("({} IN ({}))", column(position), self.text.each(list).join(", "))
                 }
@@ -243,6 +245,9 @@ impl Printer<'_> {
         let next = scan.prefix.len();
         for (how, value) in &scan.bounds {
             terms.push(format!("({} {} {})", column(next), how.symbol(), self.text.expr(value)));
+        }
+        if scan.only_null {
+            terms.push(format!("({} IS NULL)", column(next)));
         }
         if scan.not_null {
             terms.push(format!("({} IS NOT NULL)", column(next)));

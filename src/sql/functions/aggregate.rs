@@ -33,14 +33,14 @@ pub struct AggregateFunction {
 
 fn overloads(name: &str) -> Option<(AggregateKind, Vec<Vec<Type>>)> {
     let unary = |types: &[Type]| types.iter().map(|&ty| vec![ty]).collect();
-    let numbers = [Int2, Int4, Int8, NUMERIC, Float4, Float8];
+    let summable = [Int2, Int4, Int8, NUMERIC, Float4, Float8, Type::Interval];
     let others = [Text, Type::BPCHAR, Type::Bytea, Type::Oid];
     let times = [Type::Date, Type::TIMESTAMP, Type::TIMESTAMPTZ];
-    let ordered = || unary(&[&numbers[..], &others, &times].concat());
+    let ordered = || unary(&[&summable[..], &others, &times].concat());
     Some(match name {
         "count" => (AggregateKind::Count, vec![vec![], vec![ANY]]),
-        "sum" => (AggregateKind::Sum, unary(&numbers)),
-        "avg" => (AggregateKind::Average, unary(&numbers)),
+        "sum" => (AggregateKind::Sum, unary(&summable)),
+        "avg" => (AggregateKind::Average, unary(&summable)),
         "min" => (AggregateKind::Min, ordered()),
         "max" => (AggregateKind::Max, ordered()),
         "bool_and" | "every" => (AggregateKind::Min, unary(&[Bool])),
@@ -164,6 +164,7 @@ impl Accumulator {
                         *value = float_sum(self.result, *a, *b)?.into();
                     }
                     (_, Value::Numeric(a), Value::Numeric(b)) => *value = a.add(b)?.into(),
+                    (_, Value::Interval(a), Value::Interval(b)) => *value = a.plus(*b)?.into(),
                     _ => return Err(other.mismatch(self.result)),
                 }
             }
@@ -187,6 +188,9 @@ impl Accumulator {
             (AggregateKind::Average, Value::Float(sum)) => (sum / self.count as f64).into(),
             (AggregateKind::Average, Value::Numeric(sum)) => {
                 sum.divide(&i128::from(self.count).into())?.into()
+            }
+            (AggregateKind::Average, Value::Interval(sum)) => {
+                sum.divided_by(self.count as f64)?.into()
             }
             (_, total) => total,
         })

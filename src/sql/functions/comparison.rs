@@ -15,7 +15,7 @@ const OPERATORS: &[Builtin] = &[
 
 /// The other types compare as `text` or `oid`, or not at all.
 fn has_own_order(ty: Type) -> bool {
-    !matches!(ty, Varchar(_) | RegClass | Void | Unknown)
+    !matches!(ty, Varchar(_) | RegClass | RegType | RegNamespace | Void | Unknown)
 }
 
 /// `None` if `name` is not a comparison.

@@ -63,7 +63,7 @@ fn date(c: &Invocation, i: usize) -> Result<i32> {
     c.arg(i, |value| if let Value::Date(days) = value { Some(*days) } else { None })
 }
 
-fn timestamp(c: &Invocation, i: usize) -> Result<i64> {
+pub(super) fn timestamp(c: &Invocation, i: usize) -> Result<i64> {
     if let Value::Timestamp(micros) = c.args[i] { Ok(micros) } else { midnight(date(c, i)?) }
 }
 
@@ -105,12 +105,12 @@ fn to_timestamp(c: &Invocation) -> Result<Value> {
 }
 
 /// The unit named by the first argument, in the singular.
-fn unit(c: &Invocation) -> Result<String> {
+pub(super) fn unit(c: &Invocation) -> Result<String> {
     let name = c.text(0)?.to_ascii_lowercase();
     Ok(name.strip_suffix('s').unwrap_or(&name).into())
 }
 
-fn bad_unit(c: &Invocation, unit: &str) -> Error {
+pub(super) fn bad_unit(c: &Invocation, unit: &str) -> Error {
     const KNOWN: &str = "microsecond millisecond second minute hour day week month quarter year \
         decade century millennium dow isodow doy isoyear julian epoch timezone timezone_hour \
         timezone_minute";
@@ -179,7 +179,12 @@ fn extract(c: &Invocation) -> Result<Value> {
         let (digits, scale) = field(c, &unit, moment)?;
         format!("{digits}e-{scale}")
     };
-    if c.result == Float8 { Float8.parse(&text, c.cx) } else { Ok(Numeric::parse(&text)?.into()) }
+    field_value(c, &text)
+}
+
+/// `extract` gives a `numeric`, and `date_part` a float.
+pub(super) fn field_value(c: &Invocation, text: &str) -> Result<Value> {
+    if c.result == Float8 { Float8.parse(text, c.cx) } else { Ok(Numeric::parse(text)?.into()) }
 }
 
 /// A field's digits, and how many of them follow the point.

@@ -2,8 +2,11 @@
 
 mod aggregate;
 mod arithmetic;
+mod array;
 mod comparison;
 mod datetime;
+mod index_bound;
+mod interval;
 mod math;
 mod overload;
 mod pattern;
@@ -15,10 +18,12 @@ mod system;
 mod tests;
 
 pub use aggregate::{Accumulator, AggregateFunction, is_aggregate, resolve_aggregate};
+pub use index_bound::{IndexBound, like_prefix};
 pub use overload::{choose_overload, undefined_function};
 
 use super::types::{Category, Context, Numeric, Type, Value};
 use crate::error::{Error, Result, SqlState};
+use array::ANY_ARRAY;
 use overload::Unresolved;
 
 /// In a signature, stands for an argument of any type, which is passed as it is.
@@ -30,9 +35,17 @@ const OPERATORS: &[&[Builtin]] = &[
     string::OPERATORS,
     pattern::OPERATORS,
     datetime::OPERATORS,
+    interval::OPERATORS,
+    array::OPERATORS,
 ];
-const FUNCTIONS: &[&[Builtin]] =
-    &[math::FUNCTIONS, string::FUNCTIONS, datetime::FUNCTIONS, system::FUNCTIONS];
+const FUNCTIONS: &[&[Builtin]] = &[
+    math::FUNCTIONS,
+    string::FUNCTIONS,
+    datetime::FUNCTIONS,
+    interval::FUNCTIONS,
+    array::FUNCTIONS,
+    system::FUNCTIONS,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Volatility {
@@ -172,8 +185,13 @@ impl Builtin {
 
     fn instantiate(&'static self, given: &[Type]) -> Function {
         let mut args = self.signature(given.len());
-        for (arg, &given) in args.iter_mut().zip(given).filter(|(arg, _)| **arg == ANY) {
-            *arg = if given == Type::Unknown { Type::Text } else { given };
+        for (arg, &given) in args.iter_mut().zip(given) {
+            *arg = match (*arg, given) {
+                (ANY, Type::Unknown) => Type::Text,
+                (ANY_ARRAY, Type::Unknown | ANY_ARRAY) => Type::TEXT_ARRAY,
+                (ANY | ANY_ARRAY, given) => given,
+                (wanted, _) => wanted,
+            };
         }
         Function { args, result: self.result, volatility: self.volatility, builtin: self }
     }

@@ -1,6 +1,6 @@
 //! Chooses among the overloads of a name by PostgreSQL's rules of type resolution.
 
-use super::ANY;
+use super::{ANY, ANY_ARRAY};
 use crate::error::{Error, SqlState};
 use crate::sql::types::{Cast, Category, Coercion, Type};
 
@@ -21,7 +21,9 @@ pub fn undefined_function(name: &str, given: &[Type]) -> Error {
 }
 
 fn accepts(wanted: Type, given: Type) -> bool {
-    wanted == ANY || Cast::find(given, wanted, Coercion::Implicit).is_some()
+    wanted == ANY
+        || wanted == ANY_ARRAY && matches!(given, Type::Array(_))
+        || Cast::find(given, wanted, Coercion::Implicit).is_some()
 }
 
 /// Candidates that are still in the running, by their original index.

@@ -1,8 +1,8 @@
-//! Functions of strings, `bytea` and arrays. Positions count characters, from 1.
+//! Functions of strings and `bytea`. Positions count characters, from 1.
 
 use super::{ANY, Builtin, Invocation, builtin, invalid_parameter, pattern, regex};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text, TextArray};
+use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text};
 use crate::sql::types::{Cast, Coercion, Value, check_string_size, hex, quote_identifier};
 
 pub(super) const OPERATORS: &[Builtin] = &[
@@ -73,24 +73,9 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("md5", &[Bytea], Text, md5),
     builtin("quote_ident", &[Text], Text, |c| Ok((*quote_identifier(c.text(0)?)).into())),
     builtin("like_escape", &[Text, Text], Text, pattern::like_escape),
-    builtin("array_to_string", &[TextArray, Text], Text, |c| {
-        join(c, items(c)?.iter().filter_map(Value::as_str), c.text(1)?)
-    }),
-    builtin("array_length", &[TextArray, Int4], Int4, |c| {
-        let (length, dimension) = (items(c)?.len() as i64, c.int(1)?);
-        Ok((length > 0 && dimension == 1).then_some(length).into())
-    }),
-    builtin("cardinality", &[TextArray], Int4, |c| Ok((items(c)?.len() as i64).into())),
-    builtin("array_position", &[TextArray, Text], Int4, |c| {
-        Ok(items(c)?.iter().position(|item| *item == c.args[1]).map(|at| at as i64 + 1).into())
-    }),
 ];
 
-fn items<'a>(c: &Invocation<'a>) -> Result<&'a [Value]> {
-    c.arg(0, |value| if let Value::Array(items) = value { Some(&**items) } else { None })
-}
-
-fn join(
+pub(super) fn join(
     c: &Invocation,
     parts: impl IntoIterator<Item = impl AsRef<str>>,
     separator: &str,

@@ -1,9 +1,9 @@
 //! Functions about the session, types and sizes.
 
 use super::{ANY, Builtin, Invocation, builtin, invalid_parameter};
-use crate::error::{Result, SqlState};
-use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text, TextArray};
-use crate::sql::types::{Numeric, Rounding, Value};
+use crate::error::{Error, Result, SqlState};
+use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, RegType, Text};
+use crate::sql::types::{Numeric, Rounding, UUID_BYTES, Value};
 
 /// Each is 1024 times the one before.
 const SIZE_UNITS: [&str; 6] = ["bytes", "kB", "MB", "GB", "TB", "PB"];
@@ -20,19 +20,16 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("current_catalog", &[], Name, |_| Ok("postgres".into())),
     builtin("current_database", &[], Name, |_| Ok("postgres".into())),
     builtin("current_schema", &[], Name, |_| Ok("public".into())),
-    builtin("current_schemas", &[Bool], TextArray, |c| {
+    builtin("current_schemas", &[Bool], Type::TEXT_ARRAY, |c| {
         let implicit = c.arg(0, Value::as_bool)?.then_some("pg_catalog");
         Ok(Value::Array(implicit.into_iter().chain(["public"]).map(Value::from).collect()))
     }),
     builtin("pg_typeof", &[ANY], Text, |c| Ok(c.types[0].to_string().into())).called_on_null(),
     builtin("format_type", &[Oid, Int4], Text, format_type).called_on_null(),
-    builtin("to_regclass", &[Text], RegClass, |c| match RegClass.parse(c.text(0)?, c.cx) {
-        Err(e) if matches!(e.code, SqlState::UNDEFINED_TABLE | SqlState::INVALID_SCHEMA_NAME) => {
-            Ok(Value::Null)
-        }
-        found => found,
-    })
-    .stable(),
+    builtin("to_regclass", &[Text], RegClass, look_up).stable(),
+    builtin("to_regtype", &[Text], RegType, look_up),
+    builtin("gen_random_uuid", &[], Type::Uuid, random_uuid).volatile(),
+    builtin("uuidv4", &[], Type::Uuid, random_uuid).volatile(),
     builtin("pg_size_pretty", &[Int8], Text, |c| size_pretty(i128::from(c.int(0)?).into())),
     builtin("pg_size_pretty", &[Type::NUMERIC], Text, |c| size_pretty(c.numeric(0)?.clone())),
     builtin("pg_size_bytes", &[Text], Int8, size_bytes),
@@ -42,9 +39,31 @@ fn user(c: &Invocation) -> Result<Value> {
     Ok(c.cx.user().into())
 }
 
+/// As a cast of the name would, but a missing object gives NULL.
+fn look_up(c: &Invocation) -> Result<Value> {
+    const MISSING: [SqlState; 3] =
+        [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME, SqlState::UNDEFINED_OBJECT];
+    match c.result.parse(c.text(0)?, c.cx) {
+        Err(error) if MISSING.contains(&error.code) => Ok(Value::Null),
+        found => found,
+    }
+}
+
+fn random_uuid(_: &Invocation) -> Result<Value> {
+    let mut bytes = vec![0; UUID_BYTES];
+    getrandom::fill(&mut bytes).map_err(|cause| {
+        Error::new(SqlState::INTERNAL_ERROR, format!("could not generate random values: {cause}"))
+    })?;
+    // Version 4, and the variant of RFC 9562.
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x40, bytes[8] & 0x3f | 0x80);
+    Ok(bytes.into())
+}
+
 fn format_type(c: &Invocation) -> Result<Value> {
     let typmod = c.args[1].as_int().unwrap_or(-1) as i32;
     let name = |oid: i64| match Type::from_oid(oid as u32) {
+        // Without its length, `character` would mean `character(1)`.
+        Some(Type::Bpchar(_)) if c.args[1] == Value::Int(-1) => "bpchar".into(),
         Some(ty) => ty.with_typmod(typmod).to_string(),
         None => "???".into(),
     };

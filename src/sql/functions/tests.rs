@@ -61,7 +61,14 @@ fn extremes(ty: Type) -> Vec<Value> {
         Numeric(_) => &["-inf", "-1.5", "0", "1e-300", "1e300", "nan"],
         Date => &["-infinity", "4714-11-24 BC", "5874897-12-31"],
         Timestamp(_) | TimestampTz(_) => &["infinity", "4714-11-24 BC", "294276-12-31 23:59:59"],
-        TextArray => &["{}", "{a,NULL}"],
+        Array(_) => &["{}", "{a,NULL}"],
+        Interval => &[
+            "-infinity",
+            "-2147483648 mons -2147483648 days",
+            "0",
+            "1.5 mons",
+            "2562047788:00:54.775807",
+        ],
         Bytea => &["", "\\xff"],
         _ => &["", "é%\\", "[(", "week", "epoch", "year", "-15"],
     };

@@ -4,11 +4,9 @@ use super::{CatalogTable, builtins, find};
 use crate::error::Result;
 use crate::sql::Session;
 use crate::sql::roles::FIRST_SUPERUSER;
-use crate::sql::types::Type::{self, Bool, Char, Int2, Int4, Name, Oid, Text, TextArray};
-use crate::sql::types::Value;
+use crate::sql::types::Type::{self, Bool, Char, Int2, Int4, Name, Oid, Text};
+use crate::sql::types::{CATALOG_SCHEMA, PUBLIC_SCHEMA, SCHEMAS, Value};
 
-const CATALOG_SCHEMA: u32 = 11;
-const PUBLIC_SCHEMA: u32 = 2200;
 const HEAP: u32 = 2;
 const BTREE: u32 = 403;
 const DATABASE: u32 = 5;
@@ -62,12 +60,7 @@ pub(super) const ALL: &[CatalogTable] = &[
     CatalogTable {
         name: "pg_namespace",
         columns: &[("oid", Oid), ("nspname", Name), ("nspowner", Oid)],
-        rows: |_| {
-            Ok(vec![
-                row![CATALOG_SCHEMA, "pg_catalog", FIRST_SUPERUSER],
-                row![PUBLIC_SCHEMA, "public", FIRST_SUPERUSER],
-            ])
-        },
+        rows: |_| Ok(SCHEMAS.map(|(oid, name)| row![oid, name, FIRST_SUPERUSER]).into()),
     },
     CatalogTable {
         name: "pg_am",
@@ -88,7 +81,7 @@ pub(super) const ALL: &[CatalogTable] = &[
             // The name of `datlocale` before PostgreSQL 17, which psql 15 and 16 ask for.
             ("daticulocale", Text),
             ("daticurules", Text),
-            ("datacl", TextArray),
+            ("datacl", Type::TEXT_ARRAY),
         ],
         rows: |_| {
             let owner = FIRST_SUPERUSER;
@@ -120,7 +113,7 @@ pub(super) const ALL: &[CatalogTable] = &[
     },
     CatalogTable {
         name: "pg_parameter_acl",
-        columns: &[("parname", Text), ("paracl", TextArray)],
+        columns: &[("parname", Text), ("paracl", Type::TEXT_ARRAY)],
         rows: |_| Ok(Vec::new()),
     },
 ];

@@ -33,13 +33,19 @@ pub enum Op {
     Slot(Slot),
     Parameter(usize),
     Cast(Cast),
-    /// The operands of this and the next six have one type, and are compared as [`Value`]s.
+    /// The operands of this and the next seven have one type, and are compared as [`Value`]s.
     Compare(Comparison),
     IsDistinct,
     /// The operand, then the low and the high end.
     Between,
     /// The operand, then the list.
     In(ListSearch),
+    /// Compares the operand with each element of an array. With a memo, the comparison is equality
+    /// and the array is made into a set once per execution.
+    Any {
+        how: Comparison,
+        memo: Option<usize>,
+    },
     NullIf,
     /// GREATEST or LEAST.
     Extreme(Ordering),
@@ -48,6 +54,10 @@ pub enum Op {
     /// Pairs of a condition and a result, then the default.
     Case,
     Coalesce,
+    /// An array of the operands.
+    Array,
+    /// An array, then a position in it.
+    Subscript,
     And,
     Or,
     Not,
@@ -115,6 +125,18 @@ impl Comparison {
         }
     }
 
+    /// The comparison that holds where this one fails.
+    pub fn negated(self) -> Self {
+        match self {
+            Self::Equal => Self::NotEqual,
+            Self::NotEqual => Self::Equal,
+            Self::Less => Self::GreaterOrEqual,
+            Self::LessOrEqual => Self::Greater,
+            Self::Greater => Self::LessOrEqual,
+            Self::GreaterOrEqual => Self::Less,
+        }
+    }
+
     /// The comparison that says the same with its operands swapped.
     pub fn mirrored(self) -> Self {
         match self {
@@ -163,6 +185,10 @@ impl Expr {
         Self::new(Op::Compare(how), vec![left, right], Type::Bool)
     }
 
+    pub fn negate(self) -> Self {
+        Self::new(Op::Not, vec![self], Type::Bool)
+    }
+
     pub fn as_equality(&self) -> Option<(&Self, &Self)> {
         matches!(self.op, Op::Compare(Comparison::Equal)).then(|| (&self.args[0], &self.args[1]))
     }
@@ -201,7 +227,9 @@ impl Expr {
             (Op::Slot(a), Op::Slot(b)) => a == b,
             (Op::Parameter(a), Op::Parameter(b)) => a == b,
             (Op::Cast(_), Op::Cast(_)) => self.ty == other.ty,
-            (Op::Compare(a), Op::Compare(b)) => a == b,
+            (Op::Compare(a), Op::Compare(b)) | (Op::Any { how: a, .. }, Op::Any { how: b, .. }) => {
+                a == b
+            }
             (Op::Extreme(a), Op::Extreme(b)) => a == b,
             (Op::Is(a), Op::Is(b)) => a == b,
             (Op::Function(a), Op::Function(b)) => a.0 == b.0 && a.1.args == b.1.args,

@@ -12,7 +12,9 @@ pub use node::{
     Aggregate, Append, Filter, HashInput, HashJoin, IndexScan, JoinKind, KeyValues, Limit,
     LockRows, NestedLoop, Node, Project, Projection, RowSlots, Scan, ScanMethod, Sort, SortKey,
 };
-pub use query::{AggregateCall, Fetch, FromItem, Grouping, OrderBy, Query, Source};
+pub use query::{
+    AggregateCall, DerivedTable, Fetch, FromItem, Grouping, LeftJoin, OrderBy, Query, Source,
+};
 
 use super::relation::{Relation, Use};
 use super::types::{Cast, Type};

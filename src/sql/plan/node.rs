@@ -40,6 +40,7 @@ pub enum ScanMethod {
     },
 }
 
+#[derive(Default)]
 pub struct IndexScan {
     /// A position among the table's indexes.
     pub index: usize,
@@ -49,12 +50,16 @@ pub struct IndexScan {
     pub bounds: Vec<(Comparison, Expr)>,
     /// Whether to leave out the NULLs of that column, as any bound does too.
     pub not_null: bool,
+    /// Whether to read only those NULLs. They come last, so the scan goes backward until they end.
+    pub only_null: bool,
     pub backward: bool,
 }
 
 pub enum KeyValues {
     One(Expr),
     AnyOf(Vec<Expr>),
+    /// The elements of an array.
+    Elements(Expr),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +127,8 @@ pub type Projection = Vec<(Expr, Slot)>;
 pub struct Aggregate {
     pub input: Node,
     pub grouping: Grouping,
+    /// Whether each group's rows come together, so that it can be yielded as soon as they end.
+    pub is_sorted: bool,
 }
 
 pub struct Sort {

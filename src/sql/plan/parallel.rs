@@ -18,7 +18,7 @@ use crate::sql::types::{Cast, Type, Value};
 const BLOCKS_PER_WORKER: u32 = 1024;
 
 /// How many workers to ask for, given the table's size and the session's settings at this moment.
-pub fn workers_for(session: &Session, Aggregate { input, grouping }: &Aggregate) -> u32 {
+pub fn workers_for(session: &Session, Aggregate { input, grouping, .. }: &Aggregate) -> u32 {
     let Node::Scan(scan) = input else { return 0 };
     let (Some(relation), ScanMethod::Sequential) = (scan.item.relation(), &scan.access) else {
         return 0;
@@ -44,11 +44,14 @@ enum PortableOp {
     IsDistinct,
     Between,
     In(ListSearch),
+    Any(Comparison, Option<usize>),
     NullIf,
     Extreme { greatest: bool },
     Switch,
     Case,
     Coalesce,
+    Array,
+    Subscript,
     And,
     Or,
     Not,
@@ -72,6 +75,9 @@ impl PortableOp {
             Op::IsDistinct => Self::IsDistinct,
             Op::Between => Self::Between,
             Op::In(search) => Self::In(*search),
+            Op::Any { how, memo } => Self::Any(*how, *memo),
+            Op::Array => Self::Array,
+            Op::Subscript => Self::Subscript,
             Op::NullIf => Self::NullIf,
             Op::Extreme(side) => Self::Extreme { greatest: side.is_gt() },
             Op::Switch => Self::Switch,
@@ -102,6 +108,9 @@ impl PortableOp {
             Self::IsDistinct => Op::IsDistinct,
             Self::Between => Op::Between,
             Self::In(search) => Op::In(search),
+            Self::Any(how, memo) => Op::Any { how, memo },
+            Self::Array => Op::Array,
+            Self::Subscript => Op::Subscript,
             Self::NullIf => Op::NullIf,
             Self::Extreme { greatest: true } => Op::Extreme(Ordering::Greater),
             Self::Extreme { greatest: false } => Op::Extreme(Ordering::Less),

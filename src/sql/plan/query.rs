@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Select, Slot, SortKey};
+use super::{Expr, Op, Slot, SortKey};
 use crate::sql::functions::AggregateFunction;
 use crate::sql::host::{HostFunction, HostView};
 use crate::sql::pg_catalog::CatalogTable;
@@ -18,10 +18,11 @@ pub struct Query {
     pub from: Vec<Rc<FromItem>>,
     /// The terms that WHERE and the ON of inner joins connect with AND.
     pub quals: Vec<Expr>,
-    /// A `generate_series` in the select list. It multiplies the rows that pass the quals.
+    /// A function in the select list that returns a set. It multiplies the rows that pass the quals.
     pub series: Option<Rc<FromItem>>,
     pub grouping: Option<Grouping>,
-    pub having: Option<Expr>,
+    /// The terms that HAVING connects with AND.
+    pub having: Vec<Expr>,
     /// The result's columns, then those that only ORDER BY needs.
     pub outputs: Vec<Expr>,
     /// The number of the result's columns.
@@ -50,10 +51,19 @@ pub struct FromItem {
     pub first_slot: Slot,
     /// The columns that the statement uses, in the table's order. No other is decoded.
     pub fetches: Vec<Fetch>,
-    /// The terms of its ON, if it is the right side of a LEFT JOIN.
-    pub left_join_quals: Option<Vec<Expr>>,
+    /// Present if the right side of a LEFT JOIN begins with this item.
+    pub left_join: Option<LeftJoin>,
+    /// Whether it is anywhere on such a right side, so that any of its columns may be NULL.
+    pub is_nullable: bool,
     /// Whether the statement updates, deletes or locks its rows.
     pub is_target: bool,
+}
+
+pub struct LeftJoin {
+    /// The terms of its ON, and those of the inner joins within its right side.
+    pub quals: Vec<Expr>,
+    /// How many items its right side has. Only a join in parentheses has more than one.
+    pub items: usize,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -75,16 +85,30 @@ pub enum Source {
         view: Rc<HostView>,
         memo: usize,
     },
-    /// `generate_series`, with its start, stop and step.
+    /// `generate_series`, with its start, stop and step. A second column numbers the rows.
     Series(Vec<Expr>),
+    /// The elements of an array. A second column numbers them.
+    Unnest(Box<Expr>),
+    /// The rows of VALUES, end to end.
+    Values(Vec<Expr>),
     Function(Rc<HostFunction>, Vec<Expr>),
     /// A function with one value.
     Value(Box<Expr>),
-    /// A query that is planned on its own, with an estimate of its rows.
-    Subquery {
-        select: Select,
-        rows: f64,
-    },
+    Derived(DerivedTable),
+}
+
+/// A subquery in FROM, or the arms of a UNION ALL.
+pub struct DerivedTable {
+    pub arms: Vec<Query>,
+    /// The slots of enclosing queries that they read.
+    pub outer_slots: Vec<Expr>,
+    is_volatile: bool,
+}
+
+impl DerivedTable {
+    pub fn new(arms: Vec<Query>, outer_slots: Vec<Expr>) -> Self {
+        Self { is_volatile: arms.iter().any(Query::is_volatile), arms, outer_slots }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -110,10 +134,18 @@ impl Query {
         let grouped = self.grouping.iter().flat_map(Grouping::inputs).chain(&self.having);
         let counts = self.limit.iter().chain(&self.offset);
         let mut exprs = self.quals.iter().chain(&self.outputs).chain(grouped).chain(counts);
-        exprs.any(Expr::is_volatile)
-            || items.any(|item| {
-                matches!(item.source, Source::Function(..)) || item.exprs().any(Expr::is_volatile)
-            })
+        exprs.any(Expr::is_volatile) || items.any(|item| item.is_volatile())
+    }
+
+    /// Replaces an output with a conversion of it. ORDER BY and DISTINCT go on seeing the original.
+    pub fn convert_output(&mut self, position: usize, converted: Expr) {
+        let is_cast = matches!(converted.op, Op::Cast(_));
+        let original = std::mem::replace(&mut self.outputs[position], converted);
+        if is_cast && (self.distinct || !self.order_by.is_empty()) {
+            let keys = self.order_by.iter_mut().filter(|by| by.output == position);
+            keys.for_each(|by| by.output = self.outputs.len());
+            self.outputs.push(original);
+        }
     }
 }
 
@@ -126,12 +158,24 @@ impl OrderBy {
 
 impl FromItem {
     pub fn new(source: Source, columns: Rc<[ColumnDef]>, first_slot: Slot) -> Self {
-        let (alias, fetches, left_join_quals, is_target) = Default::default();
-        Self { source, alias, columns, first_slot, fetches, left_join_quals, is_target }
+        let (alias, fetches, left_join, is_nullable, is_target) = Default::default();
+        Self { source, alias, columns, first_slot, fetches, left_join, is_nullable, is_target }
     }
 
     pub fn relation(&self) -> Option<&Rc<Relation>> {
         if let Source::Table(relation) = &self.source { Some(relation) } else { None }
+    }
+
+    pub fn derived(&self) -> Option<&DerivedTable> {
+        if let Source::Derived(derived) = &self.source { Some(derived) } else { None }
+    }
+
+    /// Whether two scans may differ, or have an effect.
+    pub fn is_volatile(&self) -> bool {
+        matches!(
+            self.source,
+            Source::Function(..) | Source::Derived(DerivedTable { is_volatile: true, .. })
+        ) || self.exprs().any(Expr::is_volatile)
     }
 
     pub fn slot_of(&self, column: usize) -> Slot {
@@ -155,17 +199,18 @@ impl FromItem {
         Expr::slot(slot, ty)
     }
 
-    /// The arguments of a function. They may read the items that are written before it.
+    /// What its rows depend on. A function's arguments may read the items that are written before it.
     pub fn arguments(&self) -> &[Expr] {
         match &self.source {
-            Source::Series(args) | Source::Function(_, args) => args,
-            Source::Value(call) => std::slice::from_ref(call),
+            Source::Series(args) | Source::Function(_, args) | Source::Values(args) => args,
+            Source::Value(arg) | Source::Unnest(arg) => std::slice::from_ref(arg),
+            Source::Derived(derived) => &derived.outer_slots,
             _ => &[],
         }
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.arguments().iter().chain(self.left_join_quals.iter().flatten())
+        self.arguments().iter().chain(self.left_join.iter().flat_map(|join| &join.quals))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Planner;
-use super::column_test::{ColumnTest, Test, column_tests};
+use super::column_test::{ColumnTest, Test, array_length, column_tests};
 use super::cost::{Cost, FUNCTION_CALL, Path, clamp_rows};
 use super::selectivity::Estimator;
 use crate::error::Result;
@@ -55,8 +55,7 @@ pub fn unique_lookup(item: &FromItem, quals: &[Expr]) -> Option<IndexScan> {
     let mut unique = indexes(item).iter().enumerate().filter(|(_, index)| index.unique);
     unique.find_map(|(position, index)| {
         let prefix = key_columns(item, index).map(value_of).collect::<Option<_>>()?;
-        let (bounds, not_null, backward) = Default::default();
-        Some(IndexScan { index: position, prefix, bounds, not_null, backward })
+        Some(IndexScan { index: position, prefix, ..IndexScan::default() })
     })
 }
 
@@ -81,6 +80,9 @@ impl Planner<'_> {
         quals: Vec<Expr>,
         goal: Goal,
     ) -> Result<Option<Path>> {
+        if let Some(table) = item.derived() {
+            return self.derived_path(item, table, &quals, goal);
+        }
         if let Some(lookup) = unique_lookup(item, &quals) {
             let is_own = |key: &SortKey| key.expr.as_slot().is_some_and(|slot| item.fills(slot));
             let node = Node::scan(item, ScanMethod::Index(lookup), quals);
@@ -113,7 +115,9 @@ struct IndexMatch<'e> {
 
 impl AccessChooser<'_> {
     fn cheapest(&self, quals: &[Expr], goal: Goal) -> Result<Option<(ScanMethod, Cost)>> {
-        let tests = tests_on(self.item, quals);
+        let mut tests = tests_on(self.item, quals);
+        // A search for NULLs has a direction of its own.
+        tests.retain(|found| goal.order.is_empty() || !matches!(found.test, Test::Null));
         let mut candidates = Vec::new();
         for (position, index) in indexes(self.item).iter().enumerate() {
             let matched = self.match_index(position, &tests);
@@ -143,7 +147,10 @@ impl AccessChooser<'_> {
 
     fn sequential_cost(&self) -> Result<Cost> {
         let Source::Table(relation) = &self.item.source else {
-            let is_free = matches!(self.item.source, Source::Nothing | Source::Series(_));
+            let is_free = !matches!(
+                self.item.source,
+                Source::Catalog { .. } | Source::View { .. } | Source::Value(_)
+            ) && !self.item.is_volatile();
             let startup = if is_free { 0.0 } else { FUNCTION_CALL };
             return Ok(Cost { startup, run: self.table_rows });
         };
@@ -250,21 +257,23 @@ impl ColumnTest<'_> {
         match self.test {
             Test::Equal(_) => Some(1),
             Test::In(list) => Some(list.len()),
-            Test::Bound(..) | Test::NotNull => None,
+            Test::InArray(array) => Some(array_length(array).max(2)),
+            Test::Bound(..) | Test::NotNull | Test::Null => None,
         }
     }
 }
 
 impl IndexMatch<'_> {
     fn to_scan(&self, backward: bool) -> IndexScan {
-        let (prefix, bounds, not_null) = Default::default();
-        let mut scan = IndexScan { index: self.index, prefix, bounds, not_null, backward };
+        let mut scan = IndexScan { index: self.index, backward, ..IndexScan::default() };
         for found in &self.tests {
             match found.test {
                 Test::Equal(value) => scan.prefix.push(KeyValues::One(value.clone())),
                 Test::In(list) => scan.prefix.push(KeyValues::AnyOf(list.to_vec())),
                 Test::Bound(how, value) => scan.bounds.push((how, value.clone())),
+                Test::InArray(array) => scan.prefix.push(KeyValues::Elements(array.clone())),
                 Test::NotNull => scan.not_null = true,
+                Test::Null => (scan.only_null, scan.backward) = (true, true),
             }
         }
         scan

@@ -3,20 +3,25 @@
 
 use crate::sql::plan::{Comparison, Expr, Op, Slot};
 
+const UNKNOWN_ARRAY_LENGTH: usize = 10;
+
 #[derive(Clone, Copy)]
 pub struct ColumnTest<'e> {
     pub column: Slot,
     pub test: Test<'e>,
 }
 
-/// No NULL passes any of these.
+/// No NULL passes any of these but the last.
 #[derive(Clone, Copy)]
 pub enum Test<'e> {
     Equal(&'e Expr),
     In(&'e [Expr]),
+    /// `= ANY` of this array.
+    InArray(&'e Expr),
     /// `<`, `<=`, `>` or `>=`, with the column on the left.
     Bound(Comparison, &'e Expr),
     NotNull,
+    Null,
 }
 
 /// The tests that `qual` implies. Columns are the slots that are `local`, and a value is fixed if
@@ -50,7 +55,20 @@ pub fn column_tests<'e>(
             [on(operand, Test::In(list)).filter(|_| list.iter().all(is_fixed)), None]
         }
         (Op::Not, [Expr { op: Op::IsNull, args, .. }]) => [on(&args[0], Test::NotNull), None],
+        (Op::IsNull, [operand]) => [on(operand, Test::Null), None],
+        (Op::Any { how: Comparison::Equal, .. }, [operand, array]) => {
+            [on(operand, Test::InArray(array)).filter(|_| is_fixed(array)), None]
+        }
         _ => [None, None],
     };
     tests.into_iter().flatten()
+}
+
+/// How many elements `array` has, or is taken to have.
+pub fn array_length(array: &Expr) -> usize {
+    match &array.op {
+        Op::Const(value) => value.as_array().map_or(0, <[_]>::len),
+        Op::Array => array.args.len(),
+        _ => UNKNOWN_ARRAY_LENGTH,
+    }
 }

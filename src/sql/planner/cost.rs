@@ -19,7 +19,7 @@ const SORT_COMPARISON: f64 = 0.25;
 /// A function of the server's, which may do anything.
 pub const FUNCTION_CALL: f64 = 1000.0;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// Spent before the first row comes.
     pub startup: f64,

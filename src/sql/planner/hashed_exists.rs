@@ -6,6 +6,7 @@
 use super::Planner;
 use super::access::is_indexed;
 use super::pull_up::can_flatten;
+use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{Expr, Query, SubqueryUse};
 
@@ -43,7 +44,9 @@ impl Planner<'_> {
             correlated: false,
             ..query.clone()
         };
-        let bytes = self.estimate_result_rows(&values)? * BYTES_PER_VALUE;
+        let estimator = Estimator { planner: self, items: &query.from };
+        let bytes =
+            estimator.rows_of(item)? * estimator.selectivity(&values.quals)? * BYTES_PER_VALUE;
         Ok((bytes <= self.session.host().work_memory() as f64).then(|| (outer.clone(), values)))
     }
 }

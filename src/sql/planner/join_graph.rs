@@ -49,7 +49,7 @@ impl RelSet {
     }
 }
 
-/// An item of FROM, or a subquery that was pulled up, with all of its own items.
+/// An item of FROM, or all the items of a left join's right side or of a subquery that was pulled up.
 pub struct Rel {
     pub items: Vec<Rc<FromItem>>,
     /// How it is joined to the others. Unless that is `Inner`, it is the join's inner side.
@@ -91,9 +91,37 @@ impl Rel {
         Self { items, kind, restrictions, requires, is_lateral, quals }
     }
 
+    /// Whether it is planned as a query of its own.
     pub fn is_subquery(&self) -> bool {
-        matches!(self.kind, JoinKind::Semi | JoinKind::Anti)
+        self.items.len() > 1 || matches!(self.kind, JoinKind::Semi | JoinKind::Anti)
     }
+}
+
+/// Adds the relations that `items` make, from the last to the first, each with the ON of its left
+/// join. A left join whose NULLs `quals` reject is an inner join, and its ON goes to `quals`, where it
+/// may do the same to earlier joins.
+fn add_rels(items: &[Rc<FromItem>], quals: &mut Vec<Expr>, rels: &mut Vec<(Rel, Vec<Expr>)>) {
+    // If the first item has a left join, all of these are its right side.
+    let (mut sides, mut rest) = (Vec::new(), &items[1..]);
+    while let Some(first) = rest.first() {
+        let side;
+        (side, rest) = rest.split_at(first.left_join.as_ref().map_or(1, |join| join.items));
+        sides.push(side);
+    }
+    for side in sides.into_iter().rev() {
+        let is_rejected =
+            || side.iter().any(|item| quals.iter().any(|qual| rejects_nulls(qual, item)));
+        match &side[0].left_join {
+            Some(join) if !is_rejected() => {
+                rels.push((Rel::new(side.to_vec(), JoinKind::Left), join.quals.clone()))
+            }
+            join => {
+                quals.extend(join.iter().flat_map(|join| &join.quals).cloned());
+                add_rels(side, quals, rels);
+            }
+        }
+    }
+    rels.push((Rel::new(items[..1].to_vec(), JoinKind::Inner), Vec::new()));
 }
 
 impl JoinGraph {
@@ -104,22 +132,16 @@ impl JoinGraph {
         mut quals: Vec<Expr>,
         rescanned: bool,
     ) -> Result<Self> {
-        let mut rels: Vec<_> =
-            items.iter().map(|item| Rel::new(vec![item.clone()], JoinKind::Inner)).collect();
-        // The quals that each left, semi or anti join owns.
-        let mut owned = Vec::new();
-        // From the last, since the ON of a join that becomes inner may do the same to earlier ones.
-        for (position, item) in items.iter().enumerate().rev() {
-            let Some(on) = item.left_join_quals.clone() else { continue };
-            if quals.iter().any(|qual| rejects_nulls(qual, item)) {
-                quals.extend(on);
-            } else {
-                rels[position].kind = JoinKind::Left;
-                owned.push((position, planner.rewrite_quals(items, on)));
-            }
+        let mut written = Vec::with_capacity(items.len());
+        add_rels(items, &mut quals, &mut written);
+        // `owned` has the quals that each left, semi or anti join owns.
+        let (mut rels, mut owned) = (Vec::new(), Vec::new());
+        for (rel, on) in written.into_iter().rev() {
+            owned.push((rels.len(), planner.rewrite_quals(items, on)?));
+            rels.push(rel);
         }
         let mut filters = Vec::new();
-        for qual in planner.rewrite_quals(items, quals) {
+        for qual in planner.rewrite_quals(items, quals)? {
             planner.session.host().check_interrupts()?;
             let has_room = rels.len() < RelSet::CAPACITY;
             match has_room.then(|| planner.pull_up(&qual, items, rescanned)).transpose()?.flatten()
@@ -134,9 +156,10 @@ impl JoinGraph {
 
         let all_items = rels.iter().flat_map(|rel| rel.items.iter().cloned()).collect();
         let mut graph = Self { rels, quals: vec![], one_time_quals: vec![], items: all_items };
-        for (position, item) in items.iter().enumerate() {
-            let reads = item.arguments().iter().map(|arg| graph.rels_read_by(arg));
-            let requires = reads.fold(RelSet::default(), RelSet::union);
+        for position in 0..graph.rels.len() {
+            let arguments = graph.rels[position].items.iter().flat_map(|item| item.arguments());
+            let reads = arguments.map(|arg| graph.rels_read_by(arg));
+            let requires = reads.fold(RelSet::default(), RelSet::union).without(position);
             graph.rels[position].requires = requires;
             graph.rels[position].is_lateral = !requires.is_empty();
         }

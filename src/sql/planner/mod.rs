@@ -1,10 +1,13 @@
-//! From a bound query to a plan. `design/sql.md` walks through an example.
+//! From a bound query to a plan. `design/planner.md` walks through an example.
 
 mod access;
 mod column_test;
 mod cost;
+mod derived;
 mod equivalence;
+mod grouping;
 mod hashed_exists;
+mod implied_bounds;
 mod join_graph;
 mod join_search;
 mod min_max;
@@ -21,8 +24,8 @@ use std::rc::Rc;
 pub use statistics::StatisticsCache;
 
 use super::Session;
-use super::plan::{AssumedSize, Expr, ListSearch, Op, Slot};
-use super::types::Type;
+use super::plan::{AssumedSize, Comparison, Expr, ListSearch, Op, Slot};
+use super::types::{Type, Value};
 use crate::storage::TableId;
 
 /// An IN list with more items than this is worth a hash table.
@@ -37,13 +40,14 @@ pub struct Planner<'a> {
     memos: Cell<usize>,
     /// How many subqueries have become joins.
     pulled_up: Cell<usize>,
+    derived_plans: derived::DerivedPlans,
     tables: RefCell<BTreeMap<TableId, Rc<statistics::TableEstimates>>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(session: &'a Session) -> Self {
-        let (slots, memos, pulled_up, tables) = Default::default();
-        Self { session, slots, memos, pulled_up, tables }
+        let (slots, memos, pulled_up, derived_plans, tables) = Default::default();
+        Self { session, slots, memos, pulled_up, derived_plans, tables }
     }
 
     /// Returns the first of `count` slots in a row.
@@ -71,7 +75,7 @@ impl<'a> Planner<'a> {
     /// `args[0] IN (args[1..])`, with the fastest search that the list allows.
     pub fn in_list(&self, mut args: Vec<Expr>) -> Expr {
         let list = &mut args[1..];
-        let is_fixed = |item: &Expr| !item.reads(|_| true) && !item.is_volatile();
+
         let search = if list.len() <= MAX_SORTED_LIST
             && list.iter().all(|item| item.as_constant().is_some())
         {
@@ -84,4 +88,18 @@ impl<'a> Planner<'a> {
         };
         Expr::new(Op::In(search), args, Type::Bool)
     }
+
+    /// `operand how ANY (array)`.
+    pub fn any_element(&self, operand: Expr, how: Comparison, array: Expr) -> Expr {
+        let items = array.as_constant().and_then(Value::as_array);
+        let is_short = items.is_some_and(|items| items.len() <= MAX_LINEAR_LIST);
+        let is_hashed = how == Comparison::Equal && is_fixed(&array) && !is_short;
+        let memo = is_hashed.then(|| self.new_memo());
+        Expr::new(Op::Any { how, memo }, vec![operand, array], Type::Bool)
+    }
+}
+
+/// Whether `expr` has one value throughout an execution.
+fn is_fixed(expr: &Expr) -> bool {
+    !expr.reads(|_| true) && !expr.is_volatile()
 }

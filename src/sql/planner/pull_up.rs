@@ -4,11 +4,10 @@
 use std::rc::Rc;
 
 use super::Planner;
-use super::cost::clamp_rows;
-use super::selectivity::Estimator;
+
 use crate::error::Result;
 use crate::sql::plan::{
-    Comparison, Expr, FromItem, JoinKind, Op, Query, Source, Subquery, SubqueryUse,
+    Comparison, DerivedTable, Expr, FromItem, JoinKind, Op, Query, Source, Subquery, SubqueryUse,
 };
 use crate::sql::relation::ColumnDef;
 
@@ -66,7 +65,7 @@ impl Planner<'_> {
         let (items, mut quals, output) = if can_flatten(query, subquery.kind) {
             (query.from.clone(), query.quals.clone(), query.outputs.first().cloned())
         } else if !query.correlated {
-            let mut item = self.subquery_item(subquery, query)?;
+            let mut item = self.subquery_item(query);
             let output = item.fetch(0);
             (vec![Rc::new(item)], Vec::new(), Some(output))
         } else {
@@ -80,26 +79,10 @@ impl Planner<'_> {
     }
 
     /// The result of an IN's subquery, as a table with one column.
-    fn subquery_item(&self, subquery: &Subquery, query: &Query) -> Result<FromItem> {
-        let (select, rows) = (subquery.select.clone(), self.estimate_result_rows(query)?);
+    fn subquery_item(&self, query: &Query) -> FromItem {
+        let source = Source::Derived(DerivedTable::new(vec![query.clone()], Vec::new()));
         let columns = Rc::from([ColumnDef::plain("value", query.outputs[0].ty)]);
-        Ok(FromItem::new(Source::Subquery { select, rows }, columns, self.new_slots(1)))
-    }
-
-    /// Takes the joins to follow keys, so that they yield as many rows as their largest input.
-    pub(super) fn estimate_result_rows(&self, query: &Query) -> Result<f64> {
-        let mut rows: f64 = 1.0;
-        for item in query.from.iter().chain(&query.series) {
-            let estimator = Estimator { planner: self, items: std::slice::from_ref(item) };
-            let own = query.quals.iter().filter(|qual| !qual.reads(|slot| !item.fills(slot)));
-            rows = rows.max(estimator.rows_of(item)? * estimator.selectivity(own)?);
-        }
-        let estimator = Estimator { planner: self, items: &query.from };
-        if let Some(grouping) = &query.grouping {
-            rows = estimator.groups(grouping.keys.iter().map(|key| &key.0), rows)?;
-            rows *= estimator.selectivity(&query.having)?;
-        }
-        Ok(clamp_rows(rows.min(self.rows_wanted(query))))
+        FromItem::new(source, columns, self.new_slots(1))
     }
 }
 
@@ -119,6 +102,6 @@ pub fn can_flatten(query: &Query, kind: SubqueryUse) -> bool {
 
 fn is_never_null(expr: &Expr, items: &[Rc<FromItem>]) -> bool {
     let Some(slot) = expr.as_slot() else { return false };
-    let mut inner_joined = items.iter().filter(|item| item.left_join_quals.is_none());
+    let mut inner_joined = items.iter().filter(|item| !item.is_nullable);
     inner_joined.any(|item| item.column_in(slot).is_some_and(|at| item.columns[at].not_null))
 }

@@ -3,26 +3,72 @@
 use std::rc::Rc;
 
 use super::Planner;
-use super::access::is_indexed;
+
 use super::column_test::{Test, column_tests};
-use crate::sql::plan::{Comparison, Expr, FromItem, Op};
+use super::implied_bounds::implied_bounds;
+use crate::error::Result;
+use crate::sql::plan::{Expr, FromItem, Op};
 use crate::sql::types::{Type, Value};
 
 /// Terms that all the arms of an OR share are looked for among this many of the first arm's.
 const MAX_COMMON_TERMS: usize = 16;
 
 impl Planner<'_> {
-    pub(super) fn rewrite_quals(&self, items: &[Rc<FromItem>], quals: Vec<Expr>) -> Vec<Expr> {
-        let mut rewritten = Vec::with_capacity(quals.len());
+    pub(super) fn rewrite_quals(
+        &self,
+        items: &[Rc<FromItem>],
+        quals: Vec<Expr>,
+    ) -> Result<Vec<Expr>> {
+        let (mut terms, mut rewritten) = (Vec::new(), Vec::with_capacity(quals.len()));
         for qual in quals {
+            self.simplify(qual, false)?.split_conjuncts(&mut terms);
+        }
+        for qual in terms {
+            self.session.host().check_interrupts()?;
             let qual = self.or_as_in_list(items, &qual).unwrap_or(qual);
             if items.len() > 1 {
                 rewritten.extend(common_terms(&qual).cloned());
             }
-            rewritten.extend(like_bounds(items, &qual).into_iter().flatten());
+            rewritten.extend(implied_bounds(items, &qual));
             rewritten.push(qual);
         }
-        rewritten
+        Ok(rewritten)
+    }
+
+    /// Moves NOT inward, flattens nested ANDs and ORs, and drops the terms that constants settle.
+    /// `negated` says that `expr` stands under a NOT.
+    fn simplify(&self, mut expr: Expr, negated: bool) -> Result<Expr> {
+        self.session.host().check_interrupts()?;
+        let is_or = match expr.op {
+            Op::Not => return self.simplify(expr.args.remove(0), !negated),
+            Op::Compare(how) => {
+                let how = if negated { how.negated() } else { how };
+                return Ok(match (expr.args[0].as_constant(), expr.args[1].as_constant()) {
+                    (Some(a), Some(b)) if !a.is_null() && !b.is_null() => {
+                        Expr::constant(how.holds(a.cmp(b)).into(), Type::Bool)
+                    }
+                    _ => Expr { op: Op::Compare(how), ..expr },
+                });
+            }
+            Op::And => negated,
+            Op::Or => !negated,
+            _ => return Ok(if negated { expr.negate() } else { expr }),
+        };
+        let mut terms = Vec::with_capacity(expr.args.len());
+        for term in expr.args {
+            let mut term = self.simplify(term, negated)?;
+            match (&term.op, is_or) {
+                (&Op::Const(Value::Bool(truth)), _) if truth == is_or => return Ok(term),
+                (Op::Const(Value::Bool(_)), _) => {}
+                (Op::Or, true) | (Op::And, false) => terms.append(&mut term.args),
+                _ => terms.push(term),
+            }
+        }
+        Ok(match terms.len() {
+            0 => Expr::constant((!is_or).into(), Type::Bool),
+            1 => terms.remove(0),
+            _ => Expr::new(if is_or { Op::Or } else { Op::And }, terms, Type::Bool),
+        })
     }
 
     /// `a = 1 OR a = 2` is `a IN (1, 2)`.
@@ -36,7 +82,7 @@ impl Planner<'_> {
             match column_tests(arm, &is_local).find(|found| found.column == first)?.test {
                 Test::Equal(value) => args.push(value.clone()),
                 Test::In(list) => args.extend_from_slice(list),
-                Test::Bound(..) | Test::NotNull => return None,
+                _ => return None,
             }
         }
         Some(self.in_list(args))
@@ -51,23 +97,6 @@ fn common_terms(qual: &Expr) -> impl Iterator<Item = &Expr> {
         let has_term = |arm: &Expr| arm.conjuncts().iter().any(|other| other.same_as(term));
         arms[1..].iter().all(has_term) && !term.is_volatile()
     })
-}
-
-/// `a LIKE 'abc%'` implies `a >= 'abc' AND a < 'abd'`, since text is ordered by its bytes.
-fn like_bounds(items: &[Rc<FromItem>], qual: &Expr) -> Option<[Expr; 2]> {
-    let (Op::Function(call), [operand, pattern]) = (&qual.op, &qual.args[..]) else { return None };
-    let (column, pattern) = (operand.as_slot()?, pattern.as_constant()?.as_str()?);
-    if call.0 != "~~" || operand.ty != Type::Text || !items.iter().any(|i| is_indexed(i, column)) {
-        return None;
-    }
-    let prefix = pattern.split(['%', '_', '\\']).next()?;
-    let mut beyond = prefix.to_owned();
-    let next_char = char::from_u32(u32::from(beyond.pop()?) + 1)?;
-    beyond.push(next_char);
-    let bound = |how, text: &str| {
-        Expr::compare(operand.clone(), how, Expr::constant(text.into(), Type::Text))
-    };
-    Some([bound(Comparison::GreaterOrEqual, prefix), bound(Comparison::Less, &beyond)])
 }
 
 /// Whether `qual` fails for a row in which all the columns of `item` are NULL. A left join under

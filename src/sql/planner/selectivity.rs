@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Planner;
-use super::column_test::{ColumnTest, Test, column_tests};
+use super::column_test::{ColumnTest, Test, array_length, column_tests};
 use super::cost::clamp_rows;
 use super::statistics::ColumnStatistics;
 use crate::error::Result;
@@ -49,7 +49,11 @@ impl Estimator<'_> {
                 let rows = || Some((number(1)? - number(0)?) / number(2)? + 1.0);
                 rows().filter(|rows| rows.is_finite()).map_or(UNKNOWN_SERIES_ROWS, clamp_rows)
             }
-            Source::Subquery { rows, .. } => *rows,
+            Source::Unnest(array) => clamp_rows(array_length(array) as f64),
+            Source::Values(values) => clamp_rows((values.len() / item.columns.len()) as f64),
+            Source::Derived(table) => {
+                self.planner.plain_arms(item, table)?.iter().map(|arm| arm.rows).sum()
+            }
             Source::Nothing | Source::Function(..) | Source::Value(_) => 1.0,
         })
     }
@@ -76,7 +80,13 @@ impl Estimator<'_> {
             product *= match test {
                 Test::Equal(value) => self.of_equality(column, value)?,
                 Test::In(list) => sum_over(list, |value| self.of_equality(column, value))?,
+                Test::InArray(array) => {
+                    (array_length(array) as f64 * not_null / self.distinct_in(column)?).min(1.0)
+                }
                 Test::NotNull => not_null,
+                Test::Null => {
+                    statistics.map_or(1.0 / DEFAULT_DISTINCT, |known| known.null_fraction)
+                }
                 Test::Bound(how, value) => match statistics.zip(self.constant(value)) {
                     None => UNKNOWN_BOUND,
                     Some((_, Value::Null)) => 0.0,
@@ -113,10 +123,10 @@ impl Estimator<'_> {
             (Op::In(_), [operand, list @ ..]) => {
                 sum_over(list, |item| self.of_equal_exprs(operand, item))?
             }
-            (Op::IsNull, [operand]) => {
-                let statistics = operand.as_slot().map(|slot| self.statistics(slot)).transpose()?;
-                statistics.flatten().map_or(1.0 / DEFAULT_DISTINCT, |known| known.null_fraction)
+            (Op::Any { how: Comparison::Equal, .. }, [_, array]) => {
+                (array_length(array) as f64 / DEFAULT_DISTINCT).min(1.0)
             }
+            (Op::IsNull, _) => 1.0 / DEFAULT_DISTINCT,
             (Op::Function(call), _) if !call.0.starts_with('!') => DEFAULT_MATCH,
             _ => DEFAULT_OTHER,
         })
@@ -150,17 +160,25 @@ impl Estimator<'_> {
     fn distinct_in(self, column: Slot) -> Result<f64> {
         let Some(item) = self.item_of(column) else { return Ok(1.0) };
         Ok(match (self.statistics(column)?, &item.source) {
-            (Some(statistics), _) => statistics.distinct,
+            (Some(statistics), _) => statistics.distinct.min(self.rows_of(item)?).max(1.0),
             (None, Source::Table(_)) => DEFAULT_DISTINCT,
             (None, _) => self.rows_of(item)?,
         })
     }
 
     pub fn statistics(self, column: Slot) -> Result<Option<Rc<ColumnStatistics>>> {
-        let item = self.item_of(column);
-        let found = item.and_then(|item| item.relation().zip(item.column_in(column)));
-        let Some((relation, column)) = found else { return Ok(None) };
-        self.planner.table_estimates(relation)?.column(self.planner.session, column)
+        let found = self.item_of(column).and_then(|item| Some((item, item.column_in(column)?)));
+        let Some((item, column)) = found else { return Ok(None) };
+        match (&item.source, item.derived().map(|table| &table.arms[..])) {
+            (Source::Table(relation), _) => {
+                self.planner.table_estimates(relation)?.column(self.planner.session, column)
+            }
+            (_, Some([only])) => match only.outputs[column].as_slot() {
+                Some(inner) => Estimator { items: &only.from, ..self }.statistics(inner),
+                None => Ok(None),
+            },
+            _ => Ok(None),
+        }
     }
 
     fn item_of(&self, slot: Slot) -> Option<&FromItem> {

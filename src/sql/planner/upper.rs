@@ -4,15 +4,15 @@ use std::rc::Rc;
 
 use super::Planner;
 use super::access::{Goal, may_use_index, unique_lookup};
-use super::cost::Cost;
+use super::cost::{Cost, Path, clamp_rows};
 use super::join_graph::JoinGraph;
 use super::join_search::JoinSearch;
 use super::pull_up::as_sublink;
 use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
-    Aggregate, Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project, Projection,
-    Query, RowSlots, Scan, ScanMethod, Select, Sort, SortKey,
+    Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project, Projection, Query,
+    RowSlots, Scan, ScanMethod, Select, Sort, SortKey,
 };
 
 /// What a LIMIT or OFFSET is taken to be if its value comes only at run time.
@@ -20,43 +20,85 @@ const UNKNOWN_ROW_COUNT: f64 = 100.0;
 
 /// What the nodes above want of the joins.
 #[derive(Clone, Copy)]
-struct RowDemand<'a> {
+pub struct RowDemand<'a> {
     /// A sort is saved if the rows come in this order.
-    order: &'a [SortKey],
+    pub order: &'a [SortKey],
     /// How many rows will be read, which may be infinite.
-    rows: f64,
-    rescanned: bool,
+    pub rows: f64,
+    pub rescanned: bool,
+    /// Whether the path's rows and cost will be used.
+    pub needs_estimate: bool,
 }
 
-struct Joined {
-    node: Node,
-    in_order: bool,
+pub struct Joined {
+    pub path: Path,
+    pub in_order: bool,
+}
+
+#[derive(Clone)]
+pub struct EstimatedSelect {
+    pub select: Select,
+    pub rows: f64,
+    pub cost: Cost,
 }
 
 impl Planner<'_> {
     /// `only_first_row` says that the caller stops after one row, as EXISTS does.
-    pub fn select(&self, mut query: Query, only_first_row: bool) -> Result<Select> {
-        let rows = if only_first_row { 1.0 } else { self.rows_wanted(&query) };
+    pub fn select(&self, query: Query, only_first_row: bool) -> Result<Select> {
+        let rows = if only_first_row { 1.0 } else { f64::INFINITY };
+        Ok(self.plan_query(query, rows, false)?.select)
+    }
+
+    /// For a caller that will read `rows` rows.
+    pub(super) fn estimated_select(&self, query: Query, rows: f64) -> Result<EstimatedSelect> {
+        self.plan_query(query, rows, true)
+    }
+
+    fn plan_query(
+        &self,
+        mut query: Query,
+        rows: f64,
+        needs_estimate: bool,
+    ) -> Result<EstimatedSelect> {
+        self.session.host().check_interrupts()?;
+        let limit = self.rows_wanted(&query);
         let projection = self.project_outputs(&mut query);
         let order: Vec<_> = query.order_by.iter().map(|by| by.to_key(&query.outputs)).collect();
         let Query { from, quals, grouping, mut outputs, for_update, .. } = query;
         let all_quals = for_update.then(|| quals.clone());
-        let demand = RowDemand { order: &order, rows, rescanned: query.correlated };
-
-        let Joined { mut node, in_order } = match grouping {
-            None => self.join(&from, quals, demand)?,
-            Some(grouping) => {
-                let demand = RowDemand { order: &[], rows: f64::INFINITY, ..demand };
-                let input = match self.extreme_rows(&from, &quals, &grouping)? {
-                    Some(extremes) => extremes,
-                    None => self.join(&from, quals, demand)?.node,
-                };
-                let in_order = grouping.keys.is_empty();
-                let groups = Node::Aggregate(Rc::new(Aggregate { input, grouping }));
-                Joined { node: groups.filtered(query.having.into_iter().collect()), in_order }
-            }
+        let demand = RowDemand {
+            order: &order,
+            rows: rows.min(limit),
+            rescanned: query.correlated,
+            needs_estimate,
         };
-        let in_order = in_order && query.series.is_none();
+
+        let Joined { path, in_order } = match grouping {
+            None => self.join(&from, quals, demand)?,
+            Some(grouping) => self.group(&from, quals, grouping, query.having, demand)?,
+        };
+        let must_sort = !order.is_empty() && (!in_order || query.series.is_some());
+        let mut cost = if must_sort {
+            Cost { startup: Cost::of_sorting(&path, limit), run: 0.0 }
+        } else {
+            path.cost
+        };
+        let Path { mut node, mut rows, .. } = path;
+        if needs_estimate {
+            let estimator = Estimator { planner: self, items: &from };
+            if let Some(series) = &query.series {
+                rows *= estimator.rows_of(series)?;
+            }
+            if query.distinct
+                && outputs
+                    .iter()
+                    .all(|output| output.reads(|slot| from.iter().any(|item| item.fills(slot))))
+            {
+                rows = estimator.groups(&outputs, rows)?;
+            }
+            cost.run *= (limit / rows).min(1.0);
+        }
+
         if let Some(series) = &query.series {
             let inner = Node::scan(series, ScanMethod::Sequential, Vec::new());
             let (kind, inner_row) = (JoinKind::Inner, RowSlots::default());
@@ -76,7 +118,7 @@ impl Planner<'_> {
             let keys = order.iter().cloned().chain(others).collect();
             node = Node::Distinct(Rc::new(Sort { input: node, keys, row: row() }));
         }
-        if !order.is_empty() && !in_order {
+        if must_sort {
             node = Node::Sort(Rc::new(Sort { input: node, keys: order, row: row() }));
         }
         if let Some(quals) = all_quals {
@@ -88,7 +130,8 @@ impl Planner<'_> {
             node = Node::Limit(Rc::new(Limit { input: node, count, offset }));
         }
         outputs.truncate(query.width);
-        Ok(Select { root: node, outputs, for_update })
+        let select = Select { root: node, outputs, for_update };
+        Ok(EstimatedSelect { select, rows: clamp_rows(rows.min(limit)), cost })
     }
 
     /// Finds the rows that an UPDATE or DELETE changes. Also returns what a newer version of such a
@@ -99,12 +142,13 @@ impl Planner<'_> {
             return Ok((Node::Scan(scan.clone()), scan));
         }
         let recheck = recheck_of(&target, quals.clone());
-        let demand = RowDemand { order: &[], rows: f64::INFINITY, rescanned: false };
-        Ok((self.join(&[target], quals, demand)?.node, recheck))
+        let demand =
+            RowDemand { order: &[], rows: f64::INFINITY, rescanned: false, needs_estimate: false };
+        Ok((self.join(&[target], quals, demand)?.path.node, recheck))
     }
 
     /// The rows that LIMIT and OFFSET read.
-    pub(super) fn rows_wanted(&self, query: &Query) -> f64 {
+    fn rows_wanted(&self, query: &Query) -> f64 {
         let count = |expr: &Expr| match (Estimator { planner: self, items: &[] }).constant(expr) {
             Some(value) => value.as_int().map(|count| count as f64),
             None => Some(UNKNOWN_ROW_COUNT),
@@ -128,18 +172,30 @@ impl Planner<'_> {
         computed.map(project).collect()
     }
 
-    fn join(&self, from: &[Rc<FromItem>], quals: Vec<Expr>, demand: RowDemand) -> Result<Joined> {
+    pub(super) fn join(
+        &self,
+        from: &[Rc<FromItem>],
+        quals: Vec<Expr>,
+        demand: RowDemand,
+    ) -> Result<Joined> {
         // The commonest statements leave nothing to choose, and are planned without estimates.
-        if let [item] = from {
+        if let [item] = from
+            && item.derived().is_none()
+            && !demand.needs_estimate
+        {
+            let unestimated = |node| Path { node, rows: 1.0, cost: Cost::default() };
             if let Some(lookup) = point_lookup(item, &quals) {
-                return Ok(Joined { node: Node::scan(item, lookup, quals), in_order: true });
+                return Ok(Joined {
+                    path: unestimated(Node::scan(item, lookup, quals)),
+                    in_order: true,
+                });
             }
             let exprs = quals.iter().chain(demand.order.iter().map(|key| &key.expr));
             let is_plain =
                 |qual: &Expr| as_sublink(qual).is_none() && qual.reads(|s| item.fills(s));
             if quals.iter().all(is_plain) && !may_use_index(item, exprs) {
                 let node = Node::scan(item, ScanMethod::Sequential, quals);
-                return Ok(Joined { node, in_order: false });
+                return Ok(Joined { path: unestimated(node), in_order: false });
             }
         }
         let graph = JoinGraph::new(self, from, quals, demand.rescanned)?;
@@ -153,9 +209,9 @@ impl Planner<'_> {
         } else if let Some(ordered) = search.cheapest(Goal { order: demand.order, fraction })?
             && ordered.cost.of_fraction(fraction) <= Cost::of_sorting(&path, demand.rows)
         {
-            return Ok(Joined { node: ordered.node, in_order: true });
+            return Ok(Joined { path: ordered, in_order: true });
         }
-        Ok(Joined { node: path.node, in_order: false })
+        Ok(Joined { path, in_order: false })
     }
 }
 

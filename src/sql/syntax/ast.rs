@@ -80,6 +80,7 @@ impl std::fmt::Display for Name {
     }
 }
 
+/// VALUES and UNION are held as a `SELECT *` from them, which takes their ORDER BY and LIMIT.
 #[derive(Debug, Default)]
 pub struct Select {
     pub distinct: bool,
@@ -103,12 +104,33 @@ pub enum SelectItem {
 
 #[derive(Debug)]
 pub struct FromItem {
-    pub name: Name,
-    /// Present if this is a call and not a table.
-    pub args: Option<Vec<Expr>>,
+    pub source: FromSource,
     pub alias: Option<String>,
     pub column_aliases: Vec<Ident>,
     pub join: Join,
+    pub at: Offset,
+}
+
+#[derive(Debug)]
+pub enum FromSource {
+    Table(Name),
+    Call {
+        name: Name,
+        args: Vec<Expr>,
+        with_ordinality: bool,
+    },
+    Subquery(Box<Select>),
+    /// The rows of each query in turn.
+    UnionAll(Vec<Select>),
+    Values(Vec<Vec<Expr>>),
+    /// Joins in parentheses.
+    Joined(Vec<FromItem>),
+}
+
+impl FromItem {
+    pub fn new(source: FromSource, at: Offset) -> Self {
+        Self { source, alias: None, column_aliases: Vec::new(), join: Join::List, at }
+    }
 }
 
 /// How an item of FROM is attached to those before it.
@@ -188,6 +210,12 @@ pub enum ExprKind {
     Between(Box<[Expr; 3]>),
     InList(Box<Expr>, Vec<Expr>),
     InSelect(Box<Expr>, Box<Select>),
+    /// `operand comparison ANY (array)`, or ALL.
+    Quantified(OperatorName, Quantifier, Box<[Expr; 2]>),
+    /// `ARRAY[...]`.
+    Array(Vec<Expr>),
+    /// An array and a position in it.
+    Subscript(Box<[Expr; 2]>),
     Subquery(SubqueryKind, Box<Select>),
     Case(Box<Case>),
     Cast(Box<Expr>, Box<TypeName>),
@@ -197,6 +225,12 @@ pub enum ExprKind {
 }
 
 pub type OperatorName = std::borrow::Cow<'static, str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quantifier {
+    Any,
+    All,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubqueryKind {
@@ -219,6 +253,7 @@ pub struct Call {
     /// `count(*)`.
     pub star: bool,
     pub distinct: bool,
+    pub filter: Option<Expr>,
 }
 
 #[derive(Debug)]
@@ -226,6 +261,7 @@ pub struct TypeName {
     /// As in `pg_type`: `int4`, not `integer`.
     pub name: String,
     pub modifiers: Vec<i32>,
+    pub is_array: bool,
     pub at: Offset,
 }
 

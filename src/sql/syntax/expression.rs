@@ -1,7 +1,7 @@
-//! Expressions, by precedence climbing, and the names of types.
+//! Expressions, by precedence climbing.
 
 use super::Offset;
-use super::ast::{Call, Case, Expr, ExprKind, OperatorName, SubqueryKind, TypeName};
+use super::ast::{Call, Case, Expr, ExprKind, OperatorName, Quantifier, SubqueryKind};
 use super::keywords::is_function_only;
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -50,7 +50,13 @@ fn operator(symbol: &str) -> OperatorName {
 }
 
 fn call(name: &str, args: Vec<Expr>) -> ExprKind {
-    ExprKind::Call(Box::new(Call { name: name.to_owned(), args, star: false, distinct: false }))
+    ExprKind::Call(Box::new(Call {
+        name: name.to_owned(),
+        args,
+        star: false,
+        distinct: false,
+        filter: None,
+    }))
 }
 
 fn negate_if(negated: bool, kind: ExprKind, at: Offset) -> ExprKind {
@@ -118,18 +124,41 @@ impl Parser<'_> {
             Precedence::Is => self.is_test(left)?,
             Precedence::Pattern => self.pattern_test(left)?,
             Precedence::Collate => return self.collation().map(|()| left),
+            Precedence::Cast if self.eat("[") => {
+                let position = self.expression()?;
+                self.refuse(":", "an array slice")?;
+                self.expect("]")?;
+                ExprKind::Subscript(Box::new([left, position]))
+            }
             Precedence::Cast => {
-                self.refuse("[", "an array subscript")?;
                 self.advance();
                 ExprKind::Cast(Box::new(left), Box::new(self.type_name()?))
             }
-            _ => {
-                let symbol = self.operator_name()?;
-                self.refuse_words("comparison with", &["any", "some", "all"])?;
-                ExprKind::Infix(symbol, Box::new([left, self.expression_above(precedence)?]))
-            }
+            _ => match self.operator_name()? {
+                symbol if matches!(self.peek(), "any" | "some" | "all") => {
+                    self.quantified(left, symbol)?
+                }
+                symbol => {
+                    ExprKind::Infix(symbol, Box::new([left, self.expression_above(precedence)?]))
+                }
+            },
         };
         Ok(Expr { kind, at })
+    }
+
+    /// `= ANY` of a subquery is IN, and `<> ALL` is NOT IN.
+    fn quantified(&mut self, operand: Expr, symbol: OperatorName) -> Result<ExprKind> {
+        let at = self.offset();
+        let quantifier = if self.advance() == "all" { Quantifier::All } else { Quantifier::Any };
+        if !self.at_subquery() {
+            let array = self.parenthesised(Self::expression)?;
+            return Ok(ExprKind::Quantified(symbol, quantifier, Box::new([operand, array])));
+        }
+        if !matches!((&*symbol, quantifier), ("=", Quantifier::Any) | ("<>", Quantifier::All)) {
+            return Err(at.unsupported(format_args!("{symbol} with ANY or ALL of a subquery")));
+        }
+        let test = ExprKind::InSelect(Box::new(operand), self.subquery()?);
+        Ok(negate_if(quantifier == Quantifier::All, test, at))
     }
 
     /// A run of ANDs or ORs is one flat node, however long.
@@ -295,7 +324,7 @@ impl Parser<'_> {
             {
                 return self.special_call();
             }
-            "array" => return Err(self.offset().unsupported("an array constructor")),
+            "array" => return self.array(),
             "row" if called => return Err(self.offset().unsupported("a row constructor")),
             "current_time" | "localtime" => return Err(self.unsupported_word("")),
             "current_schema" if called => return self.call(),
@@ -308,6 +337,19 @@ impl Parser<'_> {
         };
         self.advance();
         Ok(kind)
+    }
+
+    fn array(&mut self) -> Result<ExprKind> {
+        self.advance();
+        self.expect("[")?;
+        self.refuse("[", "a multidimensional array")?;
+        let items = if self.peek() == "]" { Vec::new() } else { self.list(Self::expression)? };
+        self.expect("]").map(|()| ExprKind::Array(items))
+    }
+
+    /// Passes over the schema in `schema.table.column`. No table's name is in both schemas.
+    pub fn column_schema(&mut self) {
+        let _ = self.eat_all(&["public", "."]) || self.eat_all(&["pg_catalog", "."]);
     }
 
     /// A column, a call, or a literal such as `date '2000-01-01'`.
@@ -323,14 +365,18 @@ impl Parser<'_> {
         );
         if long_type || self.at_string(1) {
             let ty = Box::new(self.type_name()?);
-            let literal = Expr { at: self.offset(), kind: ExprKind::String(self.string()?) };
+            let (at, mut text) = (self.offset(), self.string()?);
+            if ty.name == "interval" {
+                self.interval_literal_unit(&mut text)?;
+            }
+            let literal = Expr { at, kind: ExprKind::String(text) };
             return Ok(ExprKind::Cast(Box::new(literal), ty));
         }
         if self.peek_at(1) == "(" || self.peek_at(1) == "." && self.peek_at(3) == "(" {
             return self.call();
         }
         if self.peek_at(3) == "." {
-            self.eat_all(&["public", "."]);
+            self.column_schema();
         }
         let first = self.label()?;
         if !self.eat(".") {
@@ -355,10 +401,12 @@ impl Parser<'_> {
         self.refuse("order", "ORDER BY in an aggregate")?;
         self.refuse("placing", "OVERLAY")?;
         self.expect(")")?;
-        self.refuse("over", "a window function")?;
-        self.refuse("filter", "FILTER")?;
         self.refuse("within", "WITHIN GROUP")?;
-        Ok(ExprKind::Call(Box::new(Call { name: name.name, args, star, distinct })))
+        let filter = self.after("filter", |p| {
+            p.parenthesised(|p| p.expect("where").and_then(|()| p.expression()))
+        })?;
+        self.refuse("over", "a window function")?;
+        Ok(ExprKind::Call(Box::new(Call { name: name.name, args, star, distinct, filter })))
     }
 
     /// The calls whose arguments are not a plain list.
@@ -408,51 +456,5 @@ impl Parser<'_> {
             args.insert(0, text);
         }
         Ok(call(name, args))
-    }
-
-    pub fn type_name(&mut self) -> Result<TypeName> {
-        let at = self.offset();
-        let mut name = match self.standard_type_name() {
-            Some(name) => name.to_owned(),
-            None => {
-                self.eat_all(&["pg_catalog", "."]);
-                self.identifier()?
-            }
-        };
-        let spelled_char = name == "bpchar" && !self.text_since(at).contains(['p', 'P']);
-        let modifiers = match self.peek() {
-            "(" => self.parenthesised(|p| p.list(Self::small_integer))?,
-            _ if spelled_char => vec![1],
-            _ => Vec::new(),
-        };
-        if matches!(&*name, "timestamp" | "time")
-            && !self.eat_all(&["without", "time", "zone"])
-            && self.eat_all(&["with", "time", "zone"])
-        {
-            name.push_str("tz");
-        }
-        self.refuse("[", "an array type")?;
-        self.refuse("array", "an array type")?;
-        Ok(TypeName { name, modifiers, at })
-    }
-
-    /// Takes a name that the SQL standard gives to a type, and returns PostgreSQL's own.
-    fn standard_type_name(&mut self) -> Option<&'static str> {
-        const NAMES: &[(&[&str], &str)] = &[
-            (&["int"], "int4"),
-            (&["integer"], "int4"),
-            (&["smallint"], "int2"),
-            (&["bigint"], "int8"),
-            (&["boolean"], "bool"),
-            (&["real"], "float4"),
-            (&["double", "precision"], "float8"),
-            (&["decimal"], "numeric"),
-            (&["dec"], "numeric"),
-            (&["character", "varying"], "varchar"),
-            (&["char", "varying"], "varchar"),
-            (&["character"], "bpchar"),
-            (&["char"], "bpchar"),
-        ];
-        NAMES.iter().find(|(words, _)| self.eat_all(words)).map(|&(_, name)| name)
     }
 }

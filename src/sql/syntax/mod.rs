@@ -10,8 +10,10 @@ mod keywords;
 mod lexer;
 mod parser;
 mod query;
+mod select;
 #[cfg(test)]
 mod tests;
+mod type_name;
 mod utility;
 
 use std::rc::Rc;
@@ -83,6 +85,10 @@ pub fn parse(text: &str, check_interrupts: InterruptCheck) -> Result<Vec<Stateme
 /// Parses a lone expression, such as a column's stored default.
 pub fn parse_expression(text: &str) -> Result<ast::Expr> {
     with_parser(text, &allowance::check, |parser| parser.whole(Parser::expression))
+}
+
+pub fn parse_type_name(text: &str) -> Result<ast::TypeName> {
+    with_parser(text, &allowance::check, |parser| parser.whole(Parser::type_name))
 }
 
 fn with_parser<T>(

@@ -1,8 +1,8 @@
 //! Transaction control, settings, COPY, VACUUM, EXPLAIN, DEALLOCATE and DISCARD.
 
 use super::ast::{
-    Copy, CopyDirection, Discard, ExplainOptions, Expr, ExprKind, FromItem, Ident, Join, Name,
-    OptionValue, Query, Select, SelectItem, Setting, Statement, Transaction,
+    Copy, CopyDirection, Discard, ExplainOptions, Expr, ExprKind, FromItem, FromSource, Ident,
+    Name, OptionValue, Query, Select, SelectItem, Setting, Statement, Transaction,
 };
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -287,7 +287,7 @@ fn select_columns(table: Name, columns: Vec<Ident>) -> Query {
     if items.is_empty() {
         items.push(SelectItem::Star { table: None, at: table.at });
     }
-    let from =
-        FromItem { name: table, args: None, alias: None, column_aliases: vec![], join: Join::List };
+    let at = table.at;
+    let from = FromItem::new(FromSource::Table(table), at);
     Query::Select(Box::new(Select { items, from: vec![from], ..Select::default() }))
 }

@@ -61,6 +61,29 @@ fn selective_queries_read_few_pages() {
         ("select count(*) from big x join big y on y.id = x.v where x.id < 60", "59", 240),
         ("select distinct w from big order by w limit 1", "1", 3),
         ("select id from big where id in (select k from small) order by 1 for update", "1", 45),
+        ("select count(*) from big where id = 5 or (id = 7 or (id = 9 or 1 = 0))", "3", 9),
+        ("select count(*) from big where not (id >= 4 and id <= 29998)", "5", 12),
+        ("select id from big where w is null", "30000", 5),
+        ("select count(*) from big where s like (select 'c4ca42') || '%'", "1", 4),
+        ("select count(*) from big where id = any (array(select k from small))", "10", 31),
+        ("select id, count(*) from big group by id having id = 7", "7|1", 3),
+        ("select w, max(v) from big group by w order by w limit 3", "1|7679", 8),
+        ("select v from (select * from (select * from big) a) b where id = 7", "7", 3),
+        ("select max(id) from (select * from big) a", "30000", 3),
+        ("select id from (select * from big) a order by id desc limit 1", "30000", 3),
+        ("select n from (select id, count(*) as n from big group by id) a where id = 7", "1", 3),
+        (
+            "select count(*) from (select id from big union select k from small) u where id = 7",
+            "1",
+            5,
+        ),
+        ("select count(*) from small join (select distinct id, v from big) a on id = k", "10", 31),
+        ("select count(*) from (values (1), (2)) l (k) join big on id = k", "2", 6),
+        (
+            "select count(*) from small left join (big x join big y on y.id = x.v) on x.id = k",
+            "10",
+            61,
+        ),
     ] {
         assert_eq!(db.run(query)[0], first_row, "{query}");
         let plan = db.analyze(query);
@@ -71,6 +94,22 @@ fn selective_queries_read_few_pages() {
         assert!(plan.contains("Index Cond: (id = small.k)"), "{plan}");
     }
     db.expect("select min(id) from big", &["11", "SELECT 1"]);
+}
+
+#[test]
+fn an_index_on_a_time_serves_a_comparison_with_another_type() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    db.ok(
+        "create table t (at timestamp primary key, day date); create index on t (day);
+           insert into t select current_date - g, current_date - g from generate_series(0, 4999) g",
+    );
+    for qual in
+        ["at > now() - interval '3 days'", "day between now() - interval '3 days' and now()"]
+    {
+        let plan = db.analyze(&format!("select * from t where {qual}"));
+        assert!(plan.contains("rows=3.00") && pages(&plan) <= 6, "{plan}");
+    }
 }
 
 #[test]

@@ -175,3 +175,17 @@ fn a_long_statement_can_be_cancelled_while_it_is_parsed() {
     let error = db.session.parse(&format!("select 1 in (0{})", ", 0".repeat(100))).unwrap_err();
     assert_eq!(error.code.as_str(), "57014");
 }
+
+#[test]
+fn nested_derived_tables_are_not_planned_in_every_combination() {
+    on_backend_stack(|| {
+        let database = Database::new();
+        let db = database.connect("postgres");
+        db.ok("create table t (a int primary key); insert into t values (1), (2)");
+        let nest =
+            |inner, _| format!("select s.a from t join ({inner}) s on s.a = t.a where s.a > 1");
+        db.expect(&(0..100).fold("select a from t".to_owned(), nest), &["2", "SELECT 1"]);
+        let arms: Vec<_> = (0..2000).map(|n| format!("select {}", n % 2)).collect();
+        assert_eq!(db.run(&arms.join(" union ")).pop().unwrap(), "SELECT 2");
+    });
+}

@@ -1,9 +1,27 @@
-//! The text form of a one-dimensional `text[]`.
+//! The text form of an array, and the limit on its length.
 
-use super::{Value, trim_space};
+use super::{Context, Type, Value, trim_space};
 use crate::error::{Error, Result, SqlState};
 
-pub(super) fn parse(text: &str) -> Result<Value> {
+/// A longer array could not be copied or freed without holding up a cancel.
+const MAX_ELEMENTS: usize = 1_000_000;
+
+impl Type {
+    /// For a type that is known to be an array's.
+    pub fn element_or_text(self) -> Self {
+        self.element().unwrap_or(Self::Text)
+    }
+}
+
+pub fn check_length(length: usize) -> Result<()> {
+    if length <= MAX_ELEMENTS {
+        return Ok(());
+    }
+    let message = format!("array size exceeds the maximum allowed ({MAX_ELEMENTS})");
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message))
+}
+
+pub(super) fn parse(ty: Type, text: &str, cx: &dyn Context) -> Result<Value> {
     let malformed = || {
         let message = format!("malformed array literal: \"{text}\"");
         Error::new(SqlState::INVALID_TEXT_REPRESENTATION, message)
@@ -19,7 +37,8 @@ pub(super) fn parse(text: &str) -> Result<Value> {
             rest = trim_space(rest.strip_prefix(',').ok_or_else(malformed)?);
         }
         let (item, after) = element(rest).ok_or_else(malformed)?;
-        items.push(item);
+        cx.check_interrupts().and_then(|()| check_length(items.len() + 1))?;
+        items.push(item.as_str().map_or(Ok(Value::Null), |text| ty.parse(text, cx))?);
         rest = trim_space(after);
     }
     Ok(Value::Array(items.into()))
@@ -44,14 +63,14 @@ fn element(text: &str) -> Option<(Value, &str)> {
     }
 }
 
-pub(super) fn write(items: &[Value], out: &mut Vec<u8>) {
+pub(super) fn write(ty: Type, items: &[Value], cx: &dyn Context, out: &mut Vec<u8>) {
     let special = |c: char| c.is_ascii_whitespace() || "{},\"\\\x0b".contains(c);
     out.push(b'{');
     for (i, item) in items.iter().enumerate() {
         if i > 0 {
             out.push(b',');
         }
-        match item.as_str() {
+        match (!item.is_null()).then(|| ty.to_text(item, cx)) {
             None => out.extend(b"NULL"),
             Some(s) if s.is_empty() || s.eq_ignore_ascii_case("null") || s.contains(special) => {
                 out.extend(format!("\"{}\"", s.replace('\\', "\\\\").replace('"', "\\\"")).bytes());

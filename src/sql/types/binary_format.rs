@@ -1,6 +1,8 @@
 //! Values in the protocol's binary format.
 
-use super::{Context, Numeric, Type, Value, datetime, text_format, utf8};
+use super::{
+    Context, Interval, Numeric, Type, UUID_BYTES, Value, array, datetime, text_format, utf8,
+};
 use crate::error::{Error, Result, SqlState};
 
 impl Type {
@@ -12,7 +14,9 @@ impl Type {
             Self::Int2 => i16::from_be_bytes(input.take()?).into(),
             Self::Int4 => i32::from_be_bytes(input.take()?).into(),
             Self::Int8 => i64::from_be_bytes(input.take()?).into(),
-            Self::Oid | Self::RegClass => u32::from_be_bytes(input.take()?).into(),
+            Self::Oid | Self::RegClass | Self::RegType | Self::RegNamespace => {
+                u32::from_be_bytes(input.take()?).into()
+            }
             Self::Float4 => f32::from_be_bytes(input.take()?).into(),
             Self::Float8 => f64::from_be_bytes(input.take()?).into(),
             Self::Numeric(_) => Numeric::read_binary(&mut input)?.into(),
@@ -25,7 +29,12 @@ impl Type {
                 infinite @ (i64::MIN | i64::MAX) => Value::Timestamp(infinite),
                 micros => Value::Timestamp(datetime::checked_timestamp(micros.into())?),
             },
-            Self::TextArray => read_array(&mut input)?,
+            Self::Interval => {
+                let micros = i64::from_be_bytes(input.take()?);
+                Interval { micros, days: input.int()?, months: input.int()? }.into()
+            }
+            Self::Uuid => Value::Bytes(input.take::<UUID_BYTES>()?.into()),
+            Self::Array(_) => read_array(self.element_or_text(), &mut input, cx)?,
             Self::Bytea => return Ok(Value::Bytes(bytes.into())),
             Self::Text
             | Self::Varchar(_)
@@ -46,7 +55,7 @@ impl Type {
             (Value::Null, _) => {}
             (Value::Bool(b), _) => out.push((*b).into()),
             (Value::Int(n), Self::Int2) => out.extend((*n as i16).to_be_bytes()),
-            (Value::Int(n), Self::Int4 | Self::Oid | Self::RegClass) => {
+            (Value::Int(n), _) if self == Self::Int4 || self.is_oid() => {
                 out.extend((*n as i32).to_be_bytes());
             }
             (Value::Int(n) | Value::Timestamp(n), _) => out.extend(n.to_be_bytes()),
@@ -57,7 +66,11 @@ impl Type {
             (Value::Text(text) | Value::Bpchar(text), _) => out.extend_from_slice(text.as_bytes()),
             (Value::Bytes(bytes), _) => out.extend_from_slice(bytes),
             (Value::Date(days), _) => out.extend(days.to_be_bytes()),
-            (Value::Array(items), _) => write_array(items, out),
+            (Value::Interval(interval), _) => {
+                out.extend(interval.micros.to_be_bytes());
+                out.extend([interval.days, interval.months].map(i32::to_be_bytes).as_flattened());
+            }
+            (Value::Array(items), _) => write_array(self.element_or_text(), items, out),
         }
     }
 }
@@ -85,10 +98,11 @@ pub(super) fn invalid_binary(message: &str) -> Error {
     Error::new(SqlState::INVALID_BINARY_REPRESENTATION, message)
 }
 
-fn read_array(input: &mut Input) -> Result<Value> {
-    let (dimensions, _has_nulls, element) = (input.int()?, input.int()?, input.int()?);
-    if element as u32 != Type::Text.oid() {
-        return Err(invalid_binary("binary array does not have elements of type text"));
+fn read_array(element: Type, input: &mut Input, cx: &dyn Context) -> Result<Value> {
+    let (dimensions, _has_nulls, oid) = (input.int()?, input.int()?, input.int()?);
+    if oid as u32 != element.oid() {
+        let message = format!("binary array does not have elements of type {element}");
+        return Err(Error::new(SqlState::DATATYPE_MISMATCH, message));
     }
     let length = match dimensions {
         0 => 0,
@@ -98,22 +112,26 @@ fn read_array(input: &mut Input) -> Result<Value> {
         },
         _ => return Err(Error::unsupported("a multidimensional array")),
     };
+    array::check_length(length.max(0) as usize)?;
     let items = (0..length).map(|_| {
+        cx.check_interrupts()?;
         let Ok(size) = usize::try_from(input.int()?) else { return Ok(Value::Null) };
-        Ok(utf8(input.0.split_off(..size).ok_or_else(insufficient_data)?)?.into())
+        element.parse_binary(input.0.split_off(..size).ok_or_else(insufficient_data)?, cx)
     });
     items.collect::<Result<_>>().map(Value::Array)
 }
 
-fn write_array(items: &[Value], out: &mut Vec<u8>) {
+fn write_array(element: Type, items: &[Value], out: &mut Vec<u8>) {
     let has_nulls = items.iter().any(Value::is_null);
-    let header = [!items.is_empty() as u32, has_nulls.into(), Type::Text.oid()];
+    let header = [!items.is_empty() as u32, has_nulls.into(), element.oid()];
     out.extend(header.map(u32::to_be_bytes).as_flattened());
     if !items.is_empty() {
         out.extend([items.len() as u32, 1].map(u32::to_be_bytes).as_flattened());
     }
-    for item in items.iter().map(Value::as_str) {
-        out.extend(item.map_or(-1, |text| text.len() as i32).to_be_bytes());
-        out.extend(item.unwrap_or_default().bytes());
+    let mut bytes = Vec::new();
+    for item in items {
+        element.write_binary(item, &mut bytes);
+        out.extend(if item.is_null() { -1 } else { bytes.len() as i32 }.to_be_bytes());
+        out.append(&mut bytes);
     }
 }

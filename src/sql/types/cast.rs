@@ -29,17 +29,25 @@ impl Cast {
         (least_coercion(from.base(), to.base())? <= coercion).then_some(Self { from, to, explicit })
     }
 
+    /// For a cast from one array type to another.
+    fn of_elements(self) -> Option<Self> {
+        Some(Self { from: self.from.element()?, to: self.to.element()?, ..self })
+    }
+
     /// Whether every value comes out as it went in.
     pub fn is_noop(self) -> bool {
         use Type::*;
+        if let Some(of_elements) = self.of_elements() {
+            return of_elements.is_noop();
+        }
         self.from == self.to
             || self.from.base() == self.to
+            || self.from.is_oid() && (self.to.is_oid() || self.to == Int8)
             || matches!(
                 (self.from, self.to),
                 (Int2, Int4 | Int8)
-                    | (Int4 | Oid | RegClass, Int8)
+                    | (Int4, Int8)
                     | (Float4, Float8)
-                    | (Oid | RegClass, Oid | RegClass)
                     | (Text | Varchar(_) | Name | Char | Unknown, Text | Varchar(None))
             )
     }
@@ -48,7 +56,8 @@ impl Cast {
     pub fn is_immutable(self) -> bool {
         use Type::*;
         let textual = |ty: Type| ty == Unknown || ty.category() == Category::String;
-        match (self.from.base(), self.to.base()) {
+        let [from, to] = [self.from, self.to].map(|ty| ty.element().unwrap_or(ty.base()));
+        match (from, to) {
             (from, to) if from == to => true,
             (TimestampTz(_), _) | (_, TimestampTz(_)) => false,
             // 'now' and 'today' are valid input.
@@ -61,6 +70,11 @@ impl Cast {
     pub fn apply(self, value: Value, cx: &dyn Context) -> Result<Value> {
         if value.is_null() || self.is_noop() {
             return Ok(value);
+        }
+        if let (Some(cast), Some(items)) = (self.of_elements(), value.as_array()) {
+            let convert =
+                |item: &Value| cx.check_interrupts().and_then(|()| cast.apply(item.clone(), cx));
+            return items.iter().map(convert).collect::<Result<_>>().map(Value::Array);
         }
         let (from, to) = (self.from.base(), self.to.base());
         let value = if from == to { value } else { convert(value, from, to, cx)? };
@@ -78,6 +92,9 @@ fn least_coercion(from: Type, to: Type) -> Option<Coercion> {
     if from == to || from == Unknown {
         return Some(Implicit);
     }
+    if let (Some(from), Some(to)) = (from.element(), to.element()) {
+        return least_coercion(from, to);
+    }
     for ladder in WIDENING {
         let step = |ty| ladder.iter().position(|&step| step == ty);
         if let (Some(from), Some(to)) = (step(from), step(to)) {
@@ -85,8 +102,9 @@ fn least_coercion(from: Type, to: Type) -> Option<Coercion> {
         }
     }
     Some(match (from, to) {
-        (Int2 | Int4 | Int8 | Oid | RegClass, Oid | RegClass) => Implicit,
-        (Oid | RegClass, Int4 | Int8) => Assignment,
+        (Int2 | Int4 | Int8 | Oid, _) if to.is_oid() => Implicit,
+        (_, Oid) if from.is_oid() => Implicit,
+        (_, Int4 | Int8) if from.is_oid() => Assignment,
         (Bool, Int4) | (Int4, Bool) => Explicit,
         (Text | Varchar(_) | Bpchar(_), Text | Varchar(_) | Bpchar(_) | Name) => Implicit,
         (Name | Char, Text) | (Text | Varchar(_), RegClass) => Implicit,
@@ -103,9 +121,10 @@ fn convert(value: Value, from: Type, to: Type, cx: &dyn Context) -> Result<Value
     let to_string = to.category() == Category::String;
     Ok(match (&value, to) {
         // An oid and an integer are the same 32 bits.
-        (&Value::Int(n), Oid | RegClass) if from != Int8 => (n as u32).into(),
-        (&Value::Int(n), Int4) if matches!(from, Oid | RegClass) => (n as i32).into(),
-        (&Value::Int(n), Int2 | Int4 | Int8 | Oid | RegClass) => to.checked_int(Some(n))?.into(),
+        (&Value::Int(n), _) if to.is_oid() && from != Int8 => (n as u32).into(),
+        (&Value::Int(n), Int4) if from.is_oid() => (n as i32).into(),
+        (&Value::Int(n), Int2 | Int4 | Int8) => to.checked_int(Some(n))?.into(),
+        (&Value::Int(n), _) if to.is_oid() => to.checked_int(Some(n))?.into(),
         (&Value::Int(n), Bool) => (n != 0).into(),
         (&Value::Int(n), Float4) => (n as f32).into(),
         (&Value::Int(n), Float8) => (n as f64).into(),

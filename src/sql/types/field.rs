@@ -2,7 +2,7 @@
 //!
 //! Cut to its [`KeyForm`], a field sorts bytewise as its value sorts in SQL.
 
-use super::{Context, Numeric, Type, Value, float};
+use super::{Context, Interval, Numeric, Type, UUID_BYTES, Value, float};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::KeyForm;
 
@@ -14,6 +14,8 @@ impl Type {
             // The sign of a zero, and the digits to show after the point.
             Self::Float4 | Self::Float8 => KeyForm::DropSuffix(1),
             Self::Numeric(_) => KeyForm::DropSuffix(2),
+            // The months and the days.
+            Self::Interval => KeyForm::DropSuffix(8),
             _ => KeyForm::Whole,
         }
     }
@@ -33,6 +35,10 @@ impl Type {
             Value::Bytes(bytes) => out.extend_from_slice(bytes),
             Value::Date(days) => Self::Int4.encode_int((*days).into(), out),
             Value::Timestamp(micros) => Self::Int8.encode_int(*micros, out),
+            Value::Interval(interval) => {
+                out.extend((interval.length() ^ i128::MIN).to_be_bytes());
+                out.extend([interval.months, interval.days].map(i32::to_be_bytes).as_flattened());
+            }
             Value::Null | Value::Array(_) => return Err(value.mismatch(self)),
         }
         Ok(())
@@ -92,7 +98,20 @@ impl Type {
             Self::Bytea => Value::Bytes(field.into()),
             Self::Date => Value::Date(int4()?),
             Self::Timestamp(_) | Self::TimestampTz(_) => Value::Timestamp(int8()?),
-            Self::TextArray | Self::Void | Self::Unknown => return None,
+            Self::Uuid => Value::Bytes(<[u8; UUID_BYTES]>::try_from(field).ok()?.into()),
+            Self::Interval => decode_interval(field)?.into(),
+            Self::Array(_) | Self::RegType | Self::RegNamespace | Self::Void | Self::Unknown => {
+                return None;
+            }
         })
     }
+}
+
+fn decode_interval(field: &[u8]) -> Option<Interval> {
+    let (length, dated) = field.split_first_chunk()?;
+    let (&[months, days], []) = dated.as_chunks() else { return None };
+    let (months, days) = (i32::from_be_bytes(months), i32::from_be_bytes(days));
+    let dated = Interval { months, days, micros: 0 };
+    let micros = (i128::from_be_bytes(*length) ^ i128::MIN).checked_sub(dated.length())?;
+    Some(Interval { micros: micros.try_into().ok()?, ..dated })
 }

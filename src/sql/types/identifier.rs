@@ -1,10 +1,14 @@
-//! Names of relations, as `regclass` reads and prints them.
+//! Names of relations, types and schemas, as `regclass` and its like read and print them.
 
 use std::borrow::Cow;
 
-use super::{Context, trim_space};
+use super::{Context, Type, trim_space};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::syntax::{MAX_NAME_BYTES, is_reserved};
+use crate::sql::syntax::{MAX_NAME_BYTES, is_reserved, parse_type_name};
+
+pub const CATALOG_SCHEMA: u32 = 11;
+pub const PUBLIC_SCHEMA: u32 = 2200;
+pub const SCHEMAS: [(u32, &str); 2] = [(CATALOG_SCHEMA, "pg_catalog"), (PUBLIC_SCHEMA, "public")];
 
 /// Quotes a name unless it would read back unchanged without.
 pub fn quote_identifier(name: &str) -> Cow<'_, str> {
@@ -18,17 +22,47 @@ pub(super) fn truncate_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
-/// Finds the relation that a possibly qualified, possibly quoted name denotes.
-pub(super) fn find_relation(text: &str, cx: &dyn Context) -> Result<u32> {
-    let invalid = || Error::new(SqlState::INVALID_NAME, "invalid name syntax");
-    let parts = split_name(text).ok_or_else(invalid)?;
-    let name = match parts.as_slice() {
-        [name] => name,
-        [schema, name] if schema == "public" || schema == "pg_catalog" => name,
-        [schema, _] => {
-            let message = format!("schema \"{schema}\" does not exist");
-            return Err(Error::new(SqlState::INVALID_SCHEMA_NAME, message));
+/// Reads a name as a value of `ty`, which is `regclass`, `regtype` or `regnamespace`.
+pub(super) fn oid_of(ty: Type, text: &str, cx: &dyn Context) -> Result<u32> {
+    if ty == Type::RegType {
+        let named = parse_type_name(text).and_then(|name| Type::named(&name));
+        // A position would point into this text, not the statement's.
+        return named.map(Type::oid).map_err(|mut error| {
+            error.position = None;
+            error
+        });
+    }
+    match (ty, split_name(text).as_deref()) {
+        (Type::RegClass, Some(parts)) => find_relation(parts, cx),
+        (_, Some([schema])) => find_schema(schema),
+        _ => Err(Error::new(SqlState::INVALID_NAME, "invalid name syntax")),
+    }
+}
+
+/// The inverse of [`oid_of`]. An oid that nothing has is printed as a number.
+pub(super) fn name_of(ty: Type, oid: u32, cx: &dyn Context) -> String {
+    let name = match ty {
+        _ if oid == 0 => Some("-".to_owned()),
+        Type::RegType => Type::from_oid(oid).map(|ty| ty.to_string()),
+        Type::RegNamespace => SCHEMAS.iter().find(|schema| schema.0 == oid).map(|s| s.1.to_owned()),
+        _ => {
+            let name = cx.relation_names().and_then(|names| names.relation_name(oid));
+            name.map(|name| quote_identifier(&name).into_owned())
         }
+    };
+    name.unwrap_or_else(|| oid.to_string())
+}
+
+fn find_schema(name: &str) -> Result<u32> {
+    SCHEMAS.iter().find(|schema| schema.1 == name).map(|schema| schema.0).ok_or_else(|| {
+        Error::new(SqlState::INVALID_SCHEMA_NAME, format!("schema \"{name}\" does not exist"))
+    })
+}
+
+fn find_relation(parts: &[String], cx: &dyn Context) -> Result<u32> {
+    let name = match parts {
+        [name] => name,
+        [schema, name] => find_schema(schema).map(|_| name)?,
         _ => return Err(Error::unsupported("a relation name with a database in it")),
     };
     let names =

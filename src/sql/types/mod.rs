@@ -12,6 +12,8 @@ mod field;
 mod fixed_point;
 pub mod float;
 mod identifier;
+mod interval;
+mod interval_input;
 mod numeric;
 mod numeric_format;
 pub mod numeric_math;
@@ -20,23 +22,28 @@ mod sort_key;
 #[cfg(test)]
 mod tests;
 mod text_format;
+mod uuid;
 mod value;
 
 use std::fmt;
 
+pub use array::check_length as check_array_length;
 pub use cast::{Cast, Coercion, common_type};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use context::FixedContext;
 pub use context::{Context, RelationNames};
 pub use datetime::{parse_time_zone, timestamp_from};
-pub use identifier::quote_identifier;
+pub use identifier::{CATALOG_SCHEMA, PUBLIC_SCHEMA, SCHEMAS, quote_identifier};
+pub use interval::{DAYS_PER_MONTH, Interval};
 pub use jiff::tz::TimeZone;
 pub use numeric::{Numeric, Precision, Rounding};
 pub use text_format::{hex, utf8};
+pub use uuid::UUID_BYTES;
 pub use value::Value;
 
 use serde::{Deserialize, Serialize};
 
+use super::syntax::ast::TypeName;
 use crate::error::{Error, Result, SqlState};
 
 /// The longest string that a function may build or a column may declare, in bytes.
@@ -47,6 +54,7 @@ const TYPMOD_OFFSET: i32 = 4;
 
 /// A data type with its modifier, if it takes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::enum_variant_names, reason = "PostgreSQL names one `regtype`")]
 pub enum Type {
     Bool,
     Int2,
@@ -67,10 +75,14 @@ pub enum Type {
     /// The modifier counts the digits kept after the seconds.
     Timestamp(Option<u8>),
     TimestampTz(Option<u8>),
+    Interval,
+    Uuid,
     Oid,
     RegClass,
-    /// The only array type; psql's catalog queries need one.
-    TextArray,
+    RegType,
+    RegNamespace,
+    /// Of one dimension, with the oid of its elements' type. No column holds one.
+    Array(u32),
     Void,
     /// A quoted literal, NULL or parameter whose type is yet to be inferred.
     Unknown,
@@ -82,6 +94,7 @@ pub enum Category {
     Number,
     String,
     DateTime,
+    Array,
     /// A type akin only to itself, by its oid.
     Alone(u32),
 }
@@ -89,6 +102,8 @@ pub enum Category {
 /// A type's row in PostgreSQL's catalog.
 struct Description {
     oid: u32,
+    /// Zero if the type has no arrays.
+    array_oid: u32,
     short_name: &'static str,
     sql_name: &'static str,
     size: i16,
@@ -101,7 +116,10 @@ impl Type {
     pub const TIMESTAMP: Self = Self::Timestamp(None);
     pub const TIMESTAMPTZ: Self = Self::TimestampTz(None);
 
-    pub const ALL: [Self; 21] = [
+    pub const TEXT_ARRAY: Self = Self::Array(25);
+
+    /// Every type but the arrays.
+    pub const ALL: [Self; 24] = [
         Self::Int4,
         Self::Text,
         Self::Int8,
@@ -118,45 +136,56 @@ impl Type {
         Self::Date,
         Self::TIMESTAMP,
         Self::TIMESTAMPTZ,
+        Self::Interval,
+        Self::Uuid,
         Self::Oid,
         Self::RegClass,
-        Self::TextArray,
+        Self::RegType,
+        Self::RegNamespace,
         Self::Void,
         Self::Unknown,
     ];
 
     fn describe(self) -> Description {
-        let (oid, short_name, sql_name, size) = match self {
-            Self::Bool => (16, "bool", "boolean", 1),
-            Self::Bytea => (17, "bytea", "bytea", -1),
-            Self::Char => (18, "char", "\"char\"", 1),
-            Self::Name => (19, "name", "name", 64),
-            Self::Int8 => (20, "int8", "bigint", 8),
-            Self::Int2 => (21, "int2", "smallint", 2),
-            Self::Int4 => (23, "int4", "integer", 4),
-            Self::Text => (25, "text", "text", -1),
-            Self::Oid => (26, "oid", "oid", 4),
-            Self::Float4 => (700, "float4", "real", 4),
-            Self::Float8 => (701, "float8", "double precision", 8),
-            Self::Unknown => (705, "unknown", "unknown", -2),
-            Self::TextArray => (1009, "_text", "text[]", -1),
-            Self::Bpchar(_) => (1042, "bpchar", "character", -1),
-            Self::Varchar(_) => (1043, "varchar", "character varying", -1),
-            Self::Date => (1082, "date", "date", 4),
-            Self::Timestamp(_) => (1114, "timestamp", "timestamp without time zone", 8),
-            Self::TimestampTz(_) => (1184, "timestamptz", "timestamp with time zone", 8),
-            Self::Numeric(_) => (1700, "numeric", "numeric", -1),
-            Self::RegClass => (2205, "regclass", "regclass", 4),
-            Self::Void => (2278, "void", "void", 4),
+        let (oid, array_oid, short_name, sql_name, size) = match self {
+            Self::Bool => (16, 1000, "bool", "boolean", 1),
+            Self::Bytea => (17, 1001, "bytea", "bytea", -1),
+            Self::Char => (18, 1002, "char", "\"char\"", 1),
+            Self::Name => (19, 1003, "name", "name", 64),
+            Self::Int8 => (20, 1016, "int8", "bigint", 8),
+            Self::Int2 => (21, 1005, "int2", "smallint", 2),
+            Self::Int4 => (23, 1007, "int4", "integer", 4),
+            Self::Text => (25, 1009, "text", "text", -1),
+            Self::Oid => (26, 1028, "oid", "oid", 4),
+            Self::Float4 => (700, 1021, "float4", "real", 4),
+            Self::Float8 => (701, 1022, "float8", "double precision", 8),
+            Self::Unknown => (705, 0, "unknown", "unknown", -2),
+
+            Self::Bpchar(_) => (1042, 1014, "bpchar", "character", -1),
+            Self::Varchar(_) => (1043, 1015, "varchar", "character varying", -1),
+            Self::Date => (1082, 1182, "date", "date", 4),
+            Self::Timestamp(_) => (1114, 1115, "timestamp", "timestamp without time zone", 8),
+            Self::TimestampTz(_) => (1184, 1185, "timestamptz", "timestamp with time zone", 8),
+            Self::Interval => (1186, 1187, "interval", "interval", 16),
+            Self::Numeric(_) => (1700, 1231, "numeric", "numeric", -1),
+            Self::RegClass => (2205, 2210, "regclass", "regclass", 4),
+            Self::RegType => (2206, 2211, "regtype", "regtype", 4),
+            Self::Void => (2278, 0, "void", "void", 4),
+            Self::Uuid => (2950, 2951, "uuid", "uuid", 16),
+            Self::RegNamespace => (4089, 4090, "regnamespace", "regnamespace", 4),
+            Self::Array(_) => {
+                let element = self.element().unwrap_or(Self::Unknown).describe();
+                (element.array_oid, 0, element.short_name, element.sql_name, -1)
+            }
         };
-        Description { oid, short_name, sql_name, size }
+        Description { oid, array_oid, short_name, sql_name, size }
     }
 
     pub fn oid(self) -> u32 {
         self.describe().oid
     }
 
-    /// The name in `pg_type`, which also labels a column that is a cast.
+    /// The name in `pg_type`. An array has its elements' name.
     pub fn short_name(self) -> &'static str {
         self.describe().short_name
     }
@@ -167,7 +196,37 @@ impl Type {
     }
 
     pub fn from_oid(oid: u32) -> Option<Self> {
+        let arrays = Self::ALL.into_iter().filter_map(Self::array);
+        Self::ALL.into_iter().chain(arrays).find(|ty| ty.oid() == oid)
+    }
+
+    /// The type of an array of these, if there is one. Its elements have no modifier.
+    pub fn array(self) -> Option<Self> {
+        let description = self.describe();
+        (description.array_oid != 0).then_some(Self::Array(description.oid))
+    }
+
+    /// `None` unless this is an array type.
+    pub fn element(self) -> Option<Self> {
+        let Self::Array(oid) = self else { return None };
         Self::ALL.into_iter().find(|ty| ty.oid() == oid)
+    }
+
+    /// Whether this is `oid`, or a type that prints an oid as a name.
+    fn is_oid(self) -> bool {
+        matches!(self, Self::Oid | Self::RegClass | Self::RegType | Self::RegNamespace)
+    }
+
+    pub(super) fn named(name: &TypeName) -> Result<Self> {
+        let modifiers: Vec<_> = name.modifiers.iter().map(|&modifier| modifier.into()).collect();
+        // The parser turned a bare `char` into `bpchar`, so this one was in quotes.
+        let spelling = if name.name == "char" { "\"char\"" } else { &name.name };
+        let ty = Self::from_name(spelling, &modifiers)?;
+        if !name.is_array {
+            return Ok(ty);
+        }
+        let array = ty.array().filter(|_| ty == ty.base());
+        array.ok_or_else(|| Error::unsupported(format_args!("an array of {ty}")))
     }
 
     /// Reads a type's name, in lower case with single spaces, and the numbers in its parentheses.
@@ -180,7 +239,12 @@ impl Type {
             "float" => return float_with_bits(modifiers),
             _ => Self::ALL
                 .into_iter()
-                .find(|ty| name == ty.short_name() || name == ty.describe().sql_name)
+                .find_map(|ty| match name.strip_prefix('_') {
+                    Some(element) => ty.array().filter(|_| element == ty.short_name()),
+                    None => {
+                        (name == ty.short_name() || name == ty.describe().sql_name).then_some(ty)
+                    }
+                })
                 .ok_or_else(|| no_such_type(name))?,
         };
         let invalid = |message: String| Error::new(SqlState::INVALID_PARAMETER_VALUE, message);
@@ -202,6 +266,7 @@ impl Type {
             (Self::Timestamp(_) | Self::TimestampTz(_), &[digits @ 0..=i64::MAX]) => {
                 named.with_typmod(digits.min(6) as i32)
             }
+            (Self::Interval, _) => return Err(Error::unsupported("a precision for interval")),
             (
                 Self::Varchar(_)
                 | Self::Bpchar(_)
@@ -248,12 +313,17 @@ impl Type {
 
     /// Whether a table may have a column of this type.
     pub fn is_storable(self) -> bool {
-        !matches!(self, Self::TextArray | Self::Void | Self::Unknown)
+        !matches!(
+            self,
+            Self::Array(_) | Self::RegType | Self::RegNamespace | Self::Void | Self::Unknown
+        )
     }
 
     pub fn category(self) -> Category {
         match self {
-            Self::Int2 | Self::Int4 | Self::Int8 | Self::Oid | Self::RegClass => Category::Number,
+            Self::Int2 | Self::Int4 | Self::Int8 => Category::Number,
+            _ if self.is_oid() => Category::Number,
+            Self::Array(_) => Category::Array,
             Self::Float4 | Self::Float8 | Self::Numeric(_) => Category::Number,
             Self::Text | Self::Varchar(_) | Self::Bpchar(_) | Self::Name => Category::String,
             Self::Date | Self::Timestamp(_) | Self::TimestampTz(_) => Category::DateTime,
@@ -271,7 +341,7 @@ impl Type {
         match self {
             Self::Int2 => i16::try_from(n).is_ok(),
             Self::Int4 => i32::try_from(n).is_ok(),
-            Self::Oid | Self::RegClass => u32::try_from(n).is_ok(),
+            _ if self.is_oid() => u32::try_from(n).is_ok(),
             _ => true,
         }
     }
@@ -279,7 +349,7 @@ impl Type {
     /// Accepts the result of checked arithmetic if it is in this integer type's range.
     pub fn checked_int(self, n: Option<i64>) -> Result<i64> {
         n.filter(|&n| self.holds(n)).ok_or_else(|| match self {
-            Self::Oid | Self::RegClass => out_of_range("OID out of range"),
+            _ if self.is_oid() => out_of_range("OID out of range"),
             _ => out_of_range(format!("{self} out of range")),
         })
     }
@@ -295,6 +365,7 @@ impl fmt::Display for Type {
             }
             Self::Timestamp(Some(digits)) => write!(f, "timestamp({digits}) without time zone"),
             Self::TimestampTz(Some(digits)) => write!(f, "timestamp({digits}) with time zone"),
+            Self::Array(_) => write!(f, "{name}[]"),
             _ => f.write_str(name),
         }
     }
@@ -313,10 +384,10 @@ fn float_with_bits(modifiers: &[i64]) -> Result<Type> {
 
 /// Tells a type that only PostgreSQL has from a misspelling.
 fn no_such_type(name: &str) -> Error {
-    const ABSENT: &str = "bit box cidr circle inet interval json jsonb line macaddr money point \
-        polygon regnamespace regproc regrole regtype time timetz tsquery tsvector uuid varbit xml";
+    const ABSENT: &str = "bit box cidr circle inet json jsonb line macaddr money point polygon \
+        regproc regrole time timetz tsquery tsvector varbit xml";
     let first_word = name.split(' ').next();
-    if name.ends_with("[]") || ABSENT.split(' ').any(|absent| Some(absent) == first_word) {
+    if ABSENT.split(' ').any(|absent| Some(absent) == first_word) {
         Error::unsupported(format_args!("type {name}"))
     } else {
         Error::new(SqlState::UNDEFINED_OBJECT, format!("type \"{name}\" does not exist"))

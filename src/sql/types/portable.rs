@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Numeric, Value};
+use super::{Interval, Numeric, Value};
 
 #[derive(Serialize, Deserialize)]
 enum Portable<'a> {
@@ -17,6 +17,7 @@ enum Portable<'a> {
     Bytes(&'a [u8]),
     Date(i32),
     Timestamp(i64),
+    Interval(Interval),
     Array(Vec<Value>),
 }
 
@@ -37,6 +38,7 @@ impl Serialize for Value {
             Self::Bytes(bytes) => Portable::Bytes(bytes),
             Self::Date(days) => Portable::Date(*days),
             Self::Timestamp(micros) => Portable::Timestamp(*micros),
+            Self::Interval(interval) => Portable::Interval(*interval),
             Self::Array(items) => Portable::Array(items.to_vec()),
         };
         portable.serialize(serializer)
@@ -58,6 +60,7 @@ impl<'de> Deserialize<'de> for Value {
             Portable::Bytes(bytes) => Self::Bytes(bytes.into()),
             Portable::Date(days) => Self::Date(days),
             Portable::Timestamp(micros) => Self::Timestamp(micros),
+            Portable::Interval(interval) => Self::Interval(interval),
             Portable::Array(items) => Self::Array(items.into()),
         })
     }

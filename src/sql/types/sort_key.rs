@@ -28,6 +28,10 @@ impl Value {
                 // A stored field ends with the scale, which plays no part in its order.
                 key.truncate(key.len() - size_of::<u16>());
             }
+            Self::Interval(interval) => {
+                key.push(NOT_NULL);
+                key.extend((interval.length() ^ i128::MIN).to_be_bytes());
+            }
             Self::Text(text) => push_bytes(text.as_bytes(), key),
             Self::Bpchar(text) => push_bytes(text.trim_end_matches(' ').as_bytes(), key),
             Self::Bytes(bytes) => push_bytes(bytes, key),

@@ -53,6 +53,10 @@ fn values(ty: Type) -> BoxedStrategy<Value> {
             ..9_223_371_331_200_000_000)
             .prop_map(Value::Timestamp)
             .boxed(),
+        Type::Uuid => any::<[u8; UUID_BYTES]>().prop_map(|bytes| bytes.to_vec().into()).boxed(),
+        Type::Interval => prop_oneof![(-2..2, -31..31, -1..2i64), any::<(i32, i32, i64)>()]
+            .prop_map(|(months, days, micros)| Interval { months, days, micros }.into())
+            .boxed(),
         Type::Char => parsed("[ -~]?"),
         _ => parsed("[ \tab]{0,3}|[^\0]{0,12}"),
     }
@@ -62,6 +66,11 @@ fn pairs() -> impl Strategy<Value = (Type, Value, Value)> {
     let storable: Vec<_> = Type::ALL.into_iter().filter(|ty| ty.is_storable()).collect();
     prop_oneof![4 => select(storable), 1 => Just(Type::NUMERIC)]
         .prop_flat_map(|ty| (Just(ty), values(ty), values(ty)))
+}
+
+fn every_type() -> impl Strategy<Value = Type> {
+    let arrays = [Type::Text, Type::Int4].into_iter().filter_map(Type::array);
+    select(Type::ALL.into_iter().chain(arrays).collect::<Vec<_>>())
 }
 
 fn use_in_every_way(ty: Type, value: Value) {
@@ -121,15 +130,15 @@ proptest! {
 
     #[test]
     fn no_text_panics(
-        ty in select(Type::ALL.to_vec()),
-        text in r#"(2024-02-29 )?([0-9]{1,11}|[-+:./ eT_{},"\\é]|0x|jan|bc|pm|utc|inf){0,9}"#,
+        ty in every_type(),
+        text in r#"(2024-02-29 )?([0-9]{1,11}|[-+:./ eT_{},"\\é]|0x|jan|bc|pm|utc|inf|day|mon|ago|P){0,9}"#,
     ) {
         ty.parse(&text, CX).into_iter().for_each(|value| use_in_every_way(ty, value));
     }
 
     #[test]
     fn no_bytes_panic(
-        ty in select(Type::ALL.to_vec()),
+        ty in every_type(),
         bytes in proptest::collection::vec(prop_oneof![0..4u8, Just(255), any::<u8>()], 0..14),
     ) {
         let _ = ty.decode(&bytes);
@@ -173,6 +182,8 @@ fn the_stored_form_does_not_change() {
         (Type::Text, "é", "c3a9"),
         (Type::Bpchar(Some(3)), "a", "612020"),
         (Type::Date, "2000-01-02", "80000001"),
+        (Type::Interval, "1 mon -30 days 2 us", "8000000000000000000000000000000200000001ffffffe2"),
+        (Type::Uuid, "{000102030405060708090A0B0C0D0E0F}", "000102030405060708090a0b0c0d0e0f"),
         (Type::TIMESTAMPTZ, "2000-01-01 01:00:00.000001+01", "8000000000000001"),
     ] {
         assert_eq!(hex(&encoded(ty, &ty.parse(text, CX).unwrap())), field, "{text}::{ty}");

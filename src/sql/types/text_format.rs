@@ -4,7 +4,7 @@ use std::iter::repeat_n;
 
 use super::{
     Context, Numeric, Type, Value, array, datetime, datetime_input, float, identifier,
-    invalid_text, out_of_range, quote_identifier, trim_space,
+    interval_input, invalid_text, out_of_range, trim_space, uuid,
 };
 use crate::error::{Error, Result, SqlState};
 
@@ -14,11 +14,13 @@ impl Type {
         let value = match self {
             Self::Bool => Value::Bool(boolean(text).ok_or_else(|| invalid_text(self, text))?),
             Self::Int2 | Self::Int4 | Self::Int8 | Self::Oid => Value::Int(self.parse_int(text)?),
-            Self::RegClass if !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit()) => {
-                Value::Int(Self::Oid.parse_int(text)?)
-            }
-            Self::RegClass if text == "-" => Value::Int(0),
-            Self::RegClass => identifier::find_relation(text, cx)?.into(),
+            Self::RegClass | Self::RegType | Self::RegNamespace => match text {
+                "-" => Value::Int(0),
+                _ if !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit()) => {
+                    Value::Int(Self::Oid.parse_int(text)?)
+                }
+                _ => identifier::oid_of(self, text, cx)?.into(),
+            },
             Self::Float4 | Self::Float8 => Value::Float(float::parse(self, text)?),
             Self::Numeric(_) => Numeric::parse(text)?.into(),
             Self::Text | Self::Varchar(_) | Self::Unknown => text.into(),
@@ -30,7 +32,9 @@ impl Type {
             Self::Timestamp(_) | Self::TimestampTz(_) => {
                 Value::Timestamp(datetime_input::timestamp(self.base(), text, cx)?)
             }
-            Self::TextArray => array::parse(text)?,
+            Self::Interval => interval_input::parse(text)?.into(),
+            Self::Uuid => uuid::parse(text).ok_or_else(|| invalid_text(self, text))?.into(),
+            Self::Array(_) => array::parse(self.element_or_text(), text, cx)?,
             Self::Void => "".into(),
         };
         self.fit(value, false)
@@ -55,17 +59,14 @@ impl Type {
         match value {
             Value::Null => {}
             Value::Bool(b) => put(if *b { "t" } else { "f" }),
-            Value::Int(0) if self == Self::RegClass => put("-"),
-            Value::Int(oid) if self == Self::RegClass => {
-                match cx.relation_names().and_then(|names| names.relation_name(*oid as u32)) {
-                    Some(name) => put(&quote_identifier(&name)),
-                    None => put(&oid.to_string()),
-                }
+            Value::Int(oid) if self.is_oid() && self != Self::Oid => {
+                put(&identifier::name_of(self, *oid as u32, cx));
             }
             Value::Int(n) => put(itoa::Buffer::new().format(*n)),
             Value::Float(x) => put(&float::format(self, *x)),
             Value::Numeric(n) => put(&n.to_string()),
             Value::Text(text) | Value::Bpchar(text) => put(text),
+            Value::Bytes(bytes) if self == Self::Uuid => put(&uuid::format(bytes)),
             Value::Bytes(bytes) => {
                 put("\\x");
                 put(&hex(bytes));
@@ -75,7 +76,8 @@ impl Type {
                 let zone = matches!(self, Self::TimestampTz(_)).then(|| cx.time_zone());
                 put(&datetime::format_timestamp(*micros, zone.as_ref()));
             }
-            Value::Array(items) => array::write(items, out),
+            Value::Interval(interval) => put(&interval.to_string()),
+            Value::Array(items) => array::write(self.element_or_text(), items, cx, out),
         }
     }
 

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::{Numeric, Type, float, text_format, timestamp_from};
+use super::{Interval, Numeric, Type, float, text_format, timestamp_from};
 use crate::error::{Error, Result, SqlState};
 
 /// A value is cheap to clone. It does not record its exact type: the plan does.
@@ -16,7 +16,7 @@ pub enum Value {
     #[default]
     Null,
     Bool(bool),
-    /// Every integer type, `oid` and `regclass`.
+    /// Every integer type, `oid`, and `regclass` and its like.
     Int(i64),
     /// Both float types; a `real` is widened exactly.
     Float(f64),
@@ -25,12 +25,14 @@ pub enum Value {
     Text(Rc<str>),
     /// `char(n)`, with its padding.
     Bpchar(Rc<str>),
+    /// `bytea` and `uuid`.
     Bytes(Rc<[u8]>),
     /// Days since 2000-01-01. The extremes of the range are the infinities.
     Date(i32),
     /// Microseconds since 2000-01-01, in UTC if the type has a time zone. The extremes of the
     /// range are the infinities.
     Timestamp(i64),
+    Interval(Interval),
     Array(Rc<[Value]>),
 }
 
@@ -69,6 +71,10 @@ impl Value {
         if let Self::Text(text) | Self::Bpchar(text) = self { Some(text) } else { None }
     }
 
+    pub fn as_array(&self) -> Option<&[Self]> {
+        if let Self::Array(items) = self { Some(items) } else { None }
+    }
+
     /// Roughly the bytes that keeping this value costs, for the limit on sort memory.
     pub fn memory_size(&self) -> usize {
         const ALLOCATION_OVERHEAD: usize = 32;
@@ -99,8 +105,9 @@ impl Value {
             Self::Bytes(_) => 6,
             Self::Date(_) => 7,
             Self::Timestamp(_) => 8,
-            Self::Array(_) => 9,
-            Self::Null => 10,
+            Self::Interval(_) => 9,
+            Self::Array(_) => 10,
+            Self::Null => 11,
         }
     }
 }
@@ -118,6 +125,7 @@ impl Ord for Value {
             }
             (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
             (Self::Date(a), Self::Date(b)) => a.cmp(b),
+            (Self::Interval(a), Self::Interval(b)) => a.cmp(b),
             (Self::Array(a), Self::Array(b)) => a.cmp(b),
             _ => self.rank().cmp(&other.rank()),
         }
@@ -150,6 +158,7 @@ impl Hash for Value {
             Self::Bpchar(text) => text.trim_end_matches(' ').hash(state),
             Self::Bytes(bytes) => bytes.hash(state),
             Self::Date(days) => days.hash(state),
+            Self::Interval(interval) => interval.length().hash(state),
             Self::Array(items) => items.hash(state),
         }
     }
@@ -172,6 +181,8 @@ value_from! {
     Numeric: Numeric;
     Text: &str, String;
     Bytes: Vec<u8>;
+    Interval: Interval;
+    Array: Vec<Value>;
 }
 
 impl From<SystemTime> for Value {

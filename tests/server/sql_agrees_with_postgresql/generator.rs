@@ -128,6 +128,26 @@ impl<'a> Generator<'a> {
         Source { alias: format!("x{}", self.aliases), table: self.pick(&fitting) }
     }
 
+    /// The source's table, or now and then a subquery with the same columns and about as many rows.
+    fn table_or_subquery(&mut self, source: &Source) -> String {
+        let table = format!("t{} {}", source.table.number, source.alias);
+        let scope = Scope { sources: vec![source.clone()], rows: source.table.rows, depth: 2 };
+        let (all, filter) = (format!("SELECT * FROM {table} WHERE"), self.predicate(&scope));
+        let query = match self.random.below(30) {
+            0 => format!("{all} {filter}"),
+            1 => format!("{all} {filter} UNION {all} id % 3 = 0"),
+            2 => format!(
+                "{all} id % 2 = 0 UNION ALL SELECT id, 1, b + 1, NULL, s, p, c FROM {table} WHERE id % 2 = 1"
+            ),
+            3 => format!("{all} {filter} ORDER BY 1, 2, 3, 4, 5, 6, 7 LIMIT 30"),
+            4 => format!(
+                "SELECT id, a, count(*) AS b, max(c) AS c, min(s) AS s, min(p) AS p, sum(n) AS n FROM {table} GROUP BY id, a"
+            ),
+            _ => return table,
+        };
+        format!("({query}) {}", source.alias)
+    }
+
     fn write(&mut self) -> String {
         let source = self.source(u64::MAX);
         let (table, target) = (source.table, format!("t{} {}", source.table.number, source.alias));
@@ -182,7 +202,7 @@ impl<'a> Generator<'a> {
     /// FROM and WHERE, over at most `most` tables. The scope that is returned has only those.
     fn joins(&mut self, outer: &Scope, most: u64) -> (String, Scope) {
         let first = self.source(SUBQUERY_BUDGET / outer.rows.max(1));
-        let mut sql = format!("FROM t{} {}", first.table.number, first.alias);
+        let mut sql = format!("FROM {}", self.table_or_subquery(&first));
         let rows = first.table.rows.max(1) * outer.rows.max(1);
         let mut scope = Scope { sources: vec![first], rows, depth: outer.depth };
         let (mut quals, uses_commas) = (Vec::new(), self.one_in(3));
@@ -198,7 +218,20 @@ impl<'a> Generator<'a> {
                 true => (format!("{left} {} {right}", self.pick(&["<", "<>", ">="])), all_pairs),
                 false => (format!("{left} = {right}"), scope.rows * fan_out(key)),
             };
-            let name = format!("t{} {}", next.table.number, next.alias);
+            let mut name = self.table_or_subquery(&next);
+            if self.one_in(8) {
+                let (third, kind) = (
+                    self.source(SUBQUERY_BUDGET / outer.rows.max(1)),
+                    self.pick(&["JOIN", "LEFT JOIN"]),
+                );
+                name = format!(
+                    "({name} {kind} {} ON {}.id = {}.b)",
+                    self.table_or_subquery(&third),
+                    third.alias,
+                    next.alias
+                );
+                scope.sources.push(third);
+            }
             scope.sources.push(next);
             scope.rows = rows;
             if self.one_in(3) {
@@ -275,6 +308,7 @@ impl<'a> Generator<'a> {
     fn aggregate(&mut self, scope: &Scope) -> String {
         let distinct = self.pick(&["", "DISTINCT "]);
         match self.random.below(4) {
+            0 if self.one_in(3) => format!("count(*) FILTER (WHERE {} > 2)", self.column(scope)),
             0 => "count(*)".to_owned(),
             1 => format!("sum({distinct}{})", self.column_among(scope, &["id", "b", "c", "n"])),
             2 => format!("count({distinct}{})", self.any_column(scope)),
@@ -291,6 +325,13 @@ impl<'a> Generator<'a> {
             0 | 1 => format!("{column} {how} {}", self.constant()),
             2 => format!("{} {how} {column}", self.constant()),
             3 => format!("{column} {not}BETWEEN {} AND {}", self.constant(), self.constant()),
+            4 if self.one_in(3) => {
+                let (how, items) = (
+                    self.pick(&["= ANY", "= ANY", "<> ALL", "< ANY"]),
+                    self.list(12, Self::constant),
+                );
+                format!("{column} {how} (ARRAY[{}])", items.join(", "))
+            }
             4 => format!("{column} {not}IN ({})", self.list(12, Self::constant).join(", ")),
             5 => format!("{} IS {not}NULL", self.any_column(scope)),
             6 => format!("{column} {how} {}", self.column(scope)),

@@ -1,6 +1,6 @@
-//! A session's temporary file, handed out in blocks.
+//! A statement's temporary file, handed out in blocks.
 //!
-//! All that a session spills shares one file, so that many partitions cost one descriptor. The
+//! All that a statement spills shares one file, so that many partitions cost one descriptor. The
 //! file has no name. It is closed when its last block is dropped, and the kernel then frees it, as
 //! it does if the process dies.
 
@@ -34,6 +34,12 @@ pub struct Block {
 }
 
 impl SpillSpace {
+    /// Leaves the present file to the suspended portals that hold its blocks. If the next statement
+    /// shared it, they would keep that statement's space from being freed.
+    pub fn begin_statement(&self) {
+        self.file.take();
+    }
+
     pub fn write(&self, storage: &StorageHandle, bytes: &[u8]) -> Result<Block> {
         let file = self.open(storage)?;
         let extend = || file.size.replace(file.size.get() + BLOCK_SIZE as u64);

@@ -11,9 +11,9 @@ use super::{BLOCK_SIZE, KeyedRecord, Tape, TapeReader};
 use crate::error::Result;
 use crate::sql::exec::Executor;
 
-const MAX_BATCH_BYTES: usize = 4 << 20;
+const MAX_RUN_BYTES: usize = 4 << 20;
 /// A bounded sort makes a run after this many records at the least.
-const MIN_BOUNDED_BATCH: usize = 1024;
+const MIN_BOUNDED_RUN: usize = 1024;
 const MAX_RUNS_PER_MERGE: usize = 512;
 
 pub struct RecordSorter {
@@ -29,6 +29,8 @@ pub struct RecordSorter {
     /// What the runs hold in memory, and their records wherever they are.
     run_bytes: usize,
     run_records: usize,
+    /// The bytes of the longest record.
+    widest: usize,
 }
 
 #[derive(Default)]
@@ -53,9 +55,9 @@ fn prefix_of(key: &[u8]) -> u64 {
 
 impl RecordSorter {
     pub fn new(executor: &Executor) -> Self {
-        let (cutoff, unsorted, runs, run_bytes, run_records) = Default::default();
+        let (cutoff, unsorted, runs, run_bytes, run_records, widest) = Default::default();
         let (memory_limit, unique, bound) = (executor.work_memory, false, usize::MAX);
-        Self { memory_limit, unique, bound, cutoff, unsorted, runs, run_bytes, run_records }
+        Self { memory_limit, unique, bound, cutoff, unsorted, runs, run_bytes, run_records, widest }
     }
 
     pub fn unique(executor: &Executor) -> Self {
@@ -63,7 +65,7 @@ impl RecordSorter {
     }
 
     pub fn bounded(executor: &Executor, bound: usize) -> Self {
-        Self { bound, ..Self::new(executor) }
+        Self { bound: bound.max(1), ..Self::new(executor) }
     }
 
     /// False if a record with this key cannot be among those that will be read.
@@ -81,10 +83,11 @@ impl RecordSorter {
         bytes.extend_from_slice(key);
         bytes.extend_from_slice(payload);
         let (key_end, end) = (start + key.len(), bytes.len());
+        self.widest = self.widest.max(end - start);
         items.push(RunEntry { prefix: prefix_of(key), start, key_end, end });
         let size = bytes.len() + items.len() * size_of::<RunEntry>();
-        let is_full = size >= MAX_BATCH_BYTES.min(self.memory_limit / 2)
-            || items.len() >= self.bound.max(MIN_BOUNDED_BATCH);
+        let is_full = size >= MAX_RUN_BYTES.min(self.memory_limit / 2)
+            || items.len() >= self.bound.max(MIN_BOUNDED_RUN);
         if !is_full {
             return Ok(());
         }
@@ -127,9 +130,10 @@ impl RecordSorter {
         self.runs.push(run);
     }
 
-    /// How many runs can be read at once.
+    /// How many runs can be read at once. Each holds a block and a whole record in memory.
     fn merge_order(&self) -> usize {
-        (self.memory_limit / (2 * BLOCK_SIZE)).clamp(4, MAX_RUNS_PER_MERGE)
+        (self.memory_limit / (BLOCK_SIZE + self.widest.max(BLOCK_SIZE)))
+            .clamp(2, MAX_RUNS_PER_MERGE)
     }
 
     /// Merges neighbouring runs, pass after pass, until at most `count` are left.
