@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
+use postgres::types::ToSql;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 use tempfile::TempDir;
 
@@ -207,6 +208,11 @@ impl Session {
             _ => None,
         };
         Ok(messages.iter().filter_map(first).collect())
+    }
+
+    /// The first column of each row of a statement that is parsed, bound and run once.
+    pub fn bigints(&mut self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<f64>> {
+        Ok(self.0.query(sql, parameters)?.iter().map(|row| row.get::<_, i64>(0) as f64).collect())
     }
 
     pub fn number(&mut self, sql: &str) -> Result<f64> {

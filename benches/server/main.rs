@@ -12,6 +12,7 @@ mod innodb;
 mod instance;
 mod pgbench;
 mod processes;
+mod queries;
 mod resize;
 mod speed;
 mod start;
@@ -81,6 +82,7 @@ enum Measure {
     Reservation,
     Speed,
     Uncached,
+    Queries,
     Connections,
     ConnectionCost,
     Idle,
@@ -123,6 +125,7 @@ fn main() -> Result<()> {
             Measure::Reservation => start::reservation,
             Measure::Speed => speed::cached,
             Measure::Uncached => speed::uncached,
+            Measure::Queries => queries::processor_time,
             Measure::Connections => speed::connections,
             Measure::ConnectionCost => processes::connection_cost,
             Measure::Idle => processes::idle,
