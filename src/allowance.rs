@@ -20,6 +20,11 @@ pub fn set(bytes: u64) {
     LIMIT_BYTES.set(bytes.try_into().unwrap_or(isize::MAX));
 }
 
+/// How many more bytes the session may hold.
+pub fn room() -> usize {
+    LIMIT_BYTES.get().saturating_sub(held_bytes()).try_into().unwrap_or(0)
+}
+
 #[inline]
 pub fn check() -> Result<()> {
     check_refusal()?;

@@ -101,6 +101,10 @@ impl sql::Host for BareHost {
     fn set(&self, _: &str, _: Option<&str>, _: bool, _: &Role) -> Result<()> { Ok(()) }
     fn reset_all(&self) {}
     fn end_transaction(&self, _: bool) {}
+    fn mark_settings(&self) -> usize { 0 }
+    fn roll_back_settings(&self, _: usize) {}
+    fn defaults_to_repeatable_read(&self) -> bool { false }
+    fn lock_timeout(&self) -> Option<std::time::Duration> { None }
     fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> { Ok(()) }
     fn synchronous_commit(&self) -> bool { false }
     fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }

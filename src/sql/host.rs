@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::roles::Role;
 use super::types::{TimeZone, Type, Value};
@@ -97,6 +98,17 @@ pub trait Host: Interruptible {
 
     /// Keeps or undoes the transaction's SETs.
     fn end_transaction(&self, committed: bool);
+
+    /// Notes how the settings stand at a savepoint.
+    fn mark_settings(&self) -> usize;
+
+    /// Undoes the SETs since that mark, which stays valid.
+    fn roll_back_settings(&self, mark: usize);
+
+    /// Whether a transaction is REPEATABLE READ unless it says otherwise.
+    fn defaults_to_repeatable_read(&self) -> bool;
+
+    fn lock_timeout(&self) -> Option<Duration>;
 
     /// ALTER SYSTEM SET, RESET (no value) or RESET ALL (no name), by a superuser.
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()>;

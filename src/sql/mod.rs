@@ -21,6 +21,7 @@ mod session;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod transaction;
 pub mod types;
 
 pub use exec::run_task;
@@ -33,4 +34,5 @@ pub use portal::{Outcome, Portal};
 pub use prepared::Prepared;
 pub use relation::{check_access, is_user_table};
 pub use roles::{Role, bootstrap, find_role, set_verifier};
-pub use session::{Session, Status};
+pub use session::Session;
+pub use transaction::{BlockStatus, Epoch};

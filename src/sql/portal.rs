@@ -9,12 +9,13 @@ use super::plan::{Plan, Root};
 use super::relation::Relation;
 use super::syntax::{ast, locate};
 use super::types::Value;
-use super::{Prepared, Session};
+use super::{Epoch, Prepared, Session};
 use crate::error::{Error, Result, SqlState};
 
 pub struct Portal {
     prepared: Rc<Prepared>,
-    transaction_number: u64,
+    /// When it was bound, or once it has begun to run, when it took its locks and its snapshot.
+    epoch: Epoch,
     state: PortalState,
 }
 
@@ -74,6 +75,11 @@ impl Portal {
     pub fn prepared(&self) -> &Rc<Prepared> {
         &self.prepared
     }
+
+    /// It exists for as long as this [is live](Session::is_live).
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
 }
 
 impl Session {
@@ -83,10 +89,9 @@ impl Session {
             let message = format!("there is no parameter ${}", prepared.parameter_types().len());
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
         }
-        let transaction_number = self.transaction_number();
         Ok(Portal {
             prepared: prepared.clone(),
-            transaction_number,
+            epoch: self.epoch(),
             state: PortalState::Ready(parameters),
         })
     }
@@ -99,14 +104,15 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Outcome> {
         self.enter(&portal.prepared.statement)?;
-        if portal.transaction_number != self.transaction_number() {
+        if !self.is_live(portal.epoch) {
             return Err(Error::new(SqlState::INVALID_CURSOR_NAME, "portal does not exist")
-                .with_detail("It ended with the transaction in which it was bound."));
+                .with_detail("It ended with its transaction, or with a rollback to a savepoint."));
         }
-        self.start_statement();
+        self.start_statement(&portal.prepared.statement);
         let max_rows = if max_rows == 0 { u64::MAX } else { max_rows };
         let (outcome, state) = match std::mem::replace(&mut portal.state, PortalState::Done) {
             PortalState::Ready(parameters) => {
+                portal.epoch = self.epoch();
                 self.start(&portal.prepared, parameters, max_rows, client)?
             }
             PortalState::Suspended(suspended) => {

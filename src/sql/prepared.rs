@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::plan::{AssumedSize, Column, Plan};
 use super::syntax::{Statement, ast, locate};
 use super::types::Type;
-use super::{Session, bind};
+use super::{Epoch, Session, bind};
 use crate::error::{Error, Result, SqlState};
 
 pub struct Prepared {
@@ -21,8 +21,8 @@ struct Cached {
     plan: Rc<Plan>,
     /// Read before planning, so that a change during it is noticed next time.
     catalog_version: u64,
-    /// The transaction that last locked the plan's tables.
-    locked_in: u64,
+    /// When the plan's tables were last locked.
+    locked_in: Epoch,
 }
 
 impl Prepared {
@@ -69,7 +69,7 @@ impl Session {
     ) -> Result<(Signature, Cached)> {
         let catalog_version = self.storage().catalog().version();
         let bound = bind::query(self, query, parameters).map_err(|e| locate(e, &statement.text))?;
-        let (plan, locked_in) = (Rc::new(bound.plan), self.transaction_number());
+        let (plan, locked_in) = (Rc::new(bound.plan), self.epoch());
         Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
     }
 
@@ -94,7 +94,7 @@ impl Session {
 
     fn revalidate(&self, cached: &mut Cached) -> Result<bool> {
         let storage = self.storage();
-        let locked = cached.locked_in == self.transaction_number();
+        let locked = cached.locked_in == self.epoch();
         for (relation, purpose) in &cached.plan.tables {
             if !locked
                 && storage
@@ -107,7 +107,7 @@ impl Session {
             // A lock lasts as long as the transaction, but a right may not.
             self.check_access(relation, *purpose)?;
         }
-        cached.locked_in = self.transaction_number();
+        cached.locked_in = self.epoch();
         // Only now: whoever held up those locks may have changed the tables.
         let is_outgrown =
             |size: &AssumedSize| size.is_outgrown(storage.table(&size.table).blocks());

@@ -189,8 +189,8 @@ impl Session {
         }
         // Queueing for a strong lock holds up the table's owner, so a stranger must not get that far.
         if !matches!(purpose, Use::Read | Use::Write)
-            && let Some(table) =
-                self.storage().catalog().tables()?.into_iter().find(|t| t.name == name.name)
+            && let Some(table) = self.storage().catalog().table_with_name(&name.name)?
+            && table.name == name.name
         {
             self.check_access(&Relation::decode(table)?, purpose)?;
         }
@@ -219,8 +219,8 @@ impl Session {
     }
 
     pub(super) fn table_of_index(&self, index: &str) -> Result<Option<Rc<Table>>> {
-        let mut tables = self.storage().catalog().tables()?.into_iter();
-        Ok(tables.find(|table| table.indexes.iter().any(|known| known.name == index)))
+        let table = self.storage().catalog().table_with_name(index)?;
+        Ok(table.filter(|table| table.indexes.iter().any(|known| known.name == index)))
     }
 
     /// Decodes a definition once for as long as storage hands out the same one.

@@ -80,7 +80,7 @@ impl<'a> Roles<'a> {
         &self,
         mut visit: impl FnMut(RowId, Role) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let snapshot = self.storage.transaction().snapshot();
+        let snapshot = self.storage.transaction().current_snapshot();
         let mut cursor = self.storage.table(&self.table).scan(&snapshot);
         while let Some(row) = cursor.next(self.storage.transaction())? {
             if let Some(found) = visit(row.id(), Role::decode(&row)?)? {

@@ -69,8 +69,8 @@ impl<'a> Checkpointer<'a> {
         let checkpoints = self.checkpoints;
         let (wal, tuning) = (checkpoints.buffers.wal(), checkpoints.tuning);
         let _running = checkpoints.state.lock();
-        if wal.is_space_awaited() {
-            wal.serve_space_requests(|| checkpoints.run(|_| {}))?;
+        if wal.is_checkpoint_awaited() {
+            wal.serve_checkpoint_requests(|| checkpoints.run(|_| {}))?;
         }
         checkpoints.sync_everything_if_requested()?;
         let last_redo = checkpoints.state.last_redo();
@@ -109,7 +109,7 @@ impl<'a> Checkpointer<'a> {
                 last_write = (inserted, Instant::now());
             }
             let idle = last_write.1.elapsed() > IDLE_AFTER;
-            let awaited = state.is_awaited() || wal.is_space_awaited();
+            let awaited = state.is_awaited() || wal.is_checkpoint_awaited();
             if idle || awaited || buffers.check_interrupts().is_err() {
                 return false;
             }

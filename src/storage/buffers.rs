@@ -217,7 +217,9 @@ impl BufferManager {
     /// Like [`remove_files`](Self::remove_files), without a WAL record.
     pub(super) fn unlink_files(&self, files: &[FileId]) {
         if !files.is_empty() {
-            self.pool.discard(|id| files.contains(&FileId::of(id)));
+            let mut sorted = files.to_vec();
+            sorted.sort_unstable();
+            self.pool.discard(|id| sorted.binary_search(&FileId::of(id)).is_ok());
             files.iter().for_each(|&file| self.pool.store().close(file));
             self.files.remove(files);
         }

@@ -12,7 +12,7 @@ use super::disk::Directories;
 use super::files::SYSTEM_FILES;
 use super::heap::tuple::{self, Tuple};
 use super::heap::{Heap, Liveness, liveness};
-use super::index::{IndexAccess, entries_with, split_entry};
+use super::index::{IndexAccess, KeyHolder, entries_with, split_entry};
 use super::page::{LinePointer, PageLayout, PageType};
 use super::recovery::FileInventory;
 use super::row::RowFields;
@@ -244,7 +244,10 @@ impl<'a> Checker<'a> {
         let fault = if ByteReader(&found).counted().map(split_entry) != Some(split_entry(&entry)) {
             "has no entry for"
         } else if index.constrains(data)
-            && access.other_holder_of_key(&entry)? != Liveness::Obsolete
+            && !matches!(
+                access.holder_of_key(split_entry(&entry).0, Some(root))?,
+                KeyHolder::Nobody
+            )
         {
             "has a duplicate of"
         } else {

@@ -82,6 +82,20 @@ impl Checkpoints<'_> {
         result
     }
 
+    /// The CHECKPOINT statement. The checkpointer does the work, so the wait can be cancelled.
+    pub fn request(self) -> Result<()> {
+        let wal = self.buffers.wal();
+        let needed = wal.inserted();
+        if self.wakeups.is_registered(Duty::Checkpointer) {
+            wal.await_checkpoint(&|| self.buffers.check_interrupts())?;
+            if self.state.last_redo() >= needed {
+                return Ok(());
+            }
+        }
+        // If the checkpointer has failed, this finds out why.
+        self.run_now()
+    }
+
     /// The caller holds the checkpoint lock. `pace` is told the share of the pages that has been
     /// written.
     pub(super) fn run(self, pace: impl FnMut(f64)) -> Result<()> {
@@ -119,6 +133,7 @@ impl Checkpoints<'_> {
             self.sync_file(file, state, lengths.get(&file).copied().unwrap_or(0))
         });
         let control = ControlFile {
+            version: control::FORMAT_VERSION,
             redo,
             next_xid,
             unfinished,

@@ -5,7 +5,7 @@ use super::crc;
 use super::disk::{Dir, Open};
 use super::files::FileId;
 use super::heap::DeadTupleCounts;
-use super::txn::Xid;
+use super::txn::{Xid, XidRange};
 use super::wal::{Lsn, WalPosition};
 use crate::error::{Error, Result, SqlState};
 
@@ -15,19 +15,22 @@ const TEMPORARY_NAME: &str = "control.new";
 /// Disk space for this many more bytes is set aside, so that the file can grow on a full disk.
 const HEADROOM: u64 = 16 << 10;
 const MAGIC: &[u8; 8] = b"ELASTBUF";
-const FORMAT_VERSION: u32 = 1;
+/// Version 2 only adds to version 1, so pages and WAL of both are read alike.
+pub const FORMAT_VERSION: u32 = 2;
 /// Far above what the limits on files and connections allow.
 const MAX_SIZE: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ControlFile {
+    /// The format version that it was read in. It is always written in the current one.
+    pub version: u32,
     /// Where replay starts.
     pub redo: WalPosition,
     pub next_xid: Xid,
     pub newest_aborted: Xid,
     pub next_file: FileId,
     /// Transactions that had not committed at the redo point.
-    pub unfinished: Vec<Xid>,
+    pub unfinished: Vec<XidRange>,
     pub files: Vec<CheckpointedFile>,
 }
 
@@ -49,7 +52,9 @@ impl ControlFile {
         out.extend(self.newest_aborted.0.to_le_bytes());
         out.extend(self.next_file.0.to_le_bytes());
         out.extend((self.unfinished.len() as u32).to_le_bytes());
-        out.extend(self.unfinished.iter().flat_map(|xid| xid.0.to_le_bytes()));
+        for XidRange { transaction, start, end } in &self.unfinished {
+            out.extend([transaction, start, end].into_iter().flat_map(|xid| xid.0.to_le_bytes()));
+        }
         out.extend((self.files.len() as u32).to_le_bytes());
         for file in &self.files {
             out.extend(file.id.0.to_le_bytes());
@@ -68,19 +73,28 @@ impl ControlFile {
         (crc::of(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
     }
 
-    fn decode(mut reader: ByteReader<'_>) -> Option<Self> {
+    fn decode(version: u32, mut reader: ByteReader<'_>) -> Option<Self> {
         let r = &mut reader;
         let file = |r: &mut ByteReader<'_>| {
             let (id, blocks) = (FileId(r.u32()?), r.u32()?);
             let dead_tuples = DeadTupleCounts { deleted: r.u64()?, aborted: r.u64()? };
             Some(CheckpointedFile { id, blocks, dead_tuples })
         };
+        let xids = |r: &mut ByteReader<'_>| {
+            let transaction = Xid(r.u64()?);
+            if version == 1 {
+                return Some(XidRange::of(transaction));
+            }
+            let (start, end) = (Xid(r.u64()?), Xid(r.u64()?));
+            (start < end).then_some(XidRange { transaction, start, end })
+        };
         let control = Self {
+            version,
             redo: WalPosition { lsn: Lsn(r.u64()?), previous_crc: r.u32()? },
             next_xid: Xid(r.u64()?),
             newest_aborted: Xid(r.u64()?),
             next_file: FileId(r.u32()?),
-            unfinished: (0..r.u32()?).map(|_| r.u64().map(Xid)).collect::<Option<_>>()?,
+            unfinished: (0..r.u32()?).map(|_| xids(r)).collect::<Option<_>>()?,
             files: (0..r.u32()?).map(|_| file(r)).collect::<Option<_>>()?,
         };
         reader.is_empty().then_some(control)
@@ -96,12 +110,12 @@ impl ControlFile {
                 .with_hint("Restore the data directory from a backup.")
         };
         match Self::open_envelope(&bytes).ok_or_else(damaged)? {
-            (FORMAT_VERSION, body) => Self::decode(body).ok_or_else(damaged),
+            (version @ 1..=FORMAT_VERSION, body) => Self::decode(version, body).ok_or_else(damaged),
             (version, _) => Err(Error::new(
                 SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!(
                     "control file \"{path}\" has format version {version}, \
-                     but this program reads version {FORMAT_VERSION}"
+                     but this program reads versions 1 to {FORMAT_VERSION}"
                 ),
             )
             .with_hint("Use the release of elasticbuf that wrote the data directory.")),

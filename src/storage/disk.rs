@@ -3,7 +3,7 @@
 
 use std::fs;
 use std::io::{self, IoSlice};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,6 +41,8 @@ pub trait DiskFile {
     fn write(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
+    /// The disk space that it has, in bytes.
+    fn allocated_size(&self) -> io::Result<u64>;
     fn resize(&self, size: u64) -> io::Result<()>;
     /// Sets disk space aside without changing the file's size.
     fn reserve(&self, offset: u64, length: u64) -> io::Result<()>;
@@ -138,6 +140,10 @@ impl DiskFile for fs::File {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
+    }
+
+    fn allocated_size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.blocks() * 512)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
@@ -310,6 +316,10 @@ impl File {
 
     pub fn size(&self) -> Result<u64> {
         self.inner.size().map_err(|e| failure("find the size of file", &self.path, &e))
+    }
+
+    pub fn allocated_size(&self) -> Result<u64> {
+        self.inner.allocated_size().map_err(|e| failure("find the size of file", &self.path, &e))
     }
 
     pub fn resize(&self, size: u64) -> Result<()> {

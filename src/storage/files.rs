@@ -26,7 +26,8 @@ pub const SYSTEM_FILES: [FileId; 3] = [CATALOG_FILE, CATALOG_SIDE_FILE, COMMIT_L
 /// A relation's first file gives it its object id, and clients take lower ids for built-in.
 pub const FIRST_USER_FILE: FileId = FileId(16384);
 
-const MAX_FILES: usize = 16384;
+/// A multiple of the 16,384 of release 0.1.0, so that no two of its files share an entry.
+const MAX_FILES: usize = 65536;
 const MAX_BLOCKS: u32 = 1 << 31;
 
 /// The number of a heap, index or other file of pages: PostgreSQL's relfilenode. It is never
@@ -109,7 +110,14 @@ struct FileCounters {
     high_water: AtomicUsize,
 }
 
-/// A file's entry is the one at its id modulo the capacity; ids whose entry is taken are skipped.
+/// The entry that a file uses. User files count from the first, so that a small database touches
+/// little of the table.
+#[inline]
+fn entry_of(file: FileId) -> usize {
+    file.0.checked_sub(FIRST_USER_FILE.0).unwrap_or(file.0) as usize % MAX_FILES
+}
+
+/// Each id has a fixed entry, and an id whose entry is taken is skipped.
 pub struct FileTable {
     entries: Shared<[FileState]>,
     counters: Shared<FileCounters>,
@@ -141,7 +149,7 @@ impl FileTable {
     /// For a file that cannot be removed meanwhile, because its table is locked.
     #[inline]
     pub fn state(&self, file: FileId) -> &FileState {
-        &self.entries[file.0 as usize % MAX_FILES]
+        &self.entries[entry_of(file)]
     }
 
     pub fn find(&self, file: FileId) -> Option<&FileState> {
@@ -182,7 +190,7 @@ impl FileTable {
     pub fn register(&self, file: FileId, blocks: u32) -> Option<&FileState> {
         let state = self.state(file);
         state.id.compare_exchange(0, file.0, SeqCst, Relaxed).ok()?;
-        self.counters.high_water.fetch_max(file.0 as usize % MAX_FILES + 1, SeqCst);
+        self.counters.high_water.fetch_max(entry_of(file) + 1, SeqCst);
         state.blocks.store(blocks, Release);
         state.reserved.store(blocks, Relaxed);
         Some(state)

@@ -1,5 +1,6 @@
 //! One process's access to the database.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -9,9 +10,9 @@ use super::catalog::{Catalog, CatalogCache};
 use super::checkpoint::Checkpoints;
 use super::disk::{File, Open};
 use super::recovery::Recovery;
-use super::sequences::Sequences;
+use super::sequences::{Sequence, Sequences};
 use super::store::PageFiles;
-use super::txn::{CatalogVersion, CommitLog, LockManager};
+use super::txn::{CommitLog, Invalidations, LockManager};
 use super::vacuum::Vacuum;
 use super::wal::Wal;
 use super::{Duty, InterruptCheck, SharedParts, Table, TableAccess, Transaction};
@@ -26,7 +27,7 @@ pub struct StorageHandle {
     wal: Rc<Wal>,
     buffers: Rc<BufferManager>,
     transaction: Transaction,
-    catalog_cache: CatalogCache,
+    catalog_cache: RefCell<CatalogCache>,
 }
 
 impl StorageHandle {
@@ -48,10 +49,10 @@ impl StorageHandle {
             proc_array,
             CommitLog::new(&shared.commit_log, &buffers),
             LockManager::new(&shared.locks, proc_array, slot, interrupts),
-            CatalogVersion::new(&shared.catalog_version),
+            Invalidations::new(&shared.invalidations),
             wakeups,
         );
-        let (shared, catalog_cache) = (Arc::clone(shared), CatalogCache::default());
+        let (shared, catalog_cache) = (Arc::clone(shared), RefCell::default());
         Ok(Self { shared, slot, wal, buffers, transaction, catalog_cache })
     }
 
@@ -72,7 +73,8 @@ impl StorageHandle {
     }
 
     pub fn catalog(&self) -> Catalog<'_> {
-        Catalog::new(&self.transaction, &self.catalog_cache, &self.shared.dirs.scratch)
+        let SharedParts { catalog_filters, dirs, .. } = &*self.shared;
+        Catalog::new(&self.transaction, &self.catalog_cache, catalog_filters, &dirs.scratch)
     }
 
     /// The rows of a table that the transaction has opened.
@@ -85,11 +87,22 @@ impl StorageHandle {
         Sequences::new(&self.transaction, table)
     }
 
+    /// The position of a sequence, which the transaction has opened as a table.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn sequence(&self, table: &Table) -> Sequence<'_> {
+        Sequence::new(&self.transaction, table)
+    }
+
     /// A file without a name, which the kernel frees on close, also after an error or a crash.
     pub fn temp_file(&self) -> Result<File> {
         let (dir, name) = (&self.shared.dirs.scratch, format!("spill.{}", self.slot.0));
         let file = dir.open(&name, Open::Empty)?;
         dir.remove(&name).map(|()| file)
+    }
+
+    /// The process ids of those who wait for a table, a row or a key.
+    pub fn lock_waiters(&self) -> Vec<u32> {
+        self.shared.locks.sleepers()
     }
 
     pub fn vacuum(&self) -> Vacuum<'_> {

@@ -16,6 +16,7 @@ mod bytes;
 mod catalog;
 mod check;
 mod checkpoint;
+mod constraints;
 mod control;
 mod crc;
 mod cursor;
@@ -49,12 +50,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 pub use btree::ScanDirection;
 pub use bulk::Loader;
 pub use catalog::{Index, IndexColumn, IndexDefinition, KeyForm, Table, TableId};
 pub use check::check;
+#[cfg_attr(not(test), allow(unused_imports))]
+pub use constraints::InsertResult;
 pub use cursor::Cursor;
 pub use disk::File as TempFile;
 pub use files::FileId;
@@ -62,6 +64,8 @@ pub use handle::StorageHandle;
 pub use heap::ModifyResult;
 pub use index::KeyRange;
 pub use row::{Row, RowId};
+#[cfg_attr(not(test), allow(unused_imports))]
+pub use sequences::SequencePosition;
 pub use shared_scan::SharedScan;
 pub use table::TableAccess;
 pub use tuning::Tunables;
@@ -73,11 +77,12 @@ use crate::error::{Error, Result};
 use crate::pool::Pool;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
+use catalog::CatalogFilters;
 use checkpoint::CheckpointState;
 use disk::{Directories, FileSystem, OsDisk};
 use files::FileTable;
 use tuning::Tuning;
-use txn::{ProcArray, SharedCommitLog, SharedLocks};
+use txn::{InvalidationRing, ProcArray, SharedCommitLog, SharedLocks};
 use wakeups::Wakeups;
 use wal::SharedWal;
 
@@ -114,7 +119,8 @@ struct SharedParts {
     proc_array: Arc<ProcArray>,
     commit_log: SharedCommitLog,
     locks: Arc<SharedLocks>,
-    catalog_version: Shared<AtomicU64>,
+    invalidations: Shared<InvalidationRing>,
+    catalog_filters: CatalogFilters,
     checkpoints: Shared<CheckpointState>,
 }
 
@@ -128,14 +134,16 @@ impl SharedParts {
         let tuning = Tuning::new(arena)?;
         let wakeups = Wakeups::new(arena, processes.clone())?;
         let files = FileTable::new(arena, &dirs.tables, config.direct_io, &tuning)?;
-        let wal = SharedWal::new(arena, &dirs.wal, config.archiving, &tuning, &wakeups)?;
+        let wal =
+            SharedWal::new(arena, &dirs.wal, config.archiving, processes.len(), &tuning, &wakeups)?;
         Ok(Self {
             files: Arc::new(files),
             wal: Arc::new(wal),
             proc_array: Arc::new(ProcArray::new(arena, processes.len())?),
             commit_log: SharedCommitLog::new(arena)?,
             locks: Arc::new(SharedLocks::new(arena, processes)?),
-            catalog_version: arena.place(AtomicU64::new(0))?,
+            invalidations: arena.place(InvalidationRing::default())?,
+            catalog_filters: CatalogFilters::new(arena)?,
             checkpoints: arena.place(CheckpointState::default())?,
             dirs,
             tuning,

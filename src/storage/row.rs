@@ -62,6 +62,10 @@ impl Row {
         self.id
     }
 
+    pub(super) fn data(&self) -> &[u8] {
+        &self.bytes[self.range.clone()]
+    }
+
     /// Takes time in proportion to `index`. To read many fields, use [`fields`](Self::fields).
     #[inline]
     pub fn field(&self, index: usize) -> Option<&[u8]> {

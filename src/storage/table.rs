@@ -1,6 +1,7 @@
 //! Reading and changing the rows of a table: its heap and its indexes, kept in step.
 
-use super::heap::{Heap, tuple};
+use super::heap::Heap;
+use super::heap::tuple::{self, RowLockMode};
 use super::index::IndexAccess;
 use super::{
     Cursor, Index, KeyRange, Loader, ModifyResult, RowId, ScanDirection, SharedScan, Snapshot,
@@ -14,8 +15,8 @@ const TYPICAL_TUPLE_SIZE: usize = 256;
 
 /// A table as one transaction uses it. The transaction holds a lock on it.
 ///
-/// A write that fails may be half done, and the transaction must then be aborted. A method that
-/// takes a [`RowId`] needs the snapshot that found the row to be alive.
+/// A write that fails may be half done, and the transaction must then be rolled back, at least to
+/// its last savepoint. A method that takes a [`RowId`] needs the snapshot that found the row to be alive.
 #[derive(Clone, Copy)]
 pub struct TableAccess<'a> {
     txn: &'a Transaction,
@@ -27,7 +28,7 @@ impl<'a> TableAccess<'a> {
         Self { txn, table }
     }
 
-    fn heap(self) -> Heap<'a> {
+    pub(super) fn heap(self) -> Heap<'a> {
         Heap::new(self.txn, self.table)
     }
 
@@ -88,7 +89,7 @@ impl<'a> TableAccess<'a> {
         let stamp = self.txn.begin_write()?;
         let mut new = Vec::with_capacity(TYPICAL_TUPLE_SIZE);
         tuple::build(stamp, fields, &mut new)?;
-        self.heap().update(id, stamp, new, |data, new_id, old_data| {
+        self.heap().update(id, stamp, &new, |data, new_id, old_data| {
             self.indexes().try_for_each(|index| index.insert(data, new_id, Some(old_data)))
         })
     }
@@ -97,13 +98,20 @@ impl<'a> TableAccess<'a> {
         self.heap().delete(id, self.txn.begin_write()?)
     }
 
+    /// FOR UPDATE.
     pub fn lock_row(self, id: RowId) -> Result<ModifyResult> {
-        self.heap().lock(id, self.txn.begin_write()?)
+        self.heap().lock(id, self.txn.begin_write()?, RowLockMode::Exclusive)
+    }
+
+    /// Takes the lock that an update takes if it changes no key.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn lock_row_for_update(self, id: RowId) -> Result<ModifyResult> {
+        self.heap().lock(id, self.txn.begin_write()?, RowLockMode::NoKeyExclusive)
     }
 
     /// Starts to load many rows.
     pub fn loader(self) -> Loader {
-        let is_private = self.txn.has_created(self.table.file);
+        let is_private = self.txn.has_created_since_savepoint(self.table.file);
         Loader::new(self.txn, self.table, is_private && self.table.indexes.is_empty())
     }
 

@@ -5,16 +5,17 @@
 //! follows the number of dead tuples, not the size of the table. The entries are sorted first, so
 //! that each leaf of an index is visited once, however small the pool is.
 
-use super::btree::{SORT_MEMORY, Sorter};
+use super::btree::{Sorter, sort_memory};
 use super::catalog::Catalog;
 use super::disk::Dir;
 use super::files::CATALOG_FILE;
 use super::heap::tuple::{Tuple, XmaxKind};
-use super::heap::{DeadChain, FsmEntry, Heap, has_shrunk};
+use super::heap::{DeadChain, DeadTupleCounts, FsmEntry, Heap, has_shrunk};
 use super::index::IndexAccess;
 use super::page::PageLayout;
 use super::txn::{LockTag, Xid, XidStatus};
 use super::{FileId, RowId, Table, TableLockMode, Transaction};
+use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Access, Page, WriteGuard};
 
@@ -47,7 +48,7 @@ impl<'a> Vacuum<'a> {
     /// stops if another process starts to wait for it. False if it did not start.
     pub(super) fn run_if_unlocked(self, file: FileId) -> Result<bool> {
         let (catalog, locks) = (self.catalog, self.txn.locks());
-        let owner = catalog.tables()?.iter().find(|table| table.file == file).map(|table| table.id);
+        let owner = catalog.table_with_heap(file)?.map(|table| table.id);
         let Some(id) = owner.or((file == CATALOG_FILE).then_some(file.0)) else { return Ok(false) };
         let tag = LockTag::table(id);
         let attempt = || {
@@ -68,7 +69,7 @@ impl<'a> Vacuum<'a> {
             }
         };
         let result = attempt();
-        locks.release_table_locks();
+        locks.release_after(0);
         result
     }
 }
@@ -95,7 +96,7 @@ struct VacuumPass<'a> {
     /// The first page that has not been pruned.
     next_block: u32,
     /// Counts the tuples that are too recent to remove.
-    remaining: u64,
+    remaining: DeadTupleCounts,
 }
 
 impl<'a> VacuumPass<'a> {
@@ -108,7 +109,8 @@ impl<'a> VacuumPass<'a> {
         let horizon = heap.txn.proc_array().horizon();
         let pages = if full_scan { heap.blocks() } else { 0 };
         let access = heap.txn.buffers().pool().access_for_scan(pages);
-        Self { heap, full_scan, scratch, give_way, horizon, access, next_block: 0, remaining: 0 }
+        let (next_block, remaining) = Default::default();
+        Self { heap, full_scan, scratch, give_way, horizon, access, next_block, remaining }
     }
 
     fn run(mut self) -> Result<()> {
@@ -123,7 +125,10 @@ impl<'a> VacuumPass<'a> {
                     may_spill = false;
                     (self.next_block, self.remaining) = start;
                 }
-                result => result?,
+                result => {
+                    dead_tuples.note_batch(result.is_ok());
+                    result?;
+                }
             }
         }
         dead_tuples.note_vacuum(self.horizon, self.full_scan, seen, self.remaining);
@@ -142,13 +147,15 @@ impl<'a> VacuumPass<'a> {
     /// Prunes pages below `end` until the batch is full.
     fn collect(&mut self, end: u32, may_spill: bool) -> Result<DeadChainBatch<'a>> {
         let (heap, indexes) = (self.heap, &self.heap.table.indexes);
+        let (memory, fitting_chains) = (sort_memory(), allowance::room() / 64);
+        let max_chains = heap.state().dead_tuples.batch_size(MAX_BATCH_CHAINS.min(fitting_chains));
         let entries = indexes.iter().map(|index| {
             let name = format!("vacuum.{}", index.file);
-            Sorter::new(heap.txn.buffers(), self.scratch, name, SORT_MEMORY / indexes.len())
+            Sorter::new(heap.txn.buffers(), self.scratch, name, memory / indexes.len())
         });
         let mut batch = DeadChainBatch { chains: Vec::new(), entries: entries.collect() };
         let mut entry = Vec::new();
-        while batch.chains.len() < MAX_BATCH_CHAINS
+        while batch.chains.len() < max_chains
             && (may_spill || !batch.entries.iter().any(Sorter::is_full))
         {
             self.check_for_stop()?;
@@ -214,9 +221,12 @@ impl<'a> VacuumPass<'a> {
             remaining += u64::from(stays);
         }
         let (block, entry) = (page.id().block, FsmEntry::new(page.free_space(), remaining > 0));
-        self.heap.free_space_map().update(block, |_| entry)?;
+        match self.heap.free_space_map().update(block, |_| entry)? {
+            true => self.remaining.deleted += remaining,
+            // Without a flag, only another full scan finds them.
+            false => self.remaining.aborted += remaining,
+        }
         self.heap.state().inserts.rewind_search(block);
-        self.remaining += remaining;
         Ok(())
     }
 }

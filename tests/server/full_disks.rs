@@ -120,6 +120,8 @@ fn a_wal_that_cannot_grow_refuses_writes_until_there_is_space() {
     let Some(disk) = SmallDisk::new(36) else { return };
     let mut server = database(&[]);
     disk.take(&server.data_dir().join("pg_wal"));
+    // This leaves room for one segment only.
+    fs::write(disk.ballast(), vec![1; 10 << 20]).unwrap();
     server.launch();
     disk.fill();
     let (mut client, mut open) = (server.connect(), server.connect());
@@ -159,7 +161,7 @@ fn a_start_frees_spare_segments_for_a_sparse_one_or_else_stops_with_the_remedy()
 
 #[test]
 fn on_a_full_data_disk_all_works_that_needs_no_new_page() {
-    let Some(disk) = SmallDisk::new(24) else { return };
+    let Some(disk) = SmallDisk::new(40) else { return };
     let mut server = database(&["shared_buffers=128kB"]);
     disk.take(&server.data_dir());
     server.launch();

@@ -15,6 +15,7 @@ mod copy_errors;
 mod faults;
 mod format_version_1;
 mod full_disks;
+mod isolation;
 mod lifecycle;
 mod limits;
 mod log_format;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::client_socket::{ClientSocket, flush_without_waiting};
 use crate::allowance;
@@ -107,6 +108,22 @@ impl Host for Backend {
     fn end_transaction(&self, committed: bool) {
         self.activity().count_transaction(committed);
         self.child.settings_mut().end_transaction(committed);
+    }
+
+    fn mark_settings(&self) -> usize {
+        self.child.settings_mut().mark()
+    }
+
+    fn roll_back_settings(&self, mark: usize) {
+        self.child.settings_mut().roll_back_to(mark);
+    }
+
+    fn defaults_to_repeatable_read(&self) -> bool {
+        self.child.settings().default_transaction_isolation() == "repeatable read"
+    }
+
+    fn lock_timeout(&self) -> Option<Duration> {
+        self.child.settings().lock_timeout()
     }
 
     fn alter_system(&self, name: Option<&str>, value: Option<&str>) -> Result<()> {

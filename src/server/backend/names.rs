@@ -90,6 +90,11 @@ impl<T: Nameable> NameTable<T> {
         }
     }
 
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        self.unnamed.take_if(|item| !keep(item));
+        self.named.retain(|_, item| keep(item));
+    }
+
     pub fn remove_named(&mut self) {
         self.named.clear();
     }

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::server::activity::BackendState;
 use crate::server::{interrupts, log};
 use crate::sql::types::{Type, Value, utf8};
-use crate::sql::{self, Outcome, Status};
+use crate::sql::{self, BlockStatus, Outcome};
 use crate::wire::{
     Bind, Format, Frontend, NameKind, RawMessage, SendBuffer, Severity, TransactionStatus,
 };
@@ -23,8 +23,8 @@ pub struct MessageLoop<'a> {
     session: &'a sql::Session,
     statements: NameTable<Rc<NamedStatement>>,
     portals: NameTable<NamedPortal>,
-    /// The transaction that the portals belong to.
-    transaction: u64,
+    /// When stale portals were last dropped.
+    epoch: sql::Epoch,
     /// After an error in the extended protocol, everything up to Sync is dropped.
     skipping: bool,
     /// Whether a ReadyForQuery is queued. It must be sent before the next message is handled.
@@ -34,16 +34,8 @@ pub struct MessageLoop<'a> {
 impl<'a> MessageLoop<'a> {
     pub fn new(backend: &'a Backend, session: &'a sql::Session) -> Self {
         let (statements, portals) = (NameTable::new(), NameTable::new());
-        let transaction = session.transaction_number();
-        Self {
-            backend,
-            session,
-            statements,
-            portals,
-            transaction,
-            skipping: false,
-            ready_unsent: false,
-        }
+        let epoch = session.epoch();
+        Self { backend, session, statements, portals, epoch, skipping: false, ready_unsent: false }
     }
 
     /// Serves the client until it leaves. An error is one that ends the session.
@@ -131,6 +123,7 @@ impl<'a> MessageLoop<'a> {
             let outcome =
                 run(self.backend, self.session, &mut self.statements, &mut portal, &[], 0)?;
             drop(portal);
+            self.drop_stale_portals();
             // A client takes the last completion as word that the work is committed.
             if index + 1 == count {
                 self.session.sync()?;
@@ -249,11 +242,13 @@ impl<'a> MessageLoop<'a> {
 
     fn ready_for_query(&mut self) {
         let (state, status) = match self.session.status() {
-            Status::Idle => (BackendState::Idle, TransactionStatus::Idle),
-            Status::InTransaction => {
+            BlockStatus::Idle => (BackendState::Idle, TransactionStatus::Idle),
+            BlockStatus::InTransaction => {
                 (BackendState::IdleInTransaction, TransactionStatus::InTransaction)
             }
-            Status::Failed => (BackendState::IdleInFailedTransaction, TransactionStatus::Failed),
+            BlockStatus::Failed => {
+                (BackendState::IdleInFailedTransaction, TransactionStatus::Failed)
+            }
         };
         if state == BackendState::Idle {
             self.portals.clear();
@@ -265,9 +260,10 @@ impl<'a> MessageLoop<'a> {
     }
 
     fn drop_stale_portals(&mut self) {
-        if self.transaction != self.session.transaction_number() {
-            self.transaction = self.session.transaction_number();
-            self.portals.clear();
+        let session = self.session;
+        if std::mem::replace(&mut self.epoch, session.epoch()) != session.epoch() {
+            self.portals
+                .retain(|portal| portal.state.as_ref().is_some_and(|p| session.is_live(p.epoch())));
         }
     }
 
@@ -309,10 +305,10 @@ fn run(
         formats,
         raw: RawMessage::default(),
     };
-    let transaction = session.transaction_number();
+    let epoch = session.epoch();
     let outcome = session.execute(portal, max_rows, &mut results)?;
     // It is too late to fail a statement that has ended its transaction.
-    if session.transaction_number() == transaction {
+    if session.epoch() == epoch {
         allowance::check_refusal()?;
     }
     Ok(outcome)

@@ -83,8 +83,7 @@ pub struct Settings {
     overrides: Vec<(String, String)>,
     /// In the order of `DEFINITIONS`.
     states: Vec<SettingState>,
-    /// Each slot that this transaction has set, and the session's value before that.
-    undo: Vec<(usize, Option<SettingValue>)>,
+    undo: session::UndoLog,
     /// Whether the client may be owed a ParameterStatus.
     unreported: bool,
 }
@@ -271,7 +270,7 @@ impl Settings {
             main_file: dir.join(MAIN_FILE),
             overrides: overrides.iter().map(tidy).collect(),
             states: (0..DEFINITIONS.len()).map(state).collect(),
-            undo: Vec::new(),
+            undo: session::UndoLog::default(),
             unreported: true,
         }
     }

@@ -44,9 +44,7 @@ pub fn substitute(name: &str, value: &str) -> Option<&'static str> {
 pub fn changes_nothing(name: &str, value: &str) -> bool {
     let value = value.to_ascii_lowercase();
     match name.to_ascii_lowercase().as_str() {
-        "lock_timeout" | "idle_in_transaction_session_timeout" | "transaction_timeout" => {
-            value == "0"
-        }
+        "idle_in_transaction_session_timeout" | "transaction_timeout" => value == "0",
         // There are no stored functions, row policies or XML.
         "check_function_bodies" | "row_security" => {
             matches!(value.as_str(), "on" | "off" | "true" | "false")

@@ -15,6 +15,22 @@ pub enum SetScope {
     Local,
 }
 
+/// How to take back the running transaction's SETs.
+#[derive(Clone, Default)]
+pub(super) struct UndoLog {
+    /// Oldest first.
+    changes: Vec<EarlierValues>,
+    /// Where the changes since the last savepoint begin.
+    mark: usize,
+}
+
+#[derive(Clone)]
+struct EarlierValues {
+    index: usize,
+    session: Option<SettingValue>,
+    local: Option<SettingValue>,
+}
+
 impl Settings {
     /// Applies a setting from the startup packet. RESET comes back to it.
     pub fn set_from_client(&mut self, name: &str, text: &str) -> Result<()> {
@@ -54,15 +70,29 @@ impl Settings {
     /// Ends SET LOCAL, and takes SET back unless the transaction committed. Returns whether the
     /// transaction had set anything.
     pub fn end_transaction(&mut self, committed: bool) -> bool {
-        let touched = !self.undo.is_empty();
-        for (index, before) in self.undo.drain(..) {
+        let touched = !self.undo.changes.is_empty();
+        if !committed {
+            self.roll_back_to(0);
+        }
+        for EarlierValues { index, .. } in mem::take(&mut self.undo).changes {
             self.states[index].local = None;
-            if !committed {
-                self.states[index].session = before;
-            }
         }
         self.unreported |= touched;
         touched
+    }
+
+    /// For a savepoint.
+    pub fn mark(&mut self) -> usize {
+        self.undo.mark = self.undo.changes.len();
+        self.undo.mark
+    }
+
+    pub fn roll_back_to(&mut self, mark: usize) {
+        self.undo.mark = mark;
+        for EarlierValues { index, session, local } in self.undo.changes.drain(mark..).rev() {
+            (self.states[index].session, self.states[index].local) = (session, local);
+            self.unreported = true;
+        }
     }
 
     /// Gives `send` each name and value for which the client is owed a ParameterStatus: all of them
@@ -90,8 +120,10 @@ impl Settings {
     }
 
     fn remember(&mut self, index: usize) {
-        if self.undo.iter().all(|(known, _)| *known != index) {
-            self.undo.push((index, self.states[index].session.clone()));
+        let (UndoLog { changes, mark }, state) = (&mut self.undo, &self.states[index]);
+        if changes[*mark..].iter().all(|known| known.index != index) {
+            let (session, local) = (state.session.clone(), state.local.clone());
+            changes.push(EarlierValues { index, session, local });
         }
         self.unreported = true;
     }

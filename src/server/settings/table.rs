@@ -90,6 +90,7 @@ const ON: SettingType = Choice(&["on"]);
 const OFF: SettingType = Choice(&["off"]);
 const ANY_TEXT: SettingType = Text(checks::any);
 const READ_COMMITTED: SettingType = Choice(&["read committed"]);
+const ISOLATION_LEVELS: SettingType = Choice(&["read committed", "repeatable read"]);
 const LOG_LEVELS: SettingType = Choice(&[
     "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "warning", "error", "log",
     "fatal", "panic",
@@ -197,6 +198,8 @@ settings! {
     client_min_messages: Severity = "notice", User, CLIENT_LEVELS;
     /// Longest time that a statement may run; 0 is no limit.
     statement_timeout: Option<Duration> = "0", User, amount(Milliseconds, 0, INT_MAX);
+    /// Longest wait for one lock; 0 is no limit.
+    lock_timeout: Option<Duration> = "0", User, amount(Milliseconds, 0, INT_MAX);
     /// Name of the client, for pg_stat_activity.
     application_name = "", User, Text(checks::application_name), reported;
     /// Character set of the client.
@@ -216,7 +219,7 @@ settings! {
     /// Isolation level of the current transaction.
     transaction_isolation = "read committed", User, READ_COMMITTED;
     /// Isolation level of new transactions.
-    default_transaction_isolation = "read committed", User, READ_COMMITTED;
+    default_transaction_isolation: &str = "read committed", User, ISOLATION_LEVELS;
     /// Whether new transactions are read-only.
     default_transaction_read_only = "off", User, OFF, reported;
 

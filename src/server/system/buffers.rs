@@ -146,7 +146,7 @@ fn prewarm(caller: &Caller, relation: i64) -> Result<i64> {
     let file_in = |table: &Table| {
         table.files().find_map(|(file, id)| (i64::from(id) == relation).then_some(file))
     };
-    let listed = storage.catalog().tables()?.into_iter().find(|table| file_in(table).is_some());
+    let listed = storage.catalog().table_with_id(u32::try_from(relation).unwrap_or(0))?;
     // The file may have been replaced or dropped before the lock was had.
     let locked =
         listed.map(|table| storage.catalog().open_table_by_id(table.id, TableLockMode::Read));

@@ -54,9 +54,11 @@ const ACTIVITY: ColumnDefs = &[
     ("state", Text),
     ("query", Text),
     ("backend_type", Text),
+    ("wait_event_type", Text),
 ];
 
-fn activity(Caller { role, instance, .. }: &Caller, sink: RowSink) -> Result<()> {
+fn activity(Caller { role, instance, storage, .. }: &Caller, sink: RowSink) -> Result<()> {
+    let lock_waiters = storage.lock_waiters();
     let time = |micros| if micros == 0 { Value::Null } else { Value::Timestamp(micros) };
     instance.activity.snapshots().try_for_each(|process| {
         let is_client = process.kind == BackendType::Client;
@@ -80,6 +82,7 @@ fn activity(Caller { role, instance, .. }: &Caller, sink: RowSink) -> Result<()>
             private(process.state.name().into()),
             query.into(),
             process.kind.name().into(),
+            private(lock_waiters.contains(&process.pid).then_some("Lock").into()),
         ])
     })
 }

@@ -92,7 +92,7 @@ pub fn show_setting(caller: &Caller, name: &str) -> Result<Shown> {
     Ok(Shown { name: name.to_owned(), value, description: String::new() })
 }
 
-/// For a setting that follows the pool, whatever this process last read: its value as a number,
+/// For a setting that follows the pool or the transaction, whatever this process last read: its value as a number,
 /// and as SHOW prints it.
 fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
     let sizes = caller.instance.mailbox.sizes();
@@ -102,6 +102,9 @@ fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
             let bytes: u64 = caller.instance.shared_segments().map(|segment| segment.size).sum();
             let megabytes = bytes.div_ceil(1 << 20);
             Some((megabytes.to_string(), format_size(megabytes << 20)))
+        }
+        "transaction_isolation" if caller.storage.transaction().is_repeatable_read() => {
+            Some(("repeatable read".to_owned(), "repeatable read".to_owned()))
         }
         HUGETLB_PAGES => {
             let pages = pool_setup::hugetlb_pages(&caller.child.settings(), sizes.settled);

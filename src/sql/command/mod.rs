@@ -41,7 +41,7 @@ impl Session {
             ast::Statement::Copy(copy) => {
                 return Ok(Tag::counted("COPY", self.copy(copy, client)?));
             }
-            ast::Statement::Transaction(command) => self.control(*command, in_batch)?,
+            ast::Statement::Transaction(command) => self.control(command, in_batch)?,
             ast::Statement::Ddl(ddl) => self.define(ddl)?,
             ast::Statement::Role(change) => self.change_role(change)?,
             ast::Statement::Setting(setting) => self.change_setting(setting, in_batch)?,
@@ -69,7 +69,7 @@ impl Session {
             }
             ast::Statement::Checkpoint => {
                 self.require_superuser("execute CHECKPOINT command")?;
-                self.storage().checkpoints().run_now().map(|()| "CHECKPOINT")?
+                self.storage().checkpoints().request().map(|()| "CHECKPOINT")?
             }
             ast::Statement::Deallocate(name) => {
                 client.deallocate(name.as_deref())?;
@@ -121,6 +121,17 @@ impl Session {
             Setting::Set { name, .. } if name == READ_ONLY => {
                 Err(Error::unsupported("SET transaction_read_only")
                     .with_hint("Use SET TRANSACTION."))
+            }
+            Setting::Set { name, value: Some(value), .. } if name == "transaction_isolation" => {
+                let levels =
+                    [ast::IsolationLevel::ReadCommitted, ast::IsolationLevel::RepeatableRead];
+                let isolation = levels.into_iter().find(|l| l.name().eq_ignore_ascii_case(value));
+                if isolation.is_none() {
+                    let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
+                    return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                        .with_hint("Available values: read committed, repeatable read."));
+                }
+                self.set_modes(ast::TransactionModes { isolation, read_only: None }).map(|()| "SET")
             }
             Setting::Set { name, value, local } => {
                 if *local {

@@ -210,7 +210,7 @@ impl Session {
         if positions.iter().all(|&at| relation.columns[at].not_null) {
             return Ok(None);
         }
-        let snapshot = self.storage().transaction().snapshot();
+        let snapshot = self.storage().transaction().current_snapshot();
         let mut cursor = self.storage().table(&relation.table).scan(&snapshot);
         while let Some(row) = cursor.next(self.storage().transaction())? {
             self.host().check_interrupts()?;

@@ -74,11 +74,14 @@ enum Memo {
 impl Frame {
     /// The plan's tables must be locked already, or the snapshot could predate a TRUNCATE.
     pub fn new(session: &Session, plan: &Plan, parameters: Vec<Value>) -> Self {
+        let transaction = session.storage().transaction();
+        // Under REPEATABLE READ any query, even of no table, settles what the transaction sees.
+        let needs_snapshot = !plan.tables.is_empty() || transaction.is_repeatable_read();
         Self {
             slots: vec![Value::Null; plan.slots],
             parameters,
             memos: empty_memos(plan.memos),
-            snapshot: (!plan.tables.is_empty()).then(|| session.storage().transaction().snapshot()),
+            snapshot: needs_snapshot.then(|| transaction.snapshot()),
             ..Self::default()
         }
     }

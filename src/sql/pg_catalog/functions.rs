@@ -69,7 +69,7 @@ fn files(session: &Session, oid: u32) -> Result<Option<Files>> {
     if builtin_name(session, oid).is_some() {
         return Ok(Some(Files::default()));
     }
-    Ok(session.storage().catalog().tables()?.iter().find_map(|table| {
+    Ok(session.storage().catalog().table_with_id(oid)?.and_then(|table| {
         if table.id == oid {
             let of_indexes = table.indexes.iter().map(|index| index.file()).collect();
             return Some(Files { own: Some(table.file()), of_indexes });

@@ -7,7 +7,7 @@ pub enum Statement {
     Query(Query),
     Explain(Query, ExplainOptions),
     Copy(Box<Copy>),
-    Transaction(Transaction),
+    Transaction(TransactionCommand),
     Ddl(Ddl),
     Role(RoleChange),
     Setting(Setting),
@@ -289,18 +289,38 @@ pub enum OptionValue {
     Star,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transaction {
-    Begin {
-        tag: &'static str,
-        read_only: Option<bool>,
-    },
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TransactionCommand {
+    Begin { tag: &'static str, modes: TransactionModes },
     Commit,
     Rollback,
-    /// SET TRANSACTION.
-    Set {
-        read_only: Option<bool>,
-    },
+    Set(TransactionModes),
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+}
+
+/// `None` leaves a mode as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TransactionModes {
+    pub isolation: Option<IsolationLevel>,
+    pub read_only: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IsolationLevel {
+    ReadCommitted,
+    RepeatableRead,
+}
+
+impl IsolationLevel {
+    /// As a setting has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ReadCommitted => "read committed",
+            Self::RepeatableRead => "repeatable read",
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -13,6 +13,7 @@ mod query;
 mod select;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod type_name;
 mod utility;
 
@@ -39,9 +40,15 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub(super) fn ends_transaction(&self) -> bool {
-        use ast::Transaction::{Commit, Rollback};
-        matches!(self.body, ast::Statement::Transaction(Commit | Rollback))
+    /// Whether a transaction block that has failed accepts it.
+    pub(super) fn runs_after_failure(&self) -> bool {
+        use ast::TransactionCommand::{Commit, Rollback, RollbackTo};
+        matches!(self.body, ast::Statement::Transaction(Commit | Rollback | RollbackTo(_)))
+    }
+
+    pub(super) fn may_use_tables(&self) -> bool {
+        use ast::Statement::{Checkpoint, Setting, Show, Transaction};
+        !matches!(self.body, Checkpoint | Setting(_) | Show(_) | Transaction(_))
     }
 }
 

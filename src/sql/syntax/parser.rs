@@ -15,7 +15,7 @@ pub const MAX_DEPTH: usize = 400;
 const OTHER_STATEMENTS: &[&str] = &[
     "call", "close", "cluster", "comment", "declare", "do", "execute", "fetch", "grant",
     "import", "listen", "load", "lock", "merge", "move", "notify", "prepare", "reassign", "refresh",
-    "reindex", "release", "revoke", "savepoint", "security", "unlisten",
+    "reindex", "revoke", "security", "unlisten",
 ];
 
 pub struct Parser<'a> {
@@ -63,9 +63,8 @@ impl<'a> Parser<'a> {
             "select" | "insert" | "update" | "delete" | "with" | "values" | "table" | "(" => {
                 self.query().map(Statement::Query)
             }
-            "begin" | "start" | "commit" | "end" | "rollback" | "abort" => {
-                self.transaction().map(Statement::Transaction)
-            }
+            "begin" | "start" | "commit" | "end" | "rollback" | "abort" | "savepoint"
+            | "release" => self.transaction().map(Statement::Transaction),
             "create" => self.create(),
             "alter" => self.alter(),
             "drop" => self.drop(),

@@ -91,7 +91,6 @@ fn the_rest_of_postgresql_is_refused_by_name() {
         ("insert into t values (1) on conflict do nothing", "ON CONFLICT"),
         ("update t set a = 1 from u", "FROM"),
         ("begin isolation level serializable", "SERIALIZABLE"),
-        ("savepoint a", "SAVEPOINT"),
         ("create temp table t (a int)", "CREATE TEMP"),
         ("create table t (a int check (a > 0))", "CHECK"),
         ("create table t (a int unique deferrable)", "DEFERRABLE"),

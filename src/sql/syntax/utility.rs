@@ -1,76 +1,22 @@
-//! Transaction control, settings, COPY, VACUUM, EXPLAIN, DEALLOCATE and DISCARD.
+//! Settings, COPY, VACUUM, EXPLAIN, DEALLOCATE and DISCARD.
 
 use super::ast::{
     Copy, CopyDirection, Discard, ExplainOptions, Expr, ExprKind, FromItem, FromSource, Ident,
-    Name, OptionValue, Query, Select, SelectItem, Setting, Statement, Transaction,
+    Name, OptionValue, Query, Select, SelectItem, Setting, Statement, TransactionCommand,
 };
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::error::Result;
 
 impl Parser<'_> {
-    pub fn transaction(&mut self) -> Result<Transaction> {
-        let word = self.advance();
-        if word == "start" {
-            self.expect("transaction")?;
-        } else {
-            let _ = self.eat("work") || self.eat("transaction");
-        }
-        if matches!(word, "begin" | "start") {
-            let tag = if word == "begin" { "BEGIN" } else { "START TRANSACTION" };
-            return Ok(Transaction::Begin { tag, read_only: self.transaction_modes()? });
-        }
-        self.eat_all(&["and", "no", "chain"]);
-        self.refuse("and", "AND CHAIN")?;
-        self.refuse("to", "ROLLBACK TO SAVEPOINT")?;
-        self.refuse("prepared", "two-phase commit")?;
-        Ok(if matches!(word, "commit" | "end") {
-            Transaction::Commit
-        } else {
-            Transaction::Rollback
-        })
-    }
-
-    /// Returns whether the modes ask for READ ONLY, if they say.
-    fn transaction_modes(&mut self) -> Result<Option<bool>> {
-        let mut read_only = None;
-        while !self.at_statement_end() {
-            if self.eat_all(&["isolation", "level"]) {
-                self.refuse("serializable", "isolation level SERIALIZABLE")?;
-                self.refuse("repeatable", "isolation level REPEATABLE READ")?;
-                self.expect("read")?;
-                // PostgreSQL too runs READ UNCOMMITTED as READ COMMITTED.
-                if !self.eat("uncommitted") {
-                    self.expect("committed")?;
-                }
-            } else if self.eat_all(&["read", "only"]) {
-                read_only = Some(true);
-            } else if self.eat_all(&["read", "write"]) {
-                read_only = Some(false);
-            } else if !self.eat_all(&["not", "deferrable"]) {
-                self.refuse_words("a transaction with", &["deferrable", "snapshot"])?;
-                return Err(self.unexpected());
-            }
-            self.eat(",");
-        }
-        Ok(read_only)
-    }
-
     pub fn set(&mut self) -> Result<Statement> {
         self.advance();
         if self.eat_all(&["session", "characteristics", "as", "transaction"]) {
-            let at = self.offset();
-            if self.transaction_modes()? == Some(true) {
-                return Err(at.unsupported("READ ONLY for a whole session"));
-            }
-            let name = "default_transaction_isolation".to_owned();
-            let value = Some("read committed".to_owned());
-            return Ok(Statement::Setting(Setting::Set { name, value, local: false }));
+            return self.session_characteristics().map(Statement::Setting);
         }
         let local = !self.eat("session") && self.eat("local");
         if self.eat("transaction") {
-            let read_only = self.transaction_modes()?;
-            return Ok(Statement::Transaction(Transaction::Set { read_only }));
+            return Ok(Statement::Transaction(TransactionCommand::Set(self.transaction_modes()?)));
         }
         self.refuse_words("SET", &["role", "authorization", "constraints", "schema"])?;
         let (name, value) = if self.eat_all(&["time", "zone"]) {

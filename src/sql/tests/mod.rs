@@ -178,6 +178,20 @@ impl Host for TestHost {
         self.endings.borrow_mut().push(committed);
     }
 
+    fn mark_settings(&self) -> usize {
+        0
+    }
+
+    fn roll_back_settings(&self, _: usize) {}
+
+    fn defaults_to_repeatable_read(&self) -> bool {
+        false
+    }
+
+    fn lock_timeout(&self) -> Option<std::time::Duration> {
+        None
+    }
+
     fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> {
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The states of a transaction block.
 
 use super::Database;
-use crate::sql::Status;
+use crate::sql::BlockStatus;
 
 #[test]
 fn a_failed_block_accepts_only_its_end() {
@@ -9,16 +9,16 @@ fn a_failed_block_accepts_only_its_end() {
     let db = database.connect("postgres");
     db.ok("create table t (a int)");
     db.ok("begin; insert into t values (1)");
-    assert_eq!(db.session.status(), Status::InTransaction);
+    assert_eq!(db.session.status(), BlockStatus::InTransaction);
     db.expect("select 1 / 0", &["22012"]);
     for text in ["select 1", "begin", "select * from missing"] {
         db.expect(text, &["25P02"]);
-        assert_eq!(db.session.status(), Status::Failed);
+        assert_eq!(db.session.status(), BlockStatus::Failed);
     }
     // Its locks are gone before it ends.
     database.connect("postgres").ok("truncate t");
     db.expect("commit", &["ROLLBACK"]);
-    assert_eq!(db.session.status(), Status::Idle);
+    assert_eq!(db.session.status(), BlockStatus::Idle);
 }
 
 #[test]

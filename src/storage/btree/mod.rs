@@ -14,7 +14,7 @@ mod sort;
 use std::ops::Range;
 
 pub use build::BTreeBuilder;
-pub use sort::{SORT_MEMORY, Sorter};
+pub use sort::{Sorter, sort_memory};
 
 use super::FileId;
 use super::buffers::BufferManager;

@@ -5,15 +5,25 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
+use crate::allowance;
 use crate::error::Result;
 use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::{ByteReader, push_counted};
 use crate::storage::disk::{Dir, File, Open};
 
 /// In bytes. Small in tests, so that they spill.
-pub const SORT_MEMORY: usize = if cfg!(test) { 64 << 10 } else { 64 << 20 };
+const SORT_MEMORY: usize = if cfg!(test) { 64 << 10 } else { 64 << 20 };
 const IO_SIZE: usize = if cfg!(test) { 4 << 10 } else { 64 << 10 };
 const INTERRUPT_INTERVAL: usize = 4096;
+/// This many items are sorted in one go, which takes a few milliseconds.
+const UNINTERRUPTED_SORT: usize = if cfg!(test) { 256 } else { 16 << 10 };
+const PIVOT_SAMPLE: usize = 63;
+
+/// The memory for one statement's sorts. A vector may have twice the capacity that it uses, and the
+/// statement needs some room for other things.
+pub fn sort_memory() -> usize {
+    SORT_MEMORY.min(allowance::room() / 4)
+}
 
 #[derive(Clone, Copy)]
 struct SortItem {
@@ -21,6 +31,12 @@ struct SortItem {
     prefix: u64,
     start: u32,
     end: u32,
+}
+
+impl SortItem {
+    fn within(self, bytes: &[u8]) -> &[u8] {
+        &bytes[self.start as usize..self.end as usize]
+    }
 }
 
 pub struct Sorter<'a> {
@@ -67,15 +83,48 @@ impl<'a> Sorter<'a> {
         self.items.push(SortItem { prefix: u64::from_be_bytes(prefix), start, end });
     }
 
-    fn sorted<'b>(items: &'b mut [SortItem], bytes: &'b [u8]) -> impl Iterator<Item = &'b [u8]> {
-        let string = |item: &SortItem| &bytes[item.start as usize..item.end as usize];
-        items.sort_unstable_by(|a, b| {
-            a.prefix.cmp(&b.prefix).then_with(|| string(a).cmp(string(b)))
-        });
-        items.iter().map(string)
+    /// Quicksort down to short slices, so that it can be cancelled.
+    fn sort(&mut self) -> Result<()> {
+        let bytes = &self.bytes;
+        let compare = |a: &SortItem, b: &SortItem| {
+            a.prefix.cmp(&b.prefix).then_with(|| a.within(bytes).cmp(b.within(bytes)))
+        };
+        if self.items.is_sorted_by(|a, b| compare(a, b).is_le()) {
+            return Ok(());
+        }
+        let mut unsorted = vec![&mut self.items[..]];
+        while let Some(items) = unsorted.pop() {
+            self.buffers.check_interrupts()?;
+            if items.len() <= UNINTERRUPTED_SORT {
+                items.sort_unstable_by(compare);
+                continue;
+            }
+            let mut sample: [_; PIVOT_SAMPLE] =
+                std::array::from_fn(|n| items[n * items.len() / PIVOT_SAMPLE]);
+            let pivot = *sample.select_nth_unstable_by(PIVOT_SAMPLE / 2, compare).1;
+            let mut smaller = 0;
+            for index in 0..items.len() {
+                if index.is_multiple_of(UNINTERRUPTED_SORT) {
+                    self.buffers.check_interrupts()?;
+                }
+                // `start` tells equal strings apart, so that both sides get some.
+                let item = items[index];
+                let is_smaller = compare(&item, &pivot).then(item.start.cmp(&pivot.start)).is_lt();
+                items.swap(smaller, index);
+                smaller += usize::from(is_smaller);
+            }
+            let (low, high) = items.split_at_mut(smaller);
+            if low.is_empty() {
+                high.sort_unstable_by(compare)
+            } else {
+                unsorted.extend([low, high])
+            }
+        }
+        Ok(())
     }
 
     fn spill(&mut self) -> Result<()> {
+        self.sort()?;
         let file = match &mut self.scratch {
             Some(file) => file,
             none => {
@@ -88,16 +137,16 @@ impl<'a> Sorter<'a> {
         };
         let start = self.runs.last().map_or(0, |run| run.end);
         let (mut end, mut buffer) = (start, Vec::new());
-        let mut strings = Self::sorted(&mut self.items, &self.bytes).peekable();
+        let mut strings = self.items.iter().map(|item| item.within(&self.bytes)).peekable();
         while let Some(string) = strings.next() {
             push_counted(&mut buffer, string);
             if buffer.len() >= IO_SIZE || strings.peek().is_none() {
                 file.write(&[&buffer], end)?;
                 end += buffer.len() as u64;
                 buffer.clear();
+                self.buffers.check_interrupts()?;
             }
         }
-        drop(strings);
         self.runs.push(start..end);
         self.items.clear();
         self.bytes.clear();
@@ -115,7 +164,8 @@ impl<'a> Sorter<'a> {
             visit(string)
         };
         if self.runs.is_empty() {
-            return Self::sorted(&mut self.items, &self.bytes).try_for_each(visit);
+            self.sort()?;
+            return self.items.iter().try_for_each(|item| visit(item.within(&self.bytes)));
         }
         self.spill()?;
         drop((self.items, self.bytes));

@@ -1,6 +1,6 @@
 //! Creating, changing and dropping tables and indexes.
 //!
-//! A definition is a row, so it commits or aborts with its transaction. These operations never
+//! A definition is rows, so it commits or aborts with its transaction. These operations never
 //! change a file in place. They make new files, and when the transaction ends, either those or the
 //! old ones are removed.
 
@@ -17,13 +17,9 @@ use crate::storage::{ModifyResult, TableAccess, TableLockMode};
 impl Catalog<'_> {
     pub fn create_table(self, name: &str, meta: Vec<u8>) -> Result<Rc<Table>> {
         self.reserve_name(name)?;
-        let mut table =
+        let table =
             Table::new(name.to_owned(), meta, self.txn.create_file()?, self.txn.create_file()?);
-        self.txn.catalog_version().note_change();
-        let fields = table.encode();
-        let inserted = TableAccess::new(self.txn, &Table::catalog())
-            .insert(fields.iter().map(|field| Some(&field[..])));
-        table.row = inserted.map_err(|error| too_big(error, &table))?;
+        self.insert_rows(&table)?;
         self.reopen(&table, TableLockMode::Exclusive)
     }
 
@@ -34,8 +30,7 @@ impl Catalog<'_> {
 
     pub fn drop_table(self, table: &Table) -> Result<()> {
         let table = self.reopen(table, TableLockMode::Exclusive)?;
-        self.txn.catalog_version().note_change();
-        expect_done(TableAccess::new(self.txn, &Table::catalog()).delete(table.row)?, &table)?;
+        self.delete_rows(&table)?;
         self.txn.remove_at_commit(table.files().map(|(file, _)| file));
         Ok(())
     }
@@ -86,8 +81,7 @@ impl Catalog<'_> {
     /// Fails if the name is taken. It first waits for any other transaction that is creating it.
     fn reserve_name(self, name: &str) -> Result<()> {
         self.txn.locks().lock_table(LockTag::name(name), TableLockMode::Exclusive)?;
-        let uses_it = |t: &Rc<Table>| t.name == name || t.indexes.iter().any(|i| i.name == name);
-        if self.tables()?.iter().any(uses_it) {
+        if self.table_with_name(name)?.is_some() {
             let message = format!("relation \"{name}\" already exists");
             return Err(Error::new(SqlState::DUPLICATE_TABLE, message));
         }
@@ -96,27 +90,31 @@ impl Catalog<'_> {
 
     /// The caller holds a lock that shuts out other changes to the definition.
     fn redefine(self, table: Table) -> Result<Rc<Table>> {
-        self.txn.catalog_version().note_change();
-        let fields = table.encode();
-        let fields = fields.iter().map(|field| Some(&field[..]));
-        let result = TableAccess::new(self.txn, &Table::catalog()).update(table.row, fields);
-        expect_done(result.map_err(|error| too_big(error, &table))?, &table)?;
+        self.delete_rows(&table)?;
+        self.insert_rows(&table)?;
         self.reopen(&table, TableLockMode::Define)
     }
-}
 
-fn expect_done(result: ModifyResult, table: &Table) -> Result<()> {
-    if matches!(result, ModifyResult::Done) {
-        return Ok(());
+    fn insert_rows(self, table: &Table) -> Result<()> {
+        self.txn.invalidations().register(table.id);
+        for fields in table.encode() {
+            let fields = fields.iter().map(|field| Some(&field[..]));
+            let id = TableAccess::new(self.txn, &Table::catalog()).insert(fields)?;
+            self.rebuild_filter(id.block)?;
+        }
+        Ok(())
     }
-    let message = format!("the definition of \"{}\" changed while it was locked", table.name);
-    Err(Error::new(SqlState::INTERNAL_ERROR, message))
-}
 
-fn too_big(error: Error, table: &Table) -> Error {
-    if error.code != SqlState::PROGRAM_LIMIT_EXCEEDED {
-        return error;
+    fn delete_rows(self, table: &Table) -> Result<()> {
+        self.txn.invalidations().register(table.id);
+        for &row in &table.rows {
+            let result = TableAccess::new(self.txn, &Table::catalog()).delete(row)?;
+            if !matches!(result, ModifyResult::Done) {
+                let message =
+                    format!("the definition of \"{}\" changed under its lock", table.name);
+                return Err(Error::new(SqlState::INTERNAL_ERROR, message));
+            }
+        }
+        Ok(())
     }
-    Error::new(error.code, format!("the definition of table \"{}\" is too big", table.name))
-        .with_hint("It must fit in one page. Use fewer columns or indexes, or shorter names.")
 }

@@ -1,15 +1,17 @@
 //! The definitions of tables and indexes, and their form as rows of the catalog.
 
+use super::CatalogKey;
 use crate::storage::bytes::{ByteReader, push_counted};
 use crate::storage::files::{CATALOG_FILE, CATALOG_SIDE_FILE};
+use crate::storage::row::RowFields;
 use crate::storage::{FileId, Row, RowId};
 
 /// A table's or index's id is the number of its first file. So it is unique, and serves as its oid.
 pub type TableId = u32;
 pub type IndexId = u32;
 
-pub const FILES_FIELD: usize = 0;
-pub const NAME_FIELD: usize = 1;
+/// A row of the catalog takes this many bytes of `meta` and indexes, which leaves room for a name.
+const PART_BYTES: usize = 7680;
 
 /// How a field becomes a key: without the part that comparisons ignore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +55,8 @@ pub struct Table {
     pub(in crate::storage) file: FileId,
     /// Holds the sequences and the free space map.
     pub(in crate::storage) side_file: FileId,
-    /// Its row in the catalog.
-    pub(in crate::storage) row: RowId,
+    /// Its rows in the catalog.
+    pub(super) rows: Vec<RowId>,
 }
 
 impl Index {
@@ -102,7 +104,7 @@ impl Table {
     }
 
     pub(super) fn new(name: String, meta: Vec<u8>, file: FileId, side_file: FileId) -> Self {
-        Self { id: file.0, name, meta, indexes: Vec::new(), file, side_file, row: RowId::default() }
+        Self { id: file.0, name, meta, indexes: Vec::new(), file, side_file, rows: Vec::new() }
     }
 
     /// The file that holds its rows.
@@ -116,24 +118,83 @@ impl Table {
         [(self.file, self.id), (self.side_file, self.id)].into_iter().chain(indexes)
     }
 
-    /// The fields of its row in the catalog.
-    pub(super) fn encode(&self) -> Vec<Vec<u8>> {
+    /// The fields of each of its rows in the catalog.
+    pub(super) fn encode(&self) -> Vec<Vec<Vec<u8>>> {
         let files = [self.id, self.file.0, self.side_file.0].map(u32::to_le_bytes).concat();
-        let fixed = [files, self.name.clone().into_bytes(), self.meta.clone()];
-        fixed.into_iter().chain(self.indexes.iter().map(Index::encode)).collect()
+        let row_with = |meta: &[u8]| vec![files.clone(), self.name.clone().into(), meta.to_vec()];
+        let mut rows: Vec<_> = self.meta.chunks(PART_BYTES).map(row_with).collect();
+        if rows.is_empty() {
+            rows.push(row_with(&[]));
+        }
+        for index in self.indexes.iter().map(Index::encode) {
+            let last = rows.last_mut().expect("there is a row");
+            let used: usize = last[2..].iter().map(|field| field.len() + 2).sum();
+            if used + index.len() <= PART_BYTES {
+                last.push(index);
+            } else {
+                rows.push([row_with(&[]), vec![index]].concat());
+            }
+        }
+        if let count @ 2.. = rows.len() as u32 {
+            for (number, row) in (0..count).zip(&mut rows) {
+                row[0].extend([number, count].map(u32::to_le_bytes).concat());
+            }
+        }
+        rows
     }
+}
 
-    pub(super) fn decode(row: &Row) -> Option<Self> {
+/// One row of the catalog: a whole definition, or a piece of one that is larger than a page.
+pub struct DefinitionPart {
+    /// With this row's share of `meta` and of the indexes.
+    pub table: Table,
+    pub number: u32,
+    pub count: u32,
+}
+
+impl DefinitionPart {
+    pub fn decode(row: &Row) -> Option<Self> {
         let mut fields = row.fields();
-        let mut files = ByteReader(fields.next()??);
-        Some(Self {
-            id: files.u32()?,
-            file: FileId(files.u32()?),
-            side_file: FileId(files.u32()?),
+        let mut numbers = ByteReader(fields.next()??);
+        let table = Table {
+            id: numbers.u32()?,
+            file: FileId(numbers.u32()?),
+            side_file: FileId(numbers.u32()?),
             name: str::from_utf8(fields.next()??).ok()?.to_owned(),
             meta: fields.next()??.to_vec(),
             indexes: fields.map(|field| Index::decode(field?)).collect::<Option<_>>()?,
-            row: row.id(),
-        })
+            rows: vec![row.id()],
+        };
+        let (number, count) = numbers.u32().zip(numbers.u32()).unwrap_or((0, 1));
+        Some(Self { table, number, count })
     }
+
+    /// `None` unless this part and `rest` are all the parts of one definition, in order.
+    pub fn join(self, rest: impl Iterator<Item = Self>) -> Option<Table> {
+        let mut table = Some(self.table).filter(|_| self.number == 0)?;
+        for part in rest {
+            if part.number as usize != table.rows.len() {
+                return None;
+            }
+            table.meta.extend(part.table.meta);
+            table.indexes.extend(part.table.indexes);
+            table.rows.extend(part.table.rows);
+        }
+        (table.rows.len() == self.count as usize).then_some(table)
+    }
+}
+
+/// What a row of the catalog can be found by. This reads no more of it than it must.
+pub fn keys(data: &[u8]) -> impl Iterator<Item = CatalogKey<'_>> {
+    let name = |bytes| str::from_utf8(bytes).ok().map(CatalogKey::Name);
+    let mut fields = RowFields(data).map(Option::unwrap_or_default);
+    let mut numbers = ByteReader(fields.next().unwrap_or_default());
+    let [id, heap] = [(); 2].map(|()| numbers.u32().map(CatalogKey::Number));
+    let own = [id, heap, fields.next().and_then(name)];
+    let of_index = move |field| {
+        let mut reader = ByteReader(field);
+        let (id, _file, _flags) = (reader.u32(), reader.u32(), reader.u8());
+        [id.map(CatalogKey::Number), reader.counted().and_then(name)]
+    };
+    own.into_iter().chain(fields.skip(1).flat_map(of_index)).flatten()
 }

@@ -38,6 +38,8 @@ pub struct DeadTuples {
     last_vacuum_horizon: AtomicU64,
     /// The same for aborted tuples.
     last_full_scan_horizon: AtomicU64,
+    /// How many times vacuum halves its batches, because it has been stopped in the middle of some.
+    batch_halvings: AtomicU64,
 }
 
 impl DeadTuples {
@@ -50,23 +52,34 @@ impl DeadTuples {
         self.aborted.fetch_add(counts.aborted, SeqCst);
     }
 
-    /// Records a vacuum that read the counts `seen` at its start, and had to leave `remaining`
-    /// tuples on flagged pages. The subtractions cannot go below zero, because the table's lock
-    /// admits one vacuum at a time.
+    /// Records a vacuum that read the counts `seen` at its start, and had to leave `remaining`.
+    /// The subtractions cannot go below zero, because the table's lock admits one vacuum at a time.
     pub fn note_vacuum(
         &self,
         horizon: Xid,
         full_scan: bool,
         seen: DeadTupleCounts,
-        remaining: u64,
+        remaining: DeadTupleCounts,
     ) {
-        self.deleted.fetch_add(remaining, SeqCst);
+        self.add(remaining);
         self.deleted.fetch_sub(seen.deleted, SeqCst);
         self.last_vacuum_horizon.store(horizon.0, SeqCst);
         if full_scan {
             self.aborted.fetch_sub(seen.aborted, SeqCst);
             self.last_full_scan_horizon.store(horizon.0, SeqCst);
         }
+    }
+
+    /// The size of vacuum's next batch, given the largest that memory allows.
+    pub fn batch_size(&self, largest: usize) -> usize {
+        (largest >> self.batch_halvings.load(SeqCst)).max(1)
+    }
+
+    /// A batch that is stopped frees nothing. So the next is smaller, until some get through.
+    pub fn note_batch(&self, finished: bool) {
+        let halvings = self.batch_halvings.load(SeqCst);
+        let halvings = if finished { halvings.saturating_sub(1) } else { (halvings + 4).min(16) };
+        self.batch_halvings.store(halvings, SeqCst);
     }
 
     /// Whether the vacuum that is due could find anything that the last one had to leave.
@@ -79,8 +92,10 @@ impl DeadTuples {
     }
 
     pub fn reset(&self) {
-        let Self { deleted, aborted, last_vacuum_horizon, last_full_scan_horizon } = self;
-        for value in [deleted, aborted, last_vacuum_horizon, last_full_scan_horizon] {
+        let Self { deleted, aborted, last_vacuum_horizon, last_full_scan_horizon, batch_halvings } =
+            self;
+        for value in [deleted, aborted, last_vacuum_horizon, last_full_scan_horizon, batch_halvings]
+        {
             value.store(0, SeqCst);
         }
     }

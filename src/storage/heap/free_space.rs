@@ -246,6 +246,11 @@ impl<'a> FreeSpaceMap<'a> {
     }
 
     pub(super) fn request_vacuum(self, block: u32) -> Result<bool> {
+        // One page of the map serves 64MB of heap, so writers share it where they can.
+        let (id, offset) = self.locate(block);
+        if !self.lacks(id) && FsmEntry(self.buffers.pool().read(id)?.0[offset]).needs_vacuum() {
+            return Ok(true);
+        }
         self.update(block, |entry| FsmEntry(entry.0 | FsmEntry::NEEDS_VACUUM))
     }
 }

@@ -4,14 +4,16 @@ mod dead_tuples;
 mod free_space;
 mod modify;
 mod prune;
+mod row_locks;
 mod truncate;
 pub mod tuple;
 mod visibility;
 
 pub use dead_tuples::{DeadTupleCounts, DeadTuples};
 pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room, has_shrunk, reserve_map};
-pub use modify::ModifyResult;
 pub use prune::DeadChain;
+pub use row_locks::{KeyState, ModifyResult, serialization_failure};
+use tuple::Tuple;
 pub use visibility::{Liveness, is_dead, is_visible, liveness};
 
 use super::edit::PageOp;
@@ -19,6 +21,10 @@ use super::files::FileState;
 use super::{Table, Transaction};
 use crate::error::Result;
 use crate::pool::{Access, ReadGuard, WriteGuard};
+
+fn tuple_at<'a>(page: &'a WriteGuard<'_>, line: u16) -> Tuple<'a> {
+    Tuple::at(page, line).expect("a tuple that is not dead keeps its line pointer")
+}
 
 /// A table's heap, as one transaction uses it. It changes no index.
 #[derive(Clone, Copy)]

@@ -20,8 +20,34 @@ pub const HEADER_SIZE: usize = 27;
 const MAX_SIZE: usize = CAPACITY - LINE_POINTER_SIZE;
 /// No index points here: it is reached from its predecessor on the same page.
 const HEAP_ONLY: u8 = 1;
+/// The two bits of an [`XmaxKind`].
+const XMAX_KIND: u8 = 6;
+/// xmax holds the row in [`RowLockMode::Exclusive`].
+const KEYS_LOCKED: u8 = 8;
+/// xmax is a subtransaction, and took the place of an earlier lock of its transaction's. If it is
+/// rolled back, the row stays locked until that transaction ends.
+const OUTER_LOCK: u8 = 16;
 
-/// What the transaction in xmax did to a tuple. It is stored above the `HEAP_ONLY` bit.
+/// Both keep out other writers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RowLockMode {
+    /// For an update that changes no column of a unique index.
+    NoKeyExclusive,
+    /// Also conflicts with key-share locks. For deletes, other updates and FOR UPDATE.
+    Exclusive,
+}
+
+/// All that is stored about a tuple's xmax.
+#[derive(Clone, Copy)]
+pub struct XmaxFields {
+    /// Its command is the tuple's cmin if the kind is `Lock`.
+    pub stamp: WriteStamp,
+    pub kind: XmaxKind,
+    pub mode: RowLockMode,
+    pub has_outer_lock: bool,
+}
+
+/// What the transaction in xmax did to a tuple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XmaxKind {
     Lock,
@@ -61,17 +87,36 @@ impl<'a> Tuple<'a> {
     /// The transaction that deleted or updated it: xmax, unless that only locked it.
     #[inline]
     pub fn deleted_by(self) -> Option<Xid> {
-        self.xmax().filter(|_| self.0[FLAGS] > HEAP_ONLY)
+        self.xmax().filter(|_| self.0[FLAGS] & XMAX_KIND != 0)
     }
 
     pub fn xmax_kind(self) -> XmaxKind {
         let successor = RowId::from_bytes(array_at(self.0, SUCCESSOR));
-        match self.0[FLAGS] >> 1 {
+        match (self.0[FLAGS] & XMAX_KIND) >> 1 {
             0 => XmaxKind::Lock,
             1 => XmaxKind::Delete,
             2 => XmaxKind::Update(successor),
             _ => XmaxKind::HotUpdate(successor),
         }
+    }
+
+    /// The version that xmax made, if it updated the row.
+    pub fn successor(self) -> Option<RowId> {
+        match self.xmax_kind() {
+            XmaxKind::Update(next) | XmaxKind::HotUpdate(next) => Some(next),
+            XmaxKind::Lock | XmaxKind::Delete => None,
+        }
+    }
+
+    pub fn lock_mode(self) -> RowLockMode {
+        match self.0[FLAGS] & KEYS_LOCKED {
+            0 => RowLockMode::NoKeyExclusive,
+            _ => RowLockMode::Exclusive,
+        }
+    }
+
+    pub fn has_outer_lock(self) -> bool {
+        self.0[FLAGS] & OUTER_LOCK != 0
     }
 
     /// Its cmax if it has been deleted or updated, and otherwise its cmin.
@@ -88,19 +133,21 @@ impl<'a> Tuple<'a> {
         &self.0[HEADER_SIZE..]
     }
 
-    /// The header from [`XMAX`] on, as it is once `stamp` has set xmax.
-    pub fn header_with_xmax(self, stamp: WriteStamp, kind: XmaxKind) -> [u8; HEADER_SIZE - XMAX] {
-        let (code, command, successor) = match kind {
-            XmaxKind::Lock => (0, self.command(), RowId::default()),
-            XmaxKind::Delete => (1, stamp.command, RowId::default()),
-            XmaxKind::Update(successor) => (2, stamp.command, successor),
-            XmaxKind::HotUpdate(successor) => (3, stamp.command, successor),
+    /// The header from [`XMAX`] on, as it is with a new xmax.
+    pub fn header_with_xmax(self, xmax: XmaxFields) -> [u8; HEADER_SIZE - XMAX] {
+        let (code, successor) = match xmax.kind {
+            XmaxKind::Lock => (0, RowId::default()),
+            XmaxKind::Delete => (1, RowId::default()),
+            XmaxKind::Update(successor) => (2, successor),
+            XmaxKind::HotUpdate(successor) => (3, successor),
         };
+        let keys = if xmax.mode == RowLockMode::Exclusive { KEYS_LOCKED } else { 0 };
+        let outer = if xmax.has_outer_lock { OUTER_LOCK } else { 0 };
         let mut header = [0; HEADER_SIZE];
-        put(&mut header, XMAX, stamp.xid.0.to_le_bytes());
-        put(&mut header, COMMAND, command.to_le_bytes());
+        put(&mut header, XMAX, xmax.stamp.xid.0.to_le_bytes());
+        put(&mut header, COMMAND, xmax.stamp.command.to_le_bytes());
         put(&mut header, SUCCESSOR, successor.to_bytes());
-        header[FLAGS] = code << 1 | self.0[FLAGS] & HEAP_ONLY;
+        header[FLAGS] = outer | keys | code << 1 | self.0[FLAGS] & HEAP_ONLY;
         array_at(&header, XMAX)
     }
 }
@@ -123,8 +170,11 @@ pub fn build<'a>(
     Ok(())
 }
 
-pub fn make_heap_only(tuple: &mut [u8]) {
-    tuple[FLAGS] |= HEAP_ONLY;
+/// A copy of a new tuple, for a HOT update.
+pub fn heap_only(tuple: &[u8]) -> Vec<u8> {
+    let mut copy = tuple.to_vec();
+    copy[FLAGS] |= HEAP_ONLY;
+    copy
 }
 
 /// The HOT chain that an index entry for `root` stands for, oldest tuple first, with their lines.

@@ -1,6 +1,6 @@
 //! Who can see a tuple: one snapshot, a snapshot taken now, or no snapshot ever again.
 
-use super::tuple::Tuple;
+use super::tuple::{Tuple, XmaxKind};
 use crate::error::Result;
 use crate::storage::txn::{CommitLog, Xid, XidStatus};
 use crate::storage::{FileId, RowId, Snapshot, Transaction};
@@ -16,16 +16,17 @@ pub fn is_visible(
     let committed = |xid: Xid| -> Result<bool> {
         Ok(snapshot.has_ended(xid) && !txn.commit_log().has_aborted(xid)?)
     };
-    let (own, now) = (snapshot.own(), snapshot.command());
-    Ok(match (tuple.xmin() == own, tuple.deleted_by()) {
-        (true, None) => tuple.command() < now,
-        (true, Some(_)) => {
-            tuple.command() >= now && txn.saved_cmin(place).is_none_or(|cmin| cmin < now)
-        }
-        (false, None) => committed(tuple.xmin())?,
-        (false, Some(xmax)) if xmax == own => tuple.command() >= now && committed(tuple.xmin())?,
-        (false, Some(xmax)) => !committed(xmax)? && committed(tuple.xmin())?,
-    })
+    let now = snapshot.command();
+    let is_deleted = match tuple.deleted_by() {
+        None => false,
+        Some(xmax) if snapshot.is_own(xmax) => tuple.command() < now,
+        Some(xmax) => committed(xmax)?,
+    };
+    Ok(!is_deleted
+        && match snapshot.is_own(tuple.xmin()) {
+            true => txn.cmin_of(tuple, place).is_none_or(|cmin| cmin < now),
+            false => committed(tuple.xmin())?,
+        })
 }
 
 /// Whether no snapshot, now or later, can see the tuple.
@@ -55,6 +56,9 @@ pub enum Liveness {
 /// Counts the changes of `txn` itself as committed.
 pub fn liveness(txn: &Transaction, tuple: Tuple<'_>) -> Result<Liveness> {
     use XidStatus::{Aborted, Committed, Current, InProgress};
+    if tuple.xmax_kind() == XmaxKind::Delete && tuple.xmax() == Some(tuple.xmin()) {
+        return Ok(Liveness::Obsolete);
+    }
     let deletion = tuple.deleted_by().map(|xmax| txn.status_of(xmax).map(|status| (xmax, status)));
     Ok(match (txn.status_of(tuple.xmin())?, deletion.transpose()?) {
         (Aborted, _) | (_, Some((_, Current | Committed))) => Liveness::Obsolete,

@@ -4,7 +4,7 @@ use super::{IndexAccess, split_entry};
 use crate::error::{Error, Result};
 use crate::pool::Access;
 use crate::storage::RowId;
-use crate::storage::btree::{BTreeBuilder, SORT_MEMORY, Sorter};
+use crate::storage::btree::{BTreeBuilder, Sorter, sort_memory};
 use crate::storage::disk::Dir;
 use crate::storage::heap::{Liveness, is_dead, liveness, tuple};
 use crate::storage::page::PageLayout;
@@ -38,7 +38,8 @@ impl<'a> IndexAccess<'a> {
     /// must be unique.
     fn sort_entries(self, scratch: &'a Dir) -> Result<Sorter<'a>> {
         let (index, txn, buffers) = (self.index, self.heap.txn, self.heap.txn.buffers());
-        let mut sorter = Sorter::new(buffers, scratch, format!("sort.{}", index.file), SORT_MEMORY);
+        let mut sorter =
+            Sorter::new(buffers, scratch, format!("sort.{}", index.file), sort_memory());
         let (horizon, blocks) = (txn.proc_array().horizon(), self.heap.blocks());
         let (access, mut entry) = (buffers.pool().access_for_scan(blocks), Vec::new());
         for block in 0..blocks {

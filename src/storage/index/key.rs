@@ -55,6 +55,11 @@ impl Index {
         entry.extend_from_slice(&root.to_bytes());
     }
 
+    /// Whether two rows agree, byte for byte, in the indexed columns.
+    pub(in crate::storage) fn has_same_fields(&self, one: &[u8], other: &[u8]) -> bool {
+        self.columns.iter().all(|c| row::field(one, c.column) == row::field(other, c.column))
+    }
+
     /// A NULL equals nothing, so a key with one in it is never a duplicate.
     pub(in crate::storage) fn constrains(&self, data: &[u8]) -> bool {
         self.unique && self.columns.iter().all(|column| row::field(data, column.column).is_some())

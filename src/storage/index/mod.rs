@@ -13,9 +13,18 @@ pub use key::{KeyRange, entries_with, split_entry};
 use super::btree::{BTree, ScanDirection};
 use super::bytes::ByteReader;
 use super::heap::{Heap, Liveness, liveness, tuple};
-use super::{Index, RowId, row};
+use super::txn::Xid;
+use super::{Index, Row, RowId, row};
 use crate::error::{Error, KeyField, Result, SqlState};
 use crate::pool::Access;
+
+/// Who has a key of a unique index, whatever any snapshot says.
+pub enum KeyHolder {
+    Nobody,
+    Row(Row),
+    /// That depends on how this running transaction ends.
+    InDoubt(Xid),
+}
 
 /// One index of a table, as one transaction uses it.
 #[derive(Clone, Copy)]
@@ -35,33 +44,12 @@ impl<'a> IndexAccess<'a> {
 
     /// Adds the entry for the tuple at `root`. After an update, `old_data` is its predecessor's.
     pub fn insert(self, data: &[u8], root: RowId, old_data: Option<&[u8]>) -> Result<()> {
-        let (index, txn, tree) = (self.index, self.heap.txn, self.tree());
-        let mut entry = Vec::with_capacity(32);
-        index.entry_of(data, root, &mut entry);
-        index.check_size(&entry)?;
-        if !index.constrains(data) {
-            return tree.insert(&entry);
-        }
-        let (key, _) = split_entry(&entry);
-        // A key that an update has not changed is still unique.
-        let unchanged = old_data.is_some_and(|old| {
-            index.columns.iter().all(|c| row::field(old, c.column) == row::field(data, c.column))
-        });
         loop {
-            // An unchanged key needs the lock too. Otherwise another process could read the entries
-            // before this one arrives, and the old tuple after this transaction has committed.
-            let lock = txn.locks().lock_key(index.file, key);
-            if !unchanged && tree.insert_if_alone(&entry, key)? {
-                return Ok(());
-            }
-            match if unchanged { Liveness::Obsolete } else { self.other_holder_of_key(&entry)? } {
-                Liveness::Obsolete => return tree.insert(&entry),
-                Liveness::InDoubt(xid) => {
-                    drop(lock);
-                    txn.wait_for(xid, None)?;
-                }
-                Liveness::Live => {
-                    let name = &index.name;
+            match self.try_insert(data, root, old_data)? {
+                KeyHolder::Nobody => return Ok(()),
+                KeyHolder::InDoubt(xid) => self.heap.txn.wait_for(xid, None)?,
+                KeyHolder::Row(_) => {
+                    let name = &self.index.name;
                     let message =
                         format!("duplicate key value violates unique constraint \"{name}\"");
                     return Err(self.unique_violation(message, data));
@@ -70,33 +58,78 @@ impl<'a> IndexAccess<'a> {
         }
     }
 
-    /// The liveness of another row with the key of `entry`. `Obsolete` if the key is free.
-    pub fn other_holder_of_key(self, entry: &[u8]) -> Result<Liveness> {
-        let (key, own_root) = split_entry(entry);
+    /// Like [`insert`](Self::insert), but adds the entry only if nobody else holds its key.
+    pub fn try_insert(
+        self,
+        data: &[u8],
+        root: RowId,
+        old_data: Option<&[u8]>,
+    ) -> Result<KeyHolder> {
+        let (index, txn, tree) = (self.index, self.heap.txn, self.tree());
+        let mut entry = Vec::with_capacity(32);
+        index.entry_of(data, root, &mut entry);
+        index.check_size(&entry)?;
+        if !index.constrains(data) {
+            return tree.insert(&entry).map(|()| KeyHolder::Nobody);
+        }
+        let (key, _) = split_entry(&entry);
+        // A key that an update has not changed is still unique, but it needs the lock too. Otherwise
+        // another process could read the entries before this one arrives, and the old tuple after
+        // this transaction has committed.
+        let _lock = txn.locks().lock_key(index.file, key);
+        if !old_data.is_some_and(|old| index.has_same_fields(old, data)) {
+            if tree.insert_if_alone(&entry, key)? {
+                return Ok(KeyHolder::Nobody);
+            }
+            match self.holder_of_key(key, Some(root))? {
+                KeyHolder::Nobody => {}
+                holder => return Ok(holder),
+            }
+        }
+        tree.insert(&entry).map(|()| KeyHolder::Nobody)
+    }
+
+    /// Who has the key that a row with `data` would have. That may change at once.
+    pub fn holder_of_key_in(self, data: &[u8]) -> Result<KeyHolder> {
+        if !self.index.constrains(data) {
+            return Ok(KeyHolder::Nobody);
+        }
+        let mut key = Vec::new();
+        self.index.key_of(data, &mut key);
+        self.holder_of_key(&key, None)
+    }
+
+    /// Leaves out the chain at `own_root`.
+    pub fn holder_of_key(self, key: &[u8], own_root: Option<RowId>) -> Result<KeyHolder> {
         let (mut range, mut entries, mut other_key) = (entries_with(key), Vec::new(), Vec::new());
         while !range.is_empty() {
             self.tree().read_leaf(&mut range, ScanDirection::Forward, &mut entries)?;
         }
         let (mut entries, mut dead_entries) = (ByteReader(&entries), DeadEntryTally::default());
         while let Some((_, root)) = entries.counted().map(split_entry) {
-            if root == own_root {
+            if Some(root) == own_root {
                 continue;
             }
             let page = self.heap.read(root.block, Access::Normal)?;
             let mut newest = None;
-            for (_, tuple) in tuple::chain(&page, root.line) {
+            for (line, tuple) in tuple::chain(&page, root.line) {
                 newest = Some(tuple);
                 self.index.key_of(tuple.data(), &mut other_key);
-                let found = liveness(self.heap.txn, tuple)?;
-                if found != Liveness::Obsolete && other_key == key {
-                    return Ok(found);
+                match liveness(self.heap.txn, tuple)? {
+                    _ if other_key != key => {}
+                    Liveness::Obsolete => {}
+                    Liveness::InDoubt(xid) => return Ok(KeyHolder::InDoubt(xid)),
+                    Liveness::Live => {
+                        let row = Row::copied(RowId { line, ..root }, tuple.data());
+                        return Ok(KeyHolder::Row(row));
+                    }
                 }
             }
             if let Some(newest) = newest {
                 dead_entries.note(self.heap.txn, self.heap.table.file, newest)?;
             }
         }
-        Ok(Liveness::Obsolete)
+        Ok(KeyHolder::Nobody)
     }
 
     /// An error that carries the key of the row with `data`.

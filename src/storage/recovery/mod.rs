@@ -11,14 +11,14 @@ use replay::Replay;
 
 use super::catalog::Catalog;
 use super::checkpoint::Checkpoints;
-use super::control::ControlFile;
+use super::control::{ControlFile, FORMAT_VERSION};
 use super::disk::{Directories, Open};
 use super::files::{FIRST_USER_FILE, SYSTEM_FILES};
 use super::heap::DeadTupleCounts;
-use super::txn::Xid;
+use super::txn::{Xid, XidRange};
 use super::wal::{self, Lsn, RecordKind, RestoreCommand, WalPosition, WalReader};
 use super::{FileId, Transaction};
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 
 pub fn initialise(dirs: &Directories) -> Result<()> {
     for dir in [&dirs.root, &dirs.tables, &dirs.wal, &dirs.scratch] {
@@ -33,6 +33,7 @@ pub fn initialise(dirs: &Directories) -> Result<()> {
     wal::create_first_segment(&dirs.wal, redo.lsn)?;
     dirs.root.sync();
     let control = ControlFile {
+        version: FORMAT_VERSION,
         redo,
         next_xid: Xid::FIRST,
         newest_aborted: Xid::NONE,
@@ -91,17 +92,23 @@ impl<'a> Recovery<'a> {
         self.checkpoints.state.set_last_redo(control.redo.lsn);
         self.txn.proc_array().resume(replay.next_xid);
         self.txn.commit_log().raise_newest_aborted(control.newest_aborted);
-        self.abort_unfinished(&replay);
+        self.abort_unfinished(&replay)?;
 
+        self.catalog.build_filters()?;
         let tables = self.catalog.tables()?;
         let owned = tables.iter().flat_map(|table| table.files()).map(|(file, _)| file);
         let wanted: HashSet<FileId> = owned.chain(SYSTEM_FILES).collect();
         wanted.iter().try_for_each(|&file| inventory.expect_whole(file))?;
-        if control.unfinished.iter().any(|xid| replay.unfinished.contains_key(xid)) {
+        if control.unfinished.iter().any(|xids| replay.unfinished.contains_key(&xids.transaction)) {
             // What that transaction inserted before the redo point could be in any table.
             tables.iter().for_each(|table| self.count_aborted(table.file, u32::MAX.into()));
         }
         self.remove_orphans(&wanted, restore.is_some(), reader.position().lsn)?;
+        if control.version < FORMAT_VERSION {
+            // From here on the WAL may hold what an older release would misread.
+            control.write(&self.dirs.root, files.fsync())?;
+            tracing::info!("upgraded the data directory to format version {FORMAT_VERSION}");
+        }
         self.dirs.scratch.create()?;
         for name in self.dirs.scratch.list()? {
             self.dirs.scratch.remove(&name)?;
@@ -119,11 +126,20 @@ impl<'a> Recovery<'a> {
         Ok(())
     }
 
-    fn abort_unfinished(&self, replay: &Replay<'_>) {
-        for (&xid, changes) in &replay.unfinished {
-            self.txn.commit_log().record_abort(xid);
-            changes.iter().for_each(|(&heap, &count)| self.count_aborted(heap, count));
+    fn abort_unfinished(&self, replay: &Replay<'_>) -> Result<()> {
+        let commit_log = self.txn.commit_log();
+        for (&xid, unfinished) in &replay.unfinished {
+            for &xids in unfinished.xids.iter().chain([&XidRange::of(xid)]) {
+                match commit_log.write_abort(xids.ids()) {
+                    Err(error) if error.code == SqlState::DISK_FULL => {
+                        commit_log.defer_abort(xids, &error);
+                    }
+                    result => result?,
+                }
+            }
+            unfinished.changes.iter().for_each(|(&heap, &count)| self.count_aborted(heap, count));
         }
+        Ok(())
     }
 
     /// Vacuum needs no wake-up for these, because it looks at every table when it starts.

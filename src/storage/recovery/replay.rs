@@ -11,21 +11,33 @@ use crate::storage::edit;
 use crate::storage::files::{FIRST_USER_FILE, FileId};
 use crate::storage::heap::DeadTupleCounts;
 use crate::storage::page::{PageLayout, PageType};
-use crate::storage::txn::Xid;
+use crate::storage::txn::{Xid, XidRange};
 use crate::storage::wal::{RecordKind, RestoreCommand, WalReader, WalRecord};
+
+/// A transaction without a commit record.
+#[derive(Default)]
+pub struct Unfinished {
+    /// Its ids, apart from the one that its records name.
+    pub xids: Vec<XidRange>,
+    /// The weight of its changes to each heap.
+    pub changes: HashMap<FileId, u64>,
+}
 
 /// A replay, and what it has learnt so far.
 pub struct Replay<'a> {
     buffers: &'a BufferManager,
     pub next_xid: Xid,
-    /// For each transaction without a commit record, the weight of its changes to each heap.
-    pub unfinished: HashMap<Xid, HashMap<FileId, u64>>,
+    pub unfinished: HashMap<Xid, Unfinished>,
     pub records: u64,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(buffers: &'a BufferManager, control: &ControlFile) -> Self {
-        let unfinished = control.unfinished.iter().map(|&xid| (xid, HashMap::new())).collect();
+        let mut unfinished: HashMap<Xid, Unfinished> = HashMap::new();
+        for &xids in &control.unfinished {
+            let known = &mut unfinished.entry(xids.transaction).or_default().xids;
+            known.extend((xids.start != xids.transaction).then_some(xids));
+        }
         Self { buffers, next_xid: control.next_xid, unfinished, records: 0 }
     }
 
@@ -65,6 +77,9 @@ impl<'a> Replay<'a> {
             (Some(RecordKind::Edits), _) => return self.redo_edits(record),
             (Some(RecordKind::Commit), _) => drop(self.unfinished.remove(&record.xid)),
             (Some(RecordKind::Padding), _) => {}
+            (Some(RecordKind::ReserveXids), _) => {
+                return Ok(self.redo_reservation(record).is_some());
+            }
             (Some(RecordKind::CreateFile), Some(file)) => self.redo_creation(file)?,
             (Some(RecordKind::RemoveFile), Some(file)) => {
                 if self.buffers.files().find(file).is_some() {
@@ -76,12 +91,21 @@ impl<'a> Replay<'a> {
         Ok(true)
     }
 
+    fn redo_reservation(&mut self, record: &WalRecord<'_>) -> Option<()> {
+        let mut body = ByteReader(record.body);
+        let (start, end) = (Xid(body.u64()?), Xid(body.u64()?));
+        let xids = (start < end).then_some(XidRange { transaction: record.xid, start, end })?;
+        self.next_xid = self.next_xid.max(end);
+        self.unfinished.entry(record.xid).or_default().xids.push(xids);
+        Some(())
+    }
+
     /// A page's first record after the redo point replaces it, and the rest build on that. So
     /// every record is applied, and what the file held does not matter.
     fn redo_edits(&mut self, record: &WalRecord<'_>) -> Result<bool> {
         let (pool, files) = (self.buffers.pool(), self.buffers.files());
-        let mut changes =
-            (record.xid != Xid::NONE).then(|| self.unfinished.entry(record.xid).or_default());
+        let mut changes = (record.xid != Xid::NONE)
+            .then(|| &mut self.unfinished.entry(record.xid).or_default().changes);
         let mut body = ByteReader(record.body);
         while !body.is_empty() {
             let Some((id, ops)) = edit::decode(&mut body) else { return Ok(false) };

@@ -3,7 +3,7 @@ use std::ops::Range;
 use std::thread;
 
 use super::*;
-use crate::storage::btree::{BTree, BTreeBuilder, MAX_ENTRY_SIZE, SORT_MEMORY, Sorter};
+use crate::storage::btree::{BTree, BTreeBuilder, MAX_ENTRY_SIZE, Sorter, sort_memory};
 use crate::storage::bytes::ByteReader;
 
 fn tree_in(backend: &StorageHandle, file: FileId) -> BTree<'_> {
@@ -117,7 +117,7 @@ fn a_sort_larger_than_its_memory_is_complete_and_leaves_no_file() {
     let mut string = || (0..random.below(30)).map(|_| random.below(3) as u8).collect::<Vec<_>>();
     let mut strings: Vec<_> = (0..20_000).map(|_| string()).collect();
     let mut sorter =
-        Sorter::new(backend.buffers(), &backend.shared.dirs.scratch, "sort".into(), SORT_MEMORY);
+        Sorter::new(backend.buffers(), &backend.shared.dirs.scratch, "sort".into(), sort_memory());
     strings.iter().for_each(|string| sorter.push(string).unwrap());
     let mut sorted = Vec::new();
     let keep = |string: &[u8]| {

@@ -78,7 +78,27 @@ fn work(
     let mut allowed = vec![start];
     while !disk.has_crashed() {
         let mut model = allowed[allowed.len() - 1].clone();
+        // The model as it was at each savepoint.
+        let (txn, mut saved) = (backend.transaction(), Vec::new());
         for _ in 0..=random.below(25) {
+            let depth = random.below(saved.len().max(1) as u64) as usize;
+            match random.below(12) {
+                0 | 1 => {
+                    txn.make_savepoint();
+                    saved.push(model.clone());
+                }
+                2 if !saved.is_empty() => {
+                    txn.release_savepoint(depth);
+                    saved.truncate(depth);
+                }
+                3 if !saved.is_empty() => {
+                    txn.roll_back_to_savepoint(depth).unwrap();
+                    saved.truncate(depth + 1);
+                    model = saved[depth].clone();
+                    assert!(contents(&backend) == model, "a rollback to a savepoint went wrong");
+                }
+                _ => {}
+            }
             run_statement(&backend, &mut model, random);
         }
         if random.one_in(6) {
@@ -190,7 +210,7 @@ fn an_id_whose_only_record_is_its_abort_is_not_given_out_again() {
     let server = Server::start(&disk, ROOMY);
     let (backend, checkpointer) = (server.connect(), server.connect());
     let xid = backend.transaction().begin_write().unwrap().xid;
-    checkpointer.transaction().commit_log().write_abort(xid).unwrap();
+    checkpointer.transaction().commit_log().write_abort(txn::XidRange::of(xid).ids()).unwrap();
     checkpointer.wal().flush(checkpointer.wal().inserted());
     assert!(
         Server::start(&disk.after_kill(), ROOMY).connect().transaction().begin_write().unwrap().xid

@@ -125,10 +125,10 @@ fn a_damaged_control_file_or_a_lost_table_file_stops_the_start() {
 #[test]
 fn another_format_version_is_refused() {
     let (dir, _) = database(false);
-    let mut bytes = b"ELASTBUF\x02\0\0\0".to_vec();
+    let mut bytes = b"ELASTBUF\x03\0\0\0".to_vec();
     bytes.extend(crc::of(&bytes).to_le_bytes());
     fs::write(dir.path().join("control"), bytes).unwrap();
-    assert!(check(dir.path()).unwrap_err().message.contains("has format version 2"));
+    assert!(check(dir.path()).unwrap_err().message.contains("has format version 3"));
 }
 
 #[test]

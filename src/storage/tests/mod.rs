@@ -2,11 +2,14 @@
 
 mod archiving;
 mod btree;
+mod catalog;
 mod concurrency;
+mod constraints;
 mod crashes;
 mod damage;
 mod reclaiming;
 mod resizing;
+mod savepoints;
 mod simulated_disk;
 mod space;
 mod tables;
@@ -111,7 +114,7 @@ impl Server {
 
     fn await_waiters(&self, count: usize) {
         let deadline = Instant::now() + Duration::from_secs(60);
-        while self.storage.shared.locks.sleepers() != count {
+        while self.storage.shared.locks.sleepers().len() != count {
             assert!(Instant::now() < deadline, "there never were {count} waiters");
             std::thread::yield_now();
         }
@@ -124,6 +127,14 @@ impl Server {
         assert_eq!(report.problems, [] as [String; 0]);
         report.rows
     }
+}
+
+/// How many times `work` asks the pool for a page.
+fn page_requests(server: &Server, work: impl FnOnce()) -> u64 {
+    let count = || server.storage.pool.stats().hits + server.storage.pool.stats().reads;
+    let before = count();
+    work();
+    count() - before
 }
 
 /// Test tables have a key, a value and some padding.

@@ -315,6 +315,10 @@ impl DiskFile for SimulatedFile {
         Ok(self.disk.state().image.inodes[self.inode].current.size)
     }
 
+    fn allocated_size(&self) -> io::Result<u64> {
+        Ok(0)
+    }
+
     fn resize(&self, size: u64) -> io::Result<()> {
         self.disk.step().image.change(self.inode, FileChange::Resize(size));
         Ok(())

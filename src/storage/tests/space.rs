@@ -37,14 +37,6 @@ fn delete_where(backend: &StorageHandle, table: &Table, doomed: impl Fn(u64) -> 
     commit(backend);
 }
 
-/// How many times `work` asks the pool for a page.
-fn page_requests(server: &Server, work: impl FnOnce()) -> u64 {
-    let count = || server.storage.pool.stats().hits + server.storage.pool.stats().reads;
-    let before = count();
-    work();
-    count() - before
-}
-
 #[test]
 fn failed_inserts_of_any_width_do_not_grow_a_table() {
     for width in [10, 1000, 3000, 8000] {
@@ -257,10 +249,10 @@ fn deletes_and_aborts_outlast_a_full_disk_without_adding_a_page() {
     backend.add(&table, (1000, 0)).unwrap();
     files.state(files::COMMIT_LOG_FILE).reserved.store(0, SeqCst);
     backend.transaction().abort();
-    assert_eq!(backend.add(&table, (1001, 0)).unwrap_err().code, SqlState::DISK_FULL);
+    delete_where(&backend, &table, |key| key == 49);
     backend.checkpoints().run_now().unwrap();
     assert_eq!(files.blocks(files::COMMIT_LOG_FILE), 0);
 
     let disk = disk.after_power_loss(&mut SplitMix(0));
-    assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 50);
+    assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 49);
 }

@@ -5,12 +5,13 @@
 
 use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::Xid;
-use crate::error::{Result, SqlState};
+use super::{Xid, XidRange};
+use crate::error::{Error, Result, SqlState};
 use crate::pool::PageId;
 use crate::shmem::{Arena, Shared};
 use crate::storage::buffers::BufferManager;
@@ -44,7 +45,7 @@ struct AbortSummary {
 pub struct SharedCommitLog {
     summary: Shared<AbortSummary>,
     /// Aborts whose page could not be brought into the pool. The next checkpoint sets their bits.
-    deferred: LockedList<Xid>,
+    deferred: LockedList<XidRange>,
     /// The bits of groups whose transactions have all ended, so that a scan need not pin a page of
     /// the log for each tuple. Such bits never change. An entry has them in its lower half, and in
     /// its upper half a tag that tells the groups which share it apart.
@@ -96,7 +97,7 @@ impl CommitLog {
         self.shared.summary.newest.fetch_max(xid.0, SeqCst);
     }
 
-    pub fn deferred_aborts(&self) -> Vec<Xid> {
+    pub fn deferred_aborts(&self) -> Vec<XidRange> {
         self.shared.deferred.lock().to_vec()
     }
 
@@ -113,6 +114,11 @@ impl CommitLog {
         Ok(self.last_lookup.get().1)
     }
 
+    /// For a subtransaction of a transaction that may still be running.
+    pub(super) fn has_rolled_back(&self, xid: Xid) -> Result<bool> {
+        Ok(xid <= self.newest_aborted() && self.look_up(xid)?)
+    }
+
     fn look_up(&self, xid: Xid) -> Result<bool> {
         let SharedCommitLog { summary, deferred, cache } = &self.shared;
         let (group, bit) = (xid.0 / GROUP_XIDS, 1 << (xid.0 % GROUP_XIDS));
@@ -123,7 +129,7 @@ impl CommitLog {
         }
         // The deferred list comes before the page, because an id leaves it after its bit is set.
         let any_deferred = summary.any_deferred.load(SeqCst);
-        if any_deferred && deferred.lock().contains(&xid) {
+        if any_deferred && deferred.lock().iter().any(|range| range.contains(xid)) {
             return Ok(true);
         }
         let (id, offset, _) = locate(Xid(group * GROUP_XIDS));
@@ -139,39 +145,64 @@ impl CommitLog {
         // Other processes may take some ids first.
         let needed = locate(Xid(next_xid.0 + CAPACITY as u64)).0.block + 1;
         let reserve = |blocks| self.buffers.reserve(COMMIT_LOG_FILE, blocks);
-        reserve(needed + SPARE_PAGES).or_else(|_| reserve(needed))
+        match reserve(needed + SPARE_PAGES).or_else(|_| reserve(needed)) {
+            // DROP TABLE must get an id, and an abort can wait in shared memory.
+            Err(error) if error.code == SqlState::DISK_FULL => {
+                if self.shared.deferred.lock().len() < MAX_DEFERRED / 2 {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            }
+            result => result,
+        }
     }
 
-    /// Sets the bit of `xid`. The WAL record names `xid`, whichever process writes it. It may be
-    /// that transaction's only record, and it keeps recovery from giving the id out again.
-    pub fn write_abort(&self, xid: Xid) -> Result<()> {
-        let (id, offset, bit) = locate(xid);
-        self.raise_newest_aborted(xid);
-        let mut page = self.buffers.write_plain_page(xid, id)?;
-        let byte = page.0[offset];
-        if byte & bit == 0 {
-            self.buffers.edit(xid, &mut page, &[PageOp::patch(offset, &[byte | bit])]);
+    /// Sets the bits of `xids`. The WAL records name the last of them, whichever process writes
+    /// them. That keeps recovery from giving the ids out again, and tells it the newest abort.
+    pub fn write_abort(&self, xids: Range<Xid>) -> Result<()> {
+        let last = Xid(xids.end.0 - 1);
+        self.raise_newest_aborted(last);
+        let (mut from, per_page) = (xids.start.0, CAPACITY as u64 * 8);
+        while from < xids.end.0 {
+            let to = xids.end.0.min((from + 1).next_multiple_of(per_page));
+            let ((id, first_byte, _), (_, last_byte, _)) = (locate(Xid(from)), locate(Xid(to - 1)));
+            let mut page = self.buffers.write_plain_page(last, id)?;
+            let mut bytes = page.0[first_byte..=last_byte].to_vec();
+            for (_, byte, bit) in (from..to).map(Xid).map(locate) {
+                bytes[byte - first_byte] |= bit;
+            }
+            if bytes != page.0[first_byte..=last_byte] {
+                self.buffers.edit(last, &mut page, &[PageOp::patch(first_byte, &bytes)]);
+            }
+            from = to;
         }
         Ok(())
     }
 
     /// Records an abort, which must not fail. The write can, because the transaction may have
     /// aborted for want of a frame that the pool could evict. The abort is then deferred.
-    pub fn record_abort(&self, xid: Xid) {
-        let Err(error) = self.write_abort(xid) else { return };
+    pub fn record_abort(&self, xids: XidRange) {
+        if let Err(error) = self.write_abort(xids.ids()) {
+            self.defer_abort(xids, &error);
+        }
+    }
+
+    /// `cause` is why it cannot be written.
+    pub fn defer_abort(&self, xids: XidRange, cause: &Error) {
         let mut deferred = self.shared.deferred.lock();
         if deferred.len() == MAX_DEFERRED {
-            fatal(&error);
+            fatal(cause);
         }
-        deferred.push(xid);
+        deferred.push(xids);
         self.shared.summary.any_deferred.store(true, SeqCst);
     }
 
     /// The caller holds the checkpoint lock, so nobody else takes ids off the list. Those that a
     /// full disk has no room for stay on it, and the control file then lists them as unfinished.
     pub fn write_deferred_aborts(&self) -> Result<()> {
-        for xid in self.deferred_aborts() {
-            match self.write_abort(xid) {
+        for xids in self.deferred_aborts() {
+            match self.write_abort(xids.ids()) {
                 Err(error) if error.code == SqlState::DISK_FULL => break,
                 result => result?,
             }

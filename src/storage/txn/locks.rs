@@ -5,27 +5,29 @@
 //! lock. So such processes share no cache line that changes. A process that wants a strong lock
 //! raises a counter first, and then reads everybody's lists.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
-use super::ProcArray;
+use super::key_share::KEY_SHARE;
+use super::lock_lists::{HeldLock, LockLists, OwnLocks};
 use super::waits::LockWait;
-use crate::error::{Error, Result, SqlState};
+use super::{ProcArray, Xid};
+use crate::error::Result;
 use crate::ipc::{Mutex, MutexGuard};
 use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
+use crate::storage::catalog::IndexId;
 use crate::storage::shared::LockedList;
 use crate::storage::{FileId, InterruptCheck, TableId, crc};
 
-const MAX_LOCKS: usize = 1024;
-/// Lists are interleaved in runs of one cache line, so that memory is touched only as they grow.
-const RUN: usize = 8;
 const PARTITIONS: usize = 1024;
+const KEY_SHARE_PARTITIONS: usize = 16_384;
 const KEY_LOCKS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,8 +58,8 @@ impl TableLockMode {
 
 const STRONG_MODES: u8 = TableLockMode::Define as u8 | TableLockMode::Exclusive as u8;
 
-/// What is locked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What is locked. It has 56 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LockTag(pub(super) u64);
 
 impl LockTag {
@@ -69,19 +71,21 @@ impl LockTag {
     pub fn name(name: &str) -> Self {
         Self(1 << 32 | u64::from(crc::of(name.as_bytes())))
     }
-}
 
-#[derive(Clone, Copy)]
-struct HeldLock {
-    tag: LockTag,
-    modes: u8,
+    /// For a key-share lock on every row of a table.
+    pub fn all_keys(table: TableId) -> Self {
+        Self(2 << 32 | u64::from(table))
+    }
+
+    /// For a key-share lock on one key of a unique index. A collision only costs a wait.
+    pub fn key(index: IndexId, key: &[u8]) -> Self {
+        Self(1 << 55 | u64::from(index % (1 << 23)) << 32 | u64::from(crc::append(index, key)))
+    }
 }
 
 #[derive(FromZeros)]
 #[repr(C, align(64))]
 pub(super) struct ProcessLockState {
-    /// The length of its list of locks. Only the owner changes it.
-    held: AtomicU32,
     /// It sleeps until this is cleared. Changes under the lock of `waits`.
     pub blocked: AtomicBool,
     /// Another process may be waiting for its transaction to end.
@@ -92,10 +96,13 @@ pub(super) struct ProcessLockState {
 pub struct SharedLocks {
     pub(super) processes: ProcessTable,
     pub(super) states: Shared<[ProcessLockState]>,
-    /// Each entry is a tag, shifted left by 8 bits, and a set of modes.
-    lists: Shared<[AtomicU64]>,
-    /// For each partition of the tags, how many transactions hold or want a strong mode.
+    pub(super) lists: LockLists,
+    /// For each partition of the tags, how many strong locks are held or wanted.
     strong: Shared<[AtomicU32]>,
+    /// For each partition of the tags, how many key-share locks are held.
+    key_sharers: Shared<[AtomicU32]>,
+    /// Counts the times that a transaction has given up rows or keys before its end.
+    pub(super) early_releases: Shared<AtomicU64>,
     /// In order of arrival.
     pub(super) waits: LockedList<LockWait>,
     /// How many of the waits are for table locks.
@@ -108,8 +115,10 @@ impl SharedLocks {
         let slots = processes.len();
         Ok(Self {
             states: arena.zeroed(slots)?,
-            lists: arena.zeroed(slots * MAX_LOCKS)?,
+            lists: LockLists::new(arena, slots)?,
             strong: arena.zeroed(PARTITIONS)?,
+            key_sharers: arena.zeroed(KEY_SHARE_PARTITIONS)?,
+            early_releases: arena.place(AtomicU64::new(0))?,
             waits: LockedList::new(arena, slots)?,
             table_waits: arena.place(AtomicU32::new(0))?,
             keys: arena.place_slice(KEY_LOCKS, |_| Mutex::new(()))?,
@@ -117,34 +126,20 @@ impl SharedLocks {
         })
     }
 
-    #[cfg(test)]
-    pub fn sleepers(&self) -> usize {
+    /// The process ids of those that sleep in a wait.
+    pub fn sleepers(&self) -> Vec<u32> {
         let _waits = self.waits.lock();
-        self.states.iter().filter(|state| state.blocked.load(SeqCst)).count()
-    }
-
-    fn entry(&self, slot: u32, index: usize) -> &AtomicU64 {
-        &self.lists[(index / RUN * self.states.len() + slot as usize) * RUN + index % RUN]
+        let sleeping =
+            (0..).zip(self.states.iter()).filter(|(_, state)| state.blocked.load(SeqCst));
+        sleeping.map(|(slot, _)| self.processes.slot(SlotId(slot)).pid.load(SeqCst)).collect()
     }
 
     fn strong(&self, tag: LockTag) -> &AtomicU32 {
         &self.strong[tag.0 as usize % PARTITIONS]
     }
 
-    pub(super) fn modes_held(&self, slot: u32, tag: LockTag) -> u8 {
-        let count = self.states[slot as usize].held.load(SeqCst) as usize;
-        let mut entries = (0..count).map(|index| self.entry(slot, index).load(SeqCst));
-        entries.find(|entry| entry >> 8 == tag.0).map_or(0, |entry| entry as u8)
-    }
-
-    /// This store and the caller's later load of `strong` are SeqCst. So are a strong locker's
-    /// increment and its later scan of the lists. At least one of the two therefore sees the other.
-    fn publish(&self, slot: u32, index: usize, lock: HeldLock) {
-        self.entry(slot, index).store(lock.tag.0 << 8 | u64::from(lock.modes), SeqCst);
-        let held = &self.states[slot as usize].held;
-        if held.load(Relaxed) as usize == index {
-            held.store(index as u32 + 1, SeqCst);
-        }
+    pub(super) fn key_sharers(&self, tag: LockTag) -> &AtomicU32 {
+        &self.key_sharers[tag.0 as usize % KEY_SHARE_PARTITIONS]
     }
 }
 
@@ -154,8 +149,12 @@ pub struct LockManager {
     pub(super) proc_array: Arc<ProcArray>,
     pub(super) slot: SlotId,
     pub(super) interrupts: InterruptCheck,
-    /// A private copy of this process's list.
-    held: RefCell<Vec<HeldLock>>,
+    pub(super) own: RefCell<OwnLocks>,
+    /// The longest wait for one lock.
+    pub(super) timeout: Cell<Option<Duration>>,
+    /// The transaction last waited for, and when that wait times out. A process that is woken and
+    /// has to wait for it again keeps that deadline.
+    pub(super) last_deadline: Cell<(Xid, Option<Instant>)>,
 }
 
 impl LockManager {
@@ -166,7 +165,9 @@ impl LockManager {
         interrupts: InterruptCheck,
     ) -> Self {
         let (shared, proc_array) = (Arc::clone(shared), Arc::clone(proc_array));
-        Self { shared, proc_array, slot, interrupts, held: RefCell::default() }
+        let own = RefCell::new(OwnLocks::new(&shared.lists, slot.0));
+        let (timeout, last_deadline) = Default::default();
+        Self { shared, proc_array, slot, interrupts, own, timeout, last_deadline }
     }
 
     /// Makes the search for other rows with a key and the insertion of its index entry one step,
@@ -185,47 +186,34 @@ impl LockManager {
 
     fn acquire(&self, tag: LockTag, mode: TableLockMode, may_wait: bool) -> Result<bool> {
         let (locks, slot) = (&*self.shared, self.slot.0);
-        let (index, before) = {
-            let mut held = self.held.borrow_mut();
-            let index = held.iter().position(|lock| lock.tag == tag).unwrap_or(held.len());
-            if index == MAX_LOCKS {
-                let message = format!("a transaction can hold at most {MAX_LOCKS} table locks");
-                return Err(Error::new(SqlState::OUT_OF_MEMORY, message)
-                    .with_hint("Use fewer tables in each transaction."));
-            }
-            if index == held.len() {
-                held.push(HeldLock { tag, modes: 0 });
-            }
-            (index, held[index])
-        };
-        if before.modes & (mode as u8 | TableLockMode::Exclusive as u8) != 0 {
+        let mut own = self.own.borrow_mut();
+        let held = own.modes(tag);
+        if held & (mode as u8 | TableLockMode::Exclusive as u8) != 0 {
             return Ok(true);
         }
-        let after = HeldLock { tag, modes: before.modes | mode as u8 };
+        own.reserve(1)?;
+        let lock = HeldLock { tag, mode: mode as u8 };
         if matches!(mode, TableLockMode::Read | TableLockMode::Write) {
-            locks.publish(slot, index, after);
+            let count = own.len();
+            own.push(lock);
             if locks.strong(tag).load(SeqCst) == 0 {
-                self.held.borrow_mut()[index] = after;
                 return Ok(true);
             }
+            // A strong locker may have seen the entry that is withdrawn.
+            own.truncate(count, |_| self.wake_table_waiters(|other| other == tag));
         }
-        locks.publish(slot, index, before);
-        // A strong locker may have seen the entry that was just withdrawn.
-        self.wake_table_waiters(|other| other == tag);
 
-        let turns_strong = before.modes & STRONG_MODES == 0 && after.modes & STRONG_MODES != 0;
-        if turns_strong {
+        let is_strong = lock.mode & STRONG_MODES != 0;
+        if is_strong {
             locks.strong(tag).fetch_add(1, SeqCst);
         }
         locks.table_waits.fetch_add(1, SeqCst);
         // A process that already has a lock on the table goes first: the queue may wait for it.
-        let wait = LockWait::for_table(slot, tag, mode as u8, mode.conflicts(), before.modes != 0);
-        let granted = self.queue_for_table(wait, may_wait, || locks.publish(slot, index, after));
+        let wait = LockWait::for_table(slot, tag, lock.mode, mode.conflicts(), held != 0);
+        let granted = self.queue_for_table(wait, may_wait, || own.push(lock));
         locks.table_waits.fetch_sub(1, SeqCst);
-        if granted == Ok(true) {
-            self.held.borrow_mut()[index] = after;
-        } else {
-            if turns_strong {
+        if granted != Ok(true) {
+            if is_strong {
                 locks.strong(tag).fetch_sub(1, SeqCst);
             }
             self.wake_table_waiters(|other| other == tag);
@@ -233,18 +221,25 @@ impl LockManager {
         granted
     }
 
-    pub fn release_table_locks(&self) {
-        let locks = &*self.shared;
-        let mut held = self.held.borrow_mut();
-        if held.is_empty() {
-            return;
-        }
-        locks.states[self.slot.0 as usize].held.store(0, SeqCst);
-        for lock in held.iter().filter(|lock| lock.modes & STRONG_MODES != 0) {
-            locks.strong(lock.tag).fetch_sub(1, SeqCst);
-        }
-        self.wake_table_waiters(|tag| held.iter().any(|lock| lock.tag == tag));
-        held.clear();
+    /// How many locks this process holds.
+    pub fn count(&self) -> usize {
+        self.own.borrow().len()
+    }
+
+    /// Releases all but the first `kept` locks.
+    pub fn release_after(&self, kept: usize) {
+        let (locks, mut own) = (&*self.shared, self.own.borrow_mut());
+        own.truncate(kept, |released| {
+            for lock in released {
+                if lock.mode & STRONG_MODES != 0 {
+                    locks.strong(lock.tag).fetch_sub(1, SeqCst);
+                } else if lock.mode == KEY_SHARE {
+                    locks.key_sharers(lock.tag).fetch_sub(1, SeqCst);
+                }
+            }
+            self.wake_table_waiters(|tag| released.iter().any(|lock| lock.tag == tag));
+        });
+        own.shrink_to_fit();
     }
 
     fn wake_table_waiters(&self, concerns: impl Fn(LockTag) -> bool) {

@@ -1,23 +1,31 @@
 //! Transactions: their ids, their status, and what happens when they end.
 
-mod catalog_version;
 mod commit_log;
+mod invalidations;
+mod key_share;
+mod lock_lists;
 mod locks;
+mod own_xids;
 mod pending;
 mod proc_array;
+mod savepoints;
 mod snapshot;
 mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use catalog_version::CatalogVersion;
 pub use commit_log::{CommitLog, SharedCommitLog};
+pub use invalidations::{InvalidationRing, Invalidations};
 pub use locks::{LockManager, LockTag, SharedLocks, TableLockMode};
+use own_xids::XidSupply;
 use pending::{PendingDeadTuples, PendingFiles};
 pub use proc_array::ProcArray;
+use savepoints::SavepointMark;
 use serde::{Deserialize, Serialize};
 use snapshot::SnapshotRegistry;
 pub use snapshot::{ExportedSnapshot, Snapshot};
@@ -25,7 +33,9 @@ use zerocopy::FromZeros;
 
 use super::buffers::BufferManager;
 use super::heap::DeadTupleCounts;
+use super::heap::tuple::Tuple;
 use super::wakeups::Wakeups;
+use super::wal::RecordKind;
 use super::{FileId, RowId};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::SlotId;
@@ -51,11 +61,38 @@ pub struct Xid(pub u64);
 impl Xid {
     pub const NONE: Self = Self(0);
     pub const FIRST: Self = Self(1);
+
+    pub fn successor(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Consecutive ids that belong to one transaction: its own, or some for its subtransactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
+#[repr(C)]
+pub struct XidRange {
+    pub transaction: Xid,
+    pub start: Xid,
+    pub end: Xid,
+}
+
+impl XidRange {
+    pub fn of(transaction: Xid) -> Self {
+        Self { transaction, start: transaction, end: transaction.successor() }
+    }
+
+    pub fn ids(self) -> Range<Xid> {
+        self.start..self.end
+    }
+
+    pub fn contains(self, xid: Xid) -> bool {
+        self.ids().contains(&xid)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XidStatus {
-    /// This process's own transaction.
+    /// This process's own transaction, or a subtransaction of it that has not been rolled back.
     Current,
     InProgress,
     Committed,
@@ -77,12 +114,16 @@ pub struct Transaction {
     proc_array: Arc<ProcArray>,
     commit_log: CommitLog,
     locks: LockManager,
-    catalog_version: CatalogVersion,
+    invalidations: Invalidations,
     wakeups: Wakeups,
     snapshots: Rc<SnapshotRegistry>,
 
-    /// [`Xid::NONE`] until it writes.
-    xid: Cell<Xid>,
+    xids: RefCell<XidSupply>,
+    /// Outermost first.
+    savepoints: RefCell<Vec<SavepointMark>>,
+    repeatable_read: Cell<bool>,
+    /// Under REPEATABLE READ, from the first statement on: the commits that all statements see.
+    first_snapshot: RefCell<Option<Snapshot>>,
     /// Counts its statements that have written.
     command: Cell<u32>,
     command_wrote: Cell<bool>,
@@ -101,7 +142,7 @@ impl Transaction {
         proc_array: &Arc<ProcArray>,
         commit_log: CommitLog,
         locks: LockManager,
-        catalog_version: CatalogVersion,
+        invalidations: Invalidations,
         wakeups: &Wakeups,
     ) -> Self {
         Self {
@@ -110,10 +151,13 @@ impl Transaction {
             proc_array: Arc::clone(proc_array),
             commit_log,
             locks,
-            catalog_version,
+            invalidations,
             wakeups: wakeups.clone(),
             snapshots: SnapshotRegistry::new(proc_array, slot),
-            xid: Cell::default(),
+            xids: RefCell::default(),
+            savepoints: RefCell::default(),
+            repeatable_read: Cell::default(),
+            first_snapshot: RefCell::default(),
             command: Cell::default(),
             command_wrote: Cell::default(),
             files: RefCell::default(),
@@ -139,26 +183,78 @@ impl Transaction {
         &self.locks
     }
 
-    pub(super) fn catalog_version(&self) -> &CatalogVersion {
-        &self.catalog_version
+    pub(super) fn invalidations(&self) -> &Invalidations {
+        &self.invalidations
     }
 
+    /// The id that its WAL records name. [`Xid::NONE`] until it writes.
     #[inline]
     pub(super) fn xid(&self) -> Xid {
-        self.xid.get()
+        self.xids.borrow().own.top
+    }
+
+    /// Whether `xid` is this transaction, or a subtransaction that has not been rolled back.
+    pub(super) fn is_own(&self, xid: Xid) -> bool {
+        self.xids.borrow().own.contains(xid)
+    }
+
+    /// Like [`is_own`](Self::is_own), but also after a rollback to a savepoint.
+    pub(super) fn was_own(&self, xid: Xid) -> bool {
+        self.xids.borrow().has_given_out(xid)
+    }
+
+    /// Chooses REPEATABLE READ or READ COMMITTED, before the first statement.
+    pub fn set_repeatable_read(&self, repeatable: bool) {
+        self.repeatable_read.set(repeatable);
+    }
+
+    pub fn is_repeatable_read(&self) -> bool {
+        self.repeatable_read.get()
+    }
+
+    /// Limits each wait for a table, a row or a key.
+    pub fn set_lock_timeout(&self, timeout: Option<Duration>) {
+        self.locks.set_timeout(timeout);
     }
 
     /// Begins a statement.
     pub fn snapshot(&self) -> Snapshot {
+        self.snapshot_at(self.next_command())
+    }
+
+    /// Begins a statement that sees all commits so far, even under REPEATABLE READ.
+    pub fn current_snapshot(&self) -> Snapshot {
+        self.current_snapshot_at(self.next_command())
+    }
+
+    /// Sees all commits and all that this transaction has written so far, and begins no statement.
+    pub(super) fn latest_snapshot(&self) -> Snapshot {
+        self.current_snapshot_at(u32::MAX)
+    }
+
+    /// Like [`latest_snapshot`](Self::latest_snapshot), but keeps to the isolation level.
+    pub(super) fn snapshot_with_all_own_changes(&self) -> Snapshot {
+        self.snapshot_at(u32::MAX)
+    }
+
+    fn next_command(&self) -> u32 {
         if self.command_wrote.take() {
             self.command.update(|command| command + 1);
         }
-        self.learn_from(self.snapshots.take(self.xid(), self.command.get()))
+        self.command.get()
     }
 
-    /// Sees all that this transaction has written so far, and begins no statement.
-    pub(super) fn latest_snapshot(&self) -> Snapshot {
-        self.learn_from(self.snapshots.take(self.xid(), u32::MAX))
+    fn snapshot_at(&self, command: u32) -> Snapshot {
+        if !self.is_repeatable_read() {
+            return self.current_snapshot_at(command);
+        }
+        let mut first = self.first_snapshot.borrow_mut();
+        let first = first.get_or_insert_with(|| self.latest_snapshot());
+        self.snapshots.derive(first, self.xids.borrow().own.clone(), command)
+    }
+
+    fn current_snapshot_at(&self, command: u32) -> Snapshot {
+        self.learn_from(self.snapshots.take(self.xids.borrow().own.clone(), command))
     }
 
     pub(super) fn import_snapshot(&self, exported: &ExportedSnapshot) -> Snapshot {
@@ -178,21 +274,48 @@ impl Transaction {
             return Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message));
         }
         self.buffers.ensure_wal_space()?;
-        if self.xid() == Xid::NONE {
-            self.commit_log.reserve_for(self.proc_array.next_xid())?;
-            self.xid.set(self.proc_array.begin(self.slot));
-        }
+        let mut xids = self.xids.borrow_mut();
+        let xid = match xids.current {
+            Some(xid) => xid,
+            None => self.assign_xid(&mut xids)?,
+        };
+        xids.current = Some(xid);
         self.command_wrote.set(true);
-        Ok(WriteStamp { xid: self.xid(), command: self.command.get() })
+        Ok(WriteStamp { xid, command: self.command.get() })
+    }
+
+    /// The id for writes from here to the next savepoint.
+    fn assign_xid(&self, xids: &mut XidSupply) -> Result<Xid> {
+        if xids.own.top == Xid::NONE {
+            self.commit_log.reserve_for(self.proc_array.next_xid())?;
+            xids.own.top = self.proc_array.begin(self.slot);
+        }
+        let top = xids.own.top;
+        if self.savepoints.borrow().is_empty() {
+            return Ok(top);
+        }
+        xids.begin_subtransaction(|count| {
+            self.commit_log.reserve_for(Xid(self.proc_array.next_xid().0 + count))?;
+            // In this order, so that recovery learns of the ids from a checkpoint or from the record.
+            let range = self.proc_array.reserve(self.slot, top, count);
+            let body = [range.start.0, range.end.0].map(u64::to_le_bytes).concat();
+            self.buffers.wal().insert(RecordKind::ReserveXids, top, &body);
+            Ok(range)
+        })
     }
 
     /// As of now, whatever any snapshot says.
     pub(super) fn status_of(&self, xid: Xid) -> Result<XidStatus> {
-        Ok(if xid == self.xid() {
+        Ok(if self.is_own(xid) {
             XidStatus::Current
-        } else if !self.snapshots.known_to_have_ended(xid) && self.proc_array.slot_of(xid).is_some()
+        } else if !self.snapshots.known_to_have_ended(xid)
+            && let Some(running) = self.proc_array.find(xid)
         {
-            XidStatus::InProgress
+            let is_subtransaction = running.xids.transaction != xid;
+            match is_subtransaction && self.commit_log.has_rolled_back(xid)? {
+                true => XidStatus::Aborted,
+                false => XidStatus::InProgress,
+            }
         } else if self.commit_log.has_aborted(xid)? {
             XidStatus::Aborted
         } else {
@@ -209,21 +332,46 @@ impl Transaction {
     /// Waits, with no page held, until `xid` may have ended. The caller then looks again.
     ///
     /// A caller that names a row must go on to lock it, or else call
-    /// [`LockManager::wake_waiters_for`].
+    /// [`LockManager::wake_waiters`].
     pub(super) fn wait_for(&self, xid: Xid, row: Option<(FileId, RowId)>) -> Result<()> {
-        self.locks.wait_for_transaction(self.xid(), xid, row)
+        let early_releases = self.locks.early_releases();
+        if self.status_of(xid)? == XidStatus::InProgress {
+            self.locks.wait_for_transaction(self.xid(), xid, row, early_releases)?;
+        }
+        // Others may have used up the room that `begin_write` saw.
+        self.buffers.ensure_wal_space()
+    }
+
+    /// Waits, with no page held, until a key-share lock on `key` may have been released.
+    pub(super) fn wait_for_key_sharer(&self, key: LockTag) -> Result<()> {
+        let early_releases = self.locks.early_releases();
+        let Some(slot) = self.locks.key_sharer(key) else { return Ok(()) };
+        match self.proc_array.transaction_in(slot) {
+            // The second look shows that the lock is this transaction's, and not its predecessor's.
+            Some(xid) if self.locks.key_sharer(key) == Some(slot) => {
+                self.locks.wait_for_transaction(self.xid(), xid, None, early_releases)?;
+            }
+            // The sharer has ended, and is about to release its locks.
+            _ => std::thread::yield_now(),
+        }
+        self.buffers.check_interrupts().and_then(|()| self.buffers.ensure_wal_space())
     }
 
     /// Called before the transaction deletes or updates a tuple that its command `cmin` inserted.
-    pub(super) fn save_cmin(&self, tuple: (FileId, RowId), cmin: u32) {
+    pub(super) fn save_cmin(&self, place: (FileId, RowId), cmin: u32) {
         if self.snapshots.any_predates(cmin) {
-            self.saved_cmins.borrow_mut().insert(tuple, cmin);
+            self.saved_cmins.borrow_mut().insert(place, cmin);
         }
     }
 
-    /// `None` if every live snapshot sees the command that inserted the tuple.
-    pub(super) fn saved_cmin(&self, tuple: (FileId, RowId)) -> Option<u32> {
-        self.saved_cmins.borrow().get(&tuple).copied()
+    /// The command that inserted a tuple of this transaction's, which is stored at `place`. `None`
+    /// if that is forgotten, because every live snapshot sees it.
+    #[inline]
+    pub(super) fn cmin_of(&self, tuple: Tuple<'_>, place: (FileId, RowId)) -> Option<u32> {
+        match tuple.deleted_by() {
+            None => Some(tuple.command()),
+            Some(_) => self.saved_cmins.borrow().get(&place).copied(),
+        }
     }
 
     pub(super) fn has_saved_cmins(&self) -> bool {
@@ -257,15 +405,18 @@ impl Transaction {
     }
 
     pub(super) fn has_created(&self, file: FileId) -> bool {
-        self.files.borrow().created.contains(&file)
+        self.files.borrow().created.binary_search(&file).is_ok()
+    }
+
+    /// Whether any failure from here on leads to the file's removal.
+    pub(super) fn has_created_since_savepoint(&self, file: FileId) -> bool {
+        let first = self.innermost_mark().created_files;
+        self.files.borrow().created[first..].binary_search(&file).is_ok()
     }
 
     /// For a created file whose pages bypass the WAL.
     pub(super) fn sync_at_commit(&self, file: FileId) {
-        let unlogged = &mut self.files.borrow_mut().unlogged;
-        if !unlogged.contains(&file) {
-            unlogged.push(file);
-        }
+        self.files.borrow_mut().unlogged.insert(file);
     }
 
     pub(super) fn remove_at_commit(&self, files: impl IntoIterator<Item = FileId>) {
@@ -287,41 +438,69 @@ impl Transaction {
                 wal.note_async_commit();
             }
         }
-        self.end(true);
+        self.end();
+        // Both come before the table locks are released. The next holder of a lock must find the
+        // invalidations, and the locks keep the heaps from being dropped meanwhile.
+        self.invalidations.send();
+        self.publish_dead_tuples(0, true);
+        self.locks.release_after(0);
+        self.buffers.remove_files(&self.files.take().dropped);
+        self.wake_background_processes();
         Ok(())
     }
 
     pub fn abort(&self) {
-        if self.xid() != Xid::NONE {
-            self.commit_log.record_abort(self.xid());
-        }
-        self.end(false);
+        self.xids.borrow().used().for_each(|xids| self.commit_log.record_abort(xids));
+        self.end();
+        // Even a transaction without an id may have files: an index build that failed.
+        self.undo_since(SavepointMark::default());
+        self.wake_background_processes();
     }
 
-    fn end(&self, committed: bool) {
-        let buffers = &*self.buffers;
-        debug_assert_eq!(buffers.pool().pins_held(), 0, "a page is held as a transaction ends");
-        let xid = self.xid.take();
-        if xid != Xid::NONE {
-            self.proc_array.end(xid);
-            self.locks.wake_waiters_for(xid);
+    /// Leaves the ProcArray, and so lets go of its rows.
+    fn end(&self) {
+        debug_assert_eq!(
+            self.buffers.pool().pins_held(),
+            0,
+            "a page is held as a transaction ends"
+        );
+        let xids = self.xids.take();
+        if xids.own.top != Xid::NONE {
+            self.proc_array.end(xids.used());
+            self.locks.wake_waiters();
             self.command.set(0);
             self.command_wrote.set(false);
             self.saved_cmins.take();
         }
-        // Both come before the table locks are released. The next holder of a lock must find the
-        // new catalog version, and the locks keep the heaps from being dropped meanwhile.
-        self.catalog_version.end_transaction(committed);
-        if self.dead_tuples.borrow_mut().publish(buffers.files(), committed) {
+        self.savepoints.take();
+        self.repeatable_read.set(false);
+        self.first_snapshot.take();
+    }
+
+    /// The rest of a rollback, after its ids have been marked as aborted.
+    fn undo_since(&self, mark: SavepointMark) {
+        self.invalidations.roll_back_to(mark.invalidations);
+        self.publish_dead_tuples(mark.changed_heaps, false);
+        self.locks.release_after(mark.locks);
+        let mut files = self.files.borrow_mut();
+        files.dropped.truncate(mark.dropped_files);
+        let created = files.created.split_off(mark.created_files);
+        for file in &created {
+            files.unlogged.remove(file);
+        }
+        self.buffers.remove_files(&created);
+    }
+
+    fn publish_dead_tuples(&self, level: usize, committed: bool) {
+        if self.dead_tuples.borrow_mut().publish(self.buffers.files(), level, committed) {
             self.wakeups.table_became_due();
         }
-        self.locks.release_table_locks();
-        // Even a transaction without an id may have files: an index build that failed.
-        let files = self.files.take();
-        buffers.remove_files(if committed { &files.dropped } else { &files.created });
+    }
+
+    fn wake_background_processes(&self) {
         self.wakeups.transaction_ended();
-        buffers.report_dirty_evictions();
-        buffers.publish_hits();
+        self.buffers.report_dirty_evictions();
+        self.buffers.publish_hits();
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a transaction puts off until it knows whether it has committed.
 
+use std::collections::BTreeSet;
+
 use crate::error::Result;
 use crate::storage::FileId;
 use crate::storage::buffers::BufferManager;
@@ -9,19 +11,19 @@ use crate::storage::heap::DeadTupleCounts;
 /// The files that a transaction has created and dropped.
 #[derive(Default)]
 pub struct PendingFiles {
-    /// These are removed if it aborts.
+    /// These are removed if it aborts. They are in order.
     pub created: Vec<FileId>,
     /// These are removed if it commits.
     pub dropped: Vec<FileId>,
     /// Created files that have pages which are not in the WAL.
-    pub unlogged: Vec<FileId>,
+    pub unlogged: BTreeSet<FileId>,
 }
 
 impl PendingFiles {
     /// Makes the created files durable, which they must be before the commit record is.
     pub fn sync(&self, buffers: &BufferManager) -> Result<()> {
         if buffers.files().fsync() && !self.created.is_empty() {
-            for &file in self.unlogged.iter().filter(|file| !self.dropped.contains(file)) {
+            for &file in self.unlogged.difference(&self.dropped.iter().copied().collect()) {
                 buffers.pool().store().open(file)?.sync();
             }
             buffers.files().dir().sync();
@@ -41,15 +43,36 @@ struct HeapChanges {
 
 /// The tuples that a transaction will leave for vacuum.
 #[derive(Default)]
-pub struct PendingDeadTuples(Vec<HeapChanges>);
+pub struct PendingDeadTuples {
+    heaps: Vec<HeapChanges>,
+    /// Where the entries of the innermost savepoint begin.
+    level: usize,
+}
 
 impl PendingDeadTuples {
     fn of(&mut self, heap: FileId) -> &mut HeapChanges {
-        let index = self.0.iter().rposition(|changes| changes.heap == heap).unwrap_or_else(|| {
-            self.0.push(HeapChanges { heap, deleted: 0, inserted: 0 });
-            self.0.len() - 1
+        let found = self.heaps[self.level..].iter().rposition(|changes| changes.heap == heap);
+        let index = found.map(|index| self.level + index).unwrap_or_else(|| {
+            self.heaps.push(HeapChanges { heap, deleted: 0, inserted: 0 });
+            self.heaps.len() - 1
         });
-        &mut self.0[index]
+        &mut self.heaps[index]
+    }
+
+    /// Counts later changes apart, for a savepoint. Returns where their entries begin.
+    pub fn begin_level(&mut self) -> usize {
+        self.level = self.heaps.len();
+        self.level
+    }
+
+    /// Adds the entries from `inner` on to the level that begins at `outer`.
+    pub fn merge_level(&mut self, inner: usize, outer: usize) {
+        self.level = outer;
+        for changes in self.heaps.split_off(inner) {
+            let merged = self.of(changes.heap);
+            merged.deleted += changes.deleted;
+            merged.inserted += changes.inserted;
+        }
     }
 
     pub fn count_insert(&mut self, heap: FileId, tuple_bytes: usize) {
@@ -60,10 +83,12 @@ impl PendingDeadTuples {
         self.of(heap).deleted += 1;
     }
 
-    /// Moves the counts to shared memory. True if one of the heaps is now due for vacuum.
-    pub fn publish(&mut self, files: &FileTable, committed: bool) -> bool {
+    /// Moves the counts from `level` on to shared memory. True if one of the heaps is now due for
+    /// vacuum.
+    pub fn publish(&mut self, files: &FileTable, level: usize, committed: bool) -> bool {
+        self.level = level;
         let mut due = false;
-        for HeapChanges { heap, deleted, inserted } in self.0.drain(..) {
+        for HeapChanges { heap, deleted, inserted } in self.heaps.drain(level..) {
             let dead = match committed {
                 true => DeadTupleCounts { deleted, aborted: 0 },
                 false => DeadTupleCounts { deleted: 0, aborted: inserted },

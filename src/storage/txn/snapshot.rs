@@ -1,11 +1,13 @@
 //! Snapshots, and each process's list of those that are alive.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::own_xids::{OwnXids, covers};
 use super::{ProcArray, Xid};
 use crate::runtime::SlotId;
 
@@ -19,13 +21,13 @@ pub struct SnapshotData {
     /// None from here on had begun.
     pub xmax: Xid,
     /// In order.
-    pub running: Vec<Xid>,
+    pub running: Vec<Range<Xid>>,
 }
 
 impl SnapshotData {
     #[inline]
     fn has_ended(&self, xid: Xid) -> bool {
-        xid < self.xmin || (xid < self.xmax && self.running.binary_search(&xid).is_err())
+        xid < self.xmin || (xid < self.xmax && !covers(&self.running, xid))
     }
 }
 
@@ -35,7 +37,7 @@ pub struct SnapshotRegistry {
     slot: SlotId,
     /// Used again, without a lock, until some transaction ends.
     latest: RefCell<Rc<SnapshotData>>,
-    /// The xmin and the command of each live snapshot, in order of creation.
+    /// The xmin and the command of each live snapshot.
     live: RefCell<Vec<(Xid, u32)>>,
 }
 
@@ -47,11 +49,11 @@ impl SnapshotRegistry {
 
     /// Advertises the xmin of the oldest live snapshot, or `xmin` if there is none.
     fn advertise(&self, xmin: Xid) {
-        let xmin = self.live.borrow().first().map_or(xmin, |&(oldest, _)| oldest);
+        let xmin = self.live.borrow().iter().map(|&(xmin, _)| xmin).min().unwrap_or(xmin);
         self.proc_array.advertise_xmin(self.slot, xmin);
     }
 
-    pub fn take(self: &Rc<Self>, own: Xid, command: u32) -> Snapshot {
+    pub fn take(self: &Rc<Self>, own: OwnXids, command: u32) -> Snapshot {
         let mut latest = self.latest.borrow_mut();
         // This comes first. If no transaction has ended even after it, the horizon cannot have
         // passed that xmin.
@@ -62,12 +64,19 @@ impl SnapshotRegistry {
         self.register(Rc::clone(&latest), own, command)
     }
 
-    /// The process that exported it holds the horizon back, and must go on doing so.
-    pub fn import(self: &Rc<Self>, exported: &ExportedSnapshot) -> Snapshot {
-        self.register(Rc::new(exported.data.clone()), exported.own, exported.command)
+    /// Sees the same commits as `base`.
+    pub fn derive(self: &Rc<Self>, base: &Snapshot, own: OwnXids, command: u32) -> Snapshot {
+        self.register(Rc::clone(&base.0.data), own, command)
     }
 
-    fn register(self: &Rc<Self>, data: Rc<SnapshotData>, own: Xid, command: u32) -> Snapshot {
+    /// The process that exported it holds the horizon back, and must go on doing so.
+    pub fn import(self: &Rc<Self>, exported: &ExportedSnapshot) -> Snapshot {
+        let subtransactions = exported.subtransactions.clone().map(Rc::new);
+        let own = OwnXids { top: exported.top, subtransactions };
+        self.register(Rc::new(exported.data.clone()), own, exported.command)
+    }
+
+    fn register(self: &Rc<Self>, data: Rc<SnapshotData>, own: OwnXids, command: u32) -> Snapshot {
         self.live.borrow_mut().push((data.xmin, command));
         Snapshot(Rc::new(RegisteredSnapshot { data, own, command, registry: Rc::clone(self) }))
     }
@@ -85,7 +94,7 @@ impl SnapshotRegistry {
 
 struct RegisteredSnapshot {
     data: Rc<SnapshotData>,
-    own: Xid,
+    own: OwnXids,
     command: u32,
     registry: Rc<SnapshotRegistry>,
 }
@@ -109,14 +118,16 @@ pub struct Snapshot(Rc<RegisteredSnapshot>);
 #[derive(Serialize, Deserialize)]
 pub struct ExportedSnapshot {
     data: SnapshotData,
-    own: Xid,
+    top: Xid,
+    subtransactions: Option<Vec<Range<Xid>>>,
     command: u32,
 }
 
 impl Snapshot {
     pub(in crate::storage) fn export(&self) -> ExportedSnapshot {
         let data = SnapshotData::clone(&self.0.data);
-        ExportedSnapshot { data, own: self.0.own, command: self.0.command }
+        let subtransactions = self.0.own.subtransactions.as_deref().cloned();
+        ExportedSnapshot { data, top: self.0.own.top, subtransactions, command: self.0.command }
     }
 
     #[inline]
@@ -128,9 +139,10 @@ impl Snapshot {
         self.0.data.xmin
     }
 
-    /// The id of the transaction that took it, if that had one.
-    pub(in crate::storage) fn own(&self) -> Xid {
-        self.0.own
+    /// Whether `xid` belonged to the transaction that took it, at that time.
+    #[inline]
+    pub(in crate::storage) fn is_own(&self, xid: Xid) -> bool {
+        self.0.own.contains(xid)
     }
 
     /// The first of its own transaction's commands that it does not see.

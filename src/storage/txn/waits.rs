@@ -1,9 +1,10 @@
 //! Waiting for a table or for another transaction, and finding deadlocks.
 //!
 //! A cycle can only be closed by a process that starts to wait, so each looks for one just then and
-//! nobody needs a timer.
+//! nobody needs a timer for that.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
@@ -45,6 +46,10 @@ impl LockWait {
     }
 }
 
+fn lock_timeout() -> Error {
+    Error::new(SqlState::LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout")
+}
+
 fn position(waits: &[LockWait], slot: u32) -> Option<usize> {
     waits.iter().rposition(|wait| wait.slot == slot)
 }
@@ -54,8 +59,9 @@ impl SharedLocks {
     fn blockers(&self, waits: &[LockWait], index: usize, queue: bool) -> Vec<u32> {
         let wait = &waits[index];
         let Some(tag) = wait.table() else { return vec![wait.holder] };
-        let holders = (0..self.states.len() as u32)
-            .filter(|&slot| slot != wait.slot && self.modes_held(slot, tag) & wait.conflicts != 0);
+        let holders = (0..self.states.len() as u32).filter(|&slot| {
+            slot != wait.slot && self.lists.modes_held(slot, tag) & wait.conflicts != 0
+        });
         let earlier = &waits[..if queue && !wait.overtakes { index } else { 0 }];
         let rivals =
             earlier.iter().filter(|w| w.table() == Some(tag) && w.mode & wait.conflicts != 0);
@@ -80,6 +86,16 @@ impl SharedLocks {
 }
 
 impl LockManager {
+    /// For the waits of the statement that is about to run.
+    pub(super) fn set_timeout(&self, timeout: Option<Duration>) {
+        self.timeout.set(timeout);
+        self.last_deadline.take();
+    }
+
+    fn new_deadline(&self) -> Option<Instant> {
+        self.timeout.get().map(|timeout| Instant::now() + timeout)
+    }
+
     /// The caller holds the lock of `waits`.
     pub(super) fn unblock(&self, wait: &LockWait) {
         self.shared.states[wait.slot as usize].blocked.store(false, SeqCst);
@@ -87,7 +103,12 @@ impl LockManager {
     }
 
     /// Sleeps until the wait at `index` is unblocked. On an error, it is taken off the list.
-    fn sleep(&self, mut waits: ListGuard<'_, LockWait>, index: usize) -> Result<()> {
+    fn sleep(
+        &self,
+        mut waits: ListGuard<'_, LockWait>,
+        index: usize,
+        deadline: Option<Instant>,
+    ) -> Result<()> {
         let locks = &*self.shared;
         let blocked = &locks.states[self.slot.0 as usize].blocked;
         blocked.store(true, SeqCst);
@@ -102,7 +123,7 @@ impl LockManager {
                     let moved: Vec<usize> = (0..waits.len()).rev().filter(requeued_here).collect();
                     moved.into_iter().for_each(|index| self.unblock(&waits.remove(index)));
                     let index = position(&waits, self.slot.0).expect("it was not moved");
-                    return self.sleep(waits, index);
+                    return self.sleep(waits, index, deadline);
                 }
                 let error = self.deadlock(cycle.iter().map(|&index| waits[index].slot));
                 waits.remove(index);
@@ -119,13 +140,18 @@ impl LockManager {
         }
         drop(waits);
         while blocked.load(SeqCst) {
-            if let Err(error) = (self.interrupts)() {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let outcome = match left {
+                Some(Duration::ZERO) => Err(lock_timeout()),
+                _ => (self.interrupts)(),
+            };
+            if let Err(error) = outcome {
                 let mut waits = locks.waits.lock();
                 position(&waits, self.slot.0).map(|index| waits.remove(index));
                 blocked.store(false, SeqCst);
                 return Err(error);
             }
-            self.shared.processes.slot(self.slot).latch.wait(None);
+            self.shared.processes.slot(self.slot).latch.wait(left);
         }
         Ok(())
     }
@@ -145,7 +171,7 @@ impl LockManager {
         may_wait: bool,
         grant: impl FnOnce(),
     ) -> Result<bool> {
-        let locks = &*self.shared;
+        let (locks, deadline) = (&*self.shared, self.new_deadline());
         let mut waits = locks.waits.lock();
         waits.push(wait);
         loop {
@@ -156,24 +182,40 @@ impl LockManager {
                 waits.remove(index);
                 return Ok(free);
             }
-            self.sleep(waits, index)?;
+            self.sleep(waits, index, deadline)?;
             waits = locks.waits.lock();
         }
     }
 
-    /// Makes the transaction `own` wait until `xid` may have ended. `row` is what it means to lock.
+    /// Read before the look that decides on [`wait_for_transaction`](Self::wait_for_transaction).
+    pub(super) fn early_releases(&self) -> u64 {
+        self.shared.early_releases.load(SeqCst)
+    }
+
+    /// Called when the transaction has given up rows or keys, but goes on.
+    pub fn announce_early_release(&self) {
+        self.shared.early_releases.fetch_add(1, SeqCst);
+        self.wake_waiters();
+    }
+
+    /// Makes the transaction `own` wait until `xid` may have ended or given something up. `row` is
+    /// what it means to lock.
     pub(super) fn wait_for_transaction(
         &self,
         own: Xid,
         xid: Xid,
         row: Option<(FileId, RowId)>,
+        early_releases: u64,
     ) -> Result<()> {
         let (locks, running) = (&*self.shared, &*self.proc_array);
+        if self.last_deadline.get().0 != xid {
+            self.last_deadline.set((xid, self.new_deadline()));
+        }
         let mut waits = locks.waits.lock();
-        let Some(holder) = running.slot_of(xid) else { return Ok(()) };
+        let Some(holder) = running.find(xid).map(|found| found.slot) else { return Ok(()) };
         locks.states[holder as usize].awaited.store(true, SeqCst);
-        // The holder ends and then looks at the flag, so it either sees it or is gone by now.
-        if running.slot_of(xid).is_none() {
+        // The holder releases and then looks at the flag, so it either sees it or has released.
+        if running.find(xid).is_none() || self.early_releases() != early_releases {
             return Ok(());
         }
         let (file, object) = row.map_or((0, 0), |(file, id)| (file.0, id.to_bits()));
@@ -188,12 +230,12 @@ impl LockManager {
             ..LockWait::new_zeroed()
         });
         let index = waits.len() - 1;
-        self.sleep(waits, index)
+        self.sleep(waits, index, self.last_deadline.get().1)
     }
 
-    /// Wakes those that wait for `xid`, which is or was this process's transaction. Of several
+    /// Wakes those that wait for this process's transaction, or did until it ended. Of several
     /// that want one row only the first could have it, so the rest are requeued behind that one.
-    pub fn wake_waiters_for(&self, xid: Xid) {
+    pub fn wake_waiters(&self) {
         let locks = &*self.shared;
         if !locks.states[self.slot.0 as usize].awaited.swap(false, SeqCst) {
             return;
@@ -204,7 +246,7 @@ impl LockManager {
         while let Some(wait) = waits.get_mut(index) {
             let same_row =
                 |w: &&LockWait| w.file != 0 && (w.file, w.object) == (wait.file, wait.object);
-            if wait.awaited != xid {
+            if wait.table().is_some() || wait.holder != self.slot.0 {
                 index += 1;
             } else if let Some(first) = woken.iter().find(same_row) {
                 (wait.awaited, wait.holder, wait.requeued) = (first.own, first.slot, true);

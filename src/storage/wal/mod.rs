@@ -28,7 +28,7 @@ pub use record::{RecordKind, WalRecord, begin_record};
 pub use record::{finish, stamp};
 use segments::{OpenSegment, WalFiles};
 pub use segments::{SEGMENT_SIZE, create_first_segment};
-use space::SpaceRequests;
+use space::CheckpointRequests;
 
 use super::disk::Dir;
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
@@ -61,7 +61,7 @@ struct WalState {
     flush_ended: EventCount,
     /// A transaction has committed without waiting for its record to be flushed.
     async_commit: AtomicBool,
-    space_requests: SpaceRequests,
+    checkpoint_requests: CheckpointRequests,
 }
 
 /// The side of the WAL that all processes share.
@@ -71,6 +71,8 @@ pub struct SharedWal {
     buffer: ByteRing,
     segments: WalFiles,
     archive: WalArchive,
+    /// Writers stop this many bytes before the last segment ends.
+    margin: u64,
     tuning: Tuning,
     wakeups: Wakeups,
 }
@@ -80,6 +82,7 @@ impl SharedWal {
         arena: &Arena,
         dir: &Dir,
         archiving: bool,
+        processes: usize,
         tuning: &Tuning,
         wakeups: &Wakeups,
     ) -> io::Result<Self> {
@@ -92,13 +95,14 @@ impl SharedWal {
             flushed: AtomicU64::new(u64::MAX),
             flush_ended: EventCount::default(),
             async_commit: AtomicBool::new(false),
-            space_requests: SpaceRequests::default(),
+            checkpoint_requests: CheckpointRequests::default(),
         };
         Ok(Self {
             state: arena.place(state)?,
             buffer: ByteRing::new(arena, BUFFER_SIZE as usize)?,
             segments: WalFiles::new(arena, dir, tuning)?,
             archive: WalArchive::new(arena, dir, archiving, tuning)?,
+            margin: space::margin_for(processes),
             tuning: tuning.clone(),
             wakeups: wakeups.clone(),
         })

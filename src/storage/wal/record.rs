@@ -32,11 +32,19 @@ pub enum RecordKind {
     Padding = 3,
     CreateFile = 4,
     RemoveFile = 5,
+    /// Gives a transaction ids for its subtransactions. Its commit record covers them.
+    ReserveXids = 6,
 }
 
 impl RecordKind {
-    const ALL: [Self; 5] =
-        [Self::Edits, Self::Commit, Self::Padding, Self::CreateFile, Self::RemoveFile];
+    const ALL: [Self; 6] = [
+        Self::Edits,
+        Self::Commit,
+        Self::Padding,
+        Self::CreateFile,
+        Self::RemoveFile,
+        Self::ReserveXids,
+    ];
 }
 
 pub fn previous_crc(header: &[u8]) -> u32 {

@@ -102,8 +102,12 @@ impl WalFiles {
         [FILLING, HURRIED].into_iter().try_for_each(|name| self.dir.remove_if_present(name))?;
         let (mut last, mut segment) = (self.last.lock(), current);
         while segment <= *last {
-            let reserved =
-                self.dir.open(&name_of(segment), Open::Existing)?.reserve(0, SEGMENT_SIZE);
+            let file = self.dir.open(&name_of(segment), Open::Existing)?;
+            // XFS wants room for the whole range, even where the file has its blocks already.
+            let reserved = match file.allocated_size()? {
+                SEGMENT_SIZE.. => Ok(()),
+                _ => file.reserve(0, SEGMENT_SIZE),
+            };
             match reserved {
                 Ok(()) => segment += 1,
                 Err(error) if error.code == SqlState::DISK_FULL && *last > current => {

@@ -8,17 +8,21 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::{Lsn, Wal, record};
+use super::{Lsn, SEGMENT_SIZE, Wal, record};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::Duty;
 
-/// Room for the changes to single rows that are under way, and for their commits and aborts.
-const MARGIN: u64 = 2 << 20;
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Requests for a checkpoint that recycles a segment, numbered from 1.
+/// Room for the changes to single rows that are under way, and for their commits and aborts. Each
+/// process may log the images of four pages.
+pub fn margin_for(processes: usize) -> u64 {
+    (processes as u64 * (32 << 10)).clamp(2 << 20, SEGMENT_SIZE / 2)
+}
+
+/// Requests for an immediate checkpoint, numbered from 1.
 #[derive(Default)]
-pub struct SpaceRequests {
+pub struct CheckpointRequests {
     made: AtomicU64,
     /// A checkpoint that began after this request has ended, well or badly.
     served: AtomicU64,
@@ -41,7 +45,7 @@ impl Wal {
         &self,
         interrupts: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
-        let segment = Lsn(self.inserted().0 + MARGIN).segment();
+        let segment = Lsn(self.inserted().0 + self.shared.margin).segment();
         if segment > self.known_segment.get() {
             self.obtain_segment(segment, interrupts)?;
             self.known_segment.set(segment);
@@ -69,8 +73,12 @@ impl Wal {
         }
     }
 
-    fn await_checkpoint(&self, interrupts: &dyn Fn() -> Result<()>) -> Result<()> {
-        let (requests, wakeups) = (&self.shared.state.space_requests, &self.shared.wakeups);
+    /// Has the checkpointer make a checkpoint at full speed, and waits for that to end, well or badly.
+    pub(in crate::storage) fn await_checkpoint(
+        &self,
+        interrupts: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
+        let (requests, wakeups) = (&self.shared.state.checkpoint_requests, &self.shared.wakeups);
         let request = requests.made.fetch_add(1, SeqCst) + 1;
         wakeups.wake(Duty::Checkpointer);
         while requests.served.load(SeqCst) < request {
@@ -80,15 +88,18 @@ impl Wal {
         Ok(())
     }
 
-    /// Whether a process waits for a checkpoint to recycle a segment.
-    pub(in crate::storage) fn is_space_awaited(&self) -> bool {
-        let requests = &self.shared.state.space_requests;
+    /// Whether a process waits for a checkpoint.
+    pub(in crate::storage) fn is_checkpoint_awaited(&self) -> bool {
+        let requests = &self.shared.state.checkpoint_requests;
         requests.made.load(SeqCst) > requests.served.load(SeqCst)
     }
 
     /// Runs `checkpoint`, and then lets those who waited for one look again.
-    pub(in crate::storage) fn serve_space_requests<T>(&self, checkpoint: impl FnOnce() -> T) -> T {
-        let requests = &self.shared.state.space_requests;
+    pub(in crate::storage) fn serve_checkpoint_requests<T>(
+        &self,
+        checkpoint: impl FnOnce() -> T,
+    ) -> T {
+        let requests = &self.shared.state.checkpoint_requests;
         let made = requests.made.load(SeqCst);
         let result = checkpoint();
         requests.served.store(made, SeqCst);
@@ -101,6 +112,11 @@ impl Wal {
         let needed = Lsn(self.inserted().0 + record::MAX_SIZE as u64).segment();
         let segments = self.segments();
         let secured = segments.allocate_from(end.segment()).and_then(|()| segments.ensure(needed));
-        secured.map_err(with_remedy)
+        secured.map_err(with_remedy)?;
+        // With two segments, a checkpoint can always free one. So DROP TABLE works on a full disk.
+        match segments.ensure(segments.oldest()? + 1) {
+            Err(error) if error.code == SqlState::DISK_FULL => Ok(()),
+            result => result,
+        }
     }
 }
