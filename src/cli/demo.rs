@@ -15,7 +15,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use postgres::Client;
 use tempfile::TempDir;
 
-use super::bench::{self, OutputFiles, RunPlan, RunReport, ScheduledResize, Workload};
+use super::bench::{self, LoadSource, OutputFiles, RunPlan, RunReport, ScheduledResize, Workload};
 use super::connect::Endpoint;
 use super::resize::{self, Size};
 use super::{check, interrupt, output};
@@ -119,8 +119,8 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
         ScheduledResize { at: duration / 5, size: size(large) },
         ScheduledResize { at: duration * 7 / 10, size: size(medium) },
     ];
-    let (workload, scale) = (Workload::Skewed, options.scale);
-    let plan = RunPlan { workload, scale, clients: CLIENTS, rate: None, duration, schedule };
+    let (load, scale) = (LoadSource::BuiltIn(Workload::Skewed), options.scale);
+    let plan = RunPlan { load, scale, clients: CLIENTS, rate: None, duration, schedule };
     let report = bench::execute(&endpoint, &mut client, &plan)?;
     output::result(format!("\n{report}"))?;
     let verified = verify(&report, client, dir);

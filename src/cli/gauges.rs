@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::connect::unsigned;
 use crate::error::Result;
 
-const BLOCK_BYTES: u64 = 8192;
+pub const BLOCK_BYTES: u64 = 8192;
 
 /// The figures that change from one moment to the next.
 #[derive(Clone, Copy, Serialize)]

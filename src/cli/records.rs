@@ -51,6 +51,15 @@ pub fn last_record(
     row.as_ref().map(record).transpose()
 }
 
+/// The resizes that have ended and are still remembered, oldest first.
+pub fn history(client: &mut Client) -> Result<Vec<ResizeRecord>> {
+    client
+        .query_typed("SELECT * FROM pg_resize_history ORDER BY id", &[])?
+        .iter()
+        .map(record)
+        .collect()
+}
+
 /// From the smallest size up.
 pub fn advice(client: &mut Client) -> Result<Vec<AdvicePoint>> {
     let point = |row: &Row| {

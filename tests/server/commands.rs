@@ -1,6 +1,7 @@
 //! The client commands: what they print where, and their exit statuses.
 
 mod connecting;
+mod own_load;
 
 use std::path::Path;
 use std::process::{Command, Output, Stdio};

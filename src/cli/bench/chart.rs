@@ -1,4 +1,4 @@
-//! A run as one SVG file: four panels over one time axis, with the resizes marked.
+//! A run as one SVG file: panels over one time axis, with the resizes marked.
 //!
 //! Every axis starts at zero, so that no dip or gain looks larger than it is. The few elements
 //! needed are written directly: a plotting crate has no marks or labels that span panels.
@@ -6,7 +6,7 @@
 use super::report::{LoadSample, Resize, RunReport};
 use crate::cli::output::{count, milliseconds};
 use crate::cli::records::Printed;
-use crate::sizing::approximate_size;
+use crate::sizing::{ResizeOutcome, approximate_size};
 
 const WIDTH: f64 = 900.0;
 const LEFT: f64 = 78.0;
@@ -31,7 +31,11 @@ const ORANGE: &str = "#bc4c00";
 type Points = Vec<(f64, Option<f64>)>;
 
 pub fn draw(report: &RunReport) -> String {
-    let bottom = PANELS_TOP + PANEL_HEIGHTS.iter().map(|height| height + TITLE_HEIGHT).sum::<f64>();
+    let [memory, throughput, latency, hits] = PANEL_HEIGHTS;
+    // Only a run's own clients know their latency.
+    let latency = (!report.is_watch()).then_some(latency);
+    let heights = [memory, throughput, hits].into_iter().chain(latency);
+    let bottom = PANELS_TOP + heights.map(|height| height + TITLE_HEIGHT).sum::<f64>();
     let height = bottom + 40.0;
     let mut chart = Chart { svg: String::new(), seconds: report.seconds.max(1.0), top: PANELS_TOP };
     chart.add(format!(
@@ -42,14 +46,14 @@ pub fn draw(report: &RunReport) -> String {
     chart.heading(report);
 
     let series = |value: fn(&LoadSample) -> Option<f64>| per_interval(&report.samples, value);
-    let [memory, throughput, latency, hits] = PANEL_HEIGHTS;
     chart.memory_panel(report, memory);
     chart.panel("Transactions per second", throughput, GREEN, &series(|s| Some(s.tps)), |tps| {
         if tps >= 1000.0 { format!("{}k", trim(tps / 1000.0)) } else { trim(tps) }
     });
-    chart.panel("p99 latency", latency, PURPLE, &series(|s| s.p99_ms), |ms| {
-        format!("{} ms", trim(ms))
-    });
+    if let Some(height) = latency {
+        let label = |ms| format!("{} ms", trim(ms));
+        chart.panel("p99 latency", height, PURPLE, &series(|s| s.p99_ms), label);
+    }
     let percentages = series(|s| s.hit_ratio.map(|ratio| ratio * 100.0));
     let axis = chart.axis("Hit ratio", hits, Axis { step: 50.0, steps: 2 }, |n| format!("{n}%"));
     chart.series(&percentages, &axis, TEAL);
@@ -117,15 +121,18 @@ impl Chart {
             true => "elasticbuf under load",
             false => "Resizing shared_buffers under load",
         };
-        let balances =
-            if report.balances.agree { "balances agree" } else { "BALANCES NOT CONFIRMED" };
+        let balances = match report.balances {
+            Some(check) if check.agree => "; balances agree",
+            Some(_) => "; BALANCES NOT CONFIRMED",
+            None => "",
+        };
         self.text((24.0, 32.0), INK, r#"font-size="18" font-weight="600""#, title);
         self.text((24.0, 52.0), MUTED, "", &format!("Load: {}", report.load()));
         self.text(
             (24.0, 69.0),
             MUTED,
             "",
-            &format!("Transactions: {}; {balances}", report.outcome()),
+            &format!("Transactions: {}{balances}", report.outcome()),
         );
     }
 
@@ -259,9 +266,9 @@ impl Resize {
         } else {
             "grow"
         };
-        let how = match self.error {
-            None => format!("took {}", milliseconds(record.duration_ms())),
-            Some(_) => record.outcome.name().to_owned(),
+        let how = match record.outcome {
+            ResizeOutcome::Done => format!("took {}", milliseconds(record.duration_ms())),
+            outcome => outcome.name().to_owned(),
         };
         (format!("{verb} to {}", approximate_size(record.job.target_size_bytes)), how)
     }

@@ -8,7 +8,16 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 
 use crate::cli::interrupt;
-use crate::error::Error;
+use crate::error::{Error, Result};
+
+/// A session that runs a load's transactions.
+pub trait Transactor: Send {
+    /// Runs one transaction. If it was a transfer between pgbench's tables, returns the amount moved.
+    fn transact(&mut self) -> Result<Option<i32>>;
+
+    /// Makes the session ready for the next transaction after a failure. False if it is gone.
+    fn recover(&mut self) -> bool;
+}
 
 /// How a transaction ended.
 pub enum TransactionEnd {

@@ -1,9 +1,13 @@
 //! `elasticbuf bench`: a pgbench-style load through a schedule of resizes.
 
 mod chart;
+mod kernel_cache;
 mod load;
+mod observer;
+mod random;
 mod report;
 mod run;
+mod script;
 mod tables;
 mod workload;
 
@@ -14,7 +18,8 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 pub use self::report::RunReport;
-pub use self::run::{RunPlan, ScheduledResize, execute};
+pub use self::run::{LoadSource, RunPlan, ScheduledResize, execute};
+use self::script::{ScriptMix, is_variable_name};
 pub use self::tables::{BYTES_PER_SCALE, MAX_SCALE, create as create_tables};
 pub use self::workload::Workload;
 use super::resize::Size;
@@ -24,6 +29,8 @@ use crate::error::{Error, Result, SqlState};
 const DEFAULT_SCALE: u32 = 10;
 /// How long a run goes on after its last resize, unless told.
 const AFTERMATH: Duration = Duration::from_secs(10);
+/// How long `--watch` goes on, unless it is told or interrupted.
+const LONGEST_WATCH: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
@@ -31,6 +38,15 @@ pub struct BenchOptions {
     /// What the clients do
     #[arg(short, long, value_enum, default_value_t = Workload::TpcbLike)]
     workload: Workload,
+    /// Run this pgbench script. Given several, each transaction is one of them, chosen by weight
+    #[arg(short, long, value_name = "FILE[@WEIGHT]", conflicts_with = "workload")]
+    file: Vec<String>,
+    /// Set a variable for the scripts
+    #[arg(short = 'D', long, value_name = "NAME=VALUE", requires = "file", value_parser = definition)]
+    define: Vec<(String, String)>,
+    /// Run no load, and chart other sessions' until Ctrl-C or --duration
+    #[arg(long, conflicts_with_all = ["workload", "file", "define", "clients", "rate", "scale", "init"])]
+    watch: bool,
     /// Sessions, each with a thread of its own
     #[arg(short, long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u32).range(1..=10_000))]
     clients: u32,
@@ -46,7 +62,7 @@ pub struct BenchOptions {
     /// Size of the tables, in units of 100,000 accounts [default: as they are, or 10]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_SCALE))]
     scale: Option<u32>,
-    /// Drop pgbench's tables and make them again; if they are missing, they are made anyway
+    /// Drop pgbench's tables and make them again; a built-in workload makes missing ones anyway
     #[arg(short, long)]
     init: bool,
     /// Write PREFIX.json and PREFIX.svg
@@ -60,32 +76,54 @@ pub fn run(options: BenchOptions) -> Result<()> {
     let mut schedule = options.resize;
     schedule.sort_by_key(|step| step.at);
     let last = schedule.last().map_or(Duration::ZERO, |step| step.at);
-    let duration = options.duration.unwrap_or(Duration::from_secs(last.as_secs()) + AFTERMATH);
+    let usual =
+        if options.watch { LONGEST_WATCH } else { Duration::from_secs(last.as_secs()) + AFTERMATH };
+    let duration = options.duration.unwrap_or(usual);
     if last >= duration {
         bad_usage(&format!("the run ends before the resize at {last:?}: give a longer --duration"));
     }
+    let load = match options.file.as_slice() {
+        _ if options.watch => LoadSource::Elsewhere,
+        [] => LoadSource::BuiltIn(options.workload),
+        files => LoadSource::Scripts(ScriptMix::read(files, options.define)?),
+    };
     let endpoint = options.connection.endpoint();
     let files = OutputFiles::new(&options.output)?;
     let mut client = endpoint.connect_to_pool()?;
 
     interrupt::watch();
-    let existing = if options.init { None } else { tables::scale(&mut client)? };
-    let scale = options.scale.or(existing).unwrap_or(DEFAULT_SCALE);
-    match existing {
-        None => tables::create(&endpoint, &mut client, scale)?,
-        Some(existing) if existing == scale => {}
-        Some(existing) => {
-            let message = format!("the tables are at scale {existing}, not {scale}");
-            return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
-                .with_hint("Add --init to drop them and make them again, or leave out --scale."));
-        }
-    }
-    let BenchOptions { workload, clients, rate, .. } = options;
-    let plan = RunPlan { workload, scale, clients, rate, duration, schedule };
+    let BenchOptions { clients, rate, scale, init, .. } = options;
+    let scale = match (&load, scale) {
+        (LoadSource::Elsewhere, _) => 0,
+        (LoadSource::Scripts(_), Some(scale)) if !init => scale,
+        (LoadSource::Scripts(_), None) if !init => tables::scale(&mut client)?.unwrap_or(1),
+        _ => prepare_tables(&endpoint, &mut client, scale, init)?,
+    };
+    let plan = RunPlan { load, scale, clients, rate, duration, schedule };
     let report = execute(&endpoint, &mut client, &plan)?;
     output::result(&report)?;
     files.write(&report)?;
     report.verdict()
+}
+
+/// Makes pgbench's tables if they are missing or are to be made again, and returns their scale.
+fn prepare_tables(
+    endpoint: &connect::Endpoint,
+    client: &mut postgres::Client,
+    scale: Option<u32>,
+    init: bool,
+) -> Result<u32> {
+    let existing = if init { None } else { tables::scale(client)? };
+    let scale = scale.or(existing).unwrap_or(DEFAULT_SCALE);
+    match existing {
+        None => tables::create(endpoint, client, scale).map(|()| scale),
+        Some(existing) if existing == scale => Ok(scale),
+        Some(existing) => {
+            let message = format!("the tables are at scale {existing}, not {scale}");
+            Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .with_hint("Add --init to drop them and make them again, or leave out --scale."))
+        }
+    }
 }
 
 /// Where a run's figures and chart go.
@@ -140,4 +178,10 @@ pub fn run_length(text: &str) -> Result<Duration, &'static str> {
 fn step(text: &str) -> Result<ScheduledResize, String> {
     let (at, size) = text.split_once(':').ok_or("write a time and a size, as in 10s:2GB")?;
     Ok(ScheduledResize { at: duration(at)?, size: Size::parse(size)? })
+}
+
+fn definition(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, _)| is_variable_name(name));
+    let (name, value) = pair.ok_or("write a variable's name and its value, as in rows=1000")?;
+    Ok((name.to_owned(), value.to_owned()))
 }

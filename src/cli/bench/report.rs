@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use clap::ValueEnum;
 use serde::Serialize;
 
 use super::tables::Balances;
-use super::workload::Workload;
 use crate::cli::interrupt;
-use crate::cli::output::{count, milliseconds, percent};
+use crate::cli::output::{count, milliseconds, percent, printable};
 use crate::cli::records::Printed;
 use crate::cli::resize::Size;
 use crate::error::{Error, Result, SqlState};
@@ -16,8 +14,11 @@ use crate::sizing::{ResizeRecord, approximate_size};
 
 #[derive(Serialize)]
 pub struct RunReport {
-    pub workload: Workload,
-    pub scale: u32,
+    /// A built-in workload's name, `script` or `watch`.
+    pub workload: String,
+    pub scripts: Vec<String>,
+    pub scale: Option<u32>,
+    /// Zero if the load was from elsewhere.
     pub clients: u32,
     pub rate: Option<u32>,
     pub direct_io: bool,
@@ -33,14 +34,17 @@ pub struct RunReport {
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub max_ms: Option<f64>,
-    pub balances: BalanceCheck,
+    /// Only for a built-in workload.
+    pub balances: Option<BalanceCheck>,
+    /// That the kernel's cache hid the effect of the pool's size.
+    pub note: Option<String>,
     pub initial_shared_buffers_bytes: u64,
     pub initial_resident_bytes: u64,
     pub resizes: Vec<Resize>,
     pub samples: Vec<LoadSample>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub struct BalanceCheck {
     pub agree: bool,
     /// From the balances at the start and the commits that the server acknowledged.
@@ -75,22 +79,32 @@ pub struct Resize {
 }
 
 impl RunReport {
+    pub fn is_watch(&self) -> bool {
+        self.clients == 0
+    }
+
     /// The load, in a phrase.
     pub fn load(&self) -> String {
-        let workload = self.workload.to_possible_value().expect("no workload is hidden");
+        let direct_io = if self.direct_io { ", direct I/O" } else { "" };
+        let Some(scale) = self.scale else { return format!("from other sessions{direct_io}") };
         let pace = match self.rate {
             Some(rate) => format!("{} tps asked for", count(rate.into())),
             None => "closed loop".to_owned(),
         };
         let clients = if self.clients == 1 { "client" } else { "clients" };
-        let direct_io = if self.direct_io { ", direct I/O" } else { "" };
-        let name = workload.get_name();
-        format!("{name}, scale {}, {} {clients}, {pace}{direct_io}", self.scale, self.clients)
+        let name = match self.scripts.as_slice() {
+            [] => self.workload.clone(),
+            scripts => printable(&scripts.join(" and ")),
+        };
+        format!("{name}, scale {scale}, {} {clients}, {pace}{direct_io}", self.clients)
     }
 
     /// What became of the transactions, in a phrase.
     pub fn outcome(&self) -> String {
         let (committed, failed) = (count(self.transactions), count(self.failed));
+        if self.is_watch() {
+            return format!("{committed} committed, by the server's count");
+        }
         let mut text = format!("{committed} committed, {failed} failed");
         if self.unsent > 0 {
             text += &format!(", {} still queued at the end", count(self.unsent));
@@ -104,8 +118,7 @@ impl RunReport {
         if let Some(error) = &self.first_error {
             return failure(format!("the run had errors; the first was: {error}"));
         }
-        if !self.balances.agree {
-            let BalanceCheck { expected, found, .. } = self.balances;
+        if let Some(BalanceCheck { agree: false, expected, found }) = self.balances {
             return Err(Error::new(SqlState::DATA_CORRUPTED, "the balances do not agree")
                 .with_detail(format!(
                     "Expected {expected:?}, found {:?}.",
@@ -113,7 +126,8 @@ impl RunReport {
                 ))
                 .with_hint("Check that nothing else writes to pgbench's tables during a run."));
         }
-        if self.interrupted {
+        // Ctrl-C is the usual way to stop watching.
+        if self.interrupted && !self.is_watch() {
             return Err(interrupt::error());
         }
         match self.resizes.iter().find(|resize| resize.error.is_some()) {
@@ -128,24 +142,23 @@ impl fmt::Display for RunReport {
         let [p50, p99, max] = [self.p50_ms, self.p99_ms, self.max_ms].map(latency);
         writeln!(f, "load          {}", self.load())?;
         writeln!(f, "transactions  {}", self.outcome())?;
-        writeln!(
-            f,
-            "throughput    {} tps over {:.0} s",
-            count(self.tps.round() as u64),
-            self.seconds
-        )?;
-        writeln!(f, "latency       median {p50}, p99 {p99}, longest {max}")?;
-        for resize in &self.resizes {
-            writeln!(f, "{:<14}{resize}", format!("at {:.0} s", resize.second))?;
+        let tps = count(self.tps.round() as u64);
+        write!(f, "throughput    {tps} tps over {:.0} s", self.seconds)?;
+        if !self.is_watch() {
+            write!(f, "\nlatency       median {p50}, p99 {p99}, longest {max}")?;
         }
-        let balances = match self.balances {
+        for resize in &self.resizes {
+            write!(f, "\n{:<14}{resize}", format!("at {:.0} s", resize.second))?;
+        }
+        let balances = self.balances.map(|check| match check {
             BalanceCheck { agree: true, .. } => {
                 "accounts, tellers, branches and history agree with every commit"
             }
             BalanceCheck { found: Some(_), .. } => "DO NOT AGREE",
             BalanceCheck { found: None, .. } => "could not be read",
-        };
-        write!(f, "balances      {balances}")
+        });
+        balances.iter().try_for_each(|balances| write!(f, "\nbalances      {balances}"))?;
+        self.note.iter().try_for_each(|note| write!(f, "\nnote          {note}"))
     }
 }
 

@@ -1,23 +1,35 @@
-//! One run: the clients, the schedule of resizes, and a sample each second.
+//! One run: the clients, the schedule of resizes, and the report.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::ValueEnum;
 use postgres::Client;
 
-use super::load::{LoadTotals, Meter, Pace, TransactionEnd, drive, sleep_until};
-use super::report::{BalanceCheck, LoadSample, Resize, RunReport};
+use super::kernel_cache::DirectIo;
+use super::load::{Meter, Pace, TransactionEnd, Transactor, drive, sleep_until};
+use super::observer::RunObserver;
+use super::random::SplitMix64;
+use super::report::{BalanceCheck, Resize, RunReport};
+use super::script::{ScriptClient, ScriptMix};
 use super::tables::Balances;
 use super::workload::{BenchClient, Workload};
 use crate::cli::connect::Endpoint;
-use crate::cli::gauges::{Gauges, hit_ratio, is_on};
+use crate::cli::gauges::Gauges;
 use crate::cli::records::Printed;
 use crate::cli::resize::{self, Size};
 use crate::cli::{interrupt, output};
 use crate::error::{Error, Result};
 
+pub enum LoadSource {
+    BuiltIn(Workload),
+    Scripts(ScriptMix),
+    /// The run has no clients of its own, and watches other people's.
+    Elsewhere,
+}
+
 pub struct RunPlan {
-    pub workload: Workload,
+    pub load: LoadSource,
     pub scale: u32,
     pub clients: u32,
     /// Transactions per second over all clients; `None` is a closed loop.
@@ -34,22 +46,19 @@ pub struct ScheduledResize {
     pub size: Size,
 }
 
-/// Runs `plan` on tables that exist, watching through `observer`. Whatever goes wrong once the load
+/// Runs `plan` on tables that exist, watching through `client`. Whatever goes wrong once the load
 /// has begun is in the report, so that the figures up to then are not lost.
-pub fn execute(endpoint: &Endpoint, observer: &mut Client, plan: &RunPlan) -> Result<RunReport> {
-    let clients =
-        (0..plan.clients).map(|_| BenchClient::new(endpoint.connect()?, plan.workload, plan.scale));
-    let clients = clients.collect::<Result<Vec<_>>>()?;
+pub fn execute(endpoint: &Endpoint, client: &mut Client, plan: &RunPlan) -> Result<RunReport> {
+    let clients = connect_clients(endpoint, plan)?;
     let meters: Vec<_> = clients.iter().map(|_| Meter::default()).collect();
     let mut resizer = endpoint.connect()?;
-    let direct_io = is_on(observer, "direct_io")?;
-    let before = Balances::read(observer)?;
-    let initial = Gauges::read(observer)?;
+    let is_built_in = matches!(plan.load, LoadSource::BuiltIn(_));
+    let before = is_built_in.then(|| Balances::read(client)).transpose()?;
+    let mut observer = RunObserver::new(client)?;
 
     let start = Instant::now();
     let end = start + plan.duration;
-    let (mut samples, mut total) = (Vec::new(), LoadTotals::default());
-    let (watched, resizes) = thread::scope(|scope| {
+    let (mut watched, mut resizes) = thread::scope(|scope| {
         for ((index, client), meter) in (0..).zip(clients).zip(&meters) {
             let pace = plan.rate.map(|rate| Pace {
                 first: start + Duration::from_secs(index) / rate,
@@ -58,90 +67,103 @@ pub fn execute(endpoint: &Endpoint, observer: &mut Client, plan: &RunPlan) -> Re
             scope.spawn(move || run_client(client, meter, pace, end));
         }
         let resizes = scope.spawn(|| follow_schedule(&mut resizer, &plan.schedule, start));
-        let watched = watch(observer, &meters, initial, start..end, |sample, totals| {
-            output::progress(&sample);
-            samples.push(sample);
-            total.add(totals);
-        });
-        (watched, resizes.join().expect("the schedule does not panic"))
+        (observer.watch(&meters, start..end), resizes.join().expect("the schedule does not panic"))
     });
     // Transactions in flight at the end belong to no sample, but they have moved money.
+    let mut total = std::mem::take(&mut observer.totals);
     meters.iter().for_each(|meter| total.add(meter.take()));
-    let seconds = (Instant::now().min(end) - start).as_secs_f64();
+    let mut seconds = (Instant::now().min(end) - start).as_secs_f64();
+    let mut transactions = total.latencies.len();
+    if meters.is_empty() {
+        seconds = observer.samples.last().map_or(seconds, |sample| sample.second);
+        transactions = observer.server_commits;
+        watched = watched
+            .and_then(|()| observer.resizes_in_history())
+            .map(|history| add_others(&mut resizes, history));
+    }
 
-    let found = watched.and_then(|()| Balances::read(observer));
-    let expected = before.after(total.transfers, total.amount);
+    let found =
+        watched.and_then(|()| before.map(|_| Balances::read(observer.client())).transpose());
     let error = total.first_error.as_ref().or(found.as_ref().err()).map(Error::to_string);
+    let balances = before.map(|before| {
+        let (expected, found) = (before.after(total.transfers, total.amount), found.ok().flatten());
+        BalanceCheck { agree: found == Some(expected), expected, found }
+    });
+    let (workload, scripts) = match &plan.load {
+        LoadSource::BuiltIn(workload) => {
+            let value = workload.to_possible_value().expect("no workload is hidden");
+            (value.get_name().to_owned(), Vec::new())
+        }
+        LoadSource::Scripts(mix) => ("script".to_owned(), mix.names()),
+        LoadSource::Elsewhere => ("watch".to_owned(), Vec::new()),
+    };
     Ok(RunReport {
-        workload: plan.workload,
-        scale: plan.scale,
-        clients: plan.clients,
+        workload,
+        scripts,
+        scale: (!meters.is_empty()).then_some(plan.scale),
+        clients: meters.len() as u32,
         rate: plan.rate,
-        direct_io,
+        direct_io: observer.direct_io == DirectIo::On,
         seconds,
         interrupted: interrupt::requested(),
-        transactions: total.latencies.len(),
+        transactions,
         failed: total.failed,
         dropped_sessions: total.dropped_sessions,
         unsent: total.unsent,
         first_error: error,
-        tps: total.latencies.len() as f64 / seconds,
+        tps: transactions as f64 / seconds,
         p50_ms: total.latency_at(0.5),
         p99_ms: total.latency_at(0.99),
         max_ms: total.latency_at(1.0),
-        balances: BalanceCheck { agree: found == Ok(expected), expected, found: found.ok() },
-        initial_shared_buffers_bytes: initial.shared_buffers_bytes,
-        initial_resident_bytes: initial.resident_bytes,
+        balances,
+        note: observer.kernel_cache_note(),
+        initial_shared_buffers_bytes: observer.initial.shared_buffers_bytes,
+        initial_resident_bytes: observer.initial.resident_bytes,
         resizes,
-        samples,
+        samples: observer.samples,
     })
 }
 
-fn run_client(mut client: BenchClient, meter: &Meter, pace: Option<Pace>, end: Instant) {
+fn connect_clients<'a>(
+    endpoint: &Endpoint,
+    plan: &'a RunPlan,
+) -> Result<Vec<Box<dyn Transactor + 'a>>> {
+    let (ids, scale, seed) = (0..plan.clients, plan.scale, SplitMix64::seeded()?.bits() as i64);
+    match &plan.load {
+        LoadSource::BuiltIn(workload) => ids
+            .map(|_| Ok(Box::new(BenchClient::new(endpoint.connect()?, *workload, scale)?) as _))
+            .collect(),
+        LoadSource::Scripts(mix) => {
+            // A script's notices would come with every transaction.
+            let endpoint = endpoint.clone().with_notices(drop);
+            ids.map(|id| {
+                Ok(Box::new(ScriptClient::new(endpoint.connect()?, mix, id, scale, seed)?) as _)
+            })
+            .collect()
+        }
+        LoadSource::Elsewhere => Ok(Vec::new()),
+    }
+}
+
+fn run_client(
+    mut client: Box<dyn Transactor + '_>,
+    meter: &Meter,
+    pace: Option<Pace>,
+    end: Instant,
+) {
     drive(meter, pace, end, || match client.transact() {
         Ok(transfer) => TransactionEnd::Committed(transfer),
-        Err(error) if client.is_connected() => TransactionEnd::Failed(error),
+        Err(error) if client.recover() => TransactionEnd::Failed(error),
         Err(error) => TransactionEnd::Dropped(error),
     });
 }
 
-fn watch(
-    observer: &mut Client,
-    meters: &[Meter],
-    mut last: Gauges,
-    span: std::ops::Range<Instant>,
-    mut record: impl FnMut(LoadSample, LoadTotals),
-) -> Result<()> {
-    let mut since = span.start;
-    loop {
-        // After a slow answer, the next sample spans the missed ones and keeps to the beat.
-        let due = span.start + Duration::from_secs((since - span.start).as_secs() + 1);
-        if due > span.end || !sleep_until(due) {
-            return Ok(());
-        }
-        let mut totals = LoadTotals::default();
-        meters.iter().for_each(|meter| totals.add(meter.take()));
-        let now = Instant::now();
-        let gauges = Gauges::read(observer);
-        // If the server has gone, its last second still counts.
-        let current = *gauges.as_ref().unwrap_or(&last);
-        let sample = LoadSample {
-            second: (now - span.start).as_secs_f64(),
-            tps: totals.latencies.len() as f64 / (now - since).as_secs_f64(),
-            p50_ms: totals.latency_at(0.5),
-            p99_ms: totals.latency_at(0.99),
-            max_ms: totals.latency_at(1.0),
-            failed: totals.failed,
-            hit_ratio: hit_ratio(
-                current.blocks_hit.saturating_sub(last.blocks_hit),
-                current.blocks_read.saturating_sub(last.blocks_read),
-            ),
-            shared_buffers_bytes: current.shared_buffers_bytes,
-            resident_bytes: current.resident_bytes,
-        };
-        record(sample, totals);
-        (since, last) = (now, gauges?);
-    }
+/// Adds the resizes in `history` that are not the run's own.
+fn add_others(own: &mut Vec<Resize>, mut history: Vec<Resize>) {
+    let id = |resize: &Resize| resize.record.map(|Printed(record)| record.job.id);
+    history.retain(|other| own.iter().all(|resize| id(resize) != id(other)));
+    own.extend(history);
+    own.sort_by(|a, b| a.second.total_cmp(&b.second));
 }
 
 fn follow_schedule(
