@@ -23,6 +23,7 @@ impl SqlState {
     pub const DATETIME_FIELD_OVERFLOW: Self = Self("22008");
     pub const INTERVAL_FIELD_OVERFLOW: Self = Self("22015");
     pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self("22009");
+    pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self("2200H");
     pub const SUBSTRING_ERROR: Self = Self("22011");
     pub const DIVISION_BY_ZERO: Self = Self("22012");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self("2201B");
@@ -37,8 +38,11 @@ impl SqlState {
     pub const INVALID_BINARY_REPRESENTATION: Self = Self("22P03");
     pub const BAD_COPY_FILE_FORMAT: Self = Self("22P04");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self("22P05");
+    pub const RESTRICT_VIOLATION: Self = Self("23001");
     pub const NOT_NULL_VIOLATION: Self = Self("23502");
+    pub const FOREIGN_KEY_VIOLATION: Self = Self("23503");
     pub const UNIQUE_VIOLATION: Self = Self("23505");
+    pub const CHECK_VIOLATION: Self = Self("23514");
     pub const ACTIVE_SQL_TRANSACTION: Self = Self("25001");
     pub const READ_ONLY_SQL_TRANSACTION: Self = Self("25006");
     pub const NO_ACTIVE_SQL_TRANSACTION: Self = Self("25P01");
@@ -66,8 +70,10 @@ impl SqlState {
     pub const GROUPING_ERROR: Self = Self("42803");
     pub const DATATYPE_MISMATCH: Self = Self("42804");
     pub const WRONG_OBJECT_TYPE: Self = Self("42809");
+    pub const INVALID_FOREIGN_KEY: Self = Self("42830");
     pub const CANNOT_COERCE: Self = Self("42846");
     pub const UNDEFINED_FUNCTION: Self = Self("42883");
+    pub const GENERATED_ALWAYS: Self = Self("428C9");
     pub const RESERVED_NAME: Self = Self("42939");
     pub const UNDEFINED_TABLE: Self = Self("42P01");
     pub const UNDEFINED_PARAMETER: Self = Self("42P02");

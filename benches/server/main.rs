@@ -16,6 +16,7 @@ mod queries;
 mod resize;
 mod speed;
 mod start;
+mod tpcc;
 
 use std::path::PathBuf;
 
@@ -83,6 +84,7 @@ enum Measure {
     Speed,
     Uncached,
     Queries,
+    Tpcc,
     Connections,
     ConnectionCost,
     Idle,
@@ -126,6 +128,7 @@ fn main() -> Result<()> {
             Measure::Speed => speed::cached,
             Measure::Uncached => speed::uncached,
             Measure::Queries => queries::processor_time,
+            Measure::Tpcc => tpcc::compare,
             Measure::Connections => speed::connections,
             Measure::ConnectionCost => processes::connection_cost,
             Measure::Idle => processes::idle,

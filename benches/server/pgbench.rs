@@ -25,7 +25,7 @@ pub enum Script {
 }
 
 impl Instance<'_> {
-    fn pgbench(&self) -> Command {
+    pub fn pgbench(&self) -> Command {
         let mut command = Command::new(self.options.program("pgbench"));
         command.args(["-h", "127.0.0.1", "-U", "postgres", "-p", &self.port.to_string()]);
         command.env("PGDATABASE", "postgres");

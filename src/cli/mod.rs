@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod connect;
 mod demo;
+mod dump;
 mod gauges;
 mod interrupt;
 mod output;
@@ -42,6 +43,8 @@ enum Command {
     Bench(bench::BenchOptions),
     /// Grow and shrink a temporary server under load, and verify the result
     Demo(demo::DemoOptions),
+    /// Write one snapshot of a running server as SQL
+    Dump(dump::DumpOptions),
     /// Verify the data directory of a stopped server
     Check(check::CheckOptions),
     #[command(flatten)]
@@ -83,6 +86,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Advise(options) => advise::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Demo(options) => demo::run(&options),
+        Command::Dump(options) => dump::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Document(document) => print_document(&document),
     };

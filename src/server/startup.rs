@@ -11,6 +11,7 @@ use crate::{sql, wire};
 pub fn run_startup(child: &Child, storage: &StorageHandle) -> Result<()> {
     archive::recover(child, storage)?;
     sql::bootstrap(storage)?;
+    sql::upgrade(storage)?;
     set_first_password(storage)
 }
 

@@ -9,7 +9,7 @@ use super::types::{TimeZone, Type, Value};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
+pub enum NoticeLevel {
     Notice,
     Warning,
 }
@@ -84,7 +84,7 @@ pub trait Interruptible {
 
 /// The server, as a session sees it.
 pub trait Host: Interruptible {
-    fn notice(&self, severity: Severity, report: Error);
+    fn notice(&self, severity: NoticeLevel, report: Error);
 
     fn show(&self, name: &str, caller: &Role) -> Result<Shown>;
 

@@ -6,6 +6,7 @@
 mod bind;
 mod command;
 pub mod copy;
+mod dump;
 mod exec;
 mod explain;
 pub mod functions;
@@ -17,16 +18,18 @@ mod portal;
 mod prepared;
 mod relation;
 mod roles;
+mod sequence;
 mod session;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod transaction;
 pub mod types;
+mod upgrade;
 
 pub use exec::run_task;
 pub use host::{
-    Client, ColumnDefs, Host, HostFunction, HostView, Interruptible, Returns, RowSink, Severity,
+    Client, ColumnDefs, Host, HostFunction, HostView, Interruptible, NoticeLevel, Returns, RowSink,
     Shown, Workers,
 };
 pub use plan::Column;
@@ -36,3 +39,4 @@ pub use relation::{check_access, is_user_table};
 pub use roles::{Role, bootstrap, find_role, set_verifier};
 pub use session::Session;
 pub use transaction::{BlockStatus, Epoch};
+pub use upgrade::upgrade;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::relation::{ColumnDef, encode_meta};
+use super::relation::{ColumnDef, RelationDefinition};
 use super::types::{Type, Value};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::{
@@ -160,9 +160,14 @@ pub fn bootstrap(storage: &StorageHandle) -> Result<()> {
         if storage.catalog().open_table(TABLE, TableLockMode::Read)?.is_some() {
             return Ok(());
         }
-        let columns = COLUMNS.map(|(name, ty)| ColumnDef::plain(name, ty));
-        let table =
-            storage.catalog().create_table(TABLE, encode_meta(FIRST_SUPERUSER, true, &columns))?;
+        let columns = COLUMNS.map(|(name, ty)| ColumnDef::plain(name, ty)).into();
+        let definition = RelationDefinition {
+            owner: FIRST_SUPERUSER,
+            system: true,
+            columns,
+            ..Default::default()
+        };
+        let table = storage.catalog().create_table(TABLE, definition.encode())?;
         let by_name = IndexDefinition {
             name: format!("{TABLE}_rolname_index"),
             unique: true,

@@ -5,12 +5,13 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use super::exec::SpillSpace;
-use super::host::{Host, HostFunction, HostView, Severity};
+use super::host::{Host, HostFunction, HostView, NoticeLevel};
 use super::pg_catalog;
 use super::planner::StatisticsCache;
 use super::portal::Reading;
 use super::relation::Relation;
 use super::roles::{Role, Roles};
+use super::sequence::SequenceHistory;
 use super::syntax::{self, Statement};
 use super::transaction::TransactionBlock;
 use super::types::{Context, RelationNames, TimeZone};
@@ -30,6 +31,7 @@ pub struct Session {
     pub(super) suspended: RefCell<Vec<Weak<Reading>>>,
     pub(super) statistics: StatisticsCache,
     pub(super) spill_space: SpillSpace,
+    pub(super) sequence_history: SequenceHistory,
 }
 
 impl Session {
@@ -44,6 +46,7 @@ impl Session {
             suspended: RefCell::default(),
             statistics: StatisticsCache::default(),
             spill_space: SpillSpace::default(),
+            sequence_history: SequenceHistory::default(),
         }
     }
 
@@ -111,11 +114,11 @@ impl Session {
     }
 
     pub(super) fn notice(&self, code: SqlState, message: impl Into<String>) {
-        self.host.notice(Severity::Notice, Error::new(code, message));
+        self.host.notice(NoticeLevel::Notice, Error::new(code, message));
     }
 
     pub(super) fn warn(&self, code: SqlState, message: impl Into<String>) {
-        self.host.notice(Severity::Warning, Error::new(code, message));
+        self.host.notice(NoticeLevel::Warning, Error::new(code, message));
     }
 }
 

@@ -1,5 +1,4 @@
 //! What foreign keys and ON CONFLICT need of a table, beyond reading and changing rows.
-#![cfg_attr(not(test), allow(dead_code))]
 
 use std::ops::Bound;
 
@@ -15,7 +14,7 @@ use crate::pool::Access;
 
 #[derive(Debug)]
 pub enum InsertResult {
-    Inserted(RowId),
+    Inserted,
     /// Nothing was inserted, because this row has one of the keys. It is not locked.
     Conflict {
         row: Row,
@@ -38,18 +37,24 @@ impl TableAccess<'_> {
             let Some(row) = rows.next(txn)? else { return Ok(false) };
             let held_before = txn.locks().count();
             txn.locks().share_key(heap.table.id, key)?;
-            let mut state = heap.key_state(row.id())?;
-            if matches!(state, KeyState::Stable) {
+            if matches!(heap.key_state(row.id())?, KeyState::Stable) {
                 return Ok(true);
             }
             txn.locks().release_after(held_before);
             txn.locks().announce_early_release();
-            while let KeyState::InDoubt(xid) = state {
-                txn.wait_for(xid, None)?;
-                state = heap.key_state(row.id())?;
-            }
-            if matches!(state, KeyState::Changed) && txn.is_repeatable_read() {
+            if !self.keeps_its_keys(row.id())? && txn.is_repeatable_read() {
                 return Err(serialization_failure("update"));
+            }
+        }
+    }
+
+    /// Waits for any transaction that is deleting the row or changing one of its unique keys.
+    /// False if one has.
+    pub fn keeps_its_keys(self, id: RowId) -> Result<bool> {
+        loop {
+            match self.heap().key_state(id)? {
+                KeyState::InDoubt(xid) => self.heap().txn.wait_for(xid, None)?,
+                state => return Ok(matches!(state, KeyState::Stable)),
             }
         }
     }
@@ -93,7 +98,7 @@ impl TableAccess<'_> {
                 }
             }
             others.iter().try_for_each(|index| access(index).insert(data, id, None))?;
-            return Ok(InsertResult::Inserted(id));
+            return Ok(InsertResult::Inserted);
         }
     }
 

@@ -88,7 +88,6 @@ impl StorageHandle {
     }
 
     /// The position of a sequence, which the transaction has opened as a table.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn sequence(&self, table: &Table) -> Sequence<'_> {
         Sequence::new(&self.transaction, table)
     }

@@ -53,9 +53,8 @@ use std::sync::Arc;
 
 pub use btree::ScanDirection;
 pub use bulk::Loader;
-pub use catalog::{Index, IndexColumn, IndexDefinition, KeyForm, Table, TableId};
+pub use catalog::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
 pub use check::check;
-#[cfg_attr(not(test), allow(unused_imports))]
 pub use constraints::InsertResult;
 pub use cursor::Cursor;
 pub use disk::File as TempFile;
@@ -64,7 +63,6 @@ pub use handle::StorageHandle;
 pub use heap::ModifyResult;
 pub use index::KeyRange;
 pub use row::{Row, RowId};
-#[cfg_attr(not(test), allow(unused_imports))]
 pub use sequences::SequencePosition;
 pub use shared_scan::SharedScan;
 pub use table::TableAccess;

@@ -1,6 +1,5 @@
 //! Sequences. One is a table without rows, whose position is in the first page of its side file.
 //! In format version 1, that page of an ordinary table has the last values of its serial columns.
-#![cfg_attr(not(test), allow(dead_code))]
 
 use super::bytes::array_at;
 use super::edit::PageOp;
@@ -61,7 +60,7 @@ impl<'a> Sequence<'a> {
     }
 }
 
-/// The serial columns of a table, as format version 1 has them.
+/// The serial columns of a table, as format version 1 has them. Role oids still come from one.
 #[derive(Clone, Copy)]
 pub struct Sequences<'a> {
     txn: &'a Transaction,
@@ -96,16 +95,5 @@ impl<'a> Sequences<'a> {
         let value = i64::from_le_bytes(array_at(&page.0, offset)) + 1;
         buffers.edit(xid, &mut page, &[PageOp::patch(offset, &value.to_le_bytes())]);
         Ok(value)
-    }
-
-    /// Makes these unused sequences go on from where `old` are.
-    pub(super) fn continue_from(self, old: Self) -> Result<()> {
-        let (xid, buffers) = (self.txn.xid(), self.txn.buffers());
-        let values = buffers.pool().read(old.page)?.0[HEADER_SIZE..].to_vec();
-        if values.iter().any(|&byte| byte != 0) {
-            let mut page = buffers.write_plain_page(xid, self.page)?;
-            buffers.edit(xid, &mut page, &[PageOp::patch(HEADER_SIZE, &values)]);
-        }
-        Ok(())
     }
 }

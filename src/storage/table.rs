@@ -104,7 +104,6 @@ impl<'a> TableAccess<'a> {
     }
 
     /// Takes the lock that an update takes if it changes no key.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn lock_row_for_update(self, id: RowId) -> Result<ModifyResult> {
         self.heap().lock(id, self.txn.begin_write()?, RowLockMode::NoKeyExclusive)
     }

@@ -37,7 +37,11 @@ impl PostgreSql {
         let version = |program: &PathBuf| Command::new(program).arg("-V").output().unwrap();
         let is_18 = |program: &PathBuf| stdout_of(version(program)).contains("(PostgreSQL) 18");
         let postgres = pg_programs("postgres").into_iter().find(is_18).expect("no PostgreSQL 18");
+        Self::start_program(&postgres, port, settings)
+    }
 
+    /// With this `postgres`, of any version.
+    pub fn start_program(postgres: &Path, port: u16, settings: &[String]) -> Self {
         let root = tempfile::tempdir().unwrap();
         let user = unprivileged_user();
         chown(root.path(), Some(user), None).unwrap();
@@ -65,6 +69,14 @@ impl PostgreSql {
         let mut config = Config::new();
         config.host_path(self.root.path()).port(self.port).user("postgres");
         config
+    }
+
+    /// A client program whose environment points at this server.
+    pub fn client(&self, program: &Path) -> Command {
+        let mut command = super::without_pg_environment(Command::new(program));
+        command.env("PGHOST", self.root.path()).env("PGPORT", self.port.to_string());
+        command.env("PGUSER", "postgres").stdin(Stdio::null());
+        command
     }
 
     pub fn socket_directory(&self) -> &Path {

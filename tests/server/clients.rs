@@ -3,6 +3,9 @@
 //! `.ci/install-clients` installs them. The programs in `clients/` resize from a second connection
 //! while the first is in the middle of a transaction or of fetching a result.
 
+#[path = "../../benches/server/tpcc/load.rs"]
+mod tpcc_load;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::path::Path;
@@ -100,6 +103,36 @@ fn pgbench_runs_a_pipelined_script_at_a_fixed_rate() {
     }
     let totals = "SELECT sum(balance), max(balance) > 0 FROM accounts";
     assert_eq!(server.connect().value(totals), "0|t");
+}
+
+#[test]
+#[ignore = "needs pgbench"]
+fn pgbench_runs_with_foreign_keys() {
+    let server = start();
+    let pgbench = &pg_programs("pgbench")[0];
+    // The second time, it has tables with foreign keys to drop.
+    run(server.client(pgbench).args(["-i", "-I", "dtpf"]));
+    run(server.client(pgbench).args(["-i", "--foreign-keys"]));
+    let report = run_while_resizing(&server, server.client(pgbench).args(["-c", "3", "-T", "1"]));
+    assert!(report.contains("number of failed transactions: 0 "), "{report}");
+    assert_eq!(server.connect().error("DELETE FROM pgbench_branches").code().code(), "23503");
+}
+
+#[test]
+#[ignore = "needs pgbench"]
+fn tpcc() {
+    let (server, scale) = (start(), tpcc_load::Scale { warehouses: 2, items: 500, customers: 30 });
+    let mut client = server.connect();
+    client.run(&scale.schema());
+    drop(client);
+    let mut load = server.client(&pg_programs("pgbench")[0]);
+    load.args(["-n", "-c", "3", "-T", "3"]).args(scale.pgbench_options(server.root()).unwrap());
+    run_while_resizing(&server, &mut load);
+    let mut client = server.connect();
+    assert_eq!(client.value("SELECT max(next_order) > 31, sum(ytd) > 0 FROM district"), "t|t");
+    for query in tpcc_load::INCONSISTENCIES {
+        assert_eq!(client.number(query), 0, "{query}");
+    }
 }
 
 #[test]

@@ -56,6 +56,8 @@ fn a_crashed_directory_recovers_answers_and_checks_clean() {
     assert_eq!(client.value("SELECT small, name, note FROM kinds WHERE id > 1"), "2|nobody|NULL");
     assert_eq!(client.rows("SELECT n FROM later ORDER BY n").concat(), ["2", "4", "30"]);
     assert_eq!(client.value("INSERT INTO kinds DEFAULT VALUES RETURNING id, name"), "4|nobody");
+    let sequence = "SELECT pg_get_serial_sequence('kinds', 'id'), last_value FROM kinds_id_seq";
+    assert_eq!(client.value(sequence), "public.kinds_id_seq|4");
     for (statement, code) in [
         ("INSERT INTO later VALUES (30)", "23505"),
         ("INSERT INTO kinds (code, exact) VALUES ('ab', -1234.5)", "23505"),
@@ -69,6 +71,7 @@ fn a_crashed_directory_recovers_answers_and_checks_clean() {
 
     server.settings.retain(|setting| !setting.starts_with("auth_method"));
     server.launch();
+    assert_eq!(server.log().matches("upgraded the definitions").count(), 1);
     let mut reader = server.config().user("reader").password("open sesame").connect(NoTls).unwrap();
     assert_eq!(reader.error("SELECT * FROM kinds").code().code(), "42501");
 }

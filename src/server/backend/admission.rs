@@ -36,6 +36,10 @@ pub fn admit<'a>(
     for (name, value) in &startup.settings {
         settings.set_from_client(name, value)?;
     }
+    // Left to go on, these fail at their first query, with nothing to say what to do instead.
+    if let program @ ("pg_dump" | "pg_dumpall") = settings.application_name() {
+        return Err(Error::unsupported(program).with_hint("Use `elasticbuf dump`."));
+    }
     settings.record("is_superuser", if role.superuser { "on" } else { "off" })?;
     settings.record("session_authorization", &role.name)?;
 

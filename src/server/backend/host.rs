@@ -17,7 +17,7 @@ use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
 use crate::server::{parallel, resize};
 use crate::sql::types::{TimeZone, parse_time_zone};
-use crate::sql::{Host, HostFunction, HostView, Interruptible, Role, Severity, Shown, Workers};
+use crate::sql::{Host, HostFunction, HostView, Interruptible, NoticeLevel, Role, Shown, Workers};
 use crate::storage::StorageHandle;
 use crate::wire::{self, Connection};
 
@@ -71,10 +71,10 @@ impl Interruptible for Backend {
 }
 
 impl Host for Backend {
-    fn notice(&self, severity: Severity, report: Error) {
+    fn notice(&self, severity: NoticeLevel, report: Error) {
         let severity = match severity {
-            Severity::Notice => wire::Severity::Notice,
-            Severity::Warning => wire::Severity::Warning,
+            NoticeLevel::Notice => wire::Severity::Notice,
+            NoticeLevel::Warning => wire::Severity::Warning,
         };
         if severity >= self.child.settings().client_min_messages() {
             let mut connection = self.connection.borrow_mut();

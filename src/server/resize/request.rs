@@ -12,7 +12,7 @@ use crate::server::interrupts::check_termination;
 use crate::server::pool_setup;
 use crate::server::settings::Settings;
 use crate::sizing::{ResizeCause, ResizeJob, format_size};
-use crate::sql::{Host, Severity};
+use crate::sql::{Host, NoticeLevel};
 
 /// How long a cancelled caller waits to learn where the resize stopped.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
@@ -66,7 +66,7 @@ impl Requester<'_> {
                 Err(error)
             }
             Err(error) => {
-                self.host.notice(Severity::Warning, error);
+                self.host.notice(NoticeLevel::Warning, error);
                 Ok(false)
             }
         }
@@ -83,8 +83,10 @@ impl Requester<'_> {
             let message = "this resize pauses autosize until the next reload or restart";
             let hint =
                 "Resume it with SELECT pg_reload_conf(), or set autosize = off to keep the size.";
-            self.host
-                .notice(Severity::Notice, Error::new(SqlState::WARNING, message).with_hint(hint));
+            self.host.notice(
+                NoticeLevel::Notice,
+                Error::new(SqlState::WARNING, message).with_hint(hint),
+            );
         }
     }
 
@@ -128,13 +130,13 @@ impl Requester<'_> {
         if let Some(warning) = out_of_use(self.pool.sizes())
             && self.mailbox.current().is_none()
         {
-            self.host.notice(Severity::Warning, warning);
+            self.host.notice(NoticeLevel::Warning, warning);
         }
         match (self.mailbox.record(id), interruption) {
             // The size has changed, and the caller must be told so even if a cancel has come since.
             (Some(record), _) if failure(&record).is_none() => {
                 if let Some(warning) = unsaved(&record) {
-                    self.host.notice(Severity::Warning, warning);
+                    self.host.notice(NoticeLevel::Warning, warning);
                 }
                 Ok(true)
             }
@@ -182,6 +184,6 @@ pub fn warn_if_overridden(host: &dyn Host, settings: &Settings, name: &str, cons
         let saved = if name == "shared_buffers" { "size" } else { "value" };
         let message = format!("-c {name} on the server's command line overrides the saved {saved}");
         let hint = format!("{consequence}, unless the server is started without that option.");
-        host.notice(Severity::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
+        host.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
     }
 }

@@ -201,7 +201,7 @@ settings! {
     /// Longest wait for one lock; 0 is no limit.
     lock_timeout: Option<Duration> = "0", User, amount(Milliseconds, 0, INT_MAX);
     /// Name of the client, for pg_stat_activity.
-    application_name = "", User, Text(checks::application_name), reported;
+    application_name: &str = "", User, Text(checks::application_name), reported;
     /// Character set of the client.
     client_encoding = "UTF8", User, Text(checks::client_encoding), reported;
     /// Format of dates and times.

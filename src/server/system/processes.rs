@@ -13,7 +13,7 @@ use crate::server::instance::Instance;
 use crate::server::slots::BackendType;
 use crate::sql::types::Type::{self, Bool, Float8, Int4, Int8, Name, Oid, Text, Void};
 use crate::sql::types::Value;
-use crate::sql::{ColumnDefs, RowSink, Severity};
+use crate::sql::{ColumnDefs, NoticeLevel, RowSink};
 
 pub const VIEWS: &[SystemView] =
     &[view("pg_stat_activity", ACTIVITY, activity), view("pg_stat_database", DATABASE, database)];
@@ -124,7 +124,7 @@ fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {
         target.filter(|target| matches!(target.kind, BackendType::Client | BackendType::Resizer))
     else {
         let message = format!("PID {pid} is not a backend process");
-        host.notice(Severity::Warning, Error::new(SqlState::WARNING, message));
+        host.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message));
         return Ok(false);
     };
     if !role.superuser && (target.kind != BackendType::Client || target.role != role.oid) {

@@ -11,7 +11,7 @@ use crate::server::settings::{SettingRow, Settings};
 use crate::sizing::format_size;
 use crate::sql::types::Type::{self, Bool, Int4, Text};
 use crate::sql::types::Value;
-use crate::sql::{ColumnDefs, RowSink, Severity, Shown};
+use crate::sql::{ColumnDefs, NoticeLevel, RowSink, Shown};
 
 pub const VIEWS: &[SystemView] = &[view("pg_settings", COLUMNS, rows)];
 
@@ -140,7 +140,7 @@ fn reload(Caller { host, child, instance, .. }: &Caller, _: Arguments) -> Result
         child.latch().wait(None);
     }
     if let Err(error) = child.reload_settings() {
-        host.notice(Severity::Warning, error.with_detail("The old settings stay in force."));
+        host.notice(NoticeLevel::Warning, error.with_detail("The old settings stay in force."));
     }
     Ok(true.into())
 }

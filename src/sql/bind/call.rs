@@ -15,6 +15,7 @@ use crate::sql::host::Returns;
 use crate::sql::pg_catalog;
 use crate::sql::plan::{AggregateCall, Expr, FromItem, Op, Source};
 use crate::sql::relation::ColumnDef;
+use crate::sql::sequence::SequenceFunction;
 use crate::sql::syntax::ast::{self, OperatorName};
 use crate::sql::types::{Type, Value};
 
@@ -60,6 +61,9 @@ impl Binder<'_> {
     }
 
     pub fn named_function(&mut self, name: &str, mut args: Vec<Expr>) -> Result<Expr> {
+        if let Some(function) = SequenceFunction::named(name) {
+            return self.sequence_call(function, args);
+        }
         let of_host = self.session.host_functions(name).into_iter().map(|f| {
             // There is no record type, so a row is given in its text form.
             let ty = if let Returns::Value(ty) = f.result { ty } else { Type::Text };
@@ -74,15 +78,15 @@ impl Binder<'_> {
         }
         let (op, ty) =
             overloads.swap_remove(self.choose_signature(name, &signatures, &mut args)?);
-        // A table's owner writes the default, but it runs with the rights of whoever inserts.
-        if self.scope.clause == Clause::Default && matches!(op, Op::Host(_)) {
-            let message = format!("cannot use function {name} in DEFAULT expression");
+        // A table's owner writes a default or check, but it runs with the rights of whoever inserts.
+        if let (Some(place), Op::Host(_)) = (self.scope.clause.stored_in(), &op) {
+            let message = format!("cannot use function {name} in {place}");
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
         Ok(Expr::new(op, args, ty))
     }
 
-    fn choose_signature(
+    pub fn choose_signature(
         &mut self,
         name: &str,
         among: &[&[Type]],
@@ -162,6 +166,9 @@ impl Binder<'_> {
             }
             Clause::Default => {
                 Some("aggregate functions are not allowed in DEFAULT expressions".to_owned())
+            }
+            Clause::Check => {
+                Some("aggregate functions are not allowed in check constraints".to_owned())
             }
             Clause::Plain(clause) => {
                 Some(format!("aggregate functions are not allowed in {clause}"))

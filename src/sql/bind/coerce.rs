@@ -51,7 +51,15 @@ impl Binder<'_> {
         match &mut expr.op {
             Op::Const(value) => {
                 if let Some(text) = value.as_str() {
-                    *value = to.parse(text, self.session)?;
+                    let parsed = to.parse(text, self.session)?;
+                    if let Some(settled) = &mut self.settled_literals {
+                        let is_time = matches!(parsed, Value::Date(_) | Value::Timestamp(_));
+                        settled.push_back((
+                            text.to_owned(),
+                            is_time.then(|| to.to_text(&parsed, self.session)),
+                        ));
+                    }
+                    *value = parsed;
                 }
             }
             Op::Parameter(index) => match &mut self.parameters[*index] {

@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::Binder;
 use super::array::array_of;
 use super::coerce::{null, types_of};
-use super::scope::Clause;
 use super::select::Selected;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::resolve_operator;
@@ -59,7 +58,7 @@ impl Binder<'_> {
     }
 
     fn parameter(&mut self, index: usize) -> Result<Expr> {
-        if self.scope.clause == Clause::Default {
+        if self.scope.clause.stored_in().is_some() {
             let message = format!("there is no parameter ${}", index + 1);
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
         }
@@ -136,8 +135,8 @@ impl Binder<'_> {
     }
 
     fn subquery(&mut self, kind: SubqueryUse, source: &ast::Select) -> Result<Selected> {
-        if self.scope.clause == Clause::Default {
-            let message = "cannot use subquery in DEFAULT expression";
+        if let Some(place) = self.scope.clause.stored_in() {
+            let message = format!("cannot use subquery in {place}");
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
         if source.for_update {

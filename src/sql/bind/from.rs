@@ -131,6 +131,9 @@ impl Binder<'_> {
         }
         let relation = self.open(name, purpose)?;
         let columns = relation.columns.clone();
+        if relation.sequence.is_some() {
+            return Ok((Source::Sequence(relation), columns));
+        }
         Ok((Source::Table(relation), columns))
     }
 
@@ -140,6 +143,7 @@ impl Binder<'_> {
             return None;
         }
         if let Some(table) = pg_catalog::find(&name.name) {
+            self.defers_snapshot |= table.name == crate::sql::dump::TABLE.name;
             return Some((
                 Source::Catalog { table, memo: self.planner.new_memo() },
                 described(table.columns),

@@ -11,15 +11,18 @@ mod grouping;
 mod modify;
 mod scope;
 mod select;
+mod stored;
 
 use std::rc::Rc;
 
 use scope::Scope;
+use stored::SettledLiterals;
+pub use stored::{check, default};
 
 use super::Session;
-use super::plan::{Column, Expr, Plan, Root, Slot, Target};
+use super::plan::{BoundTarget, Column, Expr, Plan, Root, Slot};
 use super::planner::Planner;
-use super::relation::{ColumnDef, Relation, Use};
+use super::relation::{Relation, Use};
 use super::syntax::ast;
 use super::types::{Type, Value};
 use crate::error::{Error, Result, SqlState};
@@ -45,27 +48,43 @@ pub fn query(session: &Session, query: &ast::Query, parameters: Vec<Type>) -> Re
         ast::Query::Insert(insert) => binder.insert(insert)?,
         ast::Query::Change(change) => binder.change(change)?,
     };
-    let Binder { parameters, planner, tables, .. } = binder;
+    let Binder { parameters, planner, tables, defers_snapshot, .. } = binder;
     if let Some(index) = parameters.iter().position(|&ty| ty == Type::Unknown) {
         let message = format!("could not determine data type of parameter ${}", index + 1);
         return Err(Error::new(SqlState::INDETERMINATE_DATATYPE, message));
     }
     let (slots, memos) = (planner.slot_count(), planner.memo_count());
-    let plan = Plan { root, slots, memos, tables, assumed_sizes: planner.assumed_sizes() };
+    let plan = Plan {
+        root,
+        slots,
+        memos,
+        tables,
+        assumed_sizes: planner.assumed_sizes(),
+        defers_snapshot,
+    };
     Ok(Bound { plan, parameters, columns })
 }
 
 /// Opens the table of a COPY FROM.
-pub fn copy_target(session: &Session, table: &ast::Name, columns: &[ast::Ident]) -> Result<Target> {
-    let mut binder = Binder::new(session, Vec::new());
-    let relation = binder.open(table, Use::Write)?;
+pub fn copy_target(
+    session: &Session,
+    table: &ast::Name,
+    columns: &[ast::Ident],
+) -> Result<BoundTarget> {
+    let relation = Binder::new(session, Vec::new()).open(table, Use::Write)?;
     let given = modify::target_columns(&relation, columns)?;
-    binder.target(relation, given)
+    target(session, relation, given)
 }
 
-/// Binds the DEFAULT of a new column.
-pub fn default(session: &Session, default: &ast::Expr, column: &ColumnDef) -> Result<Expr> {
-    Binder::new(session, Vec::new()).default_expression(default, column)
+/// Binds a table's checks, and the defaults of the columns that are not `given`.
+pub fn target(session: &Session, relation: Rc<Relation>, given: Vec<usize>) -> Result<BoundTarget> {
+    let mut binder = Binder::new(session, Vec::new());
+    let target = binder.target(relation, given)?;
+    Ok(BoundTarget {
+        target,
+        slots: binder.planner.slot_count(),
+        memos: binder.planner.memo_count(),
+    })
 }
 
 struct Binder<'a> {
@@ -73,19 +92,32 @@ struct Binder<'a> {
     parameters: Vec<Type>,
     planner: Planner<'a>,
     tables: Vec<(Rc<Relation>, Use)>,
+    defers_snapshot: bool,
     /// See [`Binder::grow`].
     extra_bytes: usize,
     /// The innermost query.
     scope: Scope,
     /// The queries around it, outermost first.
     enclosing: Vec<Scope>,
+    /// Kept only while a new default or check is bound.
+    settled_literals: Option<SettledLiterals>,
 }
 
 impl<'a> Binder<'a> {
     fn new(session: &'a Session, parameters: Vec<Type>) -> Self {
-        let (tables, scope, enclosing) = Default::default();
+        let (tables, scope, enclosing, settled_literals) = Default::default();
         let planner = Planner::new(session);
-        Self { session, parameters, planner, extra_bytes: 0, tables, scope, enclosing }
+        Self {
+            session,
+            parameters,
+            planner,
+            defers_snapshot: false,
+            extra_bytes: 0,
+            tables,
+            scope,
+            enclosing,
+            settled_literals,
+        }
     }
 
     /// Returns the first of `count` slots in a row.
@@ -108,6 +140,9 @@ impl<'a> Binder<'a> {
 
     fn open(&mut self, name: &ast::Name, purpose: Use) -> Result<Rc<Relation>> {
         let relation = self.session.open_relation(name, purpose).map_err(|e| name.at.mark(e))?;
+        if purpose == Use::Write {
+            relation.require_table()?;
+        }
         self.tables.push((relation.clone(), purpose));
         Ok(relation)
     }

@@ -7,12 +7,13 @@ use super::coerce::assignment_mismatch;
 use super::scope::{Clause, Scope};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{
-    Change, Column, Expr, Insert, InsertRows, Op, Returning, Root, Source, Target,
+    Change, Checks, Column, DoUpdate, Expr, Insert, InsertRows, InsertTarget, OnConflict,
+    Returning, Root, Source,
 };
 use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, Use};
-use crate::sql::syntax::ast::{self, ExprKind, InsertSource};
-use crate::sql::syntax::parse_expression;
-use crate::sql::types::{Cast, Coercion, Type, Value};
+use crate::sql::syntax::ast::{self, Arbiter, ExprKind, InsertSource};
+use crate::sql::types::{Cast, Coercion};
+use crate::storage::IndexId;
 
 type BoundRoot = (Root, Option<Vec<Column>>);
 
@@ -46,6 +47,75 @@ fn fit_columns(given: &mut Vec<usize>, width: usize, source: &ast::Insert) -> Re
     Err(Error::new(SqlState::SYNTAX_ERROR, message))
 }
 
+fn is_always_generated(column: &ColumnDef) -> bool {
+    matches!(column.default, ColumnDefault::Identity { always: true, .. })
+}
+
+fn generated_always(column: &ColumnDef, message: String) -> Error {
+    let detail =
+        format!("Column \"{}\" is an identity column defined as GENERATED ALWAYS.", column.name);
+    Error::new(SqlState::GENERATED_ALWAYS, message).with_detail(detail)
+}
+
+/// Refuses a value other than DEFAULT for a column that is GENERATED ALWAYS.
+fn check_identity_values(
+    relation: &Relation,
+    given: &[usize],
+    source: &InsertSource,
+) -> Result<()> {
+    let has_value = |position: usize| match source {
+        InsertSource::Values(rows) => {
+            rows.iter().any(|row| !matches!(row[position].kind, ExprKind::Default))
+        }
+        InsertSource::Select(_) => true,
+    };
+    let mut columns = given.iter().map(|&at| &relation.columns[at]).enumerate();
+    let Some((_, column)) =
+        columns.find(|&(at, column)| is_always_generated(column) && has_value(at))
+    else {
+        return Ok(());
+    };
+    let message = format!("cannot insert a non-DEFAULT value into column \"{}\"", column.name);
+    Err(generated_always(column, message).with_hint("Use OVERRIDING SYSTEM VALUE to override."))
+}
+
+fn arbiters(relation: &Relation, source: &ast::OnConflict) -> Result<Vec<IndexId>> {
+    let ids: Vec<_> = match &source.arbiter {
+        Arbiter::Any if source.update.is_some() => {
+            let message =
+                "ON CONFLICT DO UPDATE requires inference specification or constraint name";
+            return Err(Error::new(SqlState::SYNTAX_ERROR, message)
+                .with_hint("For example, ON CONFLICT (column_name)."));
+        }
+        Arbiter::Any => {
+            return Ok(relation.table.indexes.iter().filter(|i| i.unique).map(|i| i.id).collect());
+        }
+        Arbiter::Columns(names) => {
+            let columns: Vec<_> =
+                names.iter().map(|name| relation.column(name)).collect::<Result<_>>()?;
+            relation.unique_indexes_on(&columns).map(|index| index.id).collect()
+        }
+        Arbiter::Constraint(ast::Ident { text: name, at }) => {
+            if !relation.has_constraint(name) {
+                let message = format!(
+                    "constraint \"{name}\" for table \"{}\" does not exist",
+                    relation.name()
+                );
+                return Err(at.error(SqlState::UNDEFINED_OBJECT, message));
+            }
+            let index = relation.index_named(name).filter(|index| relation.is_constraint(index));
+            let message = "constraint in ON CONFLICT clause has no associated index";
+            vec![index.ok_or_else(|| at.error(SqlState::WRONG_OBJECT_TYPE, message))?.id]
+        }
+    };
+    if ids.is_empty() {
+        let message =
+            "there is no unique or exclusion constraint matching the ON CONFLICT specification";
+        return Err(Error::new(SqlState::INVALID_COLUMN_REFERENCE, message));
+    }
+    Ok(ids)
+}
+
 impl Binder<'_> {
     pub fn insert(&mut self, source: &ast::Insert) -> Result<BoundRoot> {
         let relation = self.open(&source.table, Use::Write)?;
@@ -70,10 +140,37 @@ impl Binder<'_> {
                 InsertRows::Select(Box::new(self.planner.select(selected.query, false)?), casts)
             }
         };
+        if !source.overrides_identity {
+            check_identity_values(&relation, &given, &source.source)?;
+        }
+        let on_conflict = source.on_conflict.as_ref();
+        let on_conflict = on_conflict
+            .map(|clause| self.on_conflict(&relation, &source.alias, clause))
+            .transpose()?;
         let (returning, columns) =
             self.returning(&relation, &source.alias, &source.returning)?.unzip();
         let target = self.target(relation, given)?;
-        Ok((Root::Insert(Insert { target, rows, returning }), columns))
+        Ok((Root::Insert(Insert { target, rows, on_conflict, returning }), columns))
+    }
+
+    fn on_conflict(
+        &mut self,
+        relation: &Rc<Relation>,
+        alias: &Option<String>,
+        source: &ast::OnConflict,
+    ) -> Result<OnConflict> {
+        let arbiters = arbiters(relation, source)?;
+        let Some(update) = &source.update else { return Ok(OnConflict { arbiters, update: None }) };
+        self.enter_table(relation, alias, Clause::Plain("UPDATE"))?;
+        self.add_item("excluded", Source::Table(relation.clone()), relation.columns.clone())?;
+        let (assignments, mut filter) =
+            (self.assignments(relation, &update.assignments)?, Vec::new());
+        self.filter(update.filter.as_ref(), &mut filter)?;
+        let [excluded, existing] = [1, 0].map(|item| self.scope.items.swap_remove(item).fetches);
+        Ok(OnConflict {
+            arbiters,
+            update: Some(DoUpdate { existing, excluded, filter, assignments }),
+        })
     }
 
     fn values_row(
@@ -93,14 +190,14 @@ impl Binder<'_> {
             .collect()
     }
 
-    pub fn target(&mut self, relation: Rc<Relation>, given: Vec<usize>) -> Result<Target> {
+    pub fn target(&mut self, relation: Rc<Relation>, given: Vec<usize>) -> Result<InsertTarget> {
         let mut defaults = Vec::new();
         for (position, column) in relation.columns.iter().enumerate() {
             if column.default != ColumnDefault::Null && !given.contains(&position) {
-                defaults.push((position, self.column_default(&relation, position)?));
+                defaults.push((position, self.column_default(column)?));
             }
         }
-        Ok(Target { relation, given, defaults })
+        Ok(InsertTarget { checks: self.checks(&relation)?, relation, given, defaults })
     }
 
     /// An expression, or the word DEFAULT, that is to be stored in a column.
@@ -111,49 +208,19 @@ impl Binder<'_> {
         value: &ast::Expr,
     ) -> Result<Expr> {
         match value.kind {
-            ExprKind::Default => self.column_default(relation, column),
+            ExprKind::Default => self.column_default(&relation.columns[column]),
             _ => self.assigned(value, &relation.columns[column], "expression"),
         }
     }
 
-    fn column_default(&mut self, relation: &Rc<Relation>, position: usize) -> Result<Expr> {
-        let column = &relation.columns[position];
-        match &column.default {
-            ColumnDefault::Null => Ok(Expr::constant(Value::Null, column.ty)),
-            ColumnDefault::Serial => {
-                let mut next = Expr::new(
-                    Op::NextValue(relation.clone(), position as u16),
-                    Vec::new(),
-                    Type::Int8,
-                );
-                self.coerce(&mut next, column.ty, Coercion::Assignment).map(|()| next)
-            }
-            ColumnDefault::Expression(text) => self
-                .grow(text.len() * size_of::<Expr>())
-                .and_then(|()| parse_expression(text))
-                .and_then(|default| self.default_expression(&default, column))
-                .map_err(|mut error| {
-                    // It would point into the default's text, not the statement's.
-                    error.position = None;
-                    error
-                }),
-        }
-    }
-
-    pub fn default_expression(&mut self, default: &ast::Expr, column: &ColumnDef) -> Result<Expr> {
-        self.within(Clause::Default, |binder| {
-            binder.assigned(default, column, "default expression")
-        })
-    }
-
     /// Makes `relation` the only table in scope.
-    fn enter_table(
+    pub fn enter_table(
         &mut self,
         relation: &Rc<Relation>,
         alias: &Option<String>,
-        clause: &'static str,
+        clause: Clause,
     ) -> Result<()> {
-        self.scope = Scope { clause: Clause::Plain(clause), ..Scope::default() };
+        self.scope = Scope { clause, ..Scope::default() };
         let name = alias.as_deref().unwrap_or(relation.name());
         let source = Source::Table(relation.clone());
         let item = self.add_item(name, source, relation.columns.clone())?;
@@ -163,7 +230,7 @@ impl Binder<'_> {
 
     pub fn change(&mut self, source: &ast::Change) -> Result<BoundRoot> {
         let relation = self.open(&source.table, Use::Write)?;
-        self.enter_table(&relation, &source.alias, "UPDATE")?;
+        self.enter_table(&relation, &source.alias, Clause::Plain("UPDATE"))?;
         let mut terms = Vec::new();
         self.filter(source.filter.as_ref(), &mut terms)?;
         let assignments = source.assignments.as_ref().map(|list| self.assignments(&relation, list));
@@ -173,7 +240,9 @@ impl Binder<'_> {
         let (input, recheck) = self.planner.target_rows(target, terms)?;
         let (returning, columns) =
             self.returning(&relation, &source.alias, &source.returning)?.unzip();
-        Ok((Root::Change(Change { input, recheck, assignments, returning }), columns))
+        let checks =
+            if assignments.is_some() { self.checks(&relation)? } else { Checks::default() };
+        Ok((Root::Change(Change { input, recheck, assignments, checks, returning }), columns))
     }
 
     fn assignments(
@@ -187,6 +256,11 @@ impl Binder<'_> {
             if assignments.iter().any(|earlier| earlier.0 == column) {
                 let message = format!("multiple assignments to same column \"{}\"", name.text);
                 return Err(Error::new(SqlState::SYNTAX_ERROR, message));
+            }
+            let definition = &relation.columns[column];
+            if is_always_generated(definition) && !matches!(value.kind, ExprKind::Default) {
+                let message = format!("column \"{}\" can only be updated to DEFAULT", name.text);
+                return Err(generated_always(definition, message));
             }
             assignments.push((column, self.new_value(relation, column, value)?));
         }
@@ -202,7 +276,7 @@ impl Binder<'_> {
         if items.is_empty() {
             return Ok(None);
         }
-        self.enter_table(relation, alias, "RETURNING")?;
+        self.enter_table(relation, alias, Clause::Plain("RETURNING"))?;
         let outputs = self.outputs(items, &[])?;
         let fetches = self.scope.items.swap_remove(0).fetches;
         Ok(Some((Returning { fetches, outputs: outputs.exprs }, outputs.columns)))

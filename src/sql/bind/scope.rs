@@ -35,8 +35,20 @@ pub enum Clause {
     AfterGrouping,
     AggregateArgument,
     Default,
+    Check,
     /// Any other, as an error message names it.
     Plain(&'static str),
+}
+
+impl Clause {
+    /// How an error names it, if it is kept in a table's definition.
+    pub fn stored_in(self) -> Option<&'static str> {
+        match self {
+            Self::Default => Some("DEFAULT expression"),
+            Self::Check => Some("check constraint"),
+            _ => None,
+        }
+    }
 }
 
 impl Scope {

@@ -2,9 +2,9 @@
 
 use crate::error::{Error, Result, SqlState};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
-use crate::sql::exec::{Executor, Frame, Inserter, RowQueue, Rows};
+use crate::sql::exec::{Executor, Inserter, RowQueue, Rows};
 use crate::sql::host::Client;
-use crate::sql::plan::{Root, Target};
+use crate::sql::plan::{BoundTarget, Root};
 use crate::sql::syntax::ast::{self, CopyDirection, OptionValue};
 use crate::sql::types::Value;
 use crate::sql::{Session, bind};
@@ -34,13 +34,19 @@ impl Session {
         }
     }
 
-    fn copy_in(&self, copy: &ast::Copy, target: &Target, client: &mut dyn Client) -> Result<u64> {
+    fn copy_in(
+        &self,
+        copy: &ast::Copy,
+        bound: &BoundTarget,
+        client: &mut dyn Client,
+    ) -> Result<u64> {
+        let target = &bound.target;
         let columns = &target.relation.columns;
         let names: Vec<_> = target.given.iter().map(|&at| columns[at].name.clone()).collect();
         // FREEZE is a hint. Without it rows are merely hidden from older snapshots, as usual.
         let options = options(copy, Direction::From, &names)?;
         let mut reader = Reader::new(options, target.relation.name(), names);
-        let mut executor = Executor::new(self, Frame::default());
+        let mut executor = Executor::for_target(self, bound);
         let mut inserter = Inserter::new(target);
         client.begin_copy_in(target.given.len())?;
         let mut more = true;
@@ -64,7 +70,7 @@ impl Session {
                             .map_err(|e| reader.in_column(e, field))?;
                     }
                 }
-                inserter.insert_row(self).map_err(|error| reader.in_line(error))?;
+                inserter.insert_row(&mut executor).map_err(|error| reader.in_line(error))?;
             }
         }
         inserter.finish(self)

@@ -1,7 +1,12 @@
 //! The statements that have no plan.
 
+mod comment;
+mod constraint;
 mod copy;
+mod ddl;
+mod drop;
 mod role;
+mod sequence;
 mod table;
 
 use super::Session;
@@ -42,7 +47,7 @@ impl Session {
                 return Ok(Tag::counted("COPY", self.copy(copy, client)?));
             }
             ast::Statement::Transaction(command) => self.control(command, in_batch)?,
-            ast::Statement::Ddl(ddl) => self.define(ddl)?,
+            ast::Statement::Ddl(ddl) => return self.define(ddl),
             ast::Statement::Role(change) => self.change_role(change)?,
             ast::Statement::Setting(setting) => self.change_setting(setting, in_batch)?,
             ast::Statement::Show(Some(name)) => {
@@ -79,6 +84,12 @@ impl Session {
             ast::Statement::CreateExtension(name) => {
                 require_built_in(name).map(|()| "CREATE EXTENSION")?
             }
+            ast::Statement::DropExtension(name) => {
+                require_built_in(name)?;
+                let message = format!("extension \"{name}\" is built in, and stays");
+                self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+                "DROP EXTENSION"
+            }
             ast::Statement::Query(_) | ast::Statement::Explain(..) => {
                 unreachable!("these are planned")
             }
@@ -97,12 +108,16 @@ impl Session {
                 self.require_own_transaction("DISCARD ALL", in_batch)?;
                 client.deallocate(None)?;
                 self.host().reset_all();
+                self.sequence_history.clear();
                 // An error later in a pipeline must not bring the last client's settings back.
                 self.commit().map(|()| "DISCARD ALL")?
             }
             // A plan is checked against the catalog before each use.
             Discard::Plans => "DISCARD PLANS",
-            Discard::Sequences => "DISCARD SEQUENCES",
+            Discard::Sequences => {
+                self.sequence_history.clear();
+                "DISCARD SEQUENCES"
+            }
             Discard::Temporary => "DISCARD TEMP",
         })
     }

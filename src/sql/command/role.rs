@@ -102,8 +102,11 @@ impl Session {
             };
             let message =
                 format!("role \"{name}\" cannot be dropped because some objects depend on it");
-            Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
-                .with_detail(format!("owner of table {}", owned.name())))
+            Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message).with_detail(format!(
+                "owner of {} {}",
+                owned.noun(),
+                owned.name()
+            )))
         })?;
         if found { Ok(()) } else { self.skip_or_fail(if_exists, undefined_role(name)) }
     }

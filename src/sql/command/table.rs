@@ -1,323 +1,223 @@
-//! Creating, dropping and truncating tables and indexes.
+//! CREATE TABLE, and the parts of ALTER TABLE that change columns and owners.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use crate::error::{Error, Result, SqlState};
-use crate::sql::exec::describe_duplicate;
-use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, Use, encode_meta, resolve_type};
-use crate::sql::syntax::MAX_NAME_BYTES;
-use crate::sql::syntax::ast::{ColumnSpec, Ddl, Key, KeyKind, Name};
-use crate::sql::types::{RelationNames, Type, Value};
+use crate::sql::exec::{Executor, Inserter, Rows};
+use crate::sql::plan::Root;
+use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, RelationDefinition, resolve_type};
+use crate::sql::roles::undefined_role;
+use crate::sql::syntax::ast::{
+    AlterAction, ColumnChange, ColumnSpec, Constraint, CreateTableAs, Key, KeyKind, NewOwner,
+};
+use crate::sql::types::Type;
 use crate::sql::{Session, bind};
-use crate::storage::{IndexColumn, IndexDefinition};
+use crate::storage::TableId;
 
 const MAX_COLUMNS: usize = 1600;
-const MAX_KEY_COLUMNS: usize = 32;
 
-fn already_exists(name: &str) -> Error {
-    Error::new(SqlState::DUPLICATE_TABLE, format!("relation \"{name}\" already exists"))
+fn serial_type(spec: &ColumnSpec) -> Option<Type> {
+    match spec.ty.name.as_str() {
+        _ if !spec.ty.modifiers.is_empty() => None,
+        "smallserial" | "serial2" => Some(Type::Int2),
+        "serial" | "serial4" => Some(Type::Int4),
+        "bigserial" | "serial8" => Some(Type::Int8),
+        _ => None,
+    }
 }
 
 impl Session {
-    pub(super) fn define(&self, ddl: &Ddl) -> Result<&'static str> {
-        let tag = match ddl {
-            Ddl::CreateTable { .. } => "CREATE TABLE",
-            Ddl::CreateIndex { .. } => "CREATE INDEX",
-            Ddl::AddKey { .. } => "ALTER TABLE",
-            Ddl::DropTables { .. } => "DROP TABLE",
-            Ddl::DropIndexes { .. } => "DROP INDEX",
-            Ddl::Truncate(_) => "TRUNCATE TABLE",
-        };
-        self.require_writable(tag)?;
-        match ddl {
-            Ddl::CreateTable { name, if_not_exists, columns, keys } => {
-                self.create_table(name, *if_not_exists, columns, keys)?;
-            }
-            Ddl::CreateIndex { table, if_not_exists, key } => {
-                let relation = self.open_relation(table, Use::Index)?;
-                match &key.name {
-                    Some(name) if self.is_taken(name)? => {
-                        self.skip_or_fail(*if_not_exists, already_exists(name))?;
-                    }
-                    _ => drop(self.add_key(&relation, key)?),
-                }
-            }
-            Ddl::AddKey { table, key } => {
-                drop(self.add_key(&*self.open_exclusively(table, tag)?, key)?)
-            }
-            Ddl::DropTables { names, if_exists } => self.drop_tables(names, *if_exists)?,
-            Ddl::DropIndexes { names, if_exists } => {
-                names.iter().try_for_each(|name| self.drop_index(name, *if_exists))?;
-            }
-            Ddl::Truncate(names) => {
-                for name in names {
-                    self.storage()
-                        .catalog()
-                        .truncate_table(&self.open_exclusively(name, "TRUNCATE")?.table, false)?;
-                }
-            }
-        }
-        Ok(tag)
-    }
-
-    /// What IF EXISTS and IF NOT EXISTS do: turn an error into a notice.
-    pub(super) fn skip_or_fail(&self, skip: bool, error: Error) -> Result<()> {
-        if !skip {
-            return Err(error);
-        }
-        let exists = error.code == SqlState::DUPLICATE_TABLE;
-        let code = if exists { error.code } else { SqlState::SUCCESSFUL_COMPLETION };
-        self.notice(code, format!("{error}, skipping"));
-        Ok(())
-    }
-
-    fn is_taken(&self, name: &str) -> Result<bool> {
-        self.relation_oid(name).map(|oid| oid.is_some())
-    }
-
-    fn open_exclusively(&self, name: &Name, command: &str) -> Result<Rc<Relation>> {
-        let relation = self.open_relation(name, Use::Redefine)?;
-        self.require_unread(&relation, command).map(|()| relation)
-    }
-
-    fn create_table(
+    pub(super) fn create_table(
         &self,
-        name: &Name,
-        if_not_exists: bool,
+        name: &str,
         specs: &[ColumnSpec],
-        keys: &[Key],
+        constraints: &[Constraint],
     ) -> Result<()> {
-        match name.schema.as_deref() {
-            None if !self.host().searches_public() => {
-                let message = "no schema has been selected to create in";
-                return Err(name.at.error(SqlState::INVALID_SCHEMA_NAME, message));
-            }
-            None | Some("public") => {}
-            Some("pg_catalog") => {
-                let message = format!("permission denied to create \"{name}\"");
-                return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
-            }
-            Some(schema) => {
-                let message = format!("schema \"{schema}\" does not exist");
-                return Err(name.at.error(SqlState::INVALID_SCHEMA_NAME, message));
+        let columns = specs.iter().map(|spec| self.column_def(spec)).collect::<Result<_>>()?;
+        let relation = self.create_with_columns(name, columns)?;
+        let id = relation.table.id;
+        for (position, spec) in specs.iter().enumerate() {
+            self.note_sequence_uses(id, &relation.columns[position].default)?;
+            if let Some(identity) = &spec.identity {
+                self.add_identity(&relation, position, identity)?;
+            } else if serial_type(spec).is_some() {
+                self.make_serial(&relation, position)?;
             }
         }
-        if self.is_taken(&name.name)? {
-            return self.skip_or_fail(if_not_exists, already_exists(&name.name));
-        }
-        if specs.len() > MAX_COLUMNS {
+        // PostgreSQL's order, which decides who gets a name, and lets a table refer to its own key.
+        let mut constraints: Vec<_> = constraints.iter().collect();
+        constraints.sort_by_key(|constraint| match constraint {
+            Constraint::Check { .. } => 0,
+            Constraint::Key(Key { kind: KeyKind::PrimaryKey, .. }) => 1,
+            Constraint::Key(_) => 2,
+            Constraint::ForeignKey(_) => 3,
+        });
+        constraints.into_iter().try_for_each(|one| self.add_constraint(&self.reopen(id)?, one))
+    }
+
+    fn create_with_columns(&self, name: &str, columns: Rc<[ColumnDef]>) -> Result<Rc<Relation>> {
+        if columns.len() > MAX_COLUMNS {
             let message = format!("tables can have at most {MAX_COLUMNS} columns");
             return Err(Error::new(SqlState::TOO_MANY_COLUMNS, message));
         }
-        let mut columns: Vec<ColumnDef> = Vec::new();
-        for spec in specs {
-            if columns.iter().any(|earlier| earlier.name == spec.name.text) {
-                let message = format!("column \"{}\" specified more than once", spec.name.text);
+        let mut names = HashSet::new();
+        for ColumnDef { name, ty, .. } in &*columns {
+            if !names.insert(name) {
+                let message = format!("column \"{name}\" specified more than once");
                 return Err(Error::new(SqlState::DUPLICATE_COLUMN, message));
             }
-            columns.push(self.column_def(spec)?);
+            if !ty.is_storable() {
+                return Err(Error::unsupported(format_args!("a column of type {ty}")));
+            }
         }
-        let meta = encode_meta(self.role_oid(), false, &columns);
-        let mut relation =
-            Relation::decode(self.storage().catalog().create_table(&name.name, meta)?)?;
-        let (primary, others): (Vec<_>, Vec<_>) =
-            keys.iter().partition(|k| k.kind == KeyKind::PrimaryKey);
-        for key in primary.into_iter().chain(others) {
-            relation = self.add_key(&relation, key)?;
-        }
-        Ok(())
+        let definition =
+            RelationDefinition { owner: self.role_oid(), columns, ..Default::default() };
+        self.decoded(self.storage().catalog().create_table(name, definition.encode())?)
     }
 
+    /// A serial or identity column gets its default once the table exists.
     fn column_def(&self, spec: &ColumnSpec) -> Result<ColumnDef> {
-        let name = &spec.name.text;
-        let serial = match spec.ty.name.as_str() {
-            _ if !spec.ty.modifiers.is_empty() => None,
-            "smallserial" | "serial2" => Some(Type::Int2),
-            "serial" | "serial4" => Some(Type::Int4),
-            "bigserial" | "serial8" => Some(Type::Int8),
-            _ => None,
-        };
-        if let Some(ty) = serial {
-            if spec.default.is_some() || spec.not_null == Some(false) {
-                let message =
-                    format!("serial column \"{name}\" can have neither a default nor NULL");
-                return Err(spec.name.at.error(SqlState::SYNTAX_ERROR, message));
-            }
-            return Ok(ColumnDef {
-                not_null: true,
-                default: ColumnDefault::Serial,
-                ..ColumnDef::plain(name, ty)
-            });
+        let (name, serial) = (&spec.name.text, serial_type(spec));
+        let mut column = ColumnDef::plain(name, serial.map_or_else(|| resolve_type(&spec.ty), Ok)?);
+        let is_generated = serial.is_some() || spec.identity.is_some();
+        let is_both = serial.is_some() && spec.identity.is_some();
+        if is_both || is_generated && (spec.default.is_some() || spec.not_null == Some(false)) {
+            let kind = if spec.identity.is_some() { "identity" } else { "serial" };
+            let message = format!("{kind} column \"{name}\" can have neither a default nor NULL");
+            return Err(spec.name.at.error(SqlState::SYNTAX_ERROR, message));
         }
-        let mut column = ColumnDef::plain(name, resolve_type(&spec.ty)?);
-        if !column.ty.is_storable() {
-            return Err(spec.ty.at.unsupported(format_args!("a column of type {}", column.ty)));
-        }
-        column.not_null = spec.not_null == Some(true);
-        if let Some((default, text)) = &spec.default {
-            let bound = bind::default(self, default, &column)?;
-            let text = match bound.as_constant() {
-                // What `'now'`, or a time with no zone, means is settled when the table is made.
-                Some(time @ (Value::Date(_) | Value::Timestamp(_))) => {
-                    format!("'{}'", column.ty.to_text(time, self))
-                }
-                _ => text.clone(),
-            };
-            column.default = ColumnDefault::Expression(text);
+        column.not_null = is_generated || spec.not_null == Some(true);
+        if let Some(default) = &spec.default {
+            column.default = bind::default(self, default, &column)?;
         }
         Ok(column)
     }
 
-    /// Returns the table's new definition.
-    fn add_key(&self, relation: &Relation, key: &Key) -> Result<Relation> {
-        let (positions, primary) = (key_columns(relation, key)?, key.kind == KeyKind::PrimaryKey);
-        let mut table = relation.table.clone();
-        if primary {
-            if table.indexes.iter().any(|index| index.primary) {
-                let message =
-                    format!("multiple primary keys for table \"{}\" are not allowed", table.name);
-                return Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
-            }
-            if let Some(columns) = self.made_not_null(relation, &positions)? {
-                table = self
-                    .storage()
-                    .catalog()
-                    .set_table_meta(&table, encode_meta(relation.owner, false, &columns))?;
-            }
+    /// Returns the number of rows, or `None` for WITH NO DATA.
+    pub(super) fn create_table_as(&self, create: &CreateTableAs) -> Result<Option<u64>> {
+        let bound = bind::query(self, &create.query, Vec::new())?;
+        let (Root::Select(select), Some(outputs)) = (&bound.plan.root, &bound.columns) else {
+            unreachable!("the parser takes only a SELECT")
+        };
+        if !bound.parameters.is_empty() {
+            return Err(Error::unsupported("CREATE TABLE AS with parameters"));
         }
-        let column = |&at: &usize| IndexColumn {
-            column: at as u16,
-            form: relation.columns[at].ty.key_form(),
-        };
-        let definition = IndexDefinition {
-            name: key.name.clone().map_or_else(|| self.choose_index_name(relation, key), Ok)?,
-            unique: key.kind != KeyKind::Index,
-            primary,
-            columns: positions.iter().map(column).collect(),
-        };
-        let created = self.storage().catalog().create_index(&table, definition);
-        Relation::decode(
-            created.map_err(|error| describe_duplicate(self, relation, error, "is duplicated"))?,
-        )
-    }
-
-    /// The table's columns with those at `positions` NOT NULL, or `None` if they were already.
-    fn made_not_null(
-        &self,
-        relation: &Relation,
-        positions: &[usize],
-    ) -> Result<Option<Vec<ColumnDef>>> {
-        if positions.iter().all(|&at| relation.columns[at].not_null) {
+        if create.column_names.len() > outputs.len() {
+            return Err(Error::new(SqlState::SYNTAX_ERROR, "too many column names were specified"));
+        }
+        let columns = outputs.iter().enumerate().map(|(position, output)| {
+            let name = create.column_names.get(position).map_or(&output.name, |name| &name.text);
+            ColumnDef::plain(name, output.ty)
+        });
+        let relation = self.create_with_columns(&create.name.name, columns.collect())?;
+        if !create.with_data {
             return Ok(None);
         }
-        let snapshot = self.storage().transaction().current_snapshot();
-        let mut cursor = self.storage().table(&relation.table).scan(&snapshot);
-        while let Some(row) = cursor.next(self.storage().transaction())? {
-            self.host().check_interrupts()?;
-            if let Some(&at) = positions.iter().find(|&&at| row.field(at).is_none()) {
-                let (column, table) = (&relation.columns[at].name, relation.name());
-                let message =
-                    format!("column \"{column}\" of relation \"{table}\" contains null values");
-                return Err(Error::new(SqlState::NOT_NULL_VIOLATION, message));
-            }
+        let target = bind::target(self, relation, (0..outputs.len()).collect())?;
+        let (mut reader, mut writer) =
+            (self.executor(&bound.plan, Vec::new())?, Executor::for_target(self, &target));
+        let (mut rows, mut inserter) =
+            (Rows::open(&mut reader, select)?, Inserter::new(&target.target));
+        while let Some(values) = rows.next(&mut reader, select)? {
+            inserter.fill_row(&mut writer, values)?;
+            inserter.insert_row(&mut writer)?;
         }
-        let mut columns = relation.columns.to_vec();
-        positions.iter().for_each(|&at| columns[at].not_null = true);
-        Ok(Some(columns))
+        inserter.finish(self).map(Some)
     }
 
-    /// As PostgreSQL does: `t_pkey`, `t_a_b_key` or `t_a_idx`, with a number if that is taken.
-    fn choose_index_name(&self, relation: &Relation, key: &Key) -> Result<String> {
-        let (columns, label) = match key.kind {
-            KeyKind::PrimaryKey => (&[][..], "pkey"),
-            KeyKind::UniqueConstraint => (&key.columns[..], "key"),
-            KeyKind::UniqueIndex | KeyKind::Index => (&key.columns[..], "idx"),
+    pub(super) fn alter_table(&self, id: TableId, action: &AlterAction) -> Result<()> {
+        let relation = self.reopen(id)?;
+        // `pg_dump` 15 changes a sequence's owner with ALTER TABLE.
+        if !matches!(action, AlterAction::Owner(_)) {
+            relation.require_table()?;
+        }
+        match action {
+            AlterAction::AddConstraint(constraint) => self.add_constraint(&relation, constraint),
+            AlterAction::DropConstraint { name, if_exists, cascade } => {
+                self.drop_constraint(&relation, name, *if_exists, *cascade)
+            }
+            AlterAction::Owner(owner) => self.change_owner(&relation, owner),
+            AlterAction::Column(name, change) => {
+                self.alter_column(&relation, relation.column(name)?, change)
+            }
+        }
+    }
+
+    fn alter_column(
+        &self,
+        relation: &Relation,
+        position: usize,
+        change: &ColumnChange,
+    ) -> Result<()> {
+        let (id, column) = (relation.table.id, &relation.columns[position]);
+        let refuse = |code, reason: &str| {
+            let message =
+                format!("column \"{}\" of relation \"{}\" {reason}", column.name, relation.name());
+            Err(Error::new(code, message))
         };
-        let columns: String = columns.iter().flat_map(|column| ["_", &column.text]).collect();
-        let mut name = fit_name(relation.name(), &columns, label);
-        let mut number = 0;
-        while self.is_taken(&name)? {
-            number += 1;
-            name = fit_name(relation.name(), &columns, &format!("{label}{number}"));
-        }
-        Ok(name)
-    }
-
-    fn drop_tables(&self, names: &[Name], if_exists: bool) -> Result<()> {
-        let mut doomed: Vec<Rc<Relation>> = Vec::new();
-        for name in names {
-            match self.find_relation(name, Use::Redefine)? {
-                Some(relation) if doomed.iter().any(|r| r.table.id == relation.table.id) => {}
-                Some(relation) => doomed.push(relation),
-                None => {
-                    let message = format!("table \"{}\" does not exist", name.name);
-                    self.skip_or_fail(if_exists, Error::new(SqlState::UNDEFINED_TABLE, message))?;
-                }
-            }
-        }
-        doomed.iter().try_for_each(|relation| {
-            self.require_unread(relation, "DROP TABLE")?;
-            self.storage().catalog().drop_table(&relation.table)
-        })
-    }
-
-    fn drop_index(&self, name: &Name, if_exists: bool) -> Result<()> {
-        let index_name = &name.name;
-        let relation = match self.table_of_index(index_name)? {
-            Some(table) => self
-                .find_relation(&Name { name: table.name.clone(), ..name.clone() }, Use::Redefine)?,
-            None if self.is_taken(index_name)? => {
-                return Err(Error::new(
-                    SqlState::WRONG_OBJECT_TYPE,
-                    format!("\"{index_name}\" is not an index"),
-                ));
-            }
-            None => None,
-        };
-        // It may have gone during the wait for the lock.
-        let found = relation.as_ref().and_then(|relation| {
-            Some((relation, relation.table.indexes.iter().find(|index| index.name == *index_name)?))
+        let is_in_primary_key = relation.table.indexes.iter().any(|index| {
+            index.primary && index.columns.iter().any(|key| usize::from(key.column) == position)
         });
-        let Some((relation, index)) = found else {
-            let message = format!("index \"{index_name}\" does not exist");
-            return self.skip_or_fail(if_exists, Error::new(SqlState::UNDEFINED_OBJECT, message));
-        };
-        if index.primary {
-            let message = format!(
-                "cannot drop index {index_name} because constraint {index_name} on table {} requires it",
-                relation.name()
-            );
-            return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
+        let unready = SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE;
+        match (change, &column.default) {
+            (ColumnChange::NotNull(true), _) => self.set_not_null(relation, &[position]),
+            (ColumnChange::AddIdentity(_), _) if !column.not_null => {
+                refuse(unready, "must be declared NOT NULL before identity can be added")
+            }
+            (ColumnChange::AddIdentity(identity), ColumnDefault::Null) => {
+                self.add_identity(relation, position, identity)
+            }
+            (ColumnChange::AddIdentity(_), _) => refuse(unready, "already has a default value"),
+            (_, ColumnDefault::Identity { .. }) => {
+                refuse(SqlState::SYNTAX_ERROR, "is an identity column")
+            }
+            (ColumnChange::NotNull(false), _) if is_in_primary_key => {
+                refuse(SqlState::INVALID_TABLE_DEFINITION, "is in a primary key")
+            }
+            (ColumnChange::NotNull(false), _) => {
+                self.redefine(id, |table| table.column_mut(position).not_null = false).map(drop)
+            }
+            (ColumnChange::Default(written), _) => {
+                let default = written.as_ref().map(|written| bind::default(self, written, column));
+                let default = default.unwrap_or(Ok(ColumnDefault::Null))?;
+                self.note_sequence_uses(id, &default)?;
+                self.redefine(id, |table| table.column_mut(position).default = default).map(drop)
+            }
         }
-        self.require_unread(relation, "DROP INDEX")?;
-        self.storage().catalog().drop_index(&relation.table, index.id).map(drop)
     }
-}
 
-fn key_columns(relation: &Relation, key: &Key) -> Result<Vec<usize>> {
-    if key.columns.len() > MAX_KEY_COLUMNS {
-        let message = format!("cannot use more than {MAX_KEY_COLUMNS} columns in an index");
-        return Err(Error::new(SqlState::TOO_MANY_COLUMNS, message));
-    }
-    let mut positions = Vec::new();
-    for name in &key.columns {
-        let position = relation.column(name)?;
-        if positions.contains(&position)
-            && matches!(key.kind, KeyKind::PrimaryKey | KeyKind::UniqueConstraint)
+    /// A table's sequences go with it.
+    pub(super) fn change_owner(&self, relation: &Relation, new: &NewOwner) -> Result<()> {
+        let owner = self.new_owner(new)?;
+        if owner != relation.owner
+            && relation.sequence.as_ref().is_some_and(|s| s.owned_by.is_some())
         {
-            let message = format!("column \"{}\" appears twice in a key", name.text);
-            return Err(name.at.error(SqlState::DUPLICATE_COLUMN, message));
+            return Err(Error::unsupported("changing the owner of a sequence that a column owns")
+                .with_hint("Change the owner of its table."));
         }
-        positions.push(position);
+        let sequences = self.owned_sequences(relation)?;
+        let mut ids = sequences.iter().map(|sequence| sequence.table.id).chain([relation.table.id]);
+        ids.try_for_each(|id| self.redefine(id, |definition| definition.owner = owner).map(drop))
     }
-    Ok(positions)
-}
 
-/// Joins the parts of an index's name, shortening the longer of the first two until it fits.
-fn fit_name(table: &str, columns: &str, label: &str) -> String {
-    let (mut table, mut columns) = (table.to_owned(), columns.to_owned());
-    while table.len() + columns.len() + 1 + label.len() > MAX_NAME_BYTES {
-        if table.len() >= columns.len() { &mut table } else { &mut columns }.pop();
+    fn new_owner(&self, NewOwner(name): &NewOwner) -> Result<u32> {
+        let Some(name) = name else { return Ok(self.role_oid()) };
+        let role = self.roles()?.into_iter().find(|role| role.name == *name);
+        let role = role.ok_or_else(|| {
+            undefined_role(name).with_hint("Create the role first, or run pg_dump with --no-owner.")
+        })?;
+        if role.oid != self.role_oid() {
+            self.require_superuser("give an object to another role")?;
+        }
+        Ok(role.oid)
     }
-    format!("{table}{columns}_{label}")
+
+    /// `pg_dump` writes this for a schema that was dropped and made again.
+    pub(super) fn alter_schema_owner(&self, owner: &NewOwner) -> Result<()> {
+        self.new_owner(owner)?;
+        let message = "schema public keeps its owner, and every role can create tables in it";
+        self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
+        Ok(())
+    }
 }

@@ -63,8 +63,8 @@ impl Executor<'_> {
             Op::Function(call) => self.function(&call.1, args),
             Op::Catalog(function) => self.catalog_call(function, args),
             Op::Host(function) => self.host_value(function, args),
-            Op::NextValue(relation, column) => {
-                self.storage.sequences(&relation.table).next_value(*column).map(Value::Int)
+            Op::Sequence(function) => {
+                self.session()?.call_sequence_function(*function, &self.eval_all(args)?)
             }
             Op::Subquery(subquery) => self.subquery(subquery, args),
         }

@@ -6,6 +6,7 @@
 mod aggregate;
 mod distinct;
 mod eval;
+mod foreign_keys;
 mod group_table;
 mod hash_join;
 mod index_scan;
@@ -14,6 +15,7 @@ mod modify;
 mod nested_loop;
 mod operator;
 mod parallel;
+mod reference;
 mod scan;
 mod select;
 mod sort;
@@ -21,17 +23,19 @@ mod sorted_aggregate;
 mod spill;
 mod streaming;
 mod subquery;
+mod upsert;
 mod write;
 
 use std::rc::Rc;
 
 pub use instrument::{Instruments, Measures};
 pub use parallel::run_task;
+pub use reference::Reference;
 pub use select::Rows;
 pub use spill::{QueuedRows, RowQueue, SpillSpace};
 pub use write::{Inserter, RowBuffer, describe_duplicate};
 
-use super::plan::Plan;
+use super::plan::{BoundTarget, Plan};
 use super::types::{Context, Value};
 use super::{Interruptible, Session};
 use crate::error::{Error, Result};
@@ -76,7 +80,8 @@ impl Frame {
     pub fn new(session: &Session, plan: &Plan, parameters: Vec<Value>) -> Self {
         let transaction = session.storage().transaction();
         // Under REPEATABLE READ any query, even of no table, settles what the transaction sees.
-        let needs_snapshot = !plan.tables.is_empty() || transaction.is_repeatable_read();
+        let needs_snapshot =
+            !plan.tables.is_empty() || transaction.is_repeatable_read() && !plan.defers_snapshot;
         Self {
             slots: vec![Value::Null; plan.slots],
             parameters,
@@ -101,6 +106,12 @@ impl<'a> Executor<'a> {
             work_memory: session.host().work_memory(),
             frame,
         }
+    }
+
+    /// Evaluates the checks and defaults of a table.
+    pub fn for_target(session: &'a Session, target: &BoundTarget) -> Self {
+        let (slots, memos) = (vec![Value::Null; target.slots], empty_memos(target.memos));
+        Self::new(session, Frame { slots, memos, ..Frame::default() })
     }
 
     /// For the parts of a plan that are never given to a parallel worker.

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
+use super::foreign_keys::KeyChanges;
 use super::operator::{BoxedOperator, Operator};
-use super::write::already_exists;
 use super::{Executor, Inserter, RowBuffer, RowQueue, Rows};
 use crate::error::Result;
 use crate::sql::plan::{Change, Insert, InsertRows, LockRows, Returning, Root, Scan};
@@ -29,11 +29,12 @@ impl Executor<'_> {
         let target = &insert.target;
         let mut inserter = Inserter::new(target);
         let mut add = |executor: &mut Self, values: &[Value]| {
-            inserter.begin_row(executor)?;
-            for (&column, value) in target.given.iter().zip(values) {
-                inserter.row.set(&target.relation, column, value)?;
+            inserter.fill_row(executor, values)?;
+            match &insert.on_conflict {
+                Some(on_conflict) if !inserter.upsert_row(executor, on_conflict)? => return Ok(()),
+                Some(_) => {}
+                None => inserter.insert_row(executor)?,
             }
-            inserter.insert_row(executor.session()?)?;
             executor.add_returned(insert.returning.as_ref(), &inserter.row, returned)
         };
         let mut values = Vec::with_capacity(target.given.len());
@@ -59,27 +60,24 @@ impl Executor<'_> {
     }
 
     fn change(&mut self, change: &Change, returned: &mut RowQueue) -> Result<u64> {
-        let (session, relation) = (self.session()?, target_of(&change.recheck));
-        let table = self.storage.table(&relation.table);
+        let (relation, mut changes) = (target_of(&change.recheck), KeyChanges::default());
         let (mut input, mut buffer) = (self.open(&change.input)?, RowBuffer::new(relation));
         let mut count = 0;
         while input.advance(self)? {
             let changed = self.claim_target(&change.recheck, |executor, row| {
-                buffer.copy_from(row);
-                let Some(assignments) = &change.assignments else { return table.delete(row.id()) };
-                for (column, value) in assignments {
-                    buffer.set(relation, *column, &executor.eval(value)?)?;
-                }
-                buffer.check_not_null(session, relation)?;
-                let updated = table.update(row.id(), buffer.fields());
-                updated.map_err(|error| already_exists(session, relation, error))
+                let Some(assignments) = &change.assignments else {
+                    buffer.copy_from(row);
+                    return executor.delete_row(relation, row, &mut changes);
+                };
+                executor.assign(relation, assignments, row, &mut buffer)?;
+                executor.update_row(relation, &change.checks, row, &buffer, &mut changes)
             })?;
             if changed {
                 count += 1;
                 self.add_returned(change.returning.as_ref(), &buffer, returned)?;
             }
         }
-        Ok(count)
+        changes.enforce(self.session()?).map(|()| count)
     }
 
     /// Applies `claim`, which updates, deletes or locks, to the current target row. Returns false if

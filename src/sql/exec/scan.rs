@@ -86,6 +86,7 @@ impl Position {
             }
             (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1, count: 0 },
             (Source::Series(args), _) => return Self::series(executor, args),
+            (Source::Sequence(relation), _) => listed(&executor.session()?.sequence_row(relation)?),
             (Source::Value(call), _) => listed(&[executor.eval(call)?]),
             (Source::Function(function, args), _) => {
                 return Ok(executor.host_call(function, args)?.map(|values| listed(&values)));

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::Executor;
+use super::foreign_keys::KeyChanges;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::PAGE_SIZE;
 use crate::sql::Session;
-use crate::sql::plan::Target;
+use crate::sql::plan::{Checks, Expr, InsertTarget};
 use crate::sql::relation::Relation;
 use crate::sql::types::{Type, Value, quote_identifier};
-use crate::storage::{Loader, Row};
+use crate::storage::{Loader, ModifyResult, Row};
 
 /// After this many rows a statement goes over to the bulk loader, which fills pages of its own.
 const BULK_AFTER_ROWS: u64 = 1000;
@@ -72,21 +73,97 @@ impl RowBuffer {
     pub fn fields(&self) -> impl Iterator<Item = Option<&[u8]>> + Clone {
         (0..self.fields.len()).map(|column| self.field(column))
     }
+}
 
-    pub fn check_not_null(&self, session: &Session, relation: &Relation) -> Result<()> {
-        let mut columns = relation.columns.iter().zip(&self.fields);
-        let Some((column, _)) = columns.find(|(column, field)| column.not_null && field.is_none())
-        else {
+impl Executor<'_> {
+    /// The position of the first check that the row fails. A check that gives NULL is passed.
+    pub fn failed_check<'r>(
+        &mut self,
+        checks: &Checks,
+        fields: impl Iterator<Item = Option<&'r [u8]>>,
+    ) -> Result<Option<usize>> {
+        self.load(&checks.fetches, fields)?;
+        for (position, condition) in checks.conditions.iter().enumerate() {
+            if self.eval(condition)?.as_bool() == Some(false) {
+                return Ok(Some(position));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tests NOT NULL and CHECK.
+    pub(super) fn check_row(
+        &mut self,
+        relation: &Relation,
+        checks: &Checks,
+        row: &RowBuffer,
+    ) -> Result<()> {
+        let (table, mut columns) = (relation.name(), relation.columns.iter().zip(&row.fields));
+        let error = if let Some((column, _)) =
+            columns.find(|(c, field)| c.not_null && field.is_none())
+        {
+            let name = &column.name;
+            let message = format!(
+                "null value in column \"{name}\" of relation \"{table}\" violates not-null constraint"
+            );
+            Error::new(SqlState::NOT_NULL_VIOLATION, message)
+        } else if let Some(failed) = self.failed_check(checks, row.fields())? {
+            let name = &relation.checks[failed].name;
+            let message =
+                format!("new row for relation \"{table}\" violates check constraint \"{name}\"");
+            Error::new(SqlState::CHECK_VIOLATION, message)
+        } else {
             return Ok(());
         };
-        let message = format!(
-            "null value in column \"{}\" of relation \"{}\" violates not-null constraint",
-            column.name,
-            relation.name()
-        );
-        let row = list_fields(session, relation.columns.iter().map(|c| c.ty).zip(self.fields()));
-        Err(Error::new(SqlState::NOT_NULL_VIOLATION, message)
-            .with_detail(format!("Failing row contains ({row}).")))
+        let row =
+            list_fields(self.session()?, relation.columns.iter().map(|c| c.ty).zip(row.fields()));
+        Err(error.with_detail(format!("Failing row contains ({row}).")))
+    }
+
+    /// Makes `new` a copy of `old` with the assignments applied.
+    pub(super) fn assign(
+        &mut self,
+        relation: &Relation,
+        assignments: &[(usize, Expr)],
+        old: &Row,
+        new: &mut RowBuffer,
+    ) -> Result<()> {
+        new.copy_from(old);
+        assignments
+            .iter()
+            .try_for_each(|(column, value)| new.set(relation, *column, &self.eval(value)?))
+    }
+
+    pub(super) fn update_row(
+        &mut self,
+        relation: &Relation,
+        checks: &Checks,
+        old: &Row,
+        new: &RowBuffer,
+        changes: &mut KeyChanges,
+    ) -> Result<ModifyResult> {
+        self.check_row(relation, checks, new)?;
+        let (session, table) = (self.session()?, self.storage.table(&relation.table));
+        let result = table
+            .update(old.id(), new.fields())
+            .map_err(|error| already_exists(session, relation, error))?;
+        if let ModifyResult::Done = result {
+            changes.note(self, relation, Some(old), Some(new))?;
+        }
+        Ok(result)
+    }
+
+    pub(super) fn delete_row(
+        &self,
+        relation: &Relation,
+        row: &Row,
+        changes: &mut KeyChanges,
+    ) -> Result<ModifyResult> {
+        let result = self.storage.table(&relation.table).delete(row.id())?;
+        if let ModifyResult::Done = result {
+            changes.note(self, relation, Some(row), None)?;
+        }
+        Ok(result)
     }
 }
 
@@ -124,15 +201,17 @@ pub(super) fn already_exists(session: &Session, relation: &Relation, error: Erro
 
 /// Adds rows to a table, for INSERT and COPY.
 pub struct Inserter<'t> {
-    target: &'t Target,
+    pub(super) target: &'t InsertTarget,
     pub row: RowBuffer,
     loader: Option<Loader>,
-    count: u64,
+    pub(super) changes: KeyChanges,
+    pub(super) count: u64,
 }
 
 impl<'t> Inserter<'t> {
-    pub fn new(target: &'t Target) -> Self {
-        Self { target, row: RowBuffer::new(&target.relation), loader: None, count: 0 }
+    pub fn new(target: &'t InsertTarget) -> Self {
+        let (row, changes) = (RowBuffer::new(&target.relation), KeyChanges::default());
+        Self { target, row, loader: None, changes, count: 0 }
     }
 
     /// Starts a row with the defaults of the columns that will not be given.
@@ -145,9 +224,17 @@ impl<'t> Inserter<'t> {
         Ok(())
     }
 
-    pub fn insert_row(&mut self, session: &Session) -> Result<()> {
+    /// Makes a row of the defaults, and of a value for each column that is given.
+    pub fn fill_row(&mut self, executor: &mut Executor, values: &[Value]) -> Result<()> {
+        self.begin_row(executor)?;
+        let mut given = self.target.given.iter().zip(values);
+        given.try_for_each(|(&column, value)| self.row.set(&self.target.relation, column, value))
+    }
+
+    pub fn insert_row(&mut self, executor: &mut Executor) -> Result<()> {
+        let session = executor.session()?;
         let (storage, relation) = (session.storage(), &*self.target.relation);
-        self.row.check_not_null(session, relation)?;
+        executor.check_row(relation, &self.target.checks, &self.row)?;
         self.count += 1;
         let inserted = if self.count <= BULK_AFTER_ROWS {
             storage.table(&relation.table).insert(self.row.fields()).map(drop)
@@ -155,14 +242,15 @@ impl<'t> Inserter<'t> {
             let loader = self.loader.get_or_insert_with(|| storage.table(&relation.table).loader());
             storage.table(&relation.table).load(loader, self.row.fields())
         };
-        inserted.map_err(|error| already_exists(session, relation, error))
+        inserted.map_err(|error| already_exists(session, relation, error))?;
+        self.changes.note(executor, relation, None, Some(&self.row))
     }
 
-    /// Returns the number of rows.
+    /// Enforces foreign keys, and returns the number of rows.
     pub fn finish(self, session: &Session) -> Result<u64> {
         let finished =
             self.loader.map_or(Ok(()), |loader| loader.finish(session.storage().transaction()));
         finished.map_err(|error| already_exists(session, &self.target.relation, error))?;
-        Ok(self.count)
+        self.changes.enforce(session).map(|()| self.count)
     }
 }

@@ -19,7 +19,7 @@ pub struct Deparser<'a> {
 
 pub fn source_name(source: &Source) -> &str {
     match source {
-        Source::Table(relation) => relation.name(),
+        Source::Table(relation) | Source::Sequence(relation) => relation.name(),
         Source::Catalog { table, .. } => table.name,
         Source::View { view, .. } => view.name,
         Source::Function(function, _) => function.name,
@@ -118,7 +118,7 @@ impl<'a> Deparser<'a> {
             },
             Op::Catalog(function) => call(function.name),
             Op::Host(function) => call(function.name),
-            Op::NextValue(..) => call("nextval"),
+            Op::Sequence(function) => call(function.name()),
             Op::Subquery(subquery) => {
                 let known = self.subqueries.iter().position(|seen| Rc::ptr_eq(seen, subquery));
                 let number = 1 + known.unwrap_or_else(|| {

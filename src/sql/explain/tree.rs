@@ -17,6 +17,10 @@ pub fn print(session: &Session, plan: &Plan, analysis: Option<&Analysis>) -> Vec
         Root::Select(select) => printer.select(select, 0),
         Root::Insert(insert) => {
             printer.statement(format!("Insert on {}", insert.target.relation.name()));
+            if let Some(on_conflict) = &insert.on_conflict {
+                let action = if on_conflict.update.is_some() { "UPDATE" } else { "NOTHING" };
+                printer.lines.push(format!("  Conflict Resolution: {action}"));
+            }
             match &insert.rows {
                 InsertRows::Values(rows) if rows.len() == 1 => printer.title(1, "Result"),
                 InsertRows::Values(_) => printer.title(1, "Values Scan on \"*VALUES*\""),

@@ -19,6 +19,7 @@ macro_rules! row {
 }
 
 pub(super) const ALL: &[CatalogTable] = &[
+    crate::sql::dump::TABLE,
     CatalogTable {
         name: "pg_class",
         columns: &[
@@ -128,7 +129,8 @@ fn classes(session: &Session) -> Result<Vec<Vec<Value>>> {
         let (table, owner) = (&relation.table, relation.owner);
         let schema = if relation.system { CATALOG_SCHEMA } else { PUBLIC_SCHEMA };
         let (name, indexed) = (table.name.as_str(), !table.indexes.is_empty());
-        rows.push(row![table.id, name, schema, owner, HEAP, table.file().0, indexed, "p", "r"]);
+        let (method, kind) = if relation.sequence.is_some() { (0, "S") } else { (HEAP, "r") };
+        rows.push(row![table.id, name, schema, owner, method, table.file().0, indexed, "p", kind]);
         for index in &table.indexes {
             let name = index.name.as_str();
             rows.push(row![index.id, name, schema, owner, BTREE, index.file().0, false, "p", "i"]);

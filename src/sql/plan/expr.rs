@@ -9,7 +9,7 @@ use super::{Query, Select};
 use crate::sql::functions::{Function, Volatility};
 use crate::sql::host::HostFunction;
 use crate::sql::pg_catalog::CatalogFunction;
-use crate::sql::relation::Relation;
+use crate::sql::sequence::SequenceFunction;
 use crate::sql::syntax::ast::OperatorName;
 use crate::sql::types::{Cast, Type, Value};
 
@@ -68,8 +68,7 @@ pub enum Op {
     Function(Rc<(OperatorName, Function)>),
     Catalog(&'static CatalogFunction),
     Host(Rc<HostFunction>),
-    /// The default of a SERIAL column.
-    NextValue(Rc<Relation>, u16),
+    Sequence(SequenceFunction),
     /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.
     Subquery(Rc<Subquery>),
 }
@@ -213,7 +212,7 @@ impl Expr {
     pub fn is_volatile(&self) -> bool {
         self.any(&|node| match &node.op {
             Op::Function(call) => call.1.volatility == Volatility::Volatile,
-            Op::Host(_) | Op::NextValue(..) => true,
+            Op::Host(_) | Op::Sequence(_) => true,
             // A result that is kept does not change.
             Op::Subquery(subquery) => subquery.is_volatile && subquery.memo.is_none(),
             _ => false,
@@ -234,6 +233,7 @@ impl Expr {
             (Op::Is(a), Op::Is(b)) => a == b,
             (Op::Function(a), Op::Function(b)) => a.0 == b.0 && a.1.args == b.1.args,
             (Op::Catalog(a), Op::Catalog(b)) => a.name == b.name,
+            (Op::Sequence(a), Op::Sequence(b)) => a == b,
             (Op::Host(a), Op::Host(b)) => a.name == b.name,
             (Op::Subquery(a), Op::Subquery(b)) => Rc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),

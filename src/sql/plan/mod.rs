@@ -18,7 +18,7 @@ pub use query::{
 
 use super::relation::{Relation, Use};
 use super::types::{Cast, Type};
-use crate::storage::Table;
+use crate::storage::{IndexId, Table};
 
 /// A column of a result.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,8 @@ pub struct Plan {
     /// To be locked, and checked for permission, before each execution.
     pub tables: Vec<(Rc<Relation>, Use)>,
     pub assumed_sizes: Vec<AssumedSize>,
+    /// Whether it reads `pg_dump_script`, which takes the snapshot once it has its locks.
+    pub defers_snapshot: bool,
 }
 
 /// The size that a table had when estimates were made for it.
@@ -58,18 +60,49 @@ pub struct Select {
 }
 
 /// The table that INSERT or COPY fills.
-pub struct Target {
+pub struct InsertTarget {
     pub relation: Rc<Relation>,
     /// The columns for which values are given, in their order.
     pub given: Vec<usize>,
     /// The other columns, if they have a default.
     pub defaults: Vec<(usize, Expr)>,
+    pub checks: Checks,
+}
+
+/// A target that is bound by itself, with the size of the frame that its expressions need.
+pub struct BoundTarget {
+    pub target: InsertTarget,
+    pub slots: usize,
+    pub memos: usize,
+}
+
+/// A table's CHECK constraints, in the order of its definition.
+#[derive(Default)]
+pub struct Checks {
+    pub fetches: Vec<Fetch>,
+    pub conditions: Vec<Expr>,
 }
 
 pub struct Insert {
-    pub target: Target,
+    pub target: InsertTarget,
     pub rows: InsertRows,
+    pub on_conflict: Option<OnConflict>,
     pub returning: Option<Returning>,
+}
+
+pub struct OnConflict {
+    /// The unique indexes whose conflicts it handles.
+    pub arbiters: Vec<IndexId>,
+    /// `None` for DO NOTHING.
+    pub update: Option<DoUpdate>,
+}
+
+pub struct DoUpdate {
+    /// What it reads of the row that is there, and of the one that was to be inserted.
+    pub existing: Vec<Fetch>,
+    pub excluded: Vec<Fetch>,
+    pub filter: Vec<Expr>,
+    pub assignments: Vec<(usize, Expr)>,
 }
 
 pub enum InsertRows {
@@ -86,6 +119,7 @@ pub struct Change {
     pub recheck: Rc<Scan>,
     /// `None` for DELETE.
     pub assignments: Option<Vec<(usize, Expr)>>,
+    pub checks: Checks,
     pub returning: Option<Returning>,
 }
 

@@ -94,7 +94,7 @@ impl PortableOp {
                     && find_function(name, &function.args)? == *function;
                 portable.then(|| Self::Function(name.clone(), function.args.clone()))?
             }
-            Op::Catalog(_) | Op::Host(_) | Op::NextValue(..) | Op::Subquery(_) => return None,
+            Op::Catalog(_) | Op::Host(_) | Op::Sequence(_) | Op::Subquery(_) => return None,
         })
     }
 

@@ -77,6 +77,8 @@ pub enum Source {
     /// The one empty row of a SELECT without FROM.
     Nothing,
     Table(Rc<Relation>),
+    /// One row, with the sequence's position.
+    Sequence(Rc<Relation>),
     Catalog {
         table: &'static CatalogTable,
         memo: usize,

@@ -54,7 +54,7 @@ impl Estimator<'_> {
             Source::Derived(table) => {
                 self.planner.plain_arms(item, table)?.iter().map(|arm| arm.rows).sum()
             }
-            Source::Nothing | Source::Function(..) | Source::Value(_) => 1.0,
+            Source::Nothing | Source::Sequence(_) | Source::Function(..) | Source::Value(_) => 1.0,
         })
     }
 

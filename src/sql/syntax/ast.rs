@@ -1,5 +1,8 @@
 //! The syntax tree. Names are already folded to lower case unless they were quoted.
 
+mod ddl;
+
+pub use self::ddl::*;
 use super::Offset;
 
 #[derive(Debug)]
@@ -22,6 +25,7 @@ pub enum Statement {
     Deallocate(Option<String>),
     Discard(Discard),
     CreateExtension(String),
+    DropExtension(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -155,8 +159,32 @@ pub struct Insert {
     pub table: Name,
     pub alias: Option<String>,
     pub columns: Vec<Ident>,
+    /// OVERRIDING SYSTEM VALUE.
+    pub overrides_identity: bool,
     pub source: InsertSource,
+    pub on_conflict: Option<OnConflict>,
     pub returning: Vec<SelectItem>,
+}
+
+#[derive(Debug)]
+pub struct OnConflict {
+    pub arbiter: Arbiter,
+    /// `None` for DO NOTHING.
+    pub update: Option<DoUpdate>,
+}
+
+/// The unique indexes whose conflicts ON CONFLICT handles.
+#[derive(Debug)]
+pub enum Arbiter {
+    Any,
+    Columns(Vec<Ident>),
+    Constraint(Ident),
+}
+
+#[derive(Debug)]
+pub struct DoUpdate {
+    pub assignments: Vec<(Ident, Expr)>,
+    pub filter: Option<Expr>,
 }
 
 #[derive(Debug)]
@@ -321,42 +349,6 @@ impl IsolationLevel {
             Self::RepeatableRead => "repeatable read",
         }
     }
-}
-
-#[derive(Debug)]
-pub enum Ddl {
-    CreateTable { name: Name, if_not_exists: bool, columns: Vec<ColumnSpec>, keys: Vec<Key> },
-    CreateIndex { table: Name, if_not_exists: bool, key: Key },
-    AddKey { table: Name, key: Key },
-    DropTables { names: Vec<Name>, if_exists: bool },
-    DropIndexes { names: Vec<Name>, if_exists: bool },
-    Truncate(Vec<Name>),
-}
-
-#[derive(Debug)]
-pub struct ColumnSpec {
-    pub name: Ident,
-    pub ty: TypeName,
-    /// `Some(false)` for an explicit NULL.
-    pub not_null: Option<bool>,
-    /// The expression and its text.
-    pub default: Option<(Expr, String)>,
-}
-
-/// An index, or the constraint that it enforces.
-#[derive(Debug)]
-pub struct Key {
-    pub name: Option<String>,
-    pub kind: KeyKind,
-    pub columns: Vec<Ident>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyKind {
-    PrimaryKey,
-    UniqueConstraint,
-    UniqueIndex,
-    Index,
 }
 
 #[derive(Debug)]

@@ -1,6 +1,8 @@
-//! CREATE, ALTER, DROP and TRUNCATE.
+//! CREATE, DROP and TRUNCATE.
 
-use super::ast::{ColumnSpec, Ddl, Key, KeyKind, RoleChange, RoleOptions, Statement};
+use super::ast::{
+    CreateTableAs, Ddl, Ident, Key, KeyKind, Name, Query, RoleChange, RoleOptions, Statement,
+};
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::error::{Result, SqlState};
@@ -11,6 +13,12 @@ impl Parser<'_> {
         match self.peek() {
             "table" => self.create_table().map(Statement::Ddl),
             "index" | "unique" => self.create_index().map(Statement::Ddl),
+            "sequence" => {
+                self.advance();
+                let (if_not_exists, name) = (self.eat_all(&["if", "not", "exists"]), self.name()?);
+                let options = self.sequence_options()?;
+                Ok(Statement::Ddl(Ddl::CreateSequence { name, if_not_exists, options }))
+            }
             "role" | "user" => {
                 let is_user = self.advance() == "user";
                 let name = self.identifier()?;
@@ -24,39 +32,26 @@ impl Parser<'_> {
         }
     }
 
-    pub fn alter(&mut self) -> Result<Statement> {
-        self.advance();
-        if self.eat("system") {
-            self.alter_system()
-        } else if self.eat("table") {
-            self.alter_table().map(Statement::Ddl)
-        } else if self.eat("role") || self.eat("user") {
-            let own = self.eat("current_user") || self.eat("session_user");
-            let name = if own { None } else { Some(self.identifier()?) };
-            Ok(Statement::Role(RoleChange::Alter(name, self.role_options()?)))
-        } else {
-            Err(self.unsupported_word("ALTER"))
-        }
-    }
-
     pub fn drop(&mut self) -> Result<Statement> {
         self.advance();
-        if !matches!(self.peek(), "table" | "index" | "role" | "user") {
+        if self.eat("extension") {
+            self.eat_all(&["if", "exists"]);
+            let name = self.identifier()?;
+            self.cascade();
+            return Ok(Statement::DropExtension(name));
+        }
+        let kind = self.relation_kind();
+        if kind.is_none() && !self.eat("role") && !self.eat("user") {
             return Err(self.unsupported_word("DROP"));
         }
-        let object = self.advance();
         self.refuse("concurrently", "DROP INDEX CONCURRENTLY")?;
         let if_exists = self.eat_all(&["if", "exists"]);
-        if matches!(object, "role" | "user") {
+        let Some(kind) = kind else {
             let names = self.list(Self::identifier)?;
             return Ok(Statement::Role(RoleChange::Drop { names, if_exists }));
-        }
+        };
         let names = self.list(Self::name)?;
-        self.drop_behaviour();
-        Ok(Statement::Ddl(match object {
-            "table" => Ddl::DropTables { names, if_exists },
-            _ => Ddl::DropIndexes { names, if_exists },
-        }))
+        Ok(Statement::Ddl(Ddl::Drop { kind, names, if_exists, cascade: self.cascade() }))
     }
 
     pub fn truncate(&mut self) -> Result<Statement> {
@@ -64,15 +59,14 @@ impl Parser<'_> {
         self.eat("table");
         self.eat("only");
         let names = self.list(Self::name)?;
-        self.refuse("restart", "RESTART IDENTITY")?;
-        self.eat_all(&["continue", "identity"]);
-        self.drop_behaviour();
-        Ok(Statement::Ddl(Ddl::Truncate(names)))
+        let restart_identity =
+            !self.eat_all(&["continue", "identity"]) && self.eat_all(&["restart", "identity"]);
+        Ok(Statement::Ddl(Ddl::Truncate { names, restart_identity, cascade: self.cascade() }))
     }
 
-    /// With no views and no foreign keys nothing depends on a table, so the two are alike.
-    fn drop_behaviour(&mut self) {
-        let _ = self.eat("cascade") || self.eat("restrict");
+    /// Takes CASCADE or RESTRICT, and returns whether it was the first.
+    pub fn cascade(&mut self) -> bool {
+        !self.eat("restrict") && self.eat("cascade")
     }
 
     fn create_extension(&mut self) -> Result<Statement> {
@@ -92,86 +86,45 @@ impl Parser<'_> {
         self.advance();
         let if_not_exists = self.eat_all(&["if", "not", "exists"]);
         let name = self.name()?;
-        self.refuse_words("CREATE TABLE with", &["as", "of", "partition"])?;
-        let (mut columns, mut keys) = (Vec::new(), Vec::new());
+        self.refuse_words("CREATE TABLE with", &["of", "partition"])?;
+        // A column without a type can only be the name for one of a query's.
+        if matches!(self.peek(), "as" | "with")
+            || matches!(self.peek_at(2), "," | ")") && self.peek() == "("
+        {
+            return self.create_table_as(name, if_not_exists).map(Ddl::CreateTableAs);
+        }
+        let (mut columns, mut constraints) = (Vec::new(), Vec::new());
         if !self.eat_all(&["(", ")"]) {
             self.parenthesised(|p| {
                 p.list(|p| {
                     p.refuse("like", "CREATE TABLE with LIKE")?;
-                    if p.at_identifier() {
-                        columns.push(p.column_spec(&mut keys)?);
+                    if p.at_identifier() && (p.peek(), p.peek_at(1)) != ("exclude", "using") {
+                        columns.push(p.column_spec(&mut constraints)?);
                     } else {
-                        keys.push(p.table_constraint()?);
+                        constraints.push(p.table_constraint()?);
                     }
                     Ok(())
                 })
             })?;
         }
-        self.refuse_words("CREATE TABLE with", &["inherits", "partition", "using", "on", "as"])?;
+        self.refuse_words("CREATE TABLE with", &["inherits", "partition", "using", "on"])?;
         self.storage_options()?;
-        Ok(Ddl::CreateTable { name, if_not_exists, columns, keys })
+        Ok(Ddl::CreateTable { name, if_not_exists, columns, constraints })
     }
 
-    fn column_spec(&mut self, keys: &mut Vec<Key>) -> Result<ColumnSpec> {
-        let (name, ty) = (self.ident()?, self.type_name()?);
-        let mut column = ColumnSpec { name, ty, not_null: None, default: None };
-        loop {
-            let constraint = self.after("constraint", Self::identifier)?;
-            let at = self.offset();
-            let conflict = |what: &str, column: &ColumnSpec| {
-                let message = format!("{what} for column \"{}\"", column.name.text);
-                Err(at.error(SqlState::SYNTAX_ERROR, message))
-            };
-            if self.peek() == "null" || (self.peek(), self.peek_at(1)) == ("not", "null") {
-                let not_null = self.eat("not");
-                self.advance();
-                if column.not_null.replace(not_null) == Some(!not_null) {
-                    return conflict("conflicting NULL/NOT NULL declarations", &column);
-                }
-            } else if self.eat("default") {
-                let start = self.offset();
-                let default = (self.default_expression()?, self.text_since(start).to_owned());
-                if column.default.replace(default).is_some() {
-                    return conflict("multiple default values specified", &column);
-                }
-            } else if self.peek() == "collate" {
-                self.collation()?;
-            } else if let Some(kind) = self.key_kind()? {
-                keys.push(Key { name: constraint, kind, columns: vec![column.name.clone()] });
-                self.key_options()?;
-            } else {
-                self.refuse_words("a column with", &["generated", "storage", "compression"])?;
-                return if constraint.is_none() { Ok(column) } else { Err(self.unexpected()) };
-            }
-        }
-    }
-
-    fn key_kind(&mut self) -> Result<Option<KeyKind>> {
-        self.refuse("check", "a CHECK constraint")?;
-        self.refuse("references", "a foreign key")?;
-        self.refuse("foreign", "a foreign key")?;
-        if self.eat_all(&["primary", "key"]) {
-            return Ok(Some(KeyKind::PrimaryKey));
-        }
-        let unique = self.eat("unique");
-        self.refuse("nulls", "UNIQUE with NULLS")?;
-        Ok(unique.then_some(KeyKind::UniqueConstraint))
-    }
-
-    fn table_constraint(&mut self) -> Result<Key> {
-        let name = self.after("constraint", Self::identifier)?;
-        self.refuse("exclude", "an exclusion constraint")?;
-        let kind = self.key_kind()?.ok_or_else(|| self.unexpected())?;
-        self.refuse("using", "a constraint with USING INDEX")?;
-        let columns = self.columns()?;
-        self.key_options()?;
-        Ok(Key { name, kind, columns })
-    }
-
-    fn key_options(&mut self) -> Result<()> {
+    fn create_table_as(&mut self, name: Name, if_not_exists: bool) -> Result<CreateTableAs> {
+        let column_names = self.optional_columns()?;
         self.storage_options()?;
-        self.eat_all(&["not", "deferrable"]);
-        self.refuse_words("a key with", &["include", "using", "deferrable", "initially", "nulls"])
+        self.expect("as")?;
+        self.refuse("execute", "CREATE TABLE AS EXECUTE")?;
+        let query = Query::Select(self.select()?);
+        let with_data = self.eat_all(&["with", "data"]) || !self.eat_all(&["with", "no", "data"]);
+        Ok(CreateTableAs { name, if_not_exists, column_names, query, with_data })
+    }
+
+    pub fn index_options(&mut self) -> Result<()> {
+        self.storage_options()?;
+        self.refuse_words("a key with", &["include", "using", "nulls"])
     }
 
     /// `fillfactor` is checked and has no effect: it cannot change a result, and pgbench sends it.
@@ -204,10 +157,18 @@ impl Parser<'_> {
         let named = if_not_exists || self.peek() != "on";
         let name = if named { Some(self.identifier()?) } else { None };
         self.expect("on")?;
+        self.eat("only");
         let table = self.name()?;
         if self.eat("using") && !self.eat("btree") {
             return Err(self.unsupported_word("index method"));
         }
+        let columns = self.index_columns()?;
+        self.index_options()?;
+        self.refuse("where", "a partial index")?;
+        Ok(Ddl::CreateIndex { table, if_not_exists, key: Key { name, kind, columns } })
+    }
+
+    pub fn index_columns(&mut self) -> Result<Vec<Ident>> {
         let column = |p: &mut Self| {
             if p.peek() == "(" || p.peek_at(1) == "(" {
                 return Err(p.offset().unsupported("an index on an expression"));
@@ -219,30 +180,10 @@ impl Parser<'_> {
                 _ => Ok(column),
             }
         };
-        let columns = self.parenthesised(|p| p.list(column))?;
-        self.key_options()?;
-        self.refuse("where", "a partial index")?;
-        Ok(Ddl::CreateIndex { table, if_not_exists, key: Key { name, kind, columns } })
+        self.parenthesised(|p| p.list(column))
     }
 
-    fn alter_table(&mut self) -> Result<Ddl> {
-        if self.peek_at(1) == "exists" {
-            self.refuse("if", "ALTER TABLE IF EXISTS")?;
-        }
-        self.eat("only");
-        let table = self.name()?;
-        if !self.eat("add") {
-            return Err(self.unsupported_word("ALTER TABLE with"));
-        }
-        if self.peek() == "column" || self.at_identifier() {
-            return Err(self.offset().unsupported("ALTER TABLE with ADD COLUMN"));
-        }
-        let key = self.table_constraint()?;
-        self.refuse(",", "ALTER TABLE with several actions")?;
-        Ok(Ddl::AddKey { table, key })
-    }
-
-    fn role_options(&mut self) -> Result<RoleOptions> {
+    pub fn role_options(&mut self) -> Result<RoleOptions> {
         let mut options = RoleOptions::default();
         self.eat("with");
         while !self.at_statement_end() {

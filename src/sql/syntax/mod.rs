@@ -3,7 +3,9 @@
 //! The grammar is exactly what the server runs. Where PostgreSQL's goes on and ours does not, the
 //! parser names the construct in a 0A000 error, so the tree holds nothing that could be ignored.
 
+mod alter;
 pub mod ast;
+mod constraint;
 mod ddl;
 mod expression;
 mod keywords;
@@ -96,6 +98,26 @@ pub fn parse_expression(text: &str) -> Result<ast::Expr> {
 
 pub fn parse_type_name(text: &str) -> Result<ast::TypeName> {
     with_parser(text, &allowance::check, |parser| parser.whole(Parser::type_name))
+}
+
+/// `text` with each string literal replaced by the SQL that `replace` gives for its value, if any.
+pub fn replace_strings(
+    text: &str,
+    mut replace: impl FnMut(&str) -> Option<String>,
+) -> Result<String> {
+    with_parser(text, &allowance::check, |parser| {
+        let (mut replaced, mut copied) = (String::new(), 0);
+        while parser.kind() != lexer::Kind::End {
+            let range = parser.token(0).range();
+            if !parser.at_string(0) {
+                parser.advance();
+            } else if let Some(sql) = replace(&parser.string()?) {
+                replaced.extend([&text[copied..range.start], &sql]);
+                copied = range.end;
+            }
+        }
+        Ok(replaced + &text[copied..])
+    })
 }
 
 fn with_parser<T>(

@@ -13,7 +13,7 @@ pub const MAX_DEPTH: usize = 400;
 /// Statements of PostgreSQL's that do not exist here, by their first word.
 #[rustfmt::skip]
 const OTHER_STATEMENTS: &[&str] = &[
-    "call", "close", "cluster", "comment", "declare", "do", "execute", "fetch", "grant",
+    "call", "close", "cluster", "declare", "do", "execute", "fetch", "grant",
     "import", "listen", "load", "lock", "merge", "move", "notify", "prepare", "reassign", "refresh",
     "reindex", "revoke", "security", "unlisten",
 ];
@@ -68,6 +68,7 @@ impl<'a> Parser<'a> {
             "create" => self.create(),
             "alter" => self.alter(),
             "drop" => self.drop(),
+            "comment" => self.comment(),
             "truncate" => self.truncate(),
             "copy" => self.copy(),
             "explain" => self.explain(),

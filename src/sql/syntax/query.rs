@@ -1,6 +1,8 @@
 //! INSERT, UPDATE and DELETE.
 
-use super::ast::{Change, Expr, Ident, Insert, InsertSource, Query, SelectItem};
+use super::ast::{
+    Arbiter, Change, DoUpdate, Expr, Ident, Insert, InsertSource, OnConflict, Query, SelectItem,
+};
 use super::parser::Parser;
 use crate::error::Result;
 
@@ -20,14 +22,44 @@ impl Parser<'_> {
         let table = self.name()?;
         let alias = self.after("as", Self::identifier)?;
         let columns = if self.at_subquery() { Vec::new() } else { self.optional_columns()? };
-        self.refuse("overriding", "OVERRIDING")?;
+        let overrides_identity = self.eat_all(&["overriding", "system", "value"]);
+        self.refuse("overriding", "OVERRIDING USER VALUE")?;
         let source = if columns.is_empty() && self.eat_all(&["default", "values"]) {
             InsertSource::Values(vec![Vec::new()])
         } else {
             self.select()?.into_insert_source()
         };
-        self.refuse("on", "ON CONFLICT")?;
-        Ok(Box::new(Insert { table, alias, columns, source, returning: self.returning()? }))
+        let (on_conflict, returning) = (self.after("on", Self::on_conflict)?, self.returning()?);
+        Ok(Box::new(Insert {
+            table,
+            alias,
+            columns,
+            overrides_identity,
+            source,
+            on_conflict,
+            returning,
+        }))
+    }
+
+    fn on_conflict(&mut self) -> Result<OnConflict> {
+        self.expect("conflict")?;
+        let arbiter = if self.eat_all(&["on", "constraint"]) {
+            Arbiter::Constraint(self.ident()?)
+        } else if self.peek() == "(" {
+            Arbiter::Columns(self.index_columns()?)
+        } else {
+            Arbiter::Any
+        };
+        self.refuse("where", "ON CONFLICT on a partial index")?;
+        self.expect("do")?;
+        if self.eat("nothing") {
+            return Ok(OnConflict { arbiter, update: None });
+        }
+        self.expect("update")?;
+        self.expect("set")?;
+        let (assignments, filter) =
+            (self.list(Self::assignment)?, self.after("where", Self::expression)?);
+        Ok(OnConflict { arbiter, update: Some(DoUpdate { assignments, filter }) })
     }
 
     fn update(&mut self) -> Result<Box<Change>> {

@@ -156,7 +156,7 @@ impl Interruptible for TestHost {
 }
 
 impl Host for TestHost {
-    fn notice(&self, _: Severity, report: Error) {
+    fn notice(&self, _: NoticeLevel, report: Error) {
         self.notices.borrow_mut().push(report.code.as_str());
     }
 

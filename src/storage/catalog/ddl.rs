@@ -10,7 +10,6 @@ use super::{Catalog, Index, IndexDefinition, IndexId, Table};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::heap::Heap;
 use crate::storage::index::IndexAccess;
-use crate::storage::sequences::Sequences;
 use crate::storage::txn::LockTag;
 use crate::storage::{ModifyResult, TableAccess, TableLockMode};
 
@@ -35,7 +34,8 @@ impl Catalog<'_> {
         Ok(())
     }
 
-    pub fn truncate_table(self, table: &Table, restart_sequences: bool) -> Result<Rc<Table>> {
+    /// A sequence loses its position.
+    pub fn truncate_table(self, table: &Table) -> Result<Rc<Table>> {
         let old = self.reopen(table, TableLockMode::Exclusive)?;
         let (file, side_file) = (self.txn.create_file()?, self.txn.create_file()?);
         let mut new = Table { file, side_file, ..Table::clone(&old) };
@@ -43,9 +43,6 @@ impl Catalog<'_> {
             index.file = self.txn.create_file()?;
         }
         new.indexes.iter().try_for_each(|index| self.build_index(&new, index))?;
-        if !restart_sequences {
-            Sequences::new(self.txn, &new).continue_from(Sequences::new(self.txn, &old))?;
-        }
         let new = self.redefine(new)?;
         self.txn.remove_at_commit(old.files().map(|(file, _)| file));
         Ok(new)

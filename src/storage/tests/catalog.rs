@@ -29,7 +29,7 @@ fn ddl_reads_as_many_pages_among_many_tables_and_leaves_other_definitions_cached
 
     let cached = reader.open("t0");
     for _ in 0..50 {
-        backend.catalog().truncate_table(&backend.open("t1"), false).unwrap();
+        backend.catalog().truncate_table(&backend.open("t1")).unwrap();
         commit(&backend);
         assert_eq!(page_requests(&server, || assert!(Rc::ptr_eq(&reader.open("t0"), &cached))), 0);
     }

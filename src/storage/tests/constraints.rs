@@ -127,7 +127,7 @@ fn racing_upserts_count_every_time_and_never_fail() {
         loop {
             let fields = new.iter().map(|field| Some(&field[..]));
             let row = match access.insert_unless_conflict(fields, &[&table.indexes[0]], &snapshot) {
-                Ok(InsertResult::Inserted(id)) => return assert!(id.block < access.blocks()),
+                Ok(InsertResult::Inserted) => return,
                 Ok(InsertResult::Conflict { row, written_by_this_command: false }) => row,
                 other => panic!("{other:?}"),
             };

@@ -32,10 +32,7 @@ pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut S
         }
         1 => {
             *rows = fresh_rows(random);
-            backend.load_pairs(
-                &backend.catalog().truncate_table(&table, false).unwrap(),
-                rows.clone(),
-            );
+            backend.load_pairs(&backend.catalog().truncate_table(&table).unwrap(), rows.clone());
         }
         2 | 3 => drop(match table.indexes.get(1) {
             Some(index) => backend.catalog().drop_index(&table, index.id).unwrap(),

@@ -217,9 +217,8 @@ fn definitions_and_their_files_follow_the_transaction() {
     );
 
     let version = other.catalog().version();
-    let emptied = backend.catalog().truncate_table(&table, false).unwrap();
+    let emptied = backend.catalog().truncate_table(&table).unwrap();
     assert_eq!(backend.pairs(&emptied, &backend.transaction().snapshot()), []);
-    assert_eq!(backend.sequences(&emptied).next_value(0), Ok(2));
     backend.catalog().drop_table(&table).unwrap();
     backend.catalog().create_table("u", Vec::new()).unwrap();
     assert_eq!(backend.catalog().open_table("t", TableLockMode::Read), Ok(None));
@@ -230,7 +229,7 @@ fn definitions_and_their_files_follow_the_transaction() {
 
     backend.catalog().set_table_meta(&table, b"new".to_vec()).unwrap();
     backend.catalog().drop_index(&table, table.indexes[0].id).unwrap();
-    let restarted = backend.catalog().truncate_table(&table, true).unwrap();
+    let restarted = backend.catalog().truncate_table(&table).unwrap();
     assert_eq!(backend.sequences(&restarted).next_value(0), Ok(1));
     backend.transaction().commit(true).unwrap();
     assert_eq!(

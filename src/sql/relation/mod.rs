@@ -1,38 +1,39 @@
 //! What SQL knows about a table beyond what storage does, and how tables are opened.
 
+mod definition;
+mod names;
+mod sql_text;
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
 use std::rc::Rc;
 
-use super::syntax::ast;
+pub use self::definition::{
+    CheckConstraint, ColumnDef, ColumnDefault, Commented, ForeignKey, RelationDefinition,
+    SequenceDefinition,
+};
+pub use self::names::choose_name;
+pub use self::sql_text::quote_literal;
+use super::syntax::ast::{self, RelationKind};
 use super::types::Type;
 use super::{Role, Session, pg_catalog};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{Table, TableLockMode};
+use crate::storage::{Index, Table, TableId, TableLockMode};
 
-const META_VERSION: u8 = 1;
-
+/// A table or a sequence.
 pub struct Relation {
     pub table: Rc<Table>,
-    /// A role's oid.
-    pub owner: u32,
-    /// Whether the table is the server's own, which SQL may read but not change.
-    pub system: bool,
-    pub columns: Rc<[ColumnDef]>,
+    pub definition: RelationDefinition,
+    /// The columns whose changes a foreign key from or to it may care about, in order.
+    pub key_columns: Vec<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ColumnDef {
-    pub name: String,
-    pub ty: Type,
-    pub not_null: bool,
-    pub default: ColumnDefault,
-}
+impl Deref for Relation {
+    type Target = RelationDefinition;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ColumnDefault {
-    Null,
-    Serial,
-    /// As it was written.
-    Expression(String),
+    fn deref(&self) -> &RelationDefinition {
+        &self.definition
+    }
 }
 
 /// Why a statement opens a table.
@@ -58,70 +59,24 @@ impl Use {
     }
 }
 
-impl ColumnDef {
-    pub fn plain(name: &str, ty: Type) -> Self {
-        Self { name: name.to_owned(), ty, not_null: false, default: ColumnDefault::Null }
-    }
-}
-
 pub fn resolve_type(name: &ast::TypeName) -> Result<Type> {
     Type::named(name).map_err(|error| name.at.mark(error))
 }
 
-/// The bytes that storage keeps for us with a table. `design/sql.md` gives the layout.
-pub fn encode_meta(owner: u32, system: bool, columns: &[ColumnDef]) -> Vec<u8> {
-    let mut meta = vec![META_VERSION, system.into()];
-    meta.extend(owner.to_le_bytes());
-    for column in columns {
-        let (tag, default) = match &column.default {
-            ColumnDefault::Null => (0, ""),
-            ColumnDefault::Serial => (1, ""),
-            ColumnDefault::Expression(text) => (2, text.as_str()),
-        };
-        meta.extend(column.ty.oid().to_le_bytes());
-        meta.extend(column.ty.typmod().to_le_bytes());
-        meta.extend([column.not_null.into(), tag]);
-        for text in [&column.name, default] {
-            meta.extend(text.bytes().chain([0]));
-        }
-    }
-    meta
-}
-
-fn decode_meta(mut meta: &[u8]) -> Option<(u32, bool, Vec<ColumnDef>)> {
-    fn take<const N: usize>(meta: &mut &[u8]) -> Option<[u8; N]> {
-        meta.split_off(..N)?.try_into().ok()
-    }
-    fn take_text(meta: &mut &[u8]) -> Option<String> {
-        let text = meta.split_off(..=meta.iter().position(|&byte| byte == 0)?)?;
-        String::from_utf8(text[..text.len() - 1].to_vec()).ok()
-    }
-    let [META_VERSION, system] = take(&mut meta)? else { return None };
-    let owner = u32::from_le_bytes(take(&mut meta)?);
-    let mut columns = Vec::new();
-    while !meta.is_empty() {
-        let ty = Type::from_oid(u32::from_le_bytes(take(&mut meta)?))?;
-        let ty = ty.with_typmod(i32::from_le_bytes(take(&mut meta)?));
-        let [not_null, tag] = take(&mut meta)?;
-        let (name, default) = (take_text(&mut meta)?, take_text(&mut meta)?);
-        let default = match tag {
-            0 => ColumnDefault::Null,
-            1 => ColumnDefault::Serial,
-            2 => ColumnDefault::Expression(default),
-            _ => return None,
-        };
-        columns.push(ColumnDef { name, ty, not_null: not_null != 0, default });
-    }
-    Some((owner, system != 0, columns))
-}
-
 impl Relation {
     pub fn decode(table: Rc<Table>) -> Result<Self> {
-        let Some((owner, system, columns)) = decode_meta(&table.meta) else {
+        let Some(definition) = RelationDefinition::decode(&table.meta) else {
             let message = format!("the definition of table \"{}\" is unreadable", table.name);
             return Err(Error::new(SqlState::DATA_CORRUPTED, message));
         };
-        Ok(Self { table, owner, system, columns: columns.into() })
+        let is_referenced = !definition.referenced_by.is_empty();
+        let referenced = table.indexes.iter().filter(|index| is_referenced && index.unique);
+        let referenced = referenced.flat_map(|index| &index.columns).map(|key| key.column.into());
+        let referencing = definition.foreign_keys.iter().flat_map(|key| &key.columns).copied();
+        let mut key_columns: Vec<usize> = referenced.chain(referencing).collect();
+        key_columns.sort_unstable();
+        key_columns.dedup();
+        Ok(Self { table, definition, key_columns })
     }
 
     pub fn name(&self) -> &str {
@@ -132,13 +87,65 @@ impl Relation {
         if self.system { "pg_catalog" } else { "public" }
     }
 
-    /// The position of a column that a statement assigns to.
+    pub fn noun(&self) -> &'static str {
+        if self.sequence.is_some() { "sequence" } else { "table" }
+    }
+
+    pub fn require_table(&self) -> Result<()> {
+        if self.sequence.is_none() {
+            return Ok(());
+        }
+        Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{}\" is not a table", self.name()))
+            .with_detail("It is a sequence."))
+    }
+
+    pub fn require_kind(&self, kind: RelationKind) -> Result<()> {
+        if kind == RelationKind::Sequence {
+            self.as_sequence().map(drop)
+        } else {
+            self.require_table()
+        }
+    }
+
+    /// The position of a column that a statement names.
     pub fn column(&self, name: &ast::Ident) -> Result<usize> {
-        self.columns.iter().position(|column| column.name == name.text).ok_or_else(|| {
+        self.column_named(&name.text).map_err(|error| name.at.mark(error))
+    }
+
+    pub fn column_named(&self, name: &str) -> Result<usize> {
+        self.columns.iter().position(|column| column.name == name).ok_or_else(|| {
             let message =
-                format!("column \"{}\" of relation \"{}\" does not exist", name.text, self.name());
-            name.at.error(SqlState::UNDEFINED_COLUMN, message)
+                format!("column \"{name}\" of relation \"{}\" does not exist", self.name());
+            Error::new(SqlState::UNDEFINED_COLUMN, message)
         })
+    }
+
+    pub fn index_named(&self, name: &str) -> Option<&Index> {
+        self.table.indexes.iter().find(|index| index.name == name)
+    }
+
+    /// Whether `index` enforces a PRIMARY KEY or UNIQUE constraint, which has its name.
+    pub fn is_constraint(&self, index: &Index) -> bool {
+        index.primary || self.unique_constraints.contains(&index.id)
+    }
+
+    pub fn has_constraint(&self, name: &str) -> bool {
+        self.checks.iter().any(|check| check.name == name)
+            || self.foreign_keys.iter().any(|key| key.name == name)
+            || self.index_named(name).is_some_and(|index| self.is_constraint(index))
+    }
+
+    /// The unique indexes on exactly `columns`, in any order.
+    pub fn unique_indexes_on(&self, columns: &[usize]) -> impl Iterator<Item = &Index> {
+        let set = |columns: &mut dyn Iterator<Item = usize>| columns.collect::<BTreeSet<_>>();
+        let wanted = set(&mut columns.iter().copied());
+        self.table.indexes.iter().filter(move |index| {
+            index.unique && set(&mut index.columns.iter().map(|key| key.column.into())) == wanted
+        })
+    }
+
+    pub fn foreign_keys_to(&self, parent: &Self) -> impl Iterator<Item = &ForeignKey> {
+        self.foreign_keys.iter().filter(|key| key.parent == parent.table.id)
     }
 }
 
@@ -154,16 +161,18 @@ fn permission_denied(table: &str) -> Error {
 
 /// Fails unless `role` may read `table`.
 pub fn check_access(table: &Table, role: &Role) -> Result<()> {
-    let is_owner = decode_meta(&table.meta).is_some_and(|(owner, ..)| owner == role.oid);
+    let is_owner =
+        RelationDefinition::decode(&table.meta).is_some_and(|known| known.owner == role.oid);
     if is_owner || role.superuser { Ok(()) } else { Err(permission_denied(&table.name)) }
 }
 
 pub fn is_user_table(table: &Table) -> bool {
-    decode_meta(&table.meta).is_some_and(|(_, system, _)| !system)
+    RelationDefinition::decode(&table.meta)
+        .is_some_and(|known| !known.system && known.sequence.is_none())
 }
 
 impl Session {
-    /// Every table, with no lock taken.
+    /// Every table and sequence, with no lock taken.
     pub fn relations(&self) -> Result<Vec<Rc<Relation>>> {
         let tables = self.storage().catalog().tables()?.into_iter();
         tables.map(|table| Relation::decode(table).map(Rc::new)).collect()
@@ -207,6 +216,18 @@ impl Session {
         Ok(Some(relation))
     }
 
+    /// Locks a relation until the transaction ends, whoever owns it.
+    pub(super) fn lock_relation(&self, id: TableId, purpose: Use) -> Result<Option<Rc<Relation>>> {
+        let table = self.storage().catalog().open_table_by_id(id, purpose.lock_mode())?;
+        table.map(|table| self.decoded(table)).transpose()
+    }
+
+    /// Takes no lock.
+    pub(super) fn relation_with_id(&self, id: TableId) -> Result<Option<Rc<Relation>>> {
+        let table = self.storage().catalog().table_with_id(id)?.filter(|table| table.id == id);
+        table.map(|table| self.decoded(table)).transpose()
+    }
+
     fn refuse_index(&self, name: &ast::Name) -> Result<()> {
         if name.may_be_in("public") && self.table_of_index(&name.name)?.is_some() {
             return Err(Error::new(
@@ -224,7 +245,7 @@ impl Session {
     }
 
     /// Decodes a definition once for as long as storage hands out the same one.
-    fn decoded(&self, table: Rc<Table>) -> Result<Rc<Relation>> {
+    pub(super) fn decoded(&self, table: Rc<Table>) -> Result<Rc<Relation>> {
         const CACHED: usize = 32;
         let mut recent = self.recent_relations.borrow_mut();
         if let Some(known) = recent.iter().find(|known| Rc::ptr_eq(&known.table, &table)) {
@@ -243,30 +264,5 @@ impl Session {
             return Ok(());
         }
         Err(permission_denied(relation.name()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn definitions_round_trip_and_a_cut_column_is_refused() {
-        let columns = [
-            ColumnDef {
-                not_null: true,
-                default: ColumnDefault::Serial,
-                ..ColumnDef::plain("id", Type::Int4)
-            },
-            ColumnDef {
-                default: ColumnDefault::Expression("'é'".into()),
-                ..ColumnDef::plain("Näme", Type::Varchar(Some(7)))
-            },
-        ];
-        let meta = encode_meta(42, false, &columns);
-        assert_eq!(decode_meta(&meta), Some((42, false, columns.to_vec())));
-        for length in encode_meta(42, false, &columns[..1]).len() + 1..meta.len() {
-            assert_eq!(decode_meta(&meta[..length]), None);
-        }
     }
 }

@@ -1,0 +1,250 @@
+//! Sequences, and the functions that read and move them.
+//!
+//! A sequence is a relation without rows. Its options are in its definition, which is
+//! transactional, and storage keeps its position, which is not.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::Session;
+use super::relation::{
+    ColumnDef, ColumnDefault, Relation, RelationDefinition, SequenceDefinition, Use, quote_literal,
+};
+use super::types::{Type, Value, quote_identifier};
+use crate::error::{Error, Result, SqlState};
+use crate::storage::{SequencePosition, Table, TableId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SequenceFunction {
+    Nextval,
+    Currval,
+    Lastval,
+    Setval,
+    GetSerialSequence,
+}
+
+impl SequenceFunction {
+    pub fn named(name: &str) -> Option<Self> {
+        use SequenceFunction::*;
+        [Nextval, Currval, Lastval, Setval, GetSerialSequence]
+            .into_iter()
+            .find(|f| f.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nextval => "nextval",
+            Self::Currval => "currval",
+            Self::Lastval => "lastval",
+            Self::Setval => "setval",
+            Self::GetSerialSequence => "pg_get_serial_sequence",
+        }
+    }
+
+    /// The arguments of each overload, and the result.
+    pub fn signatures(self) -> (&'static [&'static [Type]], Type) {
+        use Type::{Bool, Int8, RegClass, Text};
+        match self {
+            Self::Nextval | Self::Currval => (&[&[RegClass]], Int8),
+            Self::Lastval => (&[&[]], Int8),
+            Self::Setval => (&[&[RegClass, Int8], &[RegClass, Int8, Bool]], Int8),
+            Self::GetSerialSequence => (&[&[Text, Text]], Text),
+        }
+    }
+}
+
+/// What `currval` and `lastval` give in one session.
+#[derive(Default)]
+pub struct SequenceHistory {
+    current: RefCell<HashMap<TableId, i64>>,
+    last_advanced: Cell<Option<TableId>>,
+}
+
+impl SequenceHistory {
+    pub fn clear(&self) {
+        self.current.take();
+        self.last_advanced.take();
+    }
+}
+
+/// The least and the greatest value of an integer type.
+pub fn range_of(ty: Type) -> Option<(i64, i64)> {
+    match ty {
+        Type::Int2 => Some((i16::MIN.into(), i16::MAX.into())),
+        Type::Int4 => Some((i32::MIN.into(), i32::MAX.into())),
+        Type::Int8 => Some((i64::MIN, i64::MAX)),
+        _ => None,
+    }
+}
+
+/// The default of a serial column.
+pub fn next_value_of(sequence: &Table) -> ColumnDefault {
+    let text = format!("nextval({}::regclass)", quote_literal(&quote_identifier(&sequence.name)));
+    ColumnDefault::Expression { text, sequences: vec![sequence.id] }
+}
+
+impl SequenceDefinition {
+    /// From 1 to the end of an integer type.
+    pub fn ascending(ty: Type) -> Self {
+        let (_, max) = range_of(ty).expect("it is an integer type");
+        let (owned_by, used_by) = Default::default();
+        Self { ty, increment: 1, min: 1, max, start: 1, cache: 1, cycle: false, owned_by, used_by }
+    }
+
+    pub fn into_definition(self, owner: u32) -> RelationDefinition {
+        let columns =
+            [("last_value", Type::Int8), ("log_cnt", Type::Int8), ("is_called", Type::Bool)];
+        let column = |(name, ty)| ColumnDef { not_null: true, ..ColumnDef::plain(name, ty) };
+        let columns = columns.map(column).into();
+        RelationDefinition { owner, columns, sequence: Some(self), ..RelationDefinition::default() }
+    }
+
+    fn or_start(&self, position: Option<SequencePosition>) -> SequencePosition {
+        position.unwrap_or(SequencePosition { last_value: self.start, is_called: false })
+    }
+
+    /// `None` at the end of a sequence that does not cycle.
+    fn value_after(&self, position: SequencePosition) -> Option<i64> {
+        if !position.is_called {
+            return Some(position.last_value);
+        }
+        let next = position.last_value.checked_add(self.increment);
+        let again = if self.increment > 0 { self.min } else { self.max };
+        next.filter(|next| (self.min..=self.max).contains(next)).or(self.cycle.then_some(again))
+    }
+
+    fn exhausted(&self, name: &str) -> Error {
+        let (end, value) =
+            if self.increment > 0 { ("maximum", self.max) } else { ("minimum", self.min) };
+        let message = format!("nextval: reached {end} value of sequence \"{name}\" ({value})");
+        Error::new(SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED, message)
+    }
+}
+
+impl Relation {
+    pub fn as_sequence(&self) -> Result<&SequenceDefinition> {
+        self.sequence.as_ref().ok_or_else(|| not_a_sequence(self.name()))
+    }
+}
+
+fn not_a_sequence(name: &str) -> Error {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a sequence"))
+}
+
+impl Session {
+    pub(super) fn call_sequence_function(
+        &self,
+        function: SequenceFunction,
+        args: &[Value],
+    ) -> Result<Value> {
+        if args.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        let int = |at: usize| args[at].as_int().unwrap_or_default();
+        let text = |at: usize| args[at].as_str().unwrap_or_default();
+        let sequence = || self.open_sequence(int(0) as TableId);
+        Ok(match function {
+            SequenceFunction::Nextval => self.next_value(&*sequence()?)?.into(),
+            SequenceFunction::Currval => self.current_value(&*sequence()?)?.into(),
+            SequenceFunction::Lastval => self.last_value()?.into(),
+            SequenceFunction::Setval => {
+                let is_called = args.get(2).and_then(Value::as_bool).unwrap_or(true);
+                self.set_value(&*sequence()?, SequencePosition { last_value: int(1), is_called })?;
+                int(1).into()
+            }
+            SequenceFunction::GetSerialSequence => self.serial_sequence(text(0), text(1))?.into(),
+        })
+    }
+
+    pub(super) fn open_sequence(&self, id: TableId) -> Result<Rc<Relation>> {
+        let Some(relation) = self.lock_relation(id, Use::Read)? else {
+            return Err(not_a_sequence(&Type::RegClass.to_text(&id.into(), self)));
+        };
+        relation.as_sequence()?;
+        self.check_access(&relation, Use::Write).map(|()| relation)
+    }
+
+    /// The sequence must be locked.
+    pub(super) fn sequence_position(&self, relation: &Relation) -> Result<SequencePosition> {
+        Ok(relation.as_sequence()?.or_start(self.storage().sequence(&relation.table).read()?))
+    }
+
+    /// What `SELECT * FROM sequence` gives. No value is logged ahead of its use.
+    pub(super) fn sequence_row(&self, relation: &Relation) -> Result<[Value; 3]> {
+        let position = self.sequence_position(relation)?;
+        Ok([position.last_value.into(), Value::Int(0), position.is_called.into()])
+    }
+
+    fn next_value(&self, relation: &Relation) -> Result<i64> {
+        self.require_writable("nextval()")?;
+        let sequence = relation.as_sequence()?;
+        let position = self.storage().sequence(&relation.table).update(|old| {
+            let next = sequence.value_after(sequence.or_start(old));
+            let last_value = next.ok_or_else(|| sequence.exhausted(relation.name()))?;
+            Ok(SequencePosition { last_value, is_called: true })
+        })?;
+        self.sequence_history.current.borrow_mut().insert(relation.table.id, position.last_value);
+        self.sequence_history.last_advanced.set(Some(relation.table.id));
+        Ok(position.last_value)
+    }
+
+    fn set_value(&self, relation: &Relation, position: SequencePosition) -> Result<()> {
+        self.require_writable("setval()")?;
+        let (SequenceDefinition { min, max, .. }, value) =
+            (relation.as_sequence()?, position.last_value);
+        if !(*min..=*max).contains(&value) {
+            let name = relation.name();
+            let message = format!(
+                "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
+            );
+            return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
+        }
+        self.storage().sequence(&relation.table).update(|_| Ok(position))?;
+        if position.is_called {
+            self.sequence_history.current.borrow_mut().insert(relation.table.id, value);
+        }
+        Ok(())
+    }
+
+    fn current_value(&self, relation: &Relation) -> Result<i64> {
+        let value = self.sequence_history.current.borrow().get(&relation.table.id).copied();
+        value
+            .ok_or_else(|| not_yet_defined(&format!("currval of sequence \"{}\"", relation.name())))
+    }
+
+    fn last_value(&self) -> Result<i64> {
+        let last = self.sequence_history.last_advanced.get();
+        let relation = last.map(|id| self.lock_relation(id, Use::Read)).transpose()?.flatten();
+        self.current_value(&*relation.ok_or_else(|| not_yet_defined("lastval"))?)
+    }
+
+    fn serial_sequence(&self, table: &str, column: &str) -> Result<Option<String>> {
+        let id = Type::RegClass.parse(table, self)?.as_int().unwrap_or_default() as TableId;
+        let Some(table) = self.relation_with_id(id)? else { return Ok(None) };
+        let owner = Some((id, table.column_named(column)?));
+        for &id in &table.owned_sequences {
+            if let Some(owned) = self.relation_with_id(id)?
+                && owned.as_sequence()?.owned_by == owner
+            {
+                return Ok(Some(format!("public.{}", quote_identifier(owned.name()))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Locks the sequences that `table`'s columns own, against all other use.
+    pub(super) fn owned_sequences(&self, table: &Relation) -> Result<Vec<Rc<Relation>>> {
+        let is_owned = |relation: &Rc<Relation>| {
+            let owner = relation.sequence.as_ref().and_then(|sequence| sequence.owned_by);
+            owner.is_some_and(|(id, _)| id == table.table.id)
+        };
+        let locked = table.owned_sequences.iter().map(|&id| self.lock_relation(id, Use::Redefine));
+        Ok(locked.collect::<Result<Vec<_>>>()?.into_iter().flatten().filter(is_owned).collect())
+    }
+}
+
+fn not_yet_defined(what: &str) -> Error {
+    let message = format!("{what} is not yet defined in this session");
+    Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+}

@@ -1,0 +1,169 @@
+//! Bringing a database in with `pg_dump`, and taking it out with `elasticbuf dump`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+
+use crate::common::{
+    Load, PostgreSql, Server, Sql, audit_bank, create_bank, pg_programs, stdout_of, wait_until,
+};
+
+const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients/shop.sql");
+const ROLE: &str = "CREATE ROLE \"Shop Keeper\"";
+
+fn start() -> Server {
+    Server::start_with(&["shared_buffers=2MB", "fsync=off"])
+}
+
+fn dump(server: &Server) -> Command {
+    let mut command = server.client(env!("CARGO_BIN_EXE_elasticbuf"));
+    command.arg("dump");
+    command
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    stdout_of(command.output().unwrap())
+}
+
+fn load(mut psql: Command, file: impl AsRef<Path>) {
+    run(psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file.as_ref()));
+}
+
+/// Grows and shrinks the pool at least once, and for as long as `work` takes.
+fn while_resizing<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> T {
+    let mut admin = server.connect();
+    thread::scope(|scope| {
+        let working = scope.spawn(work);
+        loop {
+            admin.run("SELECT pg_resize_shared_buffers('8MB'), pg_resize_shared_buffers('256kB')");
+            if working.is_finished() {
+                return working.join().unwrap();
+            }
+        }
+    })
+}
+
+/// PostgreSQL is the judge: it must dump the same after the trip as before.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_goes_from_postgresql_to_this_server_and_back_unchanged() {
+    for postgres in pg_programs("postgres") {
+        let postgresql = PostgreSql::start_program(&postgres, 5432, &[]);
+        let [psql, pg_dump] = ["psql", "pg_dump"].map(|name| postgres.with_file_name(name));
+        let mut admin = postgresql.connect();
+        admin.run(ROLE);
+        load(postgresql.client(&psql), SHOP);
+        let server = start();
+        server.connect().run(ROLE);
+        let file = server.root().join("dump.sql");
+        // With --clean, the second load replaces the first.
+        for options in [&[][..], &["--clean", "--if-exists", "--column-inserts"]] {
+            run(postgresql.client(&pg_dump).args(options).arg("-f").arg(&file));
+            while_resizing(&server, || load(server.client(&psql), &file));
+        }
+
+        while_resizing(&server, || run(dump(&server).arg("-f").arg(&file)));
+        admin.run("CREATE DATABASE back");
+        let in_back = |program| {
+            let mut command = postgresql.client(program);
+            command.env("PGDATABASE", "back");
+            command
+        };
+        load(in_back(&psql), &file);
+        // None of these is kept, and none changes a result.
+        admin.run("DROP EXTENSION pg_prewarm; ALTER TABLE customer RESET (fillfactor)");
+        admin.run("ALTER TABLE customer ALTER credit DROP NOT NULL; ALTER TABLE customer ALTER credit SET NOT NULL");
+        let [before, after] =
+            [postgresql.client(&pg_dump), in_back(&pg_dump)].map(|mut command| {
+                let text = run(&mut command);
+                let lines = text.lines().filter(|line| !line.contains("restrict "));
+                // PostgreSQL prints an IN list in another way once it has read its own form of it.
+                lines
+                    .filter(|line| !line.contains("customer_tier_check"))
+                    .map(str::to_owned)
+                    .collect::<Vec<_>>()
+            });
+        let differing = before.iter().zip(&after).find(|(before, after)| before != after);
+        assert_eq!((differing, before.len()), (None, after.len()));
+
+        let mut client = server.connect();
+        assert_eq!(
+            client.value("INSERT INTO customer (name) VALUES ('x') RETURNING id, tier"),
+            "50|basic"
+        );
+        assert_eq!(client.error("UPDATE customer SET tier = 'lead'").code().code(), "23514");
+        assert_eq!(client.error("DELETE FROM customer").code().code(), "23001");
+        let refusal = server.client(&pg_dump).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&refusal.stderr).contains("elasticbuf dump"),
+            "{refusal:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs psql"]
+fn a_dump_under_load_is_one_snapshot_and_loads_into_an_equal_server() {
+    let (server, copy, psql) = (start(), start(), &pg_programs("psql")[0]);
+    [&server, &copy].iter().for_each(|server| server.connect().run(ROLE));
+    load(server.client(psql), SHOP);
+    create_bank(&mut server.connect());
+    let transfers = Load::start(&server, 2);
+    transfers.advance();
+    let text = while_resizing(&server, || run(&mut dump(&server)));
+    transfers.finish();
+
+    let file = copy.root().join("dump.sql");
+    fs::write(&file, &text).unwrap();
+    load(copy.client(psql), &file);
+    audit_bank(&mut copy.connect());
+    let sorted = |text: &str| {
+        let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+        lines.sort();
+        lines
+    };
+    assert!(sorted(&run(&mut dump(&copy))) == sorted(&text));
+    assert!(text.contains("OWNER TO") && !run(dump(&copy).arg("--no-owner")).contains("OWNER TO"));
+}
+
+#[test]
+fn a_dump_that_waits_for_a_truncate_has_the_rows_that_came_with_it() {
+    let server = start();
+    let (mut writer, mut observer) = (server.connect(), server.connect());
+    writer.run("CREATE TABLE t (id serial); INSERT INTO t DEFAULT VALUES");
+    writer.run(
+        "BEGIN; TRUNCATE t; INSERT INTO t DEFAULT VALUES; CREATE TABLE later AS SELECT 7 AS n",
+    );
+    let text = thread::scope(|scope| {
+        let dumping = scope.spawn(|| run(&mut dump(&server)));
+        let waiting = "SELECT 1 FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'SELECT section%'";
+        wait_until("the dump to start", || !observer.rows(waiting).is_empty());
+        writer.run("COMMIT");
+        dumping.join().unwrap()
+    });
+    for part in ["t (id) FROM stdin;\n2\n\\.", "later (n) FROM stdin;\n7\n", "t_id_seq', 2, true"] {
+        assert!(text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_dump_that_fails_says_why_and_leaves_the_last_one() {
+    let server = start();
+    server.connect().run("CREATE TABLE t (n int); CREATE USER ann");
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("dump.sql");
+    fs::write(&file, "the last dump").unwrap();
+    for (user, path, reason) in [
+        ("ann", &*file, "permission denied for table t"),
+        ("postgres", Path::new("/dev/full"), "No space left"),
+        ("postgres", &directory.path().join("missing/dump.sql"), "missing/dump.sql"),
+    ] {
+        let output = dump(&server).args(["-U", user, "-f"]).arg(path).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(reason), "{output:?}");
+    }
+    assert_eq!(fs::read_to_string(&file).unwrap(), "the last dump");
+    assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
