@@ -16,6 +16,7 @@ mod queries;
 mod resize;
 mod speed;
 mod start;
+mod storage;
 mod tpcc;
 
 use std::path::PathBuf;
@@ -100,6 +101,12 @@ enum Measure {
     GroupSteady,
     GroupSimulated,
     Soak,
+    Space,
+    Rollback,
+    Vacuum,
+    Tables,
+    Columns,
+    Cancel,
     ExtensionShrink,
     ExtensionKept,
     ExtensionUnderCeiling,
@@ -144,6 +151,12 @@ fn main() -> Result<()> {
             Measure::GroupSteady => group::steady,
             Measure::GroupSimulated => group::simulated::hundred,
             Measure::Soak => processes::soak,
+            Measure::Space => storage::space,
+            Measure::Rollback => storage::rollback,
+            Measure::Vacuum => storage::vacuum,
+            Measure::Tables => storage::tables,
+            Measure::Columns => storage::columns,
+            Measure::Cancel => storage::cancel,
             Measure::ExtensionShrink => extension::shrink_and_grow,
             Measure::ExtensionKept => extension::throughput_kept,
             Measure::ExtensionUnderCeiling => extension::under_a_ceiling,

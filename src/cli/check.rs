@@ -21,6 +21,7 @@ pub fn run(options: &CheckOptions) -> Result<()> {
 
 /// Prints each problem and fails, or else returns what was found to be sound.
 pub fn verify(dir: &Path) -> Result<String> {
+    server::refuse_unfinished_backup(dir)?;
     if !storage::is_initialised(dir) {
         let message =
             format!("\"{}\" is not a data directory that this user can read", dir.display());

@@ -1,7 +1,8 @@
-//! The command line. Except for `serve` and `check`, every command is an ordinary SQL client.
+//! The command line. Except for `serve`, `backup` and `check`, every command is an ordinary SQL client.
 
 mod advise;
 mod autosize;
+mod backup;
 mod bench;
 mod check;
 mod connect;
@@ -45,6 +46,8 @@ enum Command {
     Demo(demo::DemoOptions),
     /// Write one snapshot of a running server as SQL
     Dump(dump::DumpOptions),
+    /// Copy a running server's data directory, on its host
+    Backup(backup::BackupOptions),
     /// Verify the data directory of a stopped server
     Check(check::CheckOptions),
     #[command(flatten)]
@@ -87,6 +90,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Bench(options) => bench::run(options),
         Command::Demo(options) => demo::run(&options),
         Command::Dump(options) => dump::run(&options),
+        Command::Backup(options) => backup::run(&options),
         Command::Check(options) => check::run(&options),
         Command::Document(document) => print_document(&document),
     };

@@ -23,7 +23,7 @@ mod startup;
 mod system;
 mod systemd;
 
-pub use directory::lock_directory;
+pub use directory::{BackupDirectory, lock_directory, refuse_unfinished_backup, server_identity};
 pub use postmaster::{ServeOptions, serve, setting_at_start};
 
 /// The name of the only database, and of the first superuser.

@@ -111,21 +111,22 @@ impl BufferManager {
     }
 
     /// Writes consecutive pages straight to a file that no other process can see. They are logged
-    /// only for an archive's sake, so they keep an LSN of zero and do not wait for a flush.
+    /// only for a copy's sake, so they keep an LSN of zero and do not wait for a flush.
     pub(super) fn write_unbuffered(
         &self,
         xid: Xid,
         first: PageId,
         pages: &mut [Page],
     ) -> Result<()> {
-        if self.wal.archive().is_enabled() {
+        self.pool.store().write_pages(first, pages)?;
+        if self.wal.logs_whole_files() {
             self.ensure_wal_space()?;
             for (page, block) in pages.iter().zip(first.block..) {
                 let id = PageId { block, ..first };
                 self.wal.insert_edits(xid, |_, record| edit::encode_image(id, page, record));
             }
         }
-        self.pool.store().write_pages(first, pages)
+        Ok(())
     }
 
     /// Sets disk space aside for the first `blocks` pages of a file.
@@ -225,10 +226,10 @@ impl BufferManager {
         }
     }
 
-    /// Crash recovery finds the files as they were left, so only a copy that rolls forward from
-    /// the archive needs these records.
+    /// Crash recovery finds the files as they were left, so only a copy of the directory
+    /// needs these records.
     fn log_file(&self, kind: RecordKind, xid: Xid, file: FileId) {
-        if self.wal.archive().is_enabled() {
+        if self.wal.logs_whole_files() {
             self.wal.insert(kind, xid, &file.0.to_le_bytes());
         }
     }

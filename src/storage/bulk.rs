@@ -2,7 +2,7 @@
 //!
 //! Pages for a file that the transaction itself created bypass both the pool and the WAL. Nobody
 //! else can see that file, it is synced before the commit, and a crash before then removes it.
-//! While the WAL is archived it gets their images all the same, for a copy that rolls forward.
+//! While the WAL is archived or a backup runs, it gets their images all the same.
 
 use std::slice;
 use std::sync::atomic::Ordering::Release;

@@ -17,12 +17,11 @@ use super::page::{LinePointer, PageLayout, PageType};
 use super::recovery::FileInventory;
 use super::row::RowFields;
 use super::wal::WalReader;
-use super::{Config, FileId, Index, RowId, Storage, Table, Transaction};
+use super::{FileId, Index, RowId, Storage, Table, Transaction};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Frames, HugePages, Page, PageId, PageStore, Pool, PoolConfig};
-use crate::runtime::{ProcessTable, SlotId, main_arena};
+use crate::pool::{Page, PageId, PageStore};
+use crate::runtime::SlotId;
 
-const POOL_BYTES: u64 = 32 << 20;
 const MAX_PROBLEMS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,16 +50,7 @@ impl CheckReport {
 /// Verifies every checksum, the structure of each heap and index, and that they agree. An error
 /// means that the check could not be made.
 pub fn check(dir: &Path) -> Result<CheckReport> {
-    let no_memory = |cause: &dyn std::error::Error| {
-        Error::new(SqlState::OUT_OF_MEMORY, format!("could not allocate memory: {cause}"))
-    };
-    let frames = Frames::from_bytes(POOL_BYTES).expect("a legal size");
-    let config = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(1);
-    let pool = Pool::new(config).map_err(|cause| no_memory(&cause))?;
-    let arena = main_arena().map_err(|cause| no_memory(&cause))?;
-    let processes = ProcessTable::new(&arena, 1).map_err(|cause| no_memory(&cause))?;
-    let config = Config { dir: dir.to_owned(), direct_io: false, archiving: false };
-    check_storage(&Storage::new(config, &arena, pool, processes)?)
+    check_storage(&Storage::offline(dir)?)
 }
 
 /// For a `Storage` that no process has used.
@@ -83,7 +73,7 @@ impl<'a> Checker<'a> {
         let mut reader = WalReader::new(&dirs.wal, control.redo)?;
         while reader.next()?.is_some() {}
         reader.verify_end()?;
-        if reader.position() != control.redo || !control.unfinished.is_empty() {
+        if reader.position() != control.redo {
             let message = "the server was not shut down cleanly, so its files are behind its WAL";
             return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                 .with_hint("Start the server, which recovers them, stop it, and check again."));
@@ -91,6 +81,10 @@ impl<'a> Checker<'a> {
         buffers.wal().resume(control.redo.lsn, &mut reader)?;
         txn.proc_array().resume(control.next_xid);
         txn.commit_log().raise_newest_aborted(control.newest_aborted);
+        // A backup has such transactions. The first start will abort them.
+        for &xids in &control.unfinished {
+            txn.commit_log().defer_abort(xids);
+        }
         Ok(Self { txn, buffers, inventory: FileInventory::take(buffers.files(), &control)? })
     }
 

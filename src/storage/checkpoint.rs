@@ -144,7 +144,10 @@ impl Checkpoints<'_> {
         control.write(self.root, self.tuning.fsync())?;
         self.state.set_last_redo(redo.lsn);
         wal.recycle_segments_before(redo.lsn)?;
-        for (file, dropped_pages) in shortened {
+        // A backup expects each file to be as long as at its first checkpoint.
+        for (file, dropped_pages) in
+            shortened.into_iter().filter(|_| wal.held_for_backup().is_none())
+        {
             // The space can wait for the next checkpoint, and the file may have been dropped.
             if let Err(error) = self.buffers.truncate(file, dropped_pages) {
                 tracing::debug!("{error}");

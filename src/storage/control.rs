@@ -122,6 +122,11 @@ impl ControlFile {
         }
     }
 
+    /// For a directory that has none. The second write leaves the spare file that later ones use.
+    pub fn create(&self, dir: &Dir) -> Result<()> {
+        (0..2).try_for_each(|_| self.write(dir, true))
+    }
+
     /// A crash leaves either the old file or the new. The old file's disk space is kept for the next
     /// write, so that a checkpoint can finish on a full disk.
     pub fn write(&self, dir: &Dir, durably: bool) -> Result<()> {

@@ -203,6 +203,10 @@ pub struct Dir {
 }
 
 impl Dir {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn path_of(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }

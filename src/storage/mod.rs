@@ -9,6 +9,7 @@
 //! the lock order and the crash cases.
 
 mod background;
+mod backup;
 mod btree;
 mod buffers;
 mod bulk;
@@ -51,6 +52,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use backup::Backup;
 pub use btree::ScanDirection;
 pub use bulk::Loader;
 pub use catalog::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
@@ -71,9 +73,9 @@ pub use txn::{Snapshot, TableLockMode, Transaction};
 pub use wakeups::Duty;
 pub use wal::WalSegment;
 
-use crate::error::{Error, Result};
-use crate::pool::Pool;
-use crate::runtime::{ProcessTable, SlotId};
+use crate::error::{Error, Result, SqlState};
+use crate::pool::{Frames, HugePages, Pool, PoolConfig};
+use crate::runtime::{ProcessTable, SlotId, main_arena};
 use crate::shmem::{Arena, Shared};
 use catalog::CatalogFilters;
 use checkpoint::CheckpointState;
@@ -162,6 +164,21 @@ impl Storage {
     /// other uses the database.
     pub fn new(config: Config, arena: &Arena, pool: Pool, processes: ProcessTable) -> Result<Self> {
         Self::on_disk(Arc::new(OsDisk), config, arena, pool, processes)
+    }
+
+    /// For one process, in slot 0, to work on a directory that no server uses.
+    fn offline(dir: &Path) -> Result<Self> {
+        const POOL_BYTES: u64 = 32 << 20;
+        let no_memory = |cause: &dyn std::error::Error| {
+            Error::new(SqlState::OUT_OF_MEMORY, format!("could not allocate memory: {cause}"))
+        };
+        let frames = Frames::from_bytes(POOL_BYTES).expect("a legal size");
+        let config = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(1);
+        let pool = Pool::new(config).map_err(|cause| no_memory(&cause))?;
+        let arena = main_arena().map_err(|cause| no_memory(&cause))?;
+        let processes = ProcessTable::new(&arena, 1).map_err(|cause| no_memory(&cause))?;
+        let config = Config { dir: dir.to_owned(), direct_io: false, archiving: false };
+        Self::new(config, &arena, pool, processes)
     }
 
     fn on_disk(

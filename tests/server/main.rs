@@ -7,6 +7,7 @@ mod common;
 mod access;
 mod archiving;
 mod autosize;
+mod backup;
 mod cancelling;
 mod clients;
 mod commands;

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 pub use inventory::FileInventory;
-use replay::Replay;
+pub use replay::Replay;
 
 use super::catalog::Catalog;
 use super::checkpoint::Checkpoints;
@@ -41,9 +41,7 @@ pub fn initialise(dirs: &Directories) -> Result<()> {
         unfinished: Vec::new(),
         files: Vec::new(),
     };
-    // The second write leaves the spare file that later ones use.
-    control.write(&dirs.root, true)?;
-    control.write(&dirs.root, true)
+    control.create(&dirs.root)
 }
 
 /// Runs at every start, clean or not. A crash in the middle of it only means running it again.
@@ -132,7 +130,7 @@ impl<'a> Recovery<'a> {
             for &xids in unfinished.xids.iter().chain([&XidRange::of(xid)]) {
                 match commit_log.write_abort(xids.ids()) {
                     Err(error) if error.code == SqlState::DISK_FULL => {
-                        commit_log.defer_abort(xids, &error);
+                        commit_log.defer_abort(xids);
                     }
                     result => result?,
                 }

@@ -12,7 +12,7 @@ use crate::storage::files::{FIRST_USER_FILE, FileId};
 use crate::storage::heap::DeadTupleCounts;
 use crate::storage::page::{PageLayout, PageType};
 use crate::storage::txn::{Xid, XidRange};
-use crate::storage::wal::{RecordKind, RestoreCommand, WalReader, WalRecord};
+use crate::storage::wal::{RecordKind, RestoreCommand, WalPosition, WalReader, WalRecord};
 
 /// A transaction without a commit record.
 #[derive(Default)]
@@ -67,6 +67,18 @@ impl<'a> Replay<'a> {
                 self.buffers.check_interrupts()?;
             }
         }
+    }
+
+    /// Stops at `end`, which the WAL must reach.
+    pub fn run_to(&mut self, reader: &mut WalReader<'_>, end: WalPosition) -> Result<()> {
+        while reader.position() != end {
+            let start = reader.position().lsn;
+            let applied = reader.next()?.map(|record| self.redo(&record)).transpose()?;
+            if applied != Some(true) || start >= end.lsn {
+                return Err(reader.damaged(start, "it does not lead to the next checkpoint"));
+            }
+        }
+        Ok(())
     }
 
     /// False if the record makes no sense.

@@ -1,6 +1,7 @@
 //! Tests of the whole layer, with threads in place of processes.
 
 mod archiving;
+mod backup;
 mod btree;
 mod catalog;
 mod concurrency;

@@ -183,16 +183,18 @@ impl CommitLog {
     /// Records an abort, which must not fail. The write can, because the transaction may have
     /// aborted for want of a frame that the pool could evict. The abort is then deferred.
     pub fn record_abort(&self, xids: XidRange) {
-        if let Err(error) = self.write_abort(xids.ids()) {
-            self.defer_abort(xids, &error);
+        if self.write_abort(xids.ids()).is_err() {
+            self.defer_abort(xids);
         }
     }
 
-    /// `cause` is why it cannot be written.
-    pub fn defer_abort(&self, xids: XidRange, cause: &Error) {
+    /// Records an abort in shared memory only.
+    pub fn defer_abort(&self, xids: XidRange) {
+        self.raise_newest_aborted(Xid(xids.end.0 - 1));
         let mut deferred = self.shared.deferred.lock();
         if deferred.len() == MAX_DEFERRED {
-            fatal(cause);
+            let message = format!("{MAX_DEFERRED} aborts could not be written to the commit log");
+            fatal(&Error::new(SqlState::IO_ERROR, message));
         }
         deferred.push(xids);
         self.shared.summary.any_deferred.store(true, SeqCst);

@@ -475,6 +475,7 @@ impl Transaction {
         self.savepoints.take();
         self.repeatable_read.set(false);
         self.first_snapshot.take();
+        self.buffers.wal().release_backup_hold();
     }
 
     /// The rest of a rollback, after its ids have been marked as aborted.

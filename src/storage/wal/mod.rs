@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod archive;
+mod backup_hold;
 mod position;
 mod reader;
 mod record;
@@ -19,6 +20,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use archive::WalArchive;
 pub use archive::{RestoreCommand, WalSegment};
+use backup_hold::BackupHolds;
 pub use position::{Lsn, WalPosition};
 pub use reader::WalReader;
 #[cfg(test)]
@@ -27,7 +29,7 @@ pub use record::{RecordKind, WalRecord, begin_record};
 #[cfg(feature = "fuzzing")]
 pub use record::{finish, stamp};
 use segments::{OpenSegment, WalFiles};
-pub use segments::{SEGMENT_SIZE, create_first_segment};
+pub use segments::{SEGMENT_SIZE, create_first_segment, name_of};
 use space::CheckpointRequests;
 
 use super::disk::Dir;
@@ -62,6 +64,7 @@ struct WalState {
     /// A transaction has committed without waiting for its record to be flushed.
     async_commit: AtomicBool,
     checkpoint_requests: CheckpointRequests,
+    backup_holds: BackupHolds,
 }
 
 /// The side of the WAL that all processes share.
@@ -96,6 +99,7 @@ impl SharedWal {
             flush_ended: EventCount::default(),
             async_commit: AtomicBool::new(false),
             checkpoint_requests: CheckpointRequests::default(),
+            backup_holds: BackupHolds::default(),
         };
         Ok(Self {
             state: arena.place(state)?,
@@ -135,12 +139,20 @@ pub struct Wal {
     open_segment: RefCell<Option<OpenSegment>>,
     /// This process has seen that the segments up to this one exist.
     known_segment: Cell<u64>,
+    holds_for_backup: Cell<bool>,
 }
 
 impl Wal {
     pub(super) fn new(shared: &Arc<SharedWal>, slot: SlotId) -> Self {
-        let (record, open_segment, known_segment) = Default::default();
-        Self { shared: Arc::clone(shared), slot, record, open_segment, known_segment }
+        let (record, open_segment, known_segment, holds_for_backup) = Default::default();
+        Self {
+            shared: Arc::clone(shared),
+            slot,
+            record,
+            open_segment,
+            known_segment,
+            holds_for_backup,
+        }
     }
 
     pub(super) fn segments(&self) -> &WalFiles {
@@ -359,9 +371,9 @@ impl Wal {
         self.shared.state.async_commit.store(false, SeqCst);
     }
 
-    /// Recycles or removes the segments that neither recovery from `redo` nor the archive needs.
+    /// Recycles or removes the segments that are not needed to recover from `redo`, or by a copy.
     pub(super) fn recycle_segments_before(&self, redo: Lsn) -> Result<()> {
-        self.segments().recycle(redo, self.archive().first_unarchived())
+        self.segments().recycle(redo, self.first_segment_to_keep())
     }
 
     /// Finishes the current segment, unless it is empty. Returns where the WAL ended before.

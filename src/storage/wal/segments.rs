@@ -203,11 +203,11 @@ impl WalFiles {
     }
 
     /// Recycles the segments before `keep_from`, as far as `max_wal_size` allows, and removes the
-    /// rest of them. Those that have yet to be archived stay.
-    pub(super) fn recycle(&self, keep_from: Lsn, first_unarchived: u64) -> Result<()> {
+    /// rest of them. Those from `first_needed` on stay.
+    pub(super) fn recycle(&self, keep_from: Lsn, first_needed: u64) -> Result<()> {
         let dir = &self.dir;
         let limit = keep_from.segment() + (self.tuning.max_wal_size() / SEGMENT_SIZE).max(2);
-        let first_kept = keep_from.segment().min(first_unarchived);
+        let first_kept = keep_from.segment().min(first_needed);
         for old in list(dir)?.into_iter().take_while(|&old| old < first_kept) {
             let mut last = self.last.lock();
             if *last + 1 < limit {

@@ -33,7 +33,7 @@ fn with_remedy(error: Error) -> Error {
         return error;
     }
     error.with_detail("The WAL needs another segment of 16MB, and has none to reuse.").with_hint(
-        "Free space on the disk that holds pg_wal, or repair archiving if it has fallen behind. \
+        "Free space on the disk that holds pg_wal, or let archiving or a backup catch up. \
          Do not remove files from pg_wal.",
     )
 }
@@ -62,7 +62,7 @@ impl Wal {
                 result => return result,
             };
             let oldest = self.segments().oldest()?;
-            let needed_from = self.inserted().segment().min(self.archive().first_unarchived());
+            let needed_from = self.inserted().segment().min(self.first_segment_to_keep());
             // The second test tells that the last checkpoint has not helped.
             let can_recycle = oldest < needed_from && oldest_before.replace(oldest) != Some(oldest);
             if !can_recycle || !self.shared.wakeups.is_registered(Duty::Checkpointer) {

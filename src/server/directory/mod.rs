@@ -1,11 +1,14 @@
 //! The data directory: its lock, its first contents and `postmaster.pid`.
 
+mod backup;
+
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{io, process, thread};
 
+pub use backup::{BackupDirectory, refuse_unfinished_backup, server_identity};
 use nix::unistd::geteuid;
 
 use super::listeners::Listeners;
@@ -66,6 +69,7 @@ impl DataDirectory {
             return Err(refused(path, "is not a directory", "Give a directory with -D."));
         }
         created.map_err(failed("create data directory", path))?;
+        refuse_unfinished_backup(path)?;
         let directory = Self { path: path.to_owned(), _lock: lock_directory(path)? };
         if storage::is_initialised(path) {
             directory.check_owner()?;
