@@ -45,6 +45,9 @@ impl Binder<'_> {
             ExprKind::Quantified(symbol, quantifier, operands) => {
                 self.quantified(symbol, *quantifier, operands)
             }
+            ExprKind::Row(_) => {
+                Err(Error::unsupported("a row constructor outside `(columns) IN (rows)`"))
+            }
             ExprKind::Array(items) => self.array(items, None),
             ExprKind::Subscript(operands) => self.subscript(operands),
             ExprKind::Subquery(kind, select) => self.value_subquery(*kind, select),
@@ -81,9 +84,40 @@ impl Binder<'_> {
     }
 
     fn in_list(&mut self, operand: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {
+        if let ExprKind::Row(columns) = &operand.kind
+            && columns.iter().all(|column| matches!(column.kind, ExprKind::Column { .. }))
+        {
+            return self.row_in_list(columns, list);
+        }
         let mut args = self.expressions(std::iter::once(operand).chain(list))?;
         self.make_comparable("=", &mut args)?;
         Ok(self.planner.in_list(args))
+    }
+
+    /// `(a, b) IN ((1, 2), (3, 4))`, which is how an ORM loads rows by a key of several columns.
+    fn row_in_list(&mut self, columns: &[ast::Expr], list: &[ast::Expr]) -> Result<Expr> {
+        let mut arms = Vec::with_capacity(list.len());
+        for row in list {
+            let values = match &row.kind {
+                ExprKind::Row(values) if values.len() == columns.len() => values,
+                _ => {
+                    return Err(row.at.error(
+                        SqlState::SYNTAX_ERROR,
+                        "unequal number of entries in row expressions",
+                    ));
+                }
+            };
+            let equal = |(column, value)| {
+                let mut pair = self.expressions([column, value])?;
+                self.make_comparable("=", &mut pair)
+                    .map(|()| boolean(Op::Compare(Comparison::Equal), pair))
+            };
+            arms.push(boolean(
+                Op::And,
+                columns.iter().zip(values).map(equal).collect::<Result<_>>()?,
+            ));
+        }
+        Ok(boolean(Op::Or, arms))
     }
 
     fn logical(&mut self, op: Op, construct: &str, terms: &[ast::Expr]) -> Result<Expr> {

@@ -10,6 +10,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::Session;
 use crate::sql::host::RowSink;
 use crate::sql::plan::{Expr, Fetch, FromItem, Scan, ScanMethod, Source};
+use crate::sql::relation::Relation;
 use crate::sql::types::Value;
 use crate::storage::{Cursor, Row, RowId};
 
@@ -68,20 +69,23 @@ pub fn open(executor: &mut Executor, plan: &Rc<Scan>) -> Result<BoxedOperator> {
 
 impl Position {
     /// `None` if there is no row.
-    fn open(executor: &mut Executor, Scan { item, access, .. }: &Scan) -> Result<Option<Self>> {
+    fn open(executor: &mut Executor, Scan { item, access, filter }: &Scan) -> Result<Option<Self>> {
         let listed = |values: &[Value]| {
             let mut rows = StoredRows::default();
             values.chunks(item.columns.len()).for_each(|row| rows.push(&item.fetches, row));
             Self::Stored { rows: Rc::new(rows), next: 0 }
         };
         Ok(Some(match (&item.source, access) {
-            (Source::Table(relation), ScanMethod::Sequential) => {
-                Self::Heap(executor.storage.table(&relation.table).scan(executor.snapshot()))
-            }
+            (Source::Table(relation), ScanMethod::Sequential) => Self::heap(executor, relation),
             (Source::Table(relation), ScanMethod::Index(scan)) => {
                 Self::Index(IndexCursor::open(executor, relation, scan)?)
             }
-            (Source::Table(_), ScanMethod::IndexUnion { .. }) => {
+            (Source::Table(relation), ScanMethod::IndexUnion { qual, arms }) => {
+                for (arm, _) in filter[*qual].args.iter().zip(arms).filter(|arm| arm.1.is_none()) {
+                    if executor.all_hold([arm])? {
+                        return Ok(Some(Self::heap(executor, relation)));
+                    }
+                }
                 Self::IndexUnion { arm: 0, cursor: None, seen: HashSet::new() }
             }
             (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1, count: 0 },
@@ -107,6 +111,10 @@ impl Position {
                 unreachable!("the plans of its arms take the place of a scan")
             }
         }))
+    }
+
+    fn heap(executor: &mut Executor, relation: &Relation) -> Self {
+        Self::Heap(executor.storage.table(&relation.table).scan(executor.snapshot()))
     }
 
     fn series(executor: &mut Executor, args: &[Expr]) -> Result<Option<Self>> {
@@ -203,6 +211,10 @@ impl ScanOperator {
         };
         while let Some(scan) = arms.get(*arm) {
             executor.check_interrupts()?;
+            let Some(scan) = scan else {
+                *arm += 1;
+                continue;
+            };
             let open = match &mut *cursor {
                 Some(open) => open,
                 closed => closed.insert(IndexCursor::open(executor, relation, scan)?),

@@ -24,7 +24,17 @@ fn sort(executor: &mut Executor, plan: &Sort, bound: usize) -> Result<SortedReco
     let (mut input, mut sorter) =
         (executor.open(&plan.input)?, RecordSorter::bounded(executor, bound));
     let (mut key, mut payload) = (Vec::new(), Vec::new());
+    let (mut rows, mut ties) = (0, Vec::new());
     while input.advance(executor)? {
+        if plan.presorted > 0 {
+            // Once enough rows have come, only those that tie with the last can still be among the first.
+            executor.sort_key(&plan.keys[..plan.presorted], &mut key)?;
+            if rows >= bound && key != ties {
+                break;
+            }
+            rows += 1;
+            ties.clone_from(&key);
+        }
         executor.sort_key(&plan.keys, &mut key)?;
         if sorter.wants(&key) {
             executor.frame.save(&plan.row, &mut payload)?;

@@ -161,7 +161,9 @@ impl Printer<'_> {
             }
             Node::Sort(sort) => {
                 let keys = sort.keys.iter().map(|key| self.sort_key(key)).collect();
-                ("Sort", vec![("Sort Key", keys, ", ")])
+                let presorted =
+                    self.text.each(sort.keys[..sort.presorted].iter().map(|key| &key.expr));
+                ("Sort", vec![("Sort Key", keys, ", "), ("Presorted Key", presorted, ", ")])
             }
             Node::Append(_) => ("Append", vec![]),
             Node::LockRows(_) => ("LockRows", vec![]),
@@ -215,7 +217,7 @@ impl Printer<'_> {
                     let conditions = self.index_conditions(relation, scan).join(" AND ");
                     format!("{} ({conditions})", index_name(relation, scan))
                 };
-                details.push(("Index Cond", arms.iter().map(arm).collect(), " OR "));
+                details.push(("Index Cond", arms.iter().flatten().map(arm).collect(), " OR "));
                 format!("Index Union Scan {on}")
             }
             (Source::Nothing | Source::Value(_), _) => "Result".to_owned(),

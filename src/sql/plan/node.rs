@@ -33,10 +33,11 @@ pub struct Scan {
 pub enum ScanMethod {
     Sequential,
     Index(IndexScan),
-    /// One index scan for each arm of the OR that is `filter[qual]`.
+    /// One index scan for each arm of the OR that is `filter[qual]`. An arm that does not read the
+    /// table, such as `$1 IS NULL`, has none: if it holds, the whole table is read.
     IndexUnion {
         qual: usize,
-        arms: Vec<IndexScan>,
+        arms: Vec<Option<IndexScan>>,
     },
 }
 
@@ -134,6 +135,8 @@ pub struct Aggregate {
 pub struct Sort {
     pub input: Node,
     pub keys: Vec<SortKey>,
+    /// How many of the leading keys the input is sorted by already.
+    pub presorted: usize,
     pub row: RowSlots,
 }
 

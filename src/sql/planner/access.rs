@@ -68,6 +68,16 @@ fn leads_an_index(item: &FromItem, column: Slot) -> bool {
     indexes(item).iter().any(|index| key_columns(item, index).next() == Some(column))
 }
 
+/// Whether an index has `column` after only columns whose values `quals` give.
+pub fn is_served(item: &FromItem, column: Slot, quals: &[Expr]) -> bool {
+    let tests = tests_on(item, quals);
+    let is_given =
+        |key: &Slot| tests.iter().any(|test| test.column == *key && test.key_count().is_some());
+    indexes(item)
+        .iter()
+        .any(|index| key_columns(item, index).take_while(is_given).any(|key| key == column))
+}
+
 pub fn is_indexed(item: &FromItem, column: Slot) -> bool {
     indexes(item).iter().any(|index| key_columns(item, index).any(|key| key == column))
 }
@@ -230,6 +240,10 @@ impl AccessChooser<'_> {
         let (mut arms, mut run) = (Vec::new(), 0.0);
         for arm in &qual.args {
             self.estimator.planner.session.host().check_interrupts()?;
+            if !arm.is_volatile() && !arm.reads(|slot| self.item.fills(slot)) {
+                arms.push(None);
+                continue;
+            }
             let mut arm_tests = tests_on(self.item, arm.conjuncts());
             arm_tests.extend(tests);
             let mut cheapest: Option<(IndexMatch, f64)> = None;
@@ -244,10 +258,14 @@ impl AccessChooser<'_> {
                 }
             }
             let Some((matched, cost)) = cheapest else { return Ok(None) };
-            arms.push(matched.to_scan(false));
+            arms.push(Some(matched.to_scan(false)));
             run += cost;
         }
-        Ok(Some((ScanMethod::IndexUnion { qual: position, arms }, Cost { startup: 0.0, run })))
+        let uses_index = arms.iter().any(Option::is_some);
+        Ok(uses_index.then_some((
+            ScanMethod::IndexUnion { qual: position, arms },
+            Cost { startup: 0.0, run },
+        )))
     }
 }
 

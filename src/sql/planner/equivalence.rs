@@ -82,7 +82,7 @@ impl Class {
         let equal = |a: &Expr, b: &Expr| Expr::compare(a.clone(), Comparison::Equal, b.clone());
         if let Some((value, other_values)) = self.constants.split_first() {
             quals.extend(self.columns.iter().map(|(column, _)| (equal(column, value), None)));
-            quals.extend(other_values.iter().map(|other| (equal(&self.columns[0].0, other), None)));
+            quals.extend(other_values.iter().map(|other| (equal(value, other), None)));
             return;
         }
         // One column stands for each item.

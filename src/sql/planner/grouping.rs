@@ -42,9 +42,10 @@ impl Planner<'_> {
         if !is_sorted {
             cost = Cost { startup: cost.total(), run: 0.0 };
         }
-        let in_order = is_sorted || grouping.keys.is_empty();
+        let sorted_keys =
+            if is_sorted || grouping.keys.is_empty() { demand.order.len() } else { 0 };
         let node = Node::Aggregate(Rc::new(Aggregate { input: input.node, grouping, is_sorted }));
-        Ok(Joined { path: Path { node: node.filtered(having), rows, cost }, in_order })
+        Ok(Joined { path: Path { node: node.filtered(having), rows, cost }, sorted_keys })
     }
 
     /// Rows in the order of the keys, if only the first groups are wanted and an index makes that the
@@ -80,7 +81,7 @@ impl Planner<'_> {
         }
         let first = RowDemand { order: &order, rows: all_rows * demand.rows / groups, ..all };
         let joined = self.join(from, quals.to_vec(), first)?;
-        Ok(joined.in_order.then_some(joined.path))
+        Ok((joined.sorted_keys == order.len()).then_some(joined.path))
     }
 }
 

@@ -4,7 +4,7 @@
 //! it cannot become a join, as under an OR, the first scans `t` for each outer row, and the second once.
 
 use super::Planner;
-use super::access::is_indexed;
+use super::access::is_served;
 use super::pull_up::can_flatten;
 use super::selectivity::Estimator;
 use crate::error::Result;
@@ -31,7 +31,9 @@ impl Planner<'_> {
         let Some((left, right)) = link.as_equality() else { return Ok(None) };
         let (inner, outer) = if reads_outer(left) { (right, left) } else { (left, right) };
         let is_separable = !reads_outer(inner) && !outer.reads(|slot| item.fills(slot));
-        if !is_separable || inner.as_slot().is_some_and(|column| is_indexed(item, column)) {
+        if !is_separable
+            || inner.as_slot().is_some_and(|column| is_served(item, column, &query.quals))
+        {
             return Ok(None);
         }
         let values = Query {

@@ -11,12 +11,30 @@ use crate::sql::types::Type;
 
 pub fn implied_bounds(items: &[Rc<FromItem>], qual: &Expr) -> Vec<Expr> {
     match (&qual.op, &qual.args[..]) {
-        (Op::Function(call), [column, pattern]) if call.0 == "~~" => {
-            of_like(items, column, pattern)
-        }
+        (Op::Function(call), [column, pattern]) => match &*call.0 {
+            "~~" | "starts_with" => of_like(items, column, pattern),
+            "~" => {
+                match pattern.as_constant().and_then(|pattern| regex_prefix(pattern.as_str()?)) {
+                    Some(prefix) => {
+                        of_like(items, column, &Expr::constant(prefix.into(), Type::Text))
+                    }
+                    None => Vec::new(),
+                }
+            }
+            _ => Vec::new(),
+        },
         (Op::Compare(_) | Op::Between, _) => of_converted_time(items, qual),
         _ => Vec::new(),
     }
+}
+
+/// The letters and digits that every match of an anchored regular expression begins with.
+fn regex_prefix(pattern: &str) -> Option<&str> {
+    let anchored = pattern.strip_prefix('^').filter(|_| !pattern.contains('|'))?;
+    let end = anchored.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(anchored.len());
+    // What follows may make the last of them optional.
+    let is_sure = end == anchored.len() || anchored[end..].starts_with(['.', '[', '$']);
+    Some(&anchored[..end.saturating_sub(usize::from(!is_sure))])
 }
 
 fn has_index(items: &[Rc<FromItem>], column: &Expr) -> bool {

@@ -144,7 +144,8 @@ impl<'a> JoinSearch<'a> {
         let rows = self.estimator().groups(keys.iter().copied(), input.rows)?;
         let cost = Cost::distinct(&input);
         let keys = keys.into_iter().cloned().map(SortKey::ascending).collect();
-        let distinct = Sort { input: input.node, keys, row: RowSlots::of_items(&rel.items) };
+        let distinct =
+            Sort { input: input.node, keys, presorted: 0, row: RowSlots::of_items(&rel.items) };
         Ok(Some(Path { node: Node::Distinct(Rc::new(distinct)), rows, cost }))
     }
 

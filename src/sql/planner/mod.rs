@@ -14,6 +14,7 @@ mod min_max;
 mod pull_up;
 mod rewrite;
 mod selectivity;
+mod simplify;
 mod statistics;
 mod upper;
 

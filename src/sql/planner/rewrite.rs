@@ -28,47 +28,15 @@ impl Planner<'_> {
             let qual = self.or_as_in_list(items, &qual).unwrap_or(qual);
             if items.len() > 1 {
                 rewritten.extend(common_terms(&qual).cloned());
+                for item in items {
+                    self.session.host().check_interrupts()?;
+                    rewritten.extend(implied_restriction(&qual, item));
+                }
             }
             rewritten.extend(implied_bounds(items, &qual));
             rewritten.push(qual);
         }
         Ok(rewritten)
-    }
-
-    /// Moves NOT inward, flattens nested ANDs and ORs, and drops the terms that constants settle.
-    /// `negated` says that `expr` stands under a NOT.
-    fn simplify(&self, mut expr: Expr, negated: bool) -> Result<Expr> {
-        self.session.host().check_interrupts()?;
-        let is_or = match expr.op {
-            Op::Not => return self.simplify(expr.args.remove(0), !negated),
-            Op::Compare(how) => {
-                let how = if negated { how.negated() } else { how };
-                return Ok(match (expr.args[0].as_constant(), expr.args[1].as_constant()) {
-                    (Some(a), Some(b)) if !a.is_null() && !b.is_null() => {
-                        Expr::constant(how.holds(a.cmp(b)).into(), Type::Bool)
-                    }
-                    _ => Expr { op: Op::Compare(how), ..expr },
-                });
-            }
-            Op::And => negated,
-            Op::Or => !negated,
-            _ => return Ok(if negated { expr.negate() } else { expr }),
-        };
-        let mut terms = Vec::with_capacity(expr.args.len());
-        for term in expr.args {
-            let mut term = self.simplify(term, negated)?;
-            match (&term.op, is_or) {
-                (&Op::Const(Value::Bool(truth)), _) if truth == is_or => return Ok(term),
-                (Op::Const(Value::Bool(_)), _) => {}
-                (Op::Or, true) | (Op::And, false) => terms.append(&mut term.args),
-                _ => terms.push(term),
-            }
-        }
-        Ok(match terms.len() {
-            0 => Expr::constant((!is_or).into(), Type::Bool),
-            1 => terms.remove(0),
-            _ => Expr::new(if is_or { Op::Or } else { Op::And }, terms, Type::Bool),
-        })
     }
 
     /// `a = 1 OR a = 2` is `a IN (1, 2)`.
@@ -97,6 +65,20 @@ fn common_terms(qual: &Expr) -> impl Iterator<Item = &Expr> {
         let has_term = |arm: &Expr| arm.conjuncts().iter().any(|other| other.same_as(term));
         arms[1..].iter().all(has_term) && !term.is_volatile()
     })
+}
+
+/// `(x.a = 1 AND y.b = 2) OR (x.a = 3 AND y.b = 4)` implies `x.a = 1 OR x.a = 3`, which can be tested
+/// before the join.
+fn implied_restriction(qual: &Expr, item: &FromItem) -> Option<Expr> {
+    let is_own = |expr: &Expr| !expr.reads(|slot| !item.fills(slot));
+    if !matches!(qual.op, Op::Or) || is_own(qual) || qual.is_volatile() {
+        return None;
+    }
+    let own_terms = |arm: &Expr| {
+        let terms: Vec<_> = arm.conjuncts().iter().filter(|term| is_own(term)).cloned().collect();
+        (!terms.is_empty()).then(|| Expr::new(Op::And, terms, Type::Bool))
+    };
+    Some(Expr::new(Op::Or, qual.args.iter().map(own_terms).collect::<Option<_>>()?, Type::Bool))
 }
 
 /// Whether `qual` fails for a row in which all the columns of `item` are NULL. A left join under

@@ -1,5 +1,6 @@
 //! Estimates the share of rows that pass quals. Different columns are taken to be independent.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -19,6 +20,8 @@ const DEFAULT_OTHER: f64 = 0.5;
 /// For a bound whose value comes only at run time. It is low, so that an index is used: that loses
 /// a small factor if the bound passes most rows, where a full scan could lose any factor.
 const UNKNOWN_BOUND: f64 = 0.05;
+/// For a lower and an upper bound that both come from the row of another table.
+const JOINED_RANGE: f64 = 0.005;
 const SYSTEM_VIEW_ROWS: f64 = 100.0;
 const UNKNOWN_SERIES_ROWS: f64 = 1000.0;
 /// Of a longer IN list or OR, only about this many items are looked at.
@@ -73,7 +76,7 @@ impl Estimator<'_> {
     }
 
     pub fn of_tests(self, tests: &[ColumnTest]) -> Result<f64> {
-        let (mut product, mut ranges) = (1.0, BTreeMap::new());
+        let (mut product, mut ranges, mut joined_bounds) = (1.0, BTreeMap::new(), BTreeMap::new());
         for &ColumnTest { column, test } in tests {
             let statistics = self.statistics(column)?;
             let not_null = statistics.as_ref().map_or(1.0, |known| 1.0 - known.null_fraction);
@@ -87,6 +90,11 @@ impl Estimator<'_> {
                 Test::Null => {
                     statistics.map_or(1.0 / DEFAULT_DISTINCT, |known| known.null_fraction)
                 }
+                Test::Bound(how, value) if value.reads(|_| true) => {
+                    let sides: &mut [bool; 2] = joined_bounds.entry(column.0).or_default();
+                    sides[usize::from(how.holds(Ordering::Less))] = true;
+                    continue;
+                }
                 Test::Bound(how, value) => match statistics.zip(self.constant(value)) {
                     None => UNKNOWN_BOUND,
                     Some((_, Value::Null)) => 0.0,
@@ -97,6 +105,9 @@ impl Estimator<'_> {
                     }
                 },
             };
+        }
+        for sides in joined_bounds.into_values() {
+            product *= if sides == [true; 2] { JOINED_RANGE } else { DEFAULT_INEQUALITY };
         }
         Ok(product * ranges.values().map(Range::selectivity).product::<f64>())
     }

@@ -14,6 +14,7 @@ use crate::sql::plan::{
     Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project, Projection, Query,
     RowSlots, Scan, ScanMethod, Select, Sort, SortKey,
 };
+use crate::sql::types::Value;
 
 /// What a LIMIT or OFFSET is taken to be if its value comes only at run time.
 const UNKNOWN_ROW_COUNT: f64 = 100.0;
@@ -32,7 +33,8 @@ pub struct RowDemand<'a> {
 
 pub struct Joined {
     pub path: Path,
-    pub in_order: bool,
+    /// How many of the leading keys of the demand's order the rows are sorted by.
+    pub sorted_keys: usize,
 }
 
 #[derive(Clone)]
@@ -73,11 +75,14 @@ impl Planner<'_> {
             needs_estimate,
         };
 
-        let Joined { path, in_order } = match grouping {
+        let Joined { path, mut sorted_keys } = match grouping {
             None => self.join(&from, quals, demand)?,
             Some(grouping) => self.group(&from, quals, grouping, query.having, demand)?,
         };
-        let must_sort = !order.is_empty() && (!in_order || query.series.is_some());
+        if query.series.is_some() {
+            sorted_keys = 0;
+        }
+        let must_sort = sorted_keys < order.len();
         let mut cost = if must_sort {
             Cost { startup: Cost::of_sorting(&path, limit), run: 0.0 }
         } else {
@@ -116,10 +121,15 @@ impl Planner<'_> {
             let others = outputs.iter().enumerate().filter(|(at, _)| !is_ordered(*at));
             let others = others.map(|(_, output)| SortKey::ascending(output.clone()));
             let keys = order.iter().cloned().chain(others).collect();
-            node = Node::Distinct(Rc::new(Sort { input: node, keys, row: row() }));
+            node = Node::Distinct(Rc::new(Sort { input: node, keys, presorted: 0, row: row() }));
         }
         if must_sort {
-            node = Node::Sort(Rc::new(Sort { input: node, keys: order, row: row() }));
+            node = Node::Sort(Rc::new(Sort {
+                input: node,
+                keys: order,
+                presorted: sorted_keys,
+                row: row(),
+            }));
         }
         if let Some(quals) = all_quals {
             let recheck = recheck_of(&from[0], quals);
@@ -187,31 +197,48 @@ impl Planner<'_> {
             if let Some(lookup) = point_lookup(item, &quals) {
                 return Ok(Joined {
                     path: unestimated(Node::scan(item, lookup, quals)),
-                    in_order: true,
+                    sorted_keys: demand.order.len(),
                 });
             }
             let exprs = quals.iter().chain(demand.order.iter().map(|key| &key.expr));
-            let is_plain =
-                |qual: &Expr| as_sublink(qual).is_none() && qual.reads(|s| item.fills(s));
+            let is_plain = |qual: &Expr| {
+                as_sublink(qual).is_none()
+                    && qual.reads(|s| item.fills(s))
+                    && !qual.any(&|node| node.as_constant().is_some_and(Value::is_null))
+            };
             if quals.iter().all(is_plain) && !may_use_index(item, exprs) {
                 let node = Node::scan(item, ScanMethod::Sequential, quals);
-                return Ok(Joined { path: unestimated(node), in_order: false });
+                return Ok(Joined { path: unestimated(node), sorted_keys: 0 });
             }
         }
         let graph = JoinGraph::new(self, from, quals, demand.rescanned)?;
         let mut search = JoinSearch::new(self, &graph)?;
         let mut path = search.cheapest_unordered(1.0)?;
         let fraction = (demand.rows / path.rows).min(1.0);
-        if demand.order.is_empty() {
+        let Some(first_key) = demand.order.first() else {
             if fraction < 1.0 {
                 path = search.cheapest_unordered(fraction)?;
             }
-        } else if let Some(ordered) = search.cheapest(Goal { order: demand.order, fraction })?
-            && ordered.cost.of_fraction(fraction) <= Cost::of_sorting(&path, demand.rows)
+            return Ok(Joined { path, sorted_keys: 0 });
+        };
+        let sorting = Cost::of_sorting(&path, demand.rows);
+        if let Some(ordered) = search.cheapest(Goal { order: demand.order, fraction })?
+            && ordered.cost.of_fraction(fraction) <= sorting
         {
-            return Ok(Joined { path: ordered, in_order: true });
+            return Ok(Joined { path: ordered, sorted_keys: demand.order.len() });
         }
-        Ok(Joined { path, in_order: false })
+        if fraction < 1.0 && demand.order.len() > 1 {
+            // A sort of rows that come in the order of its first key stops at the end of a run of ties.
+            let runs =
+                Estimator { planner: self, items: from }.groups([&first_key.expr], path.rows)?;
+            let fraction = (fraction + 1.0 / runs).min(1.0);
+            if let Some(ordered) = search.cheapest(Goal { order: &demand.order[..1], fraction })?
+                && Cost::of_sorting(&ordered, demand.rows) * fraction < sorting
+            {
+                return Ok(Joined { path: ordered, sorted_keys: 1 });
+            }
+        }
+        Ok(Joined { path, sorted_keys: 0 })
     }
 }
 

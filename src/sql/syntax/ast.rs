@@ -240,6 +240,8 @@ pub enum ExprKind {
     InSelect(Box<Expr>, Box<Select>),
     /// `operand comparison ANY (array)`, or ALL.
     Quantified(OperatorName, Quantifier, Box<[Expr; 2]>),
+    /// `(a, b)`.
+    Row(Vec<Expr>),
     /// `ARRAY[...]`.
     Array(Vec<Expr>),
     /// An array and a position in it.

@@ -254,10 +254,11 @@ impl Parser<'_> {
                 ExprKind::Subquery(SubqueryKind::Scalar, self.subquery()?)
             }
             (_, "(") => {
-                return self.parenthesised(|p| {
-                    let inner = p.expression()?;
-                    p.refuse(",", "a row constructor").map(|()| inner)
-                });
+                let mut items = self.parenthesised(|p| p.list(Self::expression))?;
+                if items.len() == 1 {
+                    return Ok(items.remove(0));
+                }
+                ExprKind::Row(items)
             }
             (_, "not") => {
                 self.advance();

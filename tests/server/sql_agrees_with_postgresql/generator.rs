@@ -333,6 +333,9 @@ impl<'a> Generator<'a> {
                 format!("{column} {how} (ARRAY[{}])", items.join(", "))
             }
             4 => format!("{column} {not}IN ({})", self.list(12, Self::constant).join(", ")),
+            5 if self.one_in(4) => {
+                format!("({} IS NULL OR {column} = {})", self.constant(), self.constant())
+            }
             5 => format!("{} IS {not}NULL", self.any_column(scope)),
             6 => format!("{column} {how} {}", self.column(scope)),
             7 => format!(
