@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Session;
+use super::host::RowSink;
 use super::pg_catalog::CatalogTable;
 use super::relation::{ColumnDefault, Commented, Relation, SequenceDefinition, Use, quote_literal};
-use super::types::{Type, Value, quote_identifier};
+use super::types::{Type, quote_identifier};
 use crate::error::Result;
 use crate::storage::TableId;
 
@@ -52,7 +53,7 @@ impl Section {
 
 type Relations = BTreeMap<TableId, Rc<Relation>>;
 
-fn rows(session: &Session) -> Result<Vec<Vec<Value>>> {
+fn rows(session: &Session, sink: RowSink) -> Result<()> {
     let relations = lock_all(session)?;
     // Under REPEATABLE READ this fixes the transaction's snapshot. It follows the locks, so no table
     // is truncated or redefined after it. It precedes the reading of sequences, so none is behind its rows.
@@ -79,10 +80,9 @@ fn rows(session: &Session) -> Result<Vec<Vec<Value>>> {
         }
     }
     script.statements.sort_by_key(|statement| statement.0);
-    let row = |(position, (section, sql)): (i64, (Section, String))| {
-        vec![position.into(), section.name().into(), sql.into()]
-    };
-    Ok((1..).zip(script.statements).map(row).collect())
+    (1i64..).zip(script.statements).try_for_each(|(position, (section, sql))| {
+        sink(&[position.into(), section.name().into(), sql.into()])
+    })
 }
 
 /// Goes on until a pass finds nothing new, since a wait for one lock lets others create tables.

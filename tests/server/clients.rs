@@ -17,7 +17,9 @@ use nix::sys::signal::Signal;
 use postgres::Client;
 use postgres::error::SqlState;
 
-use crate::common::{PgBouncer, Server, Sql, pg_programs, signal, stdout_of, wait_until};
+use crate::common::{
+    PgBouncer, PostgreSql, Server, Sql, pg_programs, signal, stdout_of, wait_until,
+};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients");
 
@@ -205,6 +207,29 @@ fn psql_lists_objects_and_copies_both_ways() {
     }
 }
 
+#[test]
+#[ignore = "needs psql and PostgreSQL 18"]
+fn psql_describes_tables_as_it_does_in_postgresql() {
+    let (server, postgresql) = (start(), PostgreSql::start());
+    postgresql
+        .connect()
+        .run("CREATE FUNCTION pg_resize_shared_buffers(size text) RETURNS text RETURN size");
+    for program in pg_programs("psql") {
+        let [ours, theirs] =
+            [server.client(&program), postgresql.client(&program)].map(|mut psql| {
+                run(psql.args([
+                    "-Xq",
+                    "-v",
+                    "ON_ERROR_STOP=1",
+                    "-f",
+                    &format!("{PROGRAMS}/describe.psql"),
+                ]))
+            });
+        assert!(ours.contains("Referenced by:"), "{ours}");
+        assert_eq!(ours, theirs, "{}", program.display());
+    }
+}
+
 const CSV: &str = "id,body\n1,\"a, \"\"b\"\"\"\n2,\n3,\"\"\n";
 
 #[test]
@@ -250,6 +275,12 @@ fn ctrl_c_in_psql_ends_a_watch_and_cancels_a_query() {
 fn psycopg() {
     // The system's interpreter is the one that sees the system's packages.
     run(start().client("/usr/bin/python3").arg(format!("{PROGRAMS}/with_psycopg.py")));
+}
+
+#[test]
+#[ignore = "needs SQLAlchemy 2 and psycopg 3"]
+fn sqlalchemy() {
+    run(start().client("/usr/bin/python3").arg(format!("{PROGRAMS}/with_sqlalchemy.py")));
 }
 
 #[test]

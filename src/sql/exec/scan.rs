@@ -96,9 +96,7 @@ impl Position {
                 return Ok(executor.host_call(function, args)?.map(|values| listed(&values)));
             }
             (Source::Catalog { table, memo }, _) => {
-                Self::system(executor, item, *memo, |session, sink| {
-                    (table.rows)(session)?.iter().try_for_each(|row| sink(row))
-                })?
+                Self::system(executor, item, *memo, table.rows)?
             }
             (Source::View { view, memo }, _) => {
                 Self::system(executor, item, *memo, |session, sink| {

@@ -1,9 +1,13 @@
-//! Functions that look into the catalog. Those of a relation give NULL if there is no such oid.
+//! Functions that look into the catalog. Those of an object give NULL if there is no such oid.
+
+use std::rc::Rc;
 
 use super::builtin_name;
-use super::tables::UTF8;
+use super::constraints::with_constraint;
+use super::database::UTF8;
 use crate::error::Result;
 use crate::sql::Session;
+use crate::sql::relation::{Commented, Relation};
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text};
 use crate::sql::types::Value;
 use crate::storage::FileId;
@@ -47,15 +51,83 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_encoding_to_char", &[Int4], Name, |_, args| {
             Ok(if args[0].as_int() == Some(UTF8) { "UTF8" } else { "" }.into())
         }),
-        // There is no COMMENT, so nothing has a description.
-        function("obj_description", &[Oid, Name], Text, |_, _| Ok(Value::Null)),
+        // An expression is stored as its text.
+        function("pg_get_expr", &[Text, Oid], Text, |_, args| Ok(args[0].clone())),
+        function("pg_get_expr", &[Text, Oid, Bool], Text, |_, args| Ok(args[0].clone())),
+        function("pg_get_indexdef", &[Oid], Text, index_definition),
+        function("pg_get_indexdef", &[Oid, Int4, Bool], Text, index_definition),
+        function("pg_get_constraintdef", &[Oid], Text, constraint_definition),
+        function("pg_get_constraintdef", &[Oid, Bool], Text, constraint_definition),
+        function("obj_description", &[Oid], Text, description),
+        function("obj_description", &[Oid, Name], Text, description),
+        function("col_description", &[Oid, Int4], Text, |session, args| {
+            let about = position(&args[1]).map_or(Commented::Relation, Commented::Column);
+            Ok(session
+                .relation_with_id(oid(args))?
+                .and_then(|table| comment(&table, &about))
+                .into())
+        }),
+        // No role or database has a comment, and there are no triggers, extended statistics or publications.
         function("shobj_description", &[Oid, Name], Text, |_, _| Ok(Value::Null)),
+        function("pg_get_triggerdef", &[Oid, Bool], Text, |_, _| Ok(Value::Null)),
+        function("pg_get_statisticsobjdef_columns", &[Oid], Text, |_, _| Ok(Value::Null)),
+        function("pg_relation_is_publishable", &[RegClass], Bool, |_, _| Ok(false.into())),
     ];
     ALL
 }
 
 fn oid(args: &[Value]) -> u32 {
     args[0].as_int().unwrap_or_default() as u32
+}
+
+/// Of a column, from its number.
+fn position(number: &Value) -> Option<usize> {
+    usize::try_from(number.as_int()? - 1).ok()
+}
+
+/// The table or sequence that has this oid, or the table whose index has it.
+pub(super) fn relation_with(session: &Session, oid: u32) -> Result<Option<Rc<Relation>>> {
+    let table = session.storage().catalog().table_with_id(oid)?;
+    table.map_or(Ok(None), |table| session.relation_with_id(table.id))
+}
+
+/// The whole statement, or the name of the column whose number is given.
+fn index_definition(session: &Session, args: &[Value]) -> Result<Value> {
+    let definition = |table: Rc<Relation>| {
+        let index = table.table.indexes.iter().find(|index| index.id == oid(args))?;
+        Some(match args.get(1).and_then(position) {
+            Some(at) => table.column_list(index.columns.get(at).map(|key| key.column.into())),
+            None => table.index_sql(index),
+        })
+    };
+    Ok(relation_with(session, oid(args))?.and_then(definition).into())
+}
+
+fn constraint_definition(session: &Session, args: &[Value]) -> Result<Value> {
+    with_constraint(session, oid(args), |table, constraint| constraint.sql(session, table))
+        .map(Value::from)
+}
+
+fn comment(table: &Relation, about: &Commented) -> Option<String> {
+    table.comment(about).map(str::to_owned)
+}
+
+/// The second argument names the catalog that the oid is from.
+fn description(session: &Session, args: &[Value]) -> Result<Value> {
+    let oid = oid(args);
+    Ok(match args.get(1).and_then(Value::as_str).unwrap_or("pg_class") {
+        "pg_class" => relation_with(session, oid)?.and_then(|table| {
+            comment(
+                &table,
+                &if table.table.id == oid { Commented::Relation } else { Commented::Index(oid) },
+            )
+        }),
+        "pg_constraint" => with_constraint(session, oid, |table, constraint| {
+            Ok(comment(table, &Commented::Constraint(constraint.name(table))))
+        })?,
+        _ => None,
+    }
+    .into())
 }
 
 /// Where a relation is stored.

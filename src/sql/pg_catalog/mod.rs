@@ -1,15 +1,33 @@
-//! As much of PostgreSQL's system catalog as psql's listings and pgbench read.
+//! As much of PostgreSQL's system catalog as psql, pgbench and drivers read.
 //!
 //! Nothing here is stored: each scan derives its rows from the tables, roles and views that exist.
+//! Fixed objects have the oids that PostgreSQL gives them.
 
+/// A catalog table with one row for each item of `$items`. Each column has a type and a value.
+macro_rules! catalog_table {
+    ($name:ident, |$session:pat_param| for $item:pat in $items:expr, {
+        $($column:ident: $ty:expr => $value:expr,)+
+    }) => {
+        CatalogTable {
+            name: stringify!($name),
+            columns: &[$((stringify!($column), $ty)),+],
+            rows: |$session, sink| {
+                $items.into_iter().try_for_each(|$item| sink(&[$(Value::from($value)),+]))
+            },
+        }
+    };
+}
+
+mod absent;
+mod constraints;
+mod database;
 mod functions;
-mod tables;
+mod relations;
 
 pub use functions::{CatalogFunction, functions};
 
 use super::Session;
-use super::host::ColumnDefs;
-use super::types::Value;
+use super::host::{ColumnDefs, RowSink};
 use crate::error::Result;
 
 /// Catalog tables and system views are numbered from here, which is below every stored table.
@@ -19,17 +37,29 @@ const FIRST_BUILTIN_OID: u32 = 12_000;
 pub struct CatalogTable {
     pub name: &'static str,
     pub columns: ColumnDefs,
-    pub rows: fn(&Session) -> Result<Vec<Vec<Value>>>,
+    pub rows: fn(&Session, RowSink) -> Result<()>,
+}
+
+fn tables() -> impl Iterator<Item = &'static CatalogTable> {
+    [
+        relations::TABLES,
+        constraints::TABLES,
+        database::TABLES,
+        absent::TABLES,
+        &[super::dump::TABLE],
+    ]
+    .into_iter()
+    .flatten()
 }
 
 pub fn find(name: &str) -> Option<&'static CatalogTable> {
-    tables::ALL.iter().find(|table| table.name == name)
+    tables().find(|table| table.name == name)
 }
 
 /// The oid and name of every relation that has no storage.
 fn builtins(session: &Session) -> impl Iterator<Item = (u32, &'static str)> {
     let views = session.host().view_names();
-    (FIRST_BUILTIN_OID..).zip(tables::ALL.iter().map(|table| table.name).chain(views))
+    (FIRST_BUILTIN_OID..).zip(tables().map(|table| table.name).chain(views))
 }
 
 pub fn builtin_oid(session: &Session, name: &str) -> Option<u32> {

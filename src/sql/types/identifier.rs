@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::{Context, Type, trim_space};
 use crate::error::{Error, Result, SqlState};
+use crate::sql::syntax::ast::TypeName;
 use crate::sql::syntax::{MAX_NAME_BYTES, is_reserved, parse_type_name};
 
 pub const CATALOG_SCHEMA: u32 = 11;
@@ -25,7 +26,8 @@ pub(super) fn truncate_name(name: &str) -> &str {
 /// Reads a name as a value of `ty`, which is `regclass`, `regtype` or `regnamespace`.
 pub(super) fn oid_of(ty: Type, text: &str, cx: &dyn Context) -> Result<u32> {
     if ty == Type::RegType {
-        let named = parse_type_name(text).and_then(|name| Type::named(&name));
+        let named = parse_type_name(text)
+            .and_then(|name| Type::named(&TypeName { modifiers: Vec::new(), ..name }));
         // A position would point into this text, not the statement's.
         return named.map(Type::oid).map_err(|mut error| {
             error.position = None;

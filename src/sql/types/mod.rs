@@ -116,7 +116,10 @@ impl Type {
     pub const TIMESTAMP: Self = Self::Timestamp(None);
     pub const TIMESTAMPTZ: Self = Self::TimestampTz(None);
 
+    pub const CHAR_ARRAY: Self = Self::Array(18);
+    pub const INT2_ARRAY: Self = Self::Array(21);
     pub const TEXT_ARRAY: Self = Self::Array(25);
+    pub const OID_ARRAY: Self = Self::Array(26);
 
     /// Every type but the arrays.
     pub const ALL: [Self; 24] = [
@@ -196,8 +199,12 @@ impl Type {
     }
 
     pub fn from_oid(oid: u32) -> Option<Self> {
-        let arrays = Self::ALL.into_iter().filter_map(Self::array);
-        Self::ALL.into_iter().chain(arrays).find(|ty| ty.oid() == oid)
+        Self::with_arrays().find(|ty| ty.oid() == oid)
+    }
+
+    /// Every type.
+    pub fn with_arrays() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(Self::ALL.into_iter().filter_map(Self::array))
     }
 
     /// The type of an array of these, if there is one. Its elements have no modifier.
