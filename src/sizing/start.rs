@@ -4,12 +4,14 @@ use std::fs::File;
 
 use super::config::AutosizeConfig;
 use super::group::Membership;
-use super::headroom::round_down;
+use super::headroom::{reserve, round_down};
 use super::size::{approximate_size, format_size};
 use super::supply::Supply;
 
 /// A server cannot do much with less, and no limit that it can start under is this tight.
 const LEAST_BYTES: u64 = 1 << 20;
+/// What a server has yet to take beside its cache: other shared memory, its processes and its code.
+const PROCESS_BYTES: u64 = 32 << 20;
 
 /// A first size that fits the memory limits and the group's budget.
 ///
@@ -38,7 +40,9 @@ impl StartingSize {
         let limits = supply.read();
         // The minimum is worth a part of the reserve: up to half of all that is free.
         let last_resort = config.min.min(round_down(limits.least().available_bytes / 2));
-        let fitting = limits.headroom(0).affordable(0).max(last_resort).min(granted);
+        // The second reserve that a grow leaves is for the process itself, if it is large enough.
+        let beyond_reserve = PROCESS_BYTES.saturating_sub(reserve(limits.least()));
+        let fitting = limits.headroom(beyond_reserve).affordable(0).max(last_resort).min(granted);
         let bytes = wanted_bytes.min(fitting.max(LEAST_BYTES));
         if bytes < wanted_bytes {
             let ([size, wanted], least) = ([bytes, wanted_bytes].map(format_size), limits.least());

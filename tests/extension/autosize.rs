@@ -32,12 +32,12 @@ fn it_starts_within_the_limit_in_a_file_and_keeps_to_it_while_paused() {
         config.notice_callback(move |notice| heard.lock().unwrap().push_str(notice.message()));
         let mut client = config.connect(NoTls).unwrap();
         client.run("CREATE EXTENSION pg_elasticbuf");
-        assert!(cluster.log().contains("starts the pool at 160MB instead of 256MB"));
+        assert!(cluster.log().contains("starts the pool at 148MB instead of 256MB"));
 
         client.run("ALTER SYSTEM SET elasticbuf.autosize = off");
         assert!(notices.lock().unwrap().contains("elasticbuf.autosize on the command line"));
         assert_eq!(client.error("SELECT pg_resize_shared_buffers('250MB')").code().code(), "53200");
-        client.resize("150MB");
+        client.resize("140MB");
         let status = "SELECT state, memory_limit / 1048576, limit_source FROM pg_stat_autosize";
         assert_eq!(client.value(status), "paused|200|memory_limit_file");
         set("wanted", "100Mi");

@@ -70,7 +70,7 @@ fn it_settles_near_the_limit_and_gets_under_a_wanted_one_as_the_kubelet_requires
         let settings = ["autosize=on", "autosize_min=16MB", "shared_buffers=512MB", "fsync=off"];
         let server = cgroup.start_server(&[&settings[..], &[&file]].concat());
         let admin = &mut server.connect();
-        assert!((60..=88).contains(&size_mb(admin)));
+        assert!((50..=68).contains(&size_mb(admin)));
         admin.run("SELECT pg_resize_shared_buffers('32MB')");
         admin.run(&format!(
             "CREATE TABLE t (id int PRIMARY KEY, n int, filler text);
@@ -80,15 +80,15 @@ fn it_settles_near_the_limit_and_gets_under_a_wanted_one_as_the_kubelet_requires
         admin.run("SELECT pg_reload_conf()");
 
         under_load(&server, || {
-            // A grow leaves 22MB free, and the rest of the server takes some 20MB.
-            wait_until("the pool to grow", || size_mb(admin) >= 56);
+            // A grow leaves 22MB free, and the rest of the server takes some 30MB.
+            wait_until("the pool to grow", || size_mb(admin) >= 50);
             let (started, before, mut least) = (Instant::now(), stalled(&cgroup), u64::MAX);
             while started.elapsed() < Duration::from_secs(20) {
                 least = least.min(size_mb(admin));
             }
             let (stalled, status) = (stalled(&cgroup) - before, "SELECT * FROM pg_stat_autosize");
             println!("stalled for {stalled:.1?} in 20 s, at {least}MB: {}", admin.value(status));
-            assert!(least >= 56 && !stalled.is_zero() && !server.log().contains("(PSI)"));
+            assert!(least >= 50 && !stalled.is_zero() && !server.log().contains("(PSI)"));
             assert_eq!(admin.value("SELECT state FROM pg_stat_autosize"), "wanting more");
 
             cgroup.set("memory.max", 400 * MB);

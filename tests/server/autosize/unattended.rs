@@ -16,8 +16,8 @@ fn a_saved_size_that_no_longer_fits_is_lowered_at_a_start_and_after_a_crash() {
     pool.server.settings.retain(|setting| !setting.starts_with("autosize_max"));
     pool.set("memory.max", 100 * MB);
     pool.server.restart();
-    assert_eq!(pool.server.connect().value("SHOW shared_buffers"), "80MB");
-    assert!(pool.server.log().contains("starts the pool at 80MB instead of 512MB"));
+    assert_eq!(pool.server.connect().value("SHOW shared_buffers"), "58MB");
+    assert!(pool.server.log().contains("starts the pool at 58MB instead of 512MB"));
 
     // The resizer must not see the lower limit before the crash.
     let resizer = pool.server.background_process("resizer");
@@ -25,7 +25,7 @@ fn a_saved_size_that_no_longer_fits_is_lowered_at_a_start_and_after_a_crash() {
     wait_until("the resizer to stop", || is_stopped(resizer));
     pool.set("memory.max", 50 * MB);
     signal(resizer, Signal::SIGKILL);
-    pool.server.wait_for_log("with shared_buffers = 40MB");
+    pool.server.wait_for_log("with shared_buffers = 12MB");
 }
 
 #[test]
