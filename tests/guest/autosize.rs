@@ -1,6 +1,7 @@
 //! Autosize in a container that is smaller than the data.
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -8,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use postgres::Client;
 
-use crate::MB;
-use crate::common::{Random, Server, Sql, wait_until};
-use crate::harness::{Cgroup, Linux, in_guests};
+use crate::common::{Random, Server, Sql, stdout_of, wait_until};
+use crate::harness::{Cgroup, Linux, in_guest_with_data};
+use crate::{MB, resize_to};
 
-/// One to a page, so 125MB.
-const ROWS: u64 = 16_000;
+/// One to a page, so 156MB.
+const ROWS: u64 = 20_000;
+const LIMIT_MB: u64 = 128;
 
 /// Runs `watch` while one session looks rows up at random, and another scans the table now and then.
 fn under_load(server: &Server, watch: impl FnOnce()) {
@@ -36,7 +38,7 @@ fn under_load(server: &Server, watch: impl FnOnce()) {
         });
         scope.spawn(|| {
             while !is_over.load(Relaxed) {
-                scanner.run("SELECT sum(n) FROM t; SELECT pg_sleep(1)");
+                scanner.run("SELECT sum(n) FROM t; SELECT pg_sleep(5)");
             }
         });
         watch();
@@ -55,58 +57,89 @@ fn stalled(cgroup: &Cgroup) -> Duration {
     Duration::from_micros(total.parse().unwrap())
 }
 
-/// One case, because the table takes long to make.
+fn create_table(server: &Server) {
+    server.connect().run(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, filler text);
+         INSERT INTO t SELECT id, 1, repeat('x', 4100) FROM generate_series(0, {ROWS}) AS id"
+    ));
+}
+
+/// As the kubelet does, by a rename.
+fn want(megabytes: u64) {
+    fs::write("/dev/shm/draft", format!("{megabytes}Mi")).unwrap();
+    fs::rename("/dev/shm/draft", "/dev/shm/limit").unwrap();
+}
+
+/// A grow leaves 26MB of the limit free, and the rest of an unoptimised server takes up to 40MB.
+fn settle(cgroup: &Cgroup, server: &Server) {
+    let admin = &mut server.connect();
+    // Each step waits for thousands of emulated reads, so each has its own patience.
+    while let size @ ..56 = size_mb(admin) {
+        println!(
+            "{}",
+            admin.value(
+                "SELECT state, size, wanted_size, blks_read FROM pg_stat_autosize, pg_stat_database"
+            )
+        );
+        let reads = |admin: &mut Client| admin.number("SELECT blks_read FROM pg_stat_database");
+        let enough = reads(admin) + 3000;
+        wait_until("more reads", || size_mb(admin) > size || reads(admin) > enough);
+        assert!(enough < 10 * ROWS as i64, "the pool does not grow");
+    }
+    let (started, before, mut least) = (Instant::now(), stalled(cgroup), u64::MAX);
+    while started.elapsed() < Duration::from_secs(15) {
+        least = least.min(size_mb(admin));
+    }
+    let stalled = stalled(cgroup) - before;
+    println!("stalled for {stalled:.1?} in 15 s; the pool stayed at {least}MB or more");
+    assert!(least >= 56 && !stalled.is_zero() && !server.log().contains("(PSI)"));
+    wait_until("the want to show", || {
+        size_mb(admin) >= 56 && admin.value("SELECT state FROM pg_stat_autosize") == "wanting more"
+    });
+}
+
+/// The pool and the file cache each hold more than the wanted limit.
+fn play_the_kubelet(cgroup: &Cgroup, server: &Server) {
+    let admin = &mut server.connect();
+    cgroup.set("memory.max", 500 * MB);
+    want(500);
+    wait_until("the limit to rise", || {
+        admin.number("SELECT memory_limit FROM pg_stat_autosize") as u64 == 500 * MB
+    });
+    admin.run(&resize_to(160));
+    let mut read = Command::new("sh");
+    read.args(["-c", "cat base/* >/dev/null"]);
+    stdout_of(cgroup.enter(&read).current_dir(server.data_dir()).output().unwrap());
+    assert!(cgroup.stat("active_file") + cgroup.stat("inactive_file") > LIMIT_MB * MB);
+
+    let (started, before) = (Instant::now(), cgroup.number("memory.current") / MB);
+    want(LIMIT_MB);
+    wait_until("the use to fall", || cgroup.number("memory.current") < LIMIT_MB * MB);
+    let time = started.elapsed();
+    println!("memory.current fell from {before}MB to under {LIMIT_MB}MB in {time:.1?}");
+    cgroup.set("memory.max", LIMIT_MB * MB);
+    assert!(size_mb(admin) >= 48);
+}
+
+/// One case, so that there is one boot.
 #[test]
 fn it_settles_near_the_limit_and_gets_under_a_wanted_one_as_the_kubelet_requires() {
-    in_guests(&[Linux::V6_1], || {
-        let (cgroup, wanted) = (Cgroup::create(), "/dev/shm/limit");
-        let want = |limit: &str| {
-            fs::write("/dev/shm/draft", limit).unwrap();
-            fs::rename("/dev/shm/draft", wanted).unwrap();
-        };
-        want("110Mi");
-        cgroup.set("memory.max", 110 * MB);
-        let file = format!("memory_limit_file={wanted}");
-        let settings = ["autosize=on", "autosize_min=16MB", "shared_buffers=512MB", "fsync=off"];
-        let server = cgroup.start_server(&[&settings[..], &[&file]].concat());
+    in_guest_with_data(Linux::V6_1, create_table, |stopped| {
+        let cgroup = Cgroup::create();
+        let mut server = stopped;
+        cgroup.set("memory.max", LIMIT_MB * MB);
+        want(LIMIT_MB);
+        let settings = ["autosize=on", "shared_buffers=512MB", "memory_limit_file=/dev/shm/limit"];
+        server.settings.extend(settings.map(str::to_owned));
+        server.launch_as(|serve| cgroup.enter(&serve));
         let admin = &mut server.connect();
-        assert!((50..=68).contains(&size_mb(admin)));
-        admin.run("SELECT pg_resize_shared_buffers('32MB')");
-        admin.run(&format!(
-            "CREATE TABLE t (id int PRIMARY KEY, n int, filler text);
-             INSERT INTO t SELECT id, 1, repeat('x', 4100) FROM generate_series(0, {ROWS}) AS id"
-        ));
-        admin.run("CHECKPOINT");
+        assert!((56..=84).contains(&size_mb(admin)));
+        admin.run(&resize_to(32));
         admin.run("SELECT pg_reload_conf()");
-
         under_load(&server, || {
-            // A grow leaves 22MB free, and the rest of the server takes some 30MB.
-            wait_until("the pool to grow", || size_mb(admin) >= 50);
-            let (started, before, mut least) = (Instant::now(), stalled(&cgroup), u64::MAX);
-            while started.elapsed() < Duration::from_secs(20) {
-                least = least.min(size_mb(admin));
-            }
-            let (stalled, status) = (stalled(&cgroup) - before, "SELECT * FROM pg_stat_autosize");
-            println!("stalled for {stalled:.1?} in 20 s, at {least}MB: {}", admin.value(status));
-            assert!(least >= 50 && !stalled.is_zero() && !server.log().contains("(PSI)"));
-            assert_eq!(admin.value("SELECT state FROM pg_stat_autosize"), "wanting more");
-
-            cgroup.set("memory.max", 400 * MB);
-            want("400Mi");
-            wait_until("the pool and the file cache to grow", || {
-                size_mb(admin) >= 120 && cgroup.number("memory.current") > 230 * MB
-            });
-            let (started, before) = (Instant::now(), cgroup.number("memory.current") / MB);
-            want("110Mi");
-            wait_until("the use to fall", || cgroup.number("memory.current") < 110 * MB);
-            println!(
-                "memory.current fell from {before}MB to under 110MB in {:.1?}",
-                started.elapsed()
-            );
-            cgroup.set("memory.max", 110 * MB);
-            assert!(size_mb(admin) >= 32);
+            settle(&cgroup, &server);
+            play_the_kubelet(&cgroup, &server);
         });
         assert_eq!(cgroup.oom_kills(), 0);
-        fs::remove_file(wanted).unwrap();
     });
 }

@@ -8,16 +8,21 @@ mod disk;
 mod guest;
 mod system;
 
-use std::{env, thread};
+use std::{env, fs, thread};
 
+use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
 pub use self::cgroup::Cgroup;
 pub use self::guest::{Guest, Linux};
 pub use self::system::{Restore, field, meminfo, shell};
+use crate::common::Server;
 
 /// The kernels that every case should hold on, with cgroup v2.
 pub const BOTH: &[Linux] = &[Linux::V6_1, Linux::V6_12];
+
+/// Its lock also keeps two guests from running at once.
+static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
 
 pub fn is_in_guest() -> bool {
     env::var_os("ELASTICBUF_IN_GUEST").is_some()
@@ -28,19 +33,37 @@ pub fn is_in_guest() -> bool {
 /// A guest boots once and takes one case at a time, so a case must put back what it changes. A
 /// guest in which a case has failed is not used again.
 pub fn in_guests(kernels: &[Linux], case: impl FnOnce()) {
-    static IDLE: Mutex<Vec<Guest>> = Mutex::new(Vec::new());
     if is_in_guest() {
         return case();
     }
-    let test = thread::current().name().expect("a test's thread has its name").to_owned();
     let mut idle = IDLE.lock();
     for &linux in kernels {
         let booted = idle.iter().position(|guest| guest.linux() == linux);
         let mut guest =
             booted.map_or_else(|| Guest::boot(linux, None), |index| idle.swap_remove(index));
-        let output = guest.run_self(&["--exact", &test, "--nocapture", "--color=never"]);
-        // A name that matched no test would pass too.
-        assert!(output.contains("1 passed"), "{test} did not run on {linux:?}");
+        run_this_test(&mut guest);
         idle.push(guest);
     }
+}
+
+/// As [`in_guests`], for a case that needs more data than a guest can make in good time. `fill` runs on
+/// the host. `case` gets a stopped server with that data, in a guest of its own.
+pub fn in_guest_with_data(linux: Linux, fill: impl FnOnce(&Server), case: impl FnOnce(Server)) {
+    if is_in_guest() {
+        let server = Server::stopped(&[]);
+        fs::rename("/data", server.data_dir()).unwrap();
+        return case(server);
+    }
+    let mut server = Server::start_with(&["fsync=off"]);
+    fill(&server);
+    assert!(server.stop(Signal::SIGINT).success());
+    let _alone = IDLE.lock();
+    run_this_test(&mut Guest::boot(linux, Some(&server.data_dir())));
+}
+
+fn run_this_test(guest: &mut Guest) {
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let output = guest.run_self(&["--exact", &test, "--nocapture", "--color=never"]);
+    // A name that matched no test would pass too.
+    assert!(output.contains("1 passed"), "{test} did not run on {:?}", guest.linux());
 }
