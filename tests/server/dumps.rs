@@ -167,3 +167,44 @@ fn a_dump_that_fails_says_why_and_leaves_the_last_one() {
     assert_eq!(fs::read_to_string(&file).unwrap(), "the last dump");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 }
+
+#[test]
+fn what_pg_dump_writes_for_other_schemas_is_refused_by_name() {
+    let server = start();
+    let mut client = server.connect();
+    client.run("CREATE TABLE t (a int, b text)");
+    for (statement, name) in [
+        ("CREATE SCHEMA app", "SCHEMA"),
+        ("CREATE EXTENSION IF NOT EXISTS citext WITH SCHEMA public", "citext"),
+        ("CREATE TYPE public.mood AS ENUM ('sad')", "TYPE"),
+        ("CREATE FUNCTION public.f() RETURNS integer LANGUAGE sql AS $$SELECT 1$$", "FUNCTION"),
+        ("CREATE VIEW public.v AS SELECT 1", "VIEW"),
+        ("CREATE UNLOGGED TABLE public.u (a integer)", "UNLOGGED"),
+        ("CREATE TABLE public.u (a public.mood)", "public.mood"),
+        ("CREATE TABLE public.u (a jsonb)", "jsonb"),
+        ("CREATE TABLE public.u (a integer[])", "integer[]"),
+        ("CREATE TABLE public.u (a text DEFAULT to_char(now(), 'YYYY'::text))", "to_char"),
+        ("CREATE TABLE public.u (a integer) INHERITS (public.t)", "INHERITS"),
+        ("CREATE TABLE public.u (a integer) WITH (autovacuum_enabled='false')", "autovacuum"),
+        ("SET default_tablespace = fast", "default_tablespace"),
+        ("SELECT pg_catalog.lo_create('16400')", "lo_create"),
+        ("ALTER TABLE ONLY public.t ADD CONSTRAINT c UNIQUE (a) DEFERRABLE", "DEFERRABLE"),
+        ("ALTER TABLE ONLY public.t ADD CONSTRAINT c EXCLUDE USING btree (a WITH =)", "exclusion"),
+        ("ALTER TABLE public.t ADD CONSTRAINT c CHECK ((a > 0)) NOT VALID", "NOT VALID"),
+        ("ALTER TABLE public.t ENABLE ROW LEVEL SECURITY", "ENABLE"),
+        ("CREATE INDEX i ON public.t USING btree (lower(b))", "expression"),
+        ("CREATE INDEX i ON public.t USING hash (b)", "HASH"),
+        ("CREATE TRIGGER g AFTER INSERT ON public.t EXECUTE FUNCTION public.f()", "TRIGGER"),
+        ("GRANT SELECT ON TABLE public.t TO reader", "GRANT"),
+    ] {
+        let error = client.error(statement);
+        assert!(
+            error.code().code() == "0A000" && error.message().contains(name),
+            "{statement}: {error}"
+        );
+    }
+    // The preamble's empty path is honoured.
+    client.run("SELECT pg_catalog.set_config('search_path', '', false); SELECT * FROM public.t");
+    assert_eq!(client.error("SELECT * FROM t").code().code(), "42P01");
+    assert_eq!(client.error("CREATE TABLE u ()").code().code(), "3F000");
+}

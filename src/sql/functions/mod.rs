@@ -112,7 +112,16 @@ pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
 
 pub fn resolve_function(name: &str, given: &[Type]) -> Result<Function> {
     let base: Vec<_> = given.iter().map(|ty| ty.base()).collect();
-    resolve(FUNCTIONS, name, &base).map_err(|why| why.function_error(name, given))
+    resolve(FUNCTIONS, name, &base).map_err(|why| match is_only_in_postgresql(name) {
+        true => Error::unsupported(format_args!("function {name}")),
+        false => why.function_error(name, given),
+    })
+}
+
+/// Tells a function that this server lacks from a mistake. The list has PostgreSQL's general ones.
+fn is_only_in_postgresql(name: &str) -> bool {
+    named(FUNCTIONS, name).next().is_none()
+        && include_str!("postgresql_names.txt").split_whitespace().any(|known| known == name)
 }
 
 fn named(tables: &[&'static [Builtin]], name: &str) -> impl Iterator<Item = &'static Builtin> {

@@ -7,7 +7,7 @@ use super::{CatalogTable, builtin_oid, builtins, find};
 use crate::error::Result;
 use crate::pool::PAGE_SIZE;
 use crate::sql::Session;
-use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, SequenceDefinition};
+use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, SequenceDefinition, Use};
 use crate::sql::roles::FIRST_SUPERUSER;
 use crate::sql::types::Type::{self, Bool, Char, Float4, Int2, Int4, Int8, Name, Oid, Text};
 use crate::sql::types::{CATALOG_SCHEMA, PUBLIC_SCHEMA, Value};
@@ -91,6 +91,19 @@ pub(super) const TABLES: &[CatalogTable] = &[
         seqmin: Int8 => sequence.min,
         seqcache: Int8 => sequence.cache,
         seqcycle: Bool => sequence.cycle,
+    }),
+    catalog_table!(pg_sequences, |session| for row in sequence_states(session)?, {
+        schemaname: Name => "public",
+        sequencename: Name => &*row.name,
+        sequenceowner: Name => row.owner.as_deref(),
+        data_type: Type::RegType => row.options.ty.oid(),
+        start_value: Int8 => row.options.start,
+        min_value: Int8 => row.options.min,
+        max_value: Int8 => row.options.max,
+        increment_by: Int8 => row.options.increment,
+        cycle: Bool => row.options.cycle,
+        cache_size: Int8 => row.options.cache,
+        last_value: Int8 => row.last_value,
     }),
     // Only that of a sequence on the column that owns it.
     catalog_table!(pg_depend, |session| for owned in owned_sequences(&session.relations()?), {
@@ -192,6 +205,32 @@ fn indexes(relations: &[Rc<Relation>]) -> impl Iterator<Item = (u32, &Index)> {
 
 fn sequences(relations: &[Rc<Relation>]) -> impl Iterator<Item = (u32, &SequenceDefinition)> {
     relations.iter().filter_map(|relation| Some((relation.table.id, relation.sequence.as_ref()?)))
+}
+
+struct SequenceState {
+    name: String,
+    owner: Option<String>,
+    options: SequenceDefinition,
+    /// `None` if it has given out no value, or is another role's.
+    last_value: Option<i64>,
+}
+
+fn sequence_states(session: &Session) -> Result<Vec<SequenceState>> {
+    let (roles, mut states) = (session.roles()?, Vec::new());
+    for relation in session.relations()? {
+        let Some(options) = relation.sequence.clone() else { continue };
+        let mut last_value = None;
+        if session.check_access(&relation, Use::Read).is_ok()
+            && let Some(locked) = session.lock_relation(relation.table.id, Use::Read)?
+        {
+            let position = session.sequence_position(&locked)?;
+            last_value = position.is_called.then_some(position.last_value);
+        }
+        let owner =
+            roles.iter().find(|role| role.oid == relation.owner).map(|role| role.name.clone());
+        states.push(SequenceState { name: relation.name().to_owned(), owner, options, last_value });
+    }
+    Ok(states)
 }
 
 struct OwnedSequence {

@@ -123,6 +123,9 @@ impl Parser<'_> {
             Precedence::And => ExprKind::And(self.chain(left, "and", precedence)?),
             Precedence::Is => self.is_test(left)?,
             Precedence::Pattern => self.pattern_test(left)?,
+            Precedence::Collate if self.eat_all(&["at", "time", "zone"]) => {
+                call("timezone", vec![self.expression_above(precedence)?, left])
+            }
             Precedence::Collate => return self.collation().map(|()| left),
             Precedence::Cast if self.eat("[") => {
                 let position = self.expression()?;
@@ -183,7 +186,7 @@ impl Parser<'_> {
 
     /// Text is always ordered by its bytes, so only the collations that do so can be honoured.
     pub fn collation(&mut self) -> Result<()> {
-        self.refuse("at", "AT TIME ZONE")?;
+        self.refuse("at", "AT LOCAL")?;
         self.expect("collate")?;
         let name = self.label_name()?;
         if name.may_be_in("pg_catalog") && matches!(&*name.name, "default" | "C" | "POSIX") {

@@ -12,7 +12,9 @@ impl Parser<'_> {
         let mut name = match self.standard_type_name() {
             Some(name) => name.to_owned(),
             None => {
-                self.eat_all(&["pg_catalog", "."]);
+                if !self.eat_all(&["pg_catalog", "."]) && self.peek_at(1) == "." {
+                    return Err(at.unsupported(format_args!("user-defined type {}", self.name()?)));
+                }
                 self.identifier()?
             }
         };
