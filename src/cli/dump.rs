@@ -8,7 +8,7 @@ use clap::Args;
 use postgres::Client;
 use tempfile::NamedTempFile;
 
-use super::connect;
+use super::{connect, interrupt};
 use crate::error::{Error, Result};
 
 const PREAMBLE: &str = "\
@@ -39,22 +39,30 @@ pub struct DumpOptions {
 }
 
 pub fn run(options: &DumpOptions) -> Result<()> {
-    let mut client = options.connection.endpoint().connect()?;
+    let endpoint = options.connection.endpoint();
+    let mut client = endpoint.connect()?;
     if client.query_typed_one("SELECT to_regclass('pg_dump_script') IS NULL", &[])?.try_get(0)? {
         return Err(Error::unsupported("dumping this server").with_hint(
             "For PostgreSQL, use pg_dump. An older elasticbuf must be upgraded first.",
         ));
     }
-    let mut dump =
-        |out: &mut dyn Write, name: &str| write_dump(&mut client, options.no_owner, out, name);
-    match &options.file {
-        Some(path) if path != Path::new("-") => write_file(path, dump),
-        _ => dump(&mut io::stdout().lock(), "standard output"),
-    }
+    let Some(path) = options.file.as_deref().filter(|&path| path != Path::new("-")) else {
+        return write_dump(
+            &mut client,
+            options.no_owner,
+            &mut io::stdout().lock(),
+            "standard output",
+        );
+    };
+    // So that Ctrl-C removes the unfinished file.
+    interrupt::watch();
+    interrupt::supervise(&endpoint, &mut client, |client| {
+        write_file(path, |out, name| write_dump(client, options.no_owner, out, name))
+    })
 }
 
 /// Writes beside the file and then renames, so that a failure leaves the last dump as it was.
-fn write_file(path: &Path, mut dump: impl FnMut(&mut dyn Write, &str) -> Result<()>) -> Result<()> {
+fn write_file(path: &Path, dump: impl FnOnce(&mut dyn Write, &str) -> Result<()>) -> Result<()> {
     let name = format!("\"{}\"", path.display());
     let failed = |cause| Error::io(format_args!("write to {name}"), &cause);
     // A pipe or a device must not be replaced.
@@ -80,6 +88,9 @@ fn write_dump(client: &mut Client, no_owner: bool, out: &mut dyn Write, name: &s
     let mut last_section = "";
     for row in &script {
         let (section, statement): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
+        if interrupt::requested() {
+            return Err(interrupt::error());
+        }
         if no_owner && section == "owners" {
             continue;
         }

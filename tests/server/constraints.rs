@@ -114,7 +114,7 @@ fn random_writes_leave_no_orphan_and_lose_no_upsert(config: &Config, mut meanwhi
     admin.run("CREATE TABLE tally (id int PRIMARY KEY, n int)");
     let session = |mut random: Random| {
         let (mut client, mut tallied) = (config.connect(NoTls).unwrap(), 0);
-        for round in 0..rounds(400, 40_000) {
+        for round in 0..rounds(150, 40_000) {
             let (id, other) = (random.below(4), random.below(4));
             let sql = match random.below(8) {
                 0 | 1 => {

@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::thread;
 
+use nix::sys::signal::Signal;
+
 use crate::common::{
-    Load, PostgreSql, Server, Sql, audit_bank, create_bank, pg_programs, stdout_of, wait_until,
+    Load, PostgreSql, Server, Sql, audit_bank, create_bank, pg_programs, signal, stdout_of,
+    wait_until,
 };
 
 const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients/shop.sql");
@@ -164,6 +167,13 @@ fn a_dump_that_fails_says_why_and_leaves_the_last_one() {
         assert_eq!(output.status.code(), Some(1));
         assert!(String::from_utf8_lossy(&output.stderr).contains(reason), "{output:?}");
     }
+
+    let mut holder = server.connect();
+    holder.run("BEGIN; TRUNCATE t");
+    let mut waiting = dump(&server).arg("-f").arg(&file).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the dump to start its file", || fs::read_dir(&directory).unwrap().count() == 2);
+    signal(waiting.id(), Signal::SIGINT);
+    assert_eq!(waiting.wait().unwrap().code(), Some(1));
     assert_eq!(fs::read_to_string(&file).unwrap(), "the last dump");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 }

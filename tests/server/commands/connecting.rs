@@ -203,6 +203,7 @@ fn connect_timeout_covers_a_server_that_accepts_and_says_nothing() {
 #[ignore = "needs pgbouncer"]
 fn the_commands_work_through_a_pooler_and_leave_nothing_behind() {
     let server = Server::start_with(&["shared_buffers=8MB"]);
+    server.connect().run("CREATE TABLE t (n int)");
     let two_backends = ["default_pool_size = 2", "min_pool_size = 2", "server_round_robin = 1"];
     let pooler =
         PgBouncer::start(&server, &[&["pool_mode = transaction"], &two_backends[..]].concat());
@@ -219,6 +220,8 @@ fn the_commands_work_through_a_pooler_and_leave_nothing_behind() {
         ("resize 16MB --timeout 5min", "grew from 8MB to 16MB"),
         ("resize 4MB", "shrank from 16MB to 4MB"),
         ("status", "shared_buffers  4MB"),
+        ("dump", "The dump is complete"),
+        ("dump", "COPY public.t (n)"),
         ("advise", "too little traffic"),
         ("top -n 100ms", "4MB of"),
         ("resize 6MB --no-wait --timeout 5min", "to 6MB"),
