@@ -4,8 +4,12 @@
 //! Never make a fixture again.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use postgres::NoTls;
@@ -76,13 +80,17 @@ fn a_crashed_directory_recovers_answers_and_checks_clean() {
     assert_eq!(reader.error("SELECT * FROM kinds").code().code(), "42501");
 }
 
-/// Opens a directory that `format_version_1_busy.sql` made, and expects all that it committed and
-/// nothing else.
-fn assert_holds_the_committed_work(listing: &str, crashed: bool) {
+/// Opens a directory that `format_version_1_busy.sql` made.
+fn assert_opens_whole(listing: &str, crashed: bool) {
     let mut server = Server::stopped(&[]);
     unpack(listing, &server.data_dir());
     server.launch();
     assert_eq!(server.log().contains("WAL records from"), crashed, "{}", server.log());
+    assert_has_the_committed_work(server);
+}
+
+/// Expects all that `format_version_1_busy.sql` committed, and nothing else.
+fn assert_has_the_committed_work(mut server: Server) {
     let mut client = server.connect();
 
     let name = |n: i32| format!("{}{}", "k".repeat(1500), 100 + n);
@@ -125,11 +133,33 @@ fn assert_holds_the_committed_work(listing: &str, crashed: bool) {
 #[test]
 fn splits_and_definitions_that_are_only_in_the_wal_are_recovered() {
     let listing = include_str!("../fixtures/format_version_1_busy_crashed.txt");
-    assert_holds_the_committed_work(listing, true);
+    assert_opens_whole(listing, true);
 }
 
 #[test]
 fn a_directory_that_was_shut_down_cleanly_opens_without_replay() {
     let listing = include_str!("../fixtures/format_version_1_busy_clean.txt");
-    assert_holds_the_committed_work(listing, false);
+    assert_opens_whole(listing, false);
+}
+
+#[test]
+fn an_upgrade_that_is_killed_later_and_later_loses_nothing() {
+    let mut server = Server::stopped(&["shared_buffers=1MB"]);
+    unpack(include_str!("../fixtures/format_version_1_busy_crashed.txt"), &server.data_dir());
+    let mut delay = Duration::from_millis(2);
+    loop {
+        let mut postmaster =
+            server.serve().stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(postmaster.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(log.any(|line| line.contains("starting elasticbuf")));
+        thread::sleep(delay);
+        postmaster.kill().unwrap();
+        postmaster.wait().unwrap();
+        if log.any(|line| line.contains("ready to accept")) {
+            break;
+        }
+        delay = delay * 3 / 2;
+    }
+    server.launch();
+    assert_has_the_committed_work(server);
 }

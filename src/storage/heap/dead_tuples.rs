@@ -36,7 +36,7 @@ pub struct DeadTuples {
     aborted: AtomicU64,
     /// Until the horizon moves past this, another vacuum would find no deleted tuple.
     last_vacuum_horizon: AtomicU64,
-    /// The same for aborted tuples.
+    /// The same for a full scan, if the last one left tuples that it could not flag. Otherwise zero.
     last_full_scan_horizon: AtomicU64,
     /// How many times vacuum halves its batches, because it has been stopped in the middle of some.
     batch_halvings: AtomicU64,
@@ -66,7 +66,8 @@ impl DeadTuples {
         self.last_vacuum_horizon.store(horizon.0, SeqCst);
         if full_scan {
             self.aborted.fetch_sub(seen.aborted, SeqCst);
-            self.last_full_scan_horizon.store(horizon.0, SeqCst);
+            let blocked_at = if remaining.aborted > 0 { horizon } else { Xid::NONE };
+            self.last_full_scan_horizon.store(blocked_at.0, SeqCst);
         }
     }
 

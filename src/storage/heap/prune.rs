@@ -2,7 +2,7 @@
 
 use super::Heap;
 use super::tuple::{self, Tuple};
-use super::visibility::{is_dead, xmin_aborted};
+use super::visibility::{deleted_below, xmin_aborted};
 use crate::error::Result;
 use crate::pool::{Page, WriteGuard};
 use crate::storage::edit::PageOp;
@@ -114,11 +114,17 @@ impl Heap<'_> {
         members.clear();
         let mut dead = 0;
         for (line, tuple) in tuple::chain(page, root) {
-            if tuple.is_heap_only() && xmin_aborted(self.txn.commit_log(), tuple, horizon)? {
+            if xmin_aborted(self.txn.commit_log(), tuple, horizon)? {
+                // All after it is rolled back too, even if it has the id of a subtransaction whose
+                // bit is not yet set. Heap-only tuples of that kind are freed one by one.
+                if !tuple.is_heap_only() {
+                    members.push(line);
+                    dead = 1;
+                }
                 break;
             }
             members.push(line);
-            if is_dead(self.txn.commit_log(), tuple, horizon)? {
+            if deleted_below(self.txn.commit_log(), tuple, horizon)? {
                 dead = members.len();
             }
         }

@@ -31,15 +31,21 @@ pub fn is_visible(
 
 /// Whether no snapshot, now or later, can see the tuple.
 pub fn is_dead(commit_log: &CommitLog, tuple: Tuple<'_>, horizon: Xid) -> Result<bool> {
-    Ok(match tuple.deleted_by() {
-        Some(xmax) if xmax < horizon && !commit_log.has_aborted(xmax)? => true,
-        _ => xmin_aborted(commit_log, tuple, horizon)?,
-    })
+    Ok(deleted_below(commit_log, tuple, horizon)? || xmin_aborted(commit_log, tuple, horizon)?)
 }
 
-/// Whether a transaction below the horizon inserted the tuple and aborted.
+/// Whether a transaction below the horizon deleted or updated the tuple and committed.
+pub fn deleted_below(commit_log: &CommitLog, tuple: Tuple<'_>, horizon: Xid) -> Result<bool> {
+    let xmax = tuple.deleted_by().filter(|&xmax| xmax < horizon);
+    xmax.map_or(Ok(false), |xmax| Ok(!commit_log.has_aborted(xmax)?))
+}
+
+/// Whether the tuple's insertion has been rolled back. No snapshot can see it then, however old.
 pub fn xmin_aborted(commit_log: &CommitLog, tuple: Tuple<'_>, horizon: Xid) -> Result<bool> {
-    Ok(tuple.xmin() < horizon && commit_log.has_aborted(tuple.xmin())?)
+    match tuple.xmin() {
+        xmin if xmin < horizon => commit_log.has_aborted(xmin),
+        xmin => commit_log.is_marked_aborted(xmin),
+    }
 }
 
 /// Whether a tuple is the current version of its row, whatever any snapshot says. A unique index

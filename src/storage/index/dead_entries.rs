@@ -22,7 +22,7 @@ pub struct DeadEntryTally(DeadTupleCounts);
 impl DeadEntryTally {
     /// For an entry that gave no row. `newest` is the last tuple of the chain that it points to.
     pub fn note(&mut self, txn: &Transaction, heap: FileId, newest: Tuple<'_>) -> Result<()> {
-        if txn.known_status_of(newest.xmin())? == Some(XidStatus::Aborted) {
+        if txn.commit_log().is_marked_aborted(newest.xmin())? {
             self.0.aborted += 1;
         } else if let Some(xmax) = newest.deleted_by()
             && txn.known_status_of(xmax)? == Some(XidStatus::Committed)

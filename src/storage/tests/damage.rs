@@ -123,6 +123,19 @@ fn a_damaged_control_file_or_a_lost_table_file_stops_the_start() {
 }
 
 #[test]
+fn a_start_fails_if_it_cannot_abort_a_transaction_in_a_damaged_commit_log() {
+    let (dir, table) = database(false);
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    for _ in 0..2 {
+        backend.transaction().abort();
+        backend.increase(&table, 5, 1).unwrap();
+    }
+    backend.checkpoints().run_now().unwrap();
+    flip(&dir, "base/3", 100);
+    assert_start_fails_naming(&dir, "base/3");
+}
+
+#[test]
 fn another_format_version_is_refused() {
     let (dir, _) = database(false);
     let mut bytes = b"ELASTBUF\x03\0\0\0".to_vec();

@@ -14,6 +14,7 @@ mod savepoints;
 mod simulated_disk;
 mod space;
 mod tables;
+mod upgrade;
 
 use std::ops::{Bound, ControlFlow};
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! Loads under which the files must level off or shrink, and reads must not slow down.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::thread;
 
@@ -255,4 +256,80 @@ fn deletes_and_aborts_outlast_a_full_disk_without_adding_a_page() {
 
     let disk = disk.after_power_loss(&mut SplitMix(0));
     assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 49);
+}
+
+#[test]
+fn rows_that_a_full_disk_left_unflagged_are_not_forgotten_by_an_early_vacuum() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let (backend, reader) = (server.connect(), server.connect());
+    let table = backend.create_pairs("t", (0..500).map(|key| (key, 0)));
+    disk.set_full(true);
+    backend.buffers().files().state(table.side_file).reserved.store(0, SeqCst);
+    let in_the_way = reader.transaction().snapshot();
+    delete_where(&backend, &table, |_| true);
+    vacuum(&backend, &table);
+    drop(in_the_way);
+    vacuum(&backend, &table);
+    assert_eq!(pages(&backend, &table), 0);
+}
+
+#[test]
+fn a_vacuum_that_is_cancelled_again_and_again_gets_to_its_end() {
+    let server = Server::empty(ROOMY);
+    let checks_left = Rc::new(Cell::new(u32::MAX));
+    let countdown = Rc::clone(&checks_left);
+    let backend =
+        server.connect_with(move || match countdown.replace(countdown.get().max(1) - 1) {
+            0 => Err(Error::new(SqlState::QUERY_CANCELED, "cancelled")),
+            _ => Ok(()),
+        });
+    let table = backend.create_pairs("t", (0..3000).map(|key| (key, 0)));
+    delete_where(&backend, &table, |_| true);
+    let finishes = |_| {
+        checks_left.set(600);
+        let finished = backend.vacuum().run(&table).is_ok();
+        backend.transaction().abort();
+        finished
+    };
+    assert!((0..40).position(finishes).is_some_and(|failures| failures > 1));
+    assert_eq!(pages(&backend, &table), 0);
+}
+
+#[test]
+fn rolled_back_rows_are_removed_although_an_old_snapshot_and_their_own_transaction_go_on() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let (backend, reader, cleaner) = (server.connect(), server.connect(), server.connect());
+    let (table, txn) = (backend.create_pairs("t", []), backend.transaction());
+    let _old = reader.transaction().snapshot();
+    txn.make_savepoint();
+    for round in 0..600 {
+        insert(&backend, &table, 1, 3000).unwrap();
+        txn.roll_back_to_savepoint(0).unwrap();
+        if round % 20 == 0 {
+            autovacuum(&cleaner);
+        }
+    }
+    assert!(pages(&backend, &table) <= 20);
+    insert(&backend, &table, 1, 3000).unwrap();
+    commit(&backend);
+    assert_eq!(server.verify(&disk), 1);
+}
+
+#[test]
+fn an_aborted_chain_goes_whole_although_the_horizon_lies_between_its_ids() {
+    let disk = SimulatedDisk::initialised();
+    let server = Server::start(&disk, ROOMY);
+    let (backend, other) = (server.connect(), server.connect());
+    let table = backend.create_pairs("t", []);
+    backend.add(&table, (1, 0)).unwrap();
+    other.transaction().begin_write().unwrap();
+    backend.transaction().make_savepoint();
+    backend.increase(&table, 1, 7).unwrap();
+    backend.transaction().abort();
+    vacuum(&backend, &table);
+    commit(&other);
+    vacuum(&backend, &table);
+    assert_eq!((pages(&backend, &table), server.verify(&disk)), (0, 0));
 }

@@ -114,8 +114,8 @@ impl CommitLog {
         Ok(self.last_lookup.get().1)
     }
 
-    /// For a subtransaction of a transaction that may still be running.
-    pub(super) fn has_rolled_back(&self, xid: Xid) -> Result<bool> {
+    /// Like [`has_aborted`](Self::has_aborted), for an id that may still be in the ProcArray.
+    pub fn is_marked_aborted(&self, xid: Xid) -> Result<bool> {
         Ok(xid <= self.newest_aborted() && self.look_up(xid)?)
     }
 

@@ -312,7 +312,7 @@ impl Transaction {
             && let Some(running) = self.proc_array.find(xid)
         {
             let is_subtransaction = running.xids.transaction != xid;
-            match is_subtransaction && self.commit_log.has_rolled_back(xid)? {
+            match is_subtransaction && self.commit_log.is_marked_aborted(xid)? {
                 true => XidStatus::Aborted,
                 false => XidStatus::InProgress,
             }
