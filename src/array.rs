@@ -10,11 +10,10 @@ use std::{fmt, slice};
 
 use zerocopy::FromZeros;
 
-use crate::ipc::{Mutex, MutexGuard, Registration, Roster};
-use crate::resize::{Blocked, Driver, Layout, PhaseStatus, Reach, Resizable, Slice};
+use crate::ipc::{Registration, Roster};
+use crate::resize::{Blocked, Driver, Goal, Layout, PhaseStatus, Reach, Resizable, Slice};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
-    Shared,
 };
 
 /// How many handles may be attached at once.
@@ -51,7 +50,6 @@ pub enum ArrayError {
 pub struct SharedArray<T> {
     segment: Arc<Segment>,
     roster: Arc<Roster>,
-    resizing: Shared<Mutex<()>>,
     max_len: usize,
     elements: PhantomData<fn() -> T>,
 }
@@ -74,18 +72,17 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::SLOT_BYTES + 4096)?;
         let roster =
             Arc::new(Roster::new(&arena, PARTICIPANTS, None, Box::new(remap)).map_err(&failed)?);
-        Ok(Self {
-            segment,
-            roster,
-            resizing: arena.place(Mutex::new(())).map_err(&failed)?,
-            max_len,
-            elements: PhantomData,
-        })
+        Ok(Self { segment, roster, max_len, elements: PhantomData })
     }
 
-    /// Joins the array. Attach after `fork`: a child must neither use nor drop its parent's handle.
+    /// Joins the array. Attach after `fork`: a child may drop its parent's handle and views, but must
+    /// not use them.
     pub fn attach(&self) -> Result<ArrayHandle<T>, ArrayError> {
-        let registration = self.roster.join().ok_or(ArrayError::TooManyHandles)?;
+        let registration = self.roster.join().or_else(|| {
+            self.roster.used_slots().for_each(|slot| drop(self.roster.inherit(slot)));
+            self.roster.join()
+        });
+        let registration = registration.ok_or(ArrayError::TooManyHandles)?;
         Ok(ArrayHandle {
             array: self.clone(),
             registration,
@@ -102,12 +99,7 @@ impl<T: FromZeros + Sync> SharedArray<T> {
 
 impl<T> Clone for SharedArray<T> {
     fn clone(&self) -> Self {
-        Self {
-            segment: Arc::clone(&self.segment),
-            roster: Arc::clone(&self.roster),
-            resizing: self.resizing.clone(),
-            ..*self
-        }
+        Self { segment: Arc::clone(&self.segment), roster: Arc::clone(&self.roster), ..*self }
     }
 }
 
@@ -130,6 +122,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
     /// The elements. A shrink waits for the view to be dropped, and while it lives this handle
     /// sees no change of length.
     pub fn view(&self) -> View<'_, T> {
+        self.registration.assert_not_copy();
         if self.views.replace(self.views.get() + 1) == 0
             && self.registration.unpark()
             && let Some(notice) = self.registration.absorb(|_| true)
@@ -146,7 +139,8 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
         if len > array.max_len {
             return Err(ArrayError::AboveMaximum);
         }
-        let _turn: MutexGuard<'_, ()> = array.resizing.try_lock().ok_or(ArrayError::Busy)?;
+        let turn = self.registration.take_turn(|slot| drop(array.roster.inherit(slot)));
+        let turn = turn.or(Err(ArrayError::Busy))?;
         let size = (len * size_of::<T>()) as u64;
         let resize = ArrayResize {
             handle: self,
@@ -154,7 +148,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
             started: Instant::now(),
             timeout,
         };
-        Driver::new(resize, timeout).run(size)
+        Driver::new(resize, timeout).run(&turn, |_| Ok(Goal::upfront(size)))
     }
 }
 
@@ -171,6 +165,10 @@ impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
 
     fn roster(&self) -> &Roster {
         &self.handle.array.roster
+    }
+
+    fn reclaim(&self, slot: usize) -> bool {
+        self.handle.array.roster.inherit(slot).is_some()
     }
 
     fn timed_out(blocked: Blocked) -> ArrayError {
@@ -224,7 +222,7 @@ impl<T> Deref for View<'_, T> {
 
 impl<T> Drop for View<'_, T> {
     fn drop(&mut self) {
-        if self.0.views.replace(self.0.views.get() - 1) == 1 {
+        if self.0.views.replace(self.0.views.get() - 1) == 1 && !self.0.registration.is_copy() {
             self.0.registration.park();
         }
     }

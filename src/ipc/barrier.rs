@@ -3,21 +3,21 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::primitives::{AtomicU64, fence};
+use super::primitives::{AtomicU64, NOTICE_WORDS, fence};
 
 /// Counts publications. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(u64);
 
 /// What is published. The barrier gives it no meaning.
-pub type Notice = [u64; 4];
+pub type Notice = [u64; NOTICE_WORDS];
 
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Barrier {
     generation: AtomicU64,
     /// Generation `g` uses half `g % 2`, so a publisher that stops halfway blocks no reader.
-    notices: [[AtomicU64; 4]; 2],
+    notices: [[AtomicU64; NOTICE_WORDS]; 2],
 }
 
 impl Barrier {
@@ -79,6 +79,10 @@ impl BarrierSlot {
     #[inline]
     pub fn park(&self) {
         self.0.store(0, Release);
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.0.load(Acquire) != 0
     }
 
     /// Whether the publisher of `generation` must still wait for this slot.

@@ -19,13 +19,15 @@ impl EventCount {
         self.notifications.load(Acquire)
     }
 
-    /// Sleeps until a notification later than `seen`, the timeout or a signal.
-    pub fn wait(&self, seen: u32, timeout: Option<Duration>) {
+    /// Sleeps until a notification later than `seen`, the timeout or a signal. Returns false for the
+    /// last two.
+    pub fn wait(&self, seen: u32, timeout: Option<Duration>) -> bool {
         self.sleepers.fetch_add(1, Relaxed);
         // Pairs with the fence in `announce`: it sees this sleeper, or the kernel sees its count.
         fence(SeqCst);
-        futex::wait(&self.notifications, seen, timeout);
+        let woken = futex::wait(&self.notifications, seen, timeout);
         self.sleepers.fetch_sub(1, Relaxed);
+        woken
     }
 
     pub fn notify_one(&self) {

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::{io, process};
 
 use crossbeam_epoch::{self as epoch, Atomic, Owned};
@@ -13,7 +14,9 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 use super::barrier::{Barrier, BarrierSlot, Generation, Notice};
+use super::turn::{Turn, TurnState};
 use crate::shmem::{Arena, Shared};
+use crate::sys::process::{Birthplace, has_ended};
 
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
@@ -36,6 +39,9 @@ type Remap = Box<dyn Fn(Notice, Notice) -> io::Result<()> + Send + Sync>;
 pub struct Roster {
     barrier: Shared<Barrier>,
     slots: Shared<[RosterSlot]>,
+    /// No slot from here on has been used.
+    high_water: Shared<AtomicUsize>,
+    turn: Shared<TurnState>,
     signal: Option<Signal>,
     /// Mappings belong to the process, so the first of its threads to meet a generation remaps for
     /// all, under this lock. The others read `applied` and take no lock.
@@ -58,6 +64,8 @@ impl Roster {
         Ok(Self {
             barrier: arena.place(Barrier::default())?,
             slots: arena.place_slice(participants, |_| RosterSlot::default())?,
+            high_water: arena.place(AtomicUsize::new(0))?,
+            turn: arena.place(TurnState::default())?,
             signal,
             remap: Mutex::new(remap),
             applied: Atomic::null(),
@@ -72,7 +80,22 @@ impl Roster {
                 && slot.pid.compare_exchange(0, pid, Acquire, Relaxed).is_ok()
         };
         let index = self.slots.iter().position(take)?;
-        Some(Registration { roster: Arc::clone(self), index, absorbed: Cell::default() })
+        self.high_water.fetch_max(index + 1, AcqRel);
+        Some(Registration::new(self, index))
+    }
+
+    /// Takes over a slot if its process has died, and returns that pid too. Dropping the registration
+    /// frees the slot.
+    pub fn inherit(self: &Arc<Self>, index: usize) -> Option<(Registration, u32)> {
+        let own = process::id();
+        let dead = self.pid(index).filter(|&pid| pid != own && has_ended(pid))?;
+        self.slots[index].pid.compare_exchange(dead, own, Acquire, Relaxed).ok()?;
+        Some((Registration::new(self, index), dead))
+    }
+
+    /// See [`TurnState::at_rest`].
+    pub fn turns_at_rest(&self) -> Option<u64> {
+        self.turn.at_rest()
     }
 
     pub fn latest(&self) -> (Generation, Notice) {
@@ -83,7 +106,7 @@ impl Roster {
     pub fn publish(&self, notice: Notice) -> Generation {
         let generation = self.barrier.publish(notice);
         if let Some(signal) = self.signal {
-            for pid in (0..self.capacity()).filter_map(|index| self.laggard(index, generation)) {
+            for pid in self.used_slots().filter_map(|index| self.laggard(index, generation)) {
                 // The process may have just left, and then it has nothing to acknowledge.
                 let _ = kill(Pid::from_raw(pid as i32), signal);
             }
@@ -91,8 +114,14 @@ impl Roster {
         generation
     }
 
-    pub fn capacity(&self) -> usize {
-        self.slots.len()
+    /// Covers every slot whose participant has been seen to do anything.
+    #[inline]
+    pub fn used_slots(&self) -> Range<usize> {
+        0..self.high_water.load(Acquire)
+    }
+
+    pub fn is_active(&self, index: usize) -> bool {
+        self.slots[index].standing.is_active()
     }
 
     /// The pid in a slot, if it is active and has not yet absorbed `generation`.
@@ -139,9 +168,61 @@ pub struct Registration {
     roster: Arc<Roster>,
     index: usize,
     absorbed: Cell<Generation>,
+    birthplace: Birthplace,
+    /// The pid that it leaves in the slot when it is dropped.
+    successor: Cell<u32>,
 }
 
 impl Registration {
+    fn new(roster: &Arc<Roster>, index: usize) -> Self {
+        let (absorbed, successor) = Default::default();
+        Self {
+            roster: Arc::clone(roster),
+            index,
+            absorbed,
+            birthplace: Birthplace::here(),
+            successor,
+        }
+    }
+
+    /// A copy that `fork` has made stands for nothing. It must leave the slot, and all that is held
+    /// through it, alone.
+    #[inline]
+    pub fn is_copy(&self) -> bool {
+        !self.birthplace.is_here()
+    }
+
+    #[inline]
+    pub fn assert_not_copy(&self) {
+        assert!(!self.is_copy(), "a forked child must attach a handle of its own");
+    }
+
+    /// Has the slot stay taken, in the name of `pid`, after this is dropped.
+    pub fn leave_to(&self, pid: u32) {
+        self.successor.set(pid);
+    }
+
+    pub fn has_turn(&self) -> bool {
+        self.roster.turn.is_held_by(self.index)
+    }
+
+    /// Takes the right to publish, or returns the pid that has it. `reclaim` is given the holder's
+    /// slot, to free if its process has died.
+    pub fn take_turn(&self, reclaim: impl Fn(usize)) -> Result<Turn<'_>, u32> {
+        self.assert_not_copy();
+        let turn = &self.roster.turn;
+        loop {
+            let holder = match turn.take(self.index) {
+                Ok(turn) => return Ok(turn),
+                Err(holder) => holder,
+            };
+            reclaim(holder);
+            if let Some(pid) = self.roster.pid(holder).filter(|_| turn.is_held_by(holder)) {
+                return Err(pid);
+            }
+        }
+    }
+
     pub fn index(&self) -> usize {
         self.index
     }
@@ -183,7 +264,13 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        if self.is_copy() {
+            return;
+        }
+        if self.has_turn() {
+            self.roster.turn.end();
+        }
         self.park();
-        self.roster.slots[self.index].pid.store(0, Release);
+        self.roster.slots[self.index].pid.store(self.successor.get(), Release);
     }
 }

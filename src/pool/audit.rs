@@ -1,7 +1,6 @@
 //! Looking at a pool while it runs: what is in each frame, and whether its invariants hold.
 
-use std::sync::atomic::Ordering::Acquire;
-
+use super::control::Core;
 use super::frame::Descriptor;
 use super::geometry::FrameId;
 use super::guard::Pin;
@@ -29,13 +28,14 @@ pub struct BufferInfo {
 }
 
 impl BufferInfo {
-    fn of(frame: FrameId, descriptor: &Descriptor) -> Self {
+    fn of(core: &Core, frame: FrameId, descriptor: &Descriptor) -> Self {
+        let biased = if descriptor.lock.is_biased() { core.biased_readers(frame) } else { 0 };
         Self {
             frame: frame.0,
             page: descriptor.page(),
             dirty: !descriptor.io().is_stored(),
             usage: descriptor.heat().usage(),
-            pins: descriptor.lock.holders(),
+            pins: descriptor.lock.holders() + biased,
         }
     }
 }
@@ -56,14 +56,17 @@ macro_rules! require {
 impl<S: PageStore> Handle<S> {
     /// Calls `visit` for each frame, from the last to the first. The handle must hold no guard.
     pub fn buffers(&self, visit: impl FnMut(BufferInfo)) {
-        self.me.scan(|frame, descriptor| Some(BufferInfo::of(frame, descriptor)), visit);
+        self.me.scan(
+            |frame, descriptor| Some(BufferInfo::of(&self.me.core, frame, descriptor)),
+            visit,
+        );
     }
 
     /// One frame, if the pool has it.
     pub fn buffer(&self, frame: u32) -> Option<BufferInfo> {
         let (active, frame) = (self.me.enter(), FrameId(frame));
         let is_live = active.layout().live.contains(frame);
-        is_live.then(|| BufferInfo::of(frame, active.descriptor(frame)))
+        is_live.then(|| BufferInfo::of(&self.me.core, frame, active.descriptor(frame)))
     }
 
     /// Checks the frames, the lookup table and the segments against each other, while others go on
@@ -84,17 +87,20 @@ impl<S: PageStore> Handle<S> {
     /// Sizes agree only at rest, so a finding counts only if no resize overlapped the look.
     fn audit_sizes(&self) -> Result<(), AuditError> {
         let core = &self.me.core;
-        let at_rest = || {
-            (core.control.resizer.load(Acquire) == 0).then(|| core.control.resizes.load(Acquire))
-        };
-        let before = at_rest();
+        let before = core.roster.turns_at_rest();
         let check = || {
             let layout = core.layout();
             let size = layout.live;
             // A shrink that was undone may not have got its memory back.
             let is_fenced = layout.allocatable < size && layout.mapped == size;
             require!(
-                is_fenced || layout == Layout::steady(size, core.slots.len()),
+                layout.size >= size
+                    && (is_fenced
+                        || layout
+                            == Layout {
+                                size: layout.size,
+                                ..Layout::steady(size, core.slots.len())
+                            }),
                 "no resize is running, but the layout is {layout:?}"
             );
             let mut retired = None;
@@ -127,7 +133,7 @@ impl<S: PageStore> Handle<S> {
             Ok(())
         };
         let result = check();
-        if before.is_some() && at_rest() == before { result } else { Ok(()) }
+        if before.is_some() && core.roster.turns_at_rest() == before { result } else { Ok(()) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a pool is made with.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,6 +22,18 @@ pub struct PoolConfig {
     pub(super) cgroup: Option<PathBuf>,
     pub(super) names_limits: bool,
     pub(crate) files: Arc<dyn SegmentFiles>,
+    pub(crate) on_demand: Option<DemandHook>,
+}
+
+/// Called when the load comes to need more memory, for a resizer that sleeps somewhere other than in
+/// [`Pool::wait_for_demand`](super::Pool::wait_for_demand).
+#[derive(Clone)]
+pub struct DemandHook(pub Arc<dyn Fn() + Send + Sync>);
+
+impl fmt::Debug for DemandHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DemandHook")
+    }
 }
 
 impl PoolConfig {
@@ -37,6 +50,7 @@ impl PoolConfig {
             cgroup: None,
             names_limits: false,
             files: Arc::new(Memfds),
+            on_demand: None,
         }
     }
 

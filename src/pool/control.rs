@@ -1,23 +1,22 @@
 //! The part of a pool whose size never changes.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use nix::sys::signal::Signal;
-use zerocopy::FromZeros;
 
 use super::advice::{Histogram, Sampler};
-use super::config::{PoolConfig, PoolError};
+use super::config::{DemandHook, PoolConfig, PoolError};
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
 use super::layout::Layout;
 use super::memory::PoolMemory;
 use super::replacement::Hands;
+use super::slot::ParticipantSlot;
 use super::table::TableState;
-use super::writeback::RUN_PAGES;
-use super::{MAX_PINS, PAGE_SIZE, Page};
-use crate::ipc::{self, EventCount, Mutex, Roster};
+use super::{PAGE_SIZE, Page, RUN_PAGES};
+use crate::ipc::{self, EventCount, Latch, Mutex, Roster};
 use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
 use crate::sizing::MemoryLimits;
 
@@ -36,50 +35,8 @@ pub struct PoolControl {
     pub admitted: Padded<AtomicU32>,
     pub permit_freed: EventCount,
     pub write_ended: Padded<EventCount>,
-    /// The pid that is resizing, or zero. Taking it gives the right to publish.
-    pub resizer: AtomicU32,
-    /// How many resizes have ended, one way or another.
-    pub resizes: AtomicU64,
-}
-
-/// What one participant shows the others. Only its owner writes it.
-#[derive(FromZeros)]
-#[repr(C, align(64))]
-pub struct ParticipantSlot {
-    /// One more than each pinned frame's number, so that a resize can name who is in its way.
-    pub pins: [AtomicU32; MAX_PINS],
-    /// The counts carry on from one owner to the next.
-    pub hits: SlotCounter,
-    /// Hits and reads that were not in bulk.
-    pub references: SlotCounter,
-    pub reads: SlotCounter,
-    pub writes: SlotCounter,
-    pub evictions: SlotCounter,
-}
-
-impl ParticipantSlot {
-    pub fn pins(&self, frame: FrameId) -> bool {
-        self.pins.iter().any(|pin| pin.load(Relaxed) == frame.0 + 1)
-    }
-}
-
-/// A count with one writer, which therefore needs no atomic addition.
-#[derive(FromZeros)]
-#[repr(transparent)]
-pub struct SlotCounter(AtomicU64);
-
-impl SlotCounter {
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    /// Returns the new count.
-    #[inline]
-    pub fn add(&self, amount: u64) -> u64 {
-        let count = self.0.load(Relaxed) + amount;
-        self.0.store(count, Relaxed);
-        count
-    }
+    /// Set by a miss that finds few free frames left, while some of the size has no memory.
+    pub demand: Padded<Latch>,
 }
 
 /// What a pool has done.
@@ -96,6 +53,17 @@ pub struct Stats {
     pub evictions: u64,
 }
 
+impl Stats {
+    pub(super) fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            hits: with(self.hits, other.hits),
+            reads: with(self.reads, other.reads),
+            writes: with(self.writes, other.writes),
+            evictions: with(self.evictions, other.evictions),
+        }
+    }
+}
+
 pub struct Core {
     pub memory: Arc<PoolMemory>,
     pub roster: Arc<Roster>,
@@ -108,6 +76,7 @@ pub struct Core {
     /// need not ask for any when there is none.
     pub shrink_copies: Shared<Mutex<[Page; RUN_PAGES]>>,
     pub max: Frames,
+    pub on_demand: Option<DemandHook>,
     arena: Arena,
 }
 
@@ -154,6 +123,7 @@ impl Core {
             sampler,
             shrink_copies,
             max: config.max,
+            on_demand: config.on_demand.clone(),
             arena,
         })
     }
@@ -173,15 +143,12 @@ impl Core {
     }
 
     pub fn stats(&self) -> Stats {
-        let sum = |counter: fn(&ParticipantSlot) -> &SlotCounter| {
-            self.slots.iter().map(|slot| counter(slot).get()).sum()
-        };
-        Stats {
-            hits: sum(|slot| &slot.hits),
-            reads: sum(|slot| &slot.reads),
-            writes: sum(|slot| &slot.writes),
-            evictions: sum(|slot| &slot.evictions),
-        }
+        let each = self.used_slots().iter().map(ParticipantSlot::stats);
+        each.fold(Stats::default(), |sum, stats| sum.combine(stats, u64::wrapping_add))
+    }
+
+    pub fn used_slots(&self) -> &[ParticipantSlot] {
+        &self.slots[self.roster.used_slots()]
     }
 
     /// Hits and reads, over all handles.
@@ -190,8 +157,13 @@ impl Core {
         hits + reads
     }
 
-    /// The pid of someone who has the frame pinned.
-    pub fn holder_of(&self, frame: FrameId) -> Option<u32> {
-        self.roster.pid(self.slots.iter().position(|slot| slot.pins(frame))?)
+    /// The slots of those who have the frame pinned.
+    pub fn holders_of(&self, frame: FrameId) -> impl Iterator<Item = usize> {
+        self.roster.used_slots().filter(move |&index| self.slots[index].has_pinned(frame))
+    }
+
+    /// How many hold the frame without its lock counting them.
+    pub fn biased_readers(&self, frame: FrameId) -> u32 {
+        self.used_slots().iter().filter(|slot| slot.has_biased_pin(frame)).count() as u32
     }
 }

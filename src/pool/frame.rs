@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::PageId;
-use super::geometry::{DESCRIPTOR_BYTES, FrameId};
+use super::geometry::{DESCRIPTOR_BYTES, FrameId, Frames};
 use crate::ipc::RawLock;
 
 #[repr(C, align(32))]
@@ -16,8 +16,8 @@ pub struct Descriptor {
     /// The complement of the page id. Written under the exclusive lock and the partition lock.
     tag: AtomicU64,
     /// `DIRTY`, and above it one more than the slot of whoever is writing the page out. They share
-    /// a word so that a scan never sees a page between the two. A free frame has neither, but may be
-    /// `RETIRED`, and then `UNBACKED`.
+    /// a word so that a scan never sees a page between the two. A clean page may be `UNUSED`. A free
+    /// frame may be `RETIRED`, and then `UNBACKED`.
     io: AtomicU32,
     /// A hint: updates may be lost.
     heat: AtomicU32,
@@ -32,7 +32,9 @@ const _: () = assert!(size_of::<Descriptor>() as u64 == DESCRIPTOR_BYTES);
 const DIRTY: u32 = 1;
 const RETIRED: u32 = 1 << 31;
 const UNBACKED: u32 = 1 << 30;
-const WRITER: u32 = !(DIRTY | RETIRED | UNBACKED);
+/// The page was read ahead, and nobody has asked for it yet.
+const UNUSED: u32 = 1 << 29;
+const WRITER: u32 = !(DIRTY | RETIRED | UNBACKED | UNUSED);
 
 impl Descriptor {
     #[inline]
@@ -70,8 +72,20 @@ impl Descriptor {
     #[inline]
     pub fn mark_dirty(&self) {
         if !self.io().is_dirty() {
+            self.take_first_use();
             self.io.fetch_or(DIRTY, AcqRel);
         }
+    }
+
+    /// For a page that has just been read ahead. Needs the exclusive lock.
+    pub fn mark_unused(&self) {
+        self.io.store(UNUSED, Release);
+    }
+
+    /// True once for a page that was read ahead. Needs the lock, in either mode.
+    #[inline]
+    pub fn take_first_use(&self) -> bool {
+        self.io().0 & UNUSED != 0 && self.io.fetch_and(!UNUSED, AcqRel) & UNUSED != 0
     }
 
     /// Claims the write of a dirty page that nobody is writing. Needs the lock, in either mode.
@@ -162,13 +176,19 @@ impl FrameLink {
 }
 
 /// Time as the pool counts it, in accesses, so that it stands still while the pool is idle. Only
-/// the low 30 bits are used. When they wrap, a long-unused page passes for young for a while.
+/// the low 30 bits are used, and [`Heat::aged`] keeps any page from getting so old that they wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tick(pub u32);
 
 impl Tick {
-    /// Each participant advances the clock once for so many of its accesses.
+    /// The length of a tick.
     pub const ACCESSES: u64 = 64;
+
+    /// By how many ticks at a time a participant advances the clock, which every hit reads. Steps of
+    /// up to a 64th of the pool are too short to blur which pages are worth keeping.
+    pub fn step(size: Frames) -> u32 {
+        1 << (size.get() / (64 * Self::ACCESSES as u32)).clamp(1, 64).ilog2()
+    }
 }
 
 /// When a page was last used, and how often lately: a tick above two bits of usage count.
@@ -177,6 +197,8 @@ pub struct Heat(u32);
 
 impl Heat {
     pub const MAX_USAGE: u32 = 3;
+    /// An age beyond which pages need not be told apart.
+    const OLD: u32 = 1 << 28;
 
     pub fn new(now: Tick, usage: u32) -> Self {
         Self(now.0 << 2 | usage)
@@ -184,14 +206,20 @@ impl Heat {
 
     /// For a page that a bulk operation brought in: older than anything in real use.
     pub fn stale(now: Tick) -> Self {
-        Self::new(Tick(now.0.wrapping_sub(1 << 28)), 0)
+        Self::new(Tick(now.0.wrapping_sub(Self::OLD)), 0)
+    }
+
+    /// What to put in its place, if its age is on the way to wrapping.
+    pub fn aged(self, now: Tick) -> Option<Self> {
+        let is_too_old = self.age(now) >= 2 * Self::OLD && !self.used_since(now);
+        is_too_old.then(|| Self(Self::stale(now).0 | self.usage()))
     }
 
     pub fn usage(self) -> u32 {
         self.0 & Self::MAX_USAGE
     }
 
-    /// Uses within one tick count once: an update that reads a page and then writes it is no
+    /// Uses within one step of the clock count once: an update that reads a page and then writes it is no
     /// evidence that the page will be wanted again.
     #[inline]
     pub fn is_from(self, now: Tick) -> bool {

@@ -2,16 +2,17 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 use super::advice::{self, ReferenceKind, ScanDetector};
 use super::config::PoolError;
-use super::control::Core;
-use super::frame::{Heat, Tick};
+use super::control::{Core, Stats};
+use super::frame::Heat;
 use super::guard::{Pin, ReadGuard, WriteGuard};
 use super::participant::{Active, Participant, RECHECK};
+use super::read_ahead::Loading;
+use super::resize::signal_demand;
 use super::table::{self, Partition};
 use super::{PageId, PageStore, replacement};
 use crate::ipc::LockMode;
@@ -38,10 +39,18 @@ enum Fill {
     Nothing,
 }
 
+pub(super) enum Assignment<'a> {
+    Made(Pin<'a>),
+    /// Someone else was quicker.
+    AlreadyCached,
+    /// Every frame is in use.
+    NoFrame,
+}
+
 /// One process's or thread's way into a [`Pool`](super::Pool).
 ///
 /// A guard is both a pin and a lock. Locks prefer writers and detect no deadlock, so take them in
-/// an agreed order, never take one page twice, and hold at most [`MAX_PINS`](super::MAX_PINS). A
+/// an agreed order, and hold at most [`MAX_PINS`](super::MAX_PINS). Taking one page twice panics. A
 /// handle that holds no guard never delays a resize, so do not keep one across a long wait.
 ///
 /// A pool with fewer than `MAX_PINS` frames for each possible participant admits only
@@ -52,12 +61,15 @@ pub struct Handle<S> {
     pub(super) store: S,
     dirty_evictions: Cell<u64>,
     scans: ScanDetector,
+    /// The counts that the slot's earlier owners left.
+    inherited: Stats,
 }
 
 impl<S: PageStore> Handle<S> {
     pub(super) fn new(core: Arc<Core>, store: S) -> Result<Self, PoolError> {
-        let me = Participant::new(core)?;
-        Ok(Self { me, store, dirty_evictions: Cell::new(0), scans: ScanDetector::default() })
+        let me = Participant::join(core)?;
+        let (inherited, (dirty_evictions, scans)) = (me.slot().stats(), Default::default());
+        Ok(Self { me, store, dirty_evictions, scans, inherited })
     }
 
     /// Locks a page for reading, and loads it if it is not cached. A hit makes no system call and
@@ -97,17 +109,33 @@ impl<S: PageStore> Handle<S> {
         Ok(guard)
     }
 
+    /// Locks a page for reading if it is cached, and neither a writer nor this handle holds it. It does
+    /// not wait for the page, but on a small pool a first guard still waits for admission.
+    pub fn try_read(&self, id: PageId) -> Option<ReadGuard<'_>> {
+        let pin = self.try_pin(id, LockMode::Shared)?;
+        Some(ReadGuard(self.count_hit(pin, id, Access::Normal)))
+    }
+
     /// Locks a page for writing if it is cached and nobody holds it. It does not wait for the page,
     /// but on a small pool a first guard still waits for admission.
     pub fn try_write(&self, id: PageId) -> Option<WriteGuard<'_>> {
+        self.try_pin(id, LockMode::Exclusive).map(WriteGuard)
+    }
+
+    fn try_pin(&self, id: PageId, mode: LockMode) -> Option<Pin<'_>> {
         let active = self.enter_for(id);
-        let pin = Pin::try_new(&active, table::find(&active, id)?, LockMode::Exclusive)?;
-        pin.descriptor().holds(id).then(|| WriteGuard(pin))
+        let frame = table::find(&active, id).filter(|&frame| !self.me.has_pinned(frame))?;
+        self.me.assert_room_for_guard();
+        let pin = Pin::try_new(&active, frame, mode);
+        if pin.is_none() {
+            self.me.note_failure();
+        }
+        pin.filter(|pin| pin.descriptor().holds(id))
     }
 
     /// The hint for reading `blocks` pages in a row: bulk if they would take over a quarter of the pool.
     pub fn access_for_scan(&self, blocks: u32) -> Access {
-        if blocks > self.me.core.layout().allocatable.0 / 4 { Access::Bulk } else { Access::Normal }
+        if blocks > self.me.core.layout().usable().0 / 4 { Access::Bulk } else { Access::Normal }
     }
 
     /// Brings this process's mappings in line with a resize, and lets the resize go on. Every other
@@ -130,10 +158,9 @@ impl<S: PageStore> Handle<S> {
         self.dirty_evictions.get()
     }
 
-    /// Running counts of the pages that this handle has found in the pool, and has read into it.
-    #[cfg(feature = "server")]
-    pub(crate) fn hits_and_reads(&self) -> (u64, u64) {
-        (self.me.slot().hits.get(), self.me.slot().reads.get())
+    /// What this handle has done since it was attached.
+    pub fn stats(&self) -> Stats {
+        self.me.slot().stats().combine(self.inherited, u64::wrapping_sub)
     }
 
     /// The store that this handle was attached with.
@@ -142,7 +169,7 @@ impl<S: PageStore> Handle<S> {
     }
 
     #[inline]
-    fn enter_for(&self, id: PageId) -> Active<'_> {
+    pub(super) fn enter_for(&self, id: PageId) -> Active<'_> {
         assert!(id.bits() != u64::MAX, "this page id is reserved");
         self.me.enter_admitted()
     }
@@ -155,9 +182,10 @@ impl<S: PageStore> Handle<S> {
         access: Access,
         fill: Fill,
     ) -> Result<Pin<'_>, S::Error> {
+        self.me.assert_room_for_guard();
         let active = self.enter_for(id);
         let pin = table::probe(&active, id).and_then(|frame| {
-            debug_assert!(!self.me.slot().pins(frame), "a handle may not lock one page twice");
+            assert!(!self.me.has_pinned(frame), "a handle may not lock one page twice");
             Pin::try_new(&active, frame, mode)
         });
         // The frame may have changed hands between the lookup and the lock (rule 3).
@@ -170,11 +198,15 @@ impl<S: PageStore> Handle<S> {
     #[inline]
     fn count_hit<'a>(&self, pin: Pin<'a>, id: PageId, access: Access) -> Pin<'a> {
         let descriptor = pin.descriptor();
+        if descriptor.take_first_use() {
+            self.count_miss(&pin, id, access, ReferenceKind::Read);
+            return pin;
+        }
         self.me.slot().hits.add(1);
         self.store.note_hit(id);
         if access == Access::Normal {
-            let (heat, now) = (descriptor.heat(), self.count_reference());
-            // A second use within one tick is a hit at any size, and leaving those out keeps a
+            let (heat, now) = (descriptor.heat(), self.me.count_reference());
+            // A second use within one step of the clock is a hit at any size, and leaving those out keeps a
             // very hot page from making sampling dear.
             if !heat.is_from(now) {
                 descriptor.set_heat(heat.used(now));
@@ -186,13 +218,14 @@ impl<S: PageStore> Handle<S> {
         pin
     }
 
-    /// Returns the time.
-    #[inline]
-    fn count_reference(&self) -> Tick {
-        if self.me.slot().references.add(1).is_multiple_of(Tick::ACCESSES) {
-            self.me.control().tick.0.fetch_add(1, Relaxed);
+    /// For the reference that a page was brought in for, whether just now or ahead of it.
+    #[inline(never)]
+    fn count_miss(&self, pin: &Pin<'_>, id: PageId, access: Access, reference: ReferenceKind) {
+        if access == Access::Normal {
+            let usage = pin.descriptor().heat().usage();
+            pin.descriptor().set_heat(Heat::new(self.me.count_reference(), usage));
         }
-        self.me.now()
+        self.sample(id, access, reference);
     }
 
     #[inline]
@@ -270,32 +303,44 @@ impl<S: PageStore> Handle<S> {
         access: Access,
         fill: Fill,
     ) -> Result<Option<Pin<'a>>, S::Error> {
-        let returning = access == Access::Normal && replacement::is_ghost(active, id);
-        let Some(mut pin) = self.claim(active, !returning)? else {
-            // Every frame is in use. Rule 6 says that some holder can finish without another.
-            thread::sleep(Duration::from_micros(100));
-            return Ok(None);
+        let pin = match self.assign_frame(active, id, access)? {
+            Assignment::Made(pin) => pin,
+            Assignment::AlreadyCached => return Ok(None),
+            Assignment::NoFrame => {
+                // Rule 6 says that some holder can finish without another.
+                thread::sleep(Duration::from_micros(100));
+                self.me.note_failure();
+                return Ok(None);
+            }
         };
+        if fill == Fill::Nothing {
+            self.count_miss(&pin, id, access, ReferenceKind::Creation);
+            return Ok(Some(pin));
+        }
+        self.count_miss(&pin, id, access, ReferenceKind::Read);
+        let mut loading = Loading::new(active, id, pin);
+        self.store.read(id, loading.page_mut())?;
+        Ok(Some(loading.finish()))
+    }
+
+    /// Gives a frame to a page that was not cached. Its contents are left to the caller.
+    pub(super) fn assign_frame<'a>(
+        &self,
+        active: &Active<'a>,
+        id: PageId,
+        access: Access,
+    ) -> Result<Assignment<'a>, S::Error> {
+        let returning = access == Access::Normal && replacement::is_ghost(active, id);
+        let Some(pin) = self.claim(active, !returning)? else { return Ok(Assignment::NoFrame) };
         if !Partition::of(active, id).insert(id, &pin) {
-            active.0.control().hands.rewind_free(pin.frame());
-            return Ok(None);
+            self.me.note_free(pin.frame());
+            return Ok(Assignment::AlreadyCached);
         }
-        if access == Access::Normal {
-            let now = self.count_reference();
-            pin.descriptor().set_heat(Heat::new(now, returning.into()));
-        } else {
-            pin.descriptor().set_heat(Heat::stale(self.me.now()));
-        }
-        let reference =
-            if fill == Fill::FromStore { ReferenceKind::Read } else { ReferenceKind::Creation };
-        self.sample(id, access, reference);
-        if fill == Fill::FromStore {
-            let loading = Loading { active, id, pin: &mut pin };
-            self.store.read(id, loading.pin.page_mut())?;
-            mem::forget(loading);
-            self.me.slot().reads.add(1);
-        }
-        Ok(Some(pin))
+        pin.descriptor().set_heat(match access {
+            Access::Normal => Heat::new(self.me.now(), returning.into()),
+            Access::Bulk => Heat::stale(self.me.now()),
+        });
+        Ok(Assignment::Made(pin))
     }
 
     /// Pins a free frame exclusively, evicting a page if need be.
@@ -304,6 +349,7 @@ impl<S: PageStore> Handle<S> {
         active: &Active<'a>,
         on_probation: bool,
     ) -> Result<Option<Pin<'a>>, S::Error> {
+        signal_demand(active);
         if let Some(pin) = replacement::take_free(active) {
             return Ok(Some(pin));
         }
@@ -319,19 +365,5 @@ impl<S: PageStore> Handle<S> {
             self.me.slot().evictions.add(1);
         }
         Ok(Some(pin))
-    }
-}
-
-/// Frees a frame whose read failed or panicked, before anyone can lock it and see half a page.
-struct Loading<'a, 'b> {
-    active: &'b Active<'a>,
-    id: PageId,
-    pin: &'b mut Pin<'a>,
-}
-
-impl Drop for Loading<'_, '_> {
-    fn drop(&mut self) {
-        Partition::of(self.active, self.id).remove(self.id, self.pin);
-        self.active.0.control().hands.rewind_free(self.pin.frame());
     }
 }

@@ -11,6 +11,11 @@ impl Layout {
     /// What a participant knows before it has absorbed anything.
     pub const NONE: Self = Self::at_rest(Frames(0), 0);
 
+    /// The frames that can be given pages now, or once they are backed.
+    pub fn usable(self) -> Frames {
+        Frames(self.allocatable.0 + (self.size.0 - self.live.0))
+    }
+
     /// A pool at rest.
     pub fn steady(size: Frames, participants: usize) -> Self {
         let permits = size.0 / MAX_PINS as u32;

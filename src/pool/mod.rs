@@ -8,7 +8,7 @@
 
 mod advice;
 mod audit;
-mod config;
+pub(crate) mod config;
 mod control;
 mod frame;
 mod geometry;
@@ -18,8 +18,11 @@ mod layout;
 mod memory;
 mod monitor;
 mod participant;
+mod read_ahead;
+mod reclaim;
 mod replacement;
 mod resize;
+mod slot;
 mod table;
 mod writeback;
 
@@ -28,6 +31,7 @@ pub(crate) mod tests;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
@@ -51,6 +55,9 @@ pub const PAGE_SIZE: usize = 8192;
 
 /// The most guards that one [`Handle`] may hold at once.
 pub const MAX_PINS: usize = 8;
+
+/// The most pages that go to the store, or come from it, in one call.
+const RUN_PAGES: usize = 32;
 
 /// The bytes of one page, aligned for direct I/O.
 #[derive(
@@ -105,6 +112,19 @@ pub trait PageStore {
     /// Fills the whole of `page`.
     fn read(&self, id: PageId, page: &mut Page) -> Result<(), Self::Error>;
 
+    /// Fills consecutive blocks, starting at `first`, for [`Handle::read_ahead`]. A store over files
+    /// should make this one `preadv`.
+    fn read_run(&self, first: PageId, pages: &mut [&mut Page]) -> Result<(), Self::Error> {
+        let mut blocks = pages.iter_mut().zip(first.block..);
+        blocks.try_for_each(|(page, block)| self.read(PageId { block, ..first }, page))
+    }
+
+    /// Hears from [`Handle::prefetch`] that these blocks will soon be read. It should start that
+    /// without waiting, as `POSIX_FADV_WILLNEED` does.
+    fn prefetch(&self, first: PageId, blocks: u32) {
+        let _ = (first, blocks);
+    }
+
     /// Writes consecutive blocks, starting at `first`. The pages are private copies, so this is the
     /// place to stamp a checksum, and to flush a write-ahead log first.
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error>;
@@ -122,15 +142,17 @@ pub trait PageStore {
     fn note_hit(&self, _id: PageId) {}
 }
 
-/// The sizes of a pool, which differ during a resize, and after a shrink that failed
-/// [while memory was short](ResizeError).
+/// The sizes of a pool, which differ during a resize, after a [grow on demand](Handle::resize_on_demand),
+/// and after a shrink that failed [while memory was short](ResizeError).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sizes {
     /// The frames that may be given new pages.
     pub active: Frames,
-    /// The frames that may hold pages.
+    /// The frames that may hold pages. They are what the pool has memory for.
     pub current: Frames,
+    /// The [size](Pool::size), up to which a grow on demand goes on adding frames.
+    pub size: Frames,
 }
 
 /// The shared memory of a pool. Clones, and copies inherited through `fork`, are the same pool.
@@ -146,14 +168,16 @@ impl Pool {
         Core::new(&config, signal.transpose()?).map(|core| Self(Arc::new(core)))
     }
 
-    /// Joins the pool. Attach after `fork`: a child must neither use nor drop its parent's handle.
+    /// Joins the pool. Attach after `fork`: a child may drop its parent's handle and guards, but must
+    /// not use them.
     pub fn attach<S: PageStore>(&self, store: S) -> Result<Handle<S>, PoolError> {
         Handle::new(Arc::clone(&self.0), store)
     }
 
-    /// The size that the pool stands at. During a resize this is the old size or the new one.
+    /// The size that the pool stands at. During a resize this is the old size or the new one. After
+    /// a grow on demand, only [`Sizes::current`] of it has memory.
     pub fn size(&self) -> Frames {
-        self.0.layout().live
+        self.0.layout().size
     }
 
     /// The size beyond which the pool cannot grow.
@@ -164,7 +188,14 @@ impl Pool {
     /// How far a resize has got.
     pub fn sizes(&self) -> Sizes {
         let layout = self.0.layout();
-        Sizes { active: layout.allocatable, current: layout.live }
+        Sizes { active: layout.allocatable, current: layout.live, size: layout.size }
+    }
+
+    /// Sleeps until the load is about to use up the frames that have memory, and returns true: it is
+    /// then time to call [`Handle::back_ahead`]. It returns false after the timeout, and may do so
+    /// sooner. Only one may wait at a time.
+    pub fn wait_for_demand(&self, timeout: Option<Duration>) -> bool {
+        self.0.control.demand.0.wait(timeout)
     }
 
     /// The kind of memory page under the pool.
@@ -179,7 +210,7 @@ impl Pool {
 
     /// Whether the memory limits leave room, just now, for the pool to be of this size.
     pub fn check_room(&self, size: Frames) -> Result<(), MemoryError> {
-        let present = self.size();
+        let present = self.sizes().current;
         self.0.memory.check_room(present, size.max(present))
     }
 

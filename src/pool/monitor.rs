@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::advice::SampleCounts;
-use super::{PageKind, Pool};
+use super::{PageKind, Pool, Sizes};
 use crate::sizing::{Cache, Traffic};
 
 /// Reports a [`Pool`]'s size and traffic to an [`Autosizer`](crate::sizing::Autosizer).
@@ -26,7 +26,12 @@ fn tally(Pool(core): &Pool) -> SampleCounts {
 
 impl Cache for PoolMonitor {
     fn size_bytes(&self) -> u64 {
-        self.pool.sizes().active.bytes()
+        self.pool.0.layout().usable().bytes()
+    }
+
+    fn unbacked_bytes(&self) -> u64 {
+        let Sizes { current, size, .. } = self.pool.sizes();
+        size.bytes() - current.bytes()
     }
 
     fn evictions(&self) -> u64 {

@@ -10,49 +10,57 @@ use std::time::Duration;
 
 use super::MAX_PINS;
 use super::config::PoolError;
-use super::control::{Core, ParticipantSlot, PoolControl};
+use super::control::{Core, PoolControl};
 use super::frame::{Descriptor, Tick};
 use super::geometry::FrameId;
 use super::layout::Layout;
 use super::memory::Window;
+use super::reclaim::reclaim;
+use super::slot::{ParticipantSlot, PinMark};
 use crate::ipc::Registration;
 
 /// The longest that a blocked participant sleeps before it looks again at what it is waiting for.
 pub const RECHECK: Duration = Duration::from_millis(20);
 
+/// After so long without a permit, a participant looks whether the dead have any.
+const PERMIT_RECHECK: Duration = Duration::from_secs(1);
+
 pub struct Participant {
     pub core: Arc<Core>,
-    registration: Registration,
+    pub registration: Registration,
     layout: Cell<Layout>,
     window: Cell<Window>,
     /// How many `Active` tokens exist.
     depth: Cell<u32>,
-    /// Whether it is counted in `PoolControl::admitted`.
-    has_permit: Cell<bool>,
     /// Which cells of `ParticipantSlot::pins` are in use.
-    pins: Cell<u32>,
+    pins: Cell<u64>,
+    failures: Cell<u8>,
+    /// A frame that it freed, or claimed and did not need. Like all of the free list, only a hint.
+    pub spare: Cell<Option<FrameId>>,
 }
 
 /// Keeps a participant active. It parks when the last one is dropped.
 pub struct Active<'a>(pub &'a Participant);
 
 impl Participant {
-    pub fn new(core: Arc<Core>) -> Result<Self, PoolError> {
-        let registration =
-            core.roster.join().ok_or(PoolError::TooManyParticipants(core.slots.len()))?;
+    pub fn join(core: Arc<Core>) -> Result<Self, PoolError> {
+        let registration = core.roster.join().or_else(|| {
+            core.roster.used_slots().for_each(|slot| _ = reclaim(&core, slot));
+            core.roster.join()
+        });
+        let registration = registration.ok_or(PoolError::TooManyParticipants(core.slots.len()))?;
         // The slot's last owner may have leaked a guard.
-        core.slots[registration.index()].pins.iter().for_each(|pin| pin.store(0, Relaxed));
+        let slot = &core.slots[registration.index()];
+        slot.pins.iter().for_each(|pin| pin.store(0, Release));
+        slot.changing.store(0, Release);
+        Ok(Self::new(core, registration))
+    }
+
+    pub fn new(core: Arc<Core>, registration: Registration) -> Self {
         let window = Cell::new(core.memory.window(Layout::NONE.mapped));
-        let layout = Cell::new(Layout::NONE);
-        Ok(Self {
-            core,
-            registration,
-            layout,
-            window,
-            depth: Cell::new(0),
-            has_permit: Cell::new(false),
-            pins: Cell::new(0),
-        })
+        let (layout, (depth, pins, failures, spare)) =
+            (Cell::new(Layout::NONE), Default::default());
+        Self { core, registration, layout, window, depth, pins, failures, spare }
     }
 
     pub fn index(&self) -> usize {
@@ -77,6 +85,7 @@ impl Participant {
     /// Becomes active, for work that never waits for a frame while it holds one.
     #[inline]
     pub fn enter(&self) -> Active<'_> {
+        self.registration.assert_not_copy();
         let depth = self.depth.get();
         let behind =
             if depth == 0 { self.registration.unpark() } else { self.registration.is_behind() };
@@ -106,16 +115,19 @@ impl Participant {
             let active = self.enter();
             let take = |admitted| (admitted < self.layout.get().permits).then_some(admitted + 1);
             if control.admitted.0.fetch_update(Acquire, Relaxed, take).is_ok() {
-                self.has_permit.set(true);
+                self.slot().has_permit.store(true, Relaxed);
                 return active;
             }
             drop(active);
-            control.permit_freed.wait(seen, None);
+            if !control.permit_freed.wait(seen, Some(PERMIT_RECHECK)) {
+                self.reclaim_active_slots();
+            }
         }
     }
 
     #[cold]
     fn return_permit(&self) {
+        self.slot().has_permit.store(false, Relaxed);
         self.control().admitted.0.fetch_sub(1, Release);
         self.control().permit_freed.notify_one();
     }
@@ -133,33 +145,99 @@ impl Participant {
         }
     }
 
+    #[inline]
     pub fn has_permit(&self) -> bool {
-        self.has_permit.get()
+        self.slot().has_permit.load(Relaxed)
     }
 
     pub fn pins_held(&self) -> usize {
         self.pins.get().count_ones() as usize
     }
 
-    /// Shows a pin to the other participants, and returns where.
+    /// Where its next pin is to be shown.
     #[inline]
-    pub fn record_pin(&self, frame: FrameId) -> u8 {
-        let cell = self.pins.get().trailing_ones() as usize;
-        self.slot().pins[cell].store(frame.0 + 1, Relaxed);
+    pub fn free_cell(&self) -> u8 {
+        self.pins.get().trailing_ones() as u8
+    }
+
+    #[inline]
+    pub fn show_pin(&self, cell: u8, mark: PinMark) {
+        self.slot().pins[usize::from(cell)].store(mark.encode(), Release);
         self.pins.set(self.pins.get() | 1 << cell);
-        cell as u8
     }
 
     #[inline]
     pub fn erase_pin(&self, cell: u8) {
-        self.slot().pins[usize::from(cell)].store(0, Relaxed);
+        self.slot().pins[usize::from(cell)].store(0, Release);
         self.pins.set(self.pins.get() & !(1 << cell));
+    }
+
+    #[inline]
+    pub fn has_pinned(&self, frame: FrameId) -> bool {
+        let cells = 0..(u64::BITS - self.pins.get().leading_zeros()) as usize;
+        cells.filter_map(|cell| self.slot().pin(cell)).any(|pin| pin.frame == frame)
     }
 
     /// Checked before a frame is locked, so that breaking the limit leaks nothing.
     #[inline]
-    pub fn assert_room_for_pin(&self) {
-        assert!(self.pins.get() != (1 << MAX_PINS) - 1, "a handle holds at most {MAX_PINS} guards");
+    pub fn assert_room_for_guard(&self) {
+        assert!(
+            usize::from(self.free_cell()) < MAX_PINS,
+            "a handle holds at most {MAX_PINS} guards"
+        );
+    }
+
+    /// For an attempt that failed without waiting. If that keeps happening, the dead may be in the way.
+    #[cold]
+    pub fn note_failure(&self) {
+        self.failures.update(|count| count.wrapping_add(1));
+        if self.failures.get() == 0 {
+            self.reclaim_active_slots();
+        }
+    }
+
+    fn reclaim_active_slots(&self) {
+        let roster = &self.core.roster;
+        let active = roster.used_slots().filter(|&slot| roster.is_active(slot));
+        active.for_each(|slot| _ = reclaim(&self.core, slot));
+    }
+
+    /// Keeps a frame that it has freed for its own next miss. Only a second one is worth sending
+    /// everybody's search for free frames back.
+    pub fn note_free(&self, frame: FrameId) {
+        if let Some(earlier) = self.spare.replace(Some(frame)) {
+            self.control().hands.rewind_free(earlier.min(frame));
+        }
+    }
+
+    /// Counts a reference that is not in bulk, and returns the time.
+    #[inline]
+    pub fn count_reference(&self) -> Tick {
+        let references = self.slot().references.add(1);
+        if references.is_multiple_of(Tick::ACCESSES) {
+            self.tick(references / Tick::ACCESSES);
+        }
+        self.now()
+    }
+
+    /// Whoever advances the clock also ages one frame for each tick, so all are visited in time.
+    #[inline(never)]
+    fn tick(&self, own_ticks: u64) {
+        let size = self.layout.get().live;
+        let step = Tick::step(size);
+        // Offset by the slot, so that participants under an even load do not all step at once.
+        if !(own_ticks + self.index() as u64).is_multiple_of(step.into()) {
+            return;
+        }
+        let now = self.control().tick.0.fetch_add(step, Relaxed);
+        for frame in (0..step).map(|offset| FrameId(now.wrapping_add(offset) % size.0)) {
+            let descriptor = self.window.get().descriptor(frame);
+            descriptor
+                .heat()
+                .aged(Tick(now))
+                .into_iter()
+                .for_each(|heat| descriptor.set_heat(heat));
+        }
     }
 }
 
@@ -200,8 +278,8 @@ impl Drop for Active<'_> {
     fn drop(&mut self) {
         let depth = self.0.depth.get() - 1;
         self.0.depth.set(depth);
-        if depth == 0 {
-            if self.0.has_permit.replace(false) {
+        if depth == 0 && !self.0.registration.is_copy() {
+            if self.0.has_permit() {
                 self.0.return_permit();
             }
             self.0.registration.park();

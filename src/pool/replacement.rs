@@ -15,8 +15,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::PageId;
+use super::control::Padded;
 use super::frame::{FrameLink, Heat};
-use super::geometry::FrameId;
+use super::geometry::{FrameId, Frames};
 use super::guard::Pin;
 use super::participant::Active;
 use super::table::hash;
@@ -26,17 +27,20 @@ use crate::ipc::LockMode;
 /// bounds a miss in a large pool whose every page is hot.
 const CLOCK_PATIENCE: u32 = 4096;
 
+/// The most descriptors that one miss reads in search of a free frame. The next miss goes on from there.
+const LONGEST_FREE_SEARCH: u32 = 2048;
+
 pub const FRAMES_PER_RING_CELL: u32 = 10;
 
 #[derive(Default)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct Hands {
     /// No frame below the low half is known to be free. The high half counts rewinds, so that a
     /// search which began before one cannot undo it.
-    free: AtomicU64,
+    free: Padded<AtomicU64>,
     /// Both only count up, and are taken modulo the size in force.
-    probation: AtomicU64,
-    clock: AtomicU64,
+    probation: Padded<AtomicU64>,
+    clock: Padded<AtomicU64>,
 }
 
 impl Hands {
@@ -44,22 +48,33 @@ impl Hands {
     pub fn rewind_free(&self, first: FrameId) {
         let rewind =
             |hint: u64| Some(((hint >> 32) + 1) << 32 | u64::from(first.0.min(hint as u32)));
-        let _ = self.free.fetch_update(AcqRel, Acquire, rewind);
+        let _ = self.free.0.fetch_update(AcqRel, Acquire, rewind);
+    }
+
+    /// At most so many of the `allocatable` frames are free.
+    pub fn free_frames(&self, allocatable: Frames) -> Frames {
+        Frames(allocatable.0.saturating_sub(self.free.0.load(Acquire) as u32))
     }
 }
 
 /// Pins a free frame exclusively, if one is known.
 pub fn take_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
-    let (free, limit) = (&active.0.control().hands.free, active.layout().allocatable.0);
-    let hint = free.load(Acquire);
-    if hint as u32 >= limit {
-        return None;
-    }
+    let (free, allocatable) = (&active.0.control().hands.free.0, active.layout().allocatable);
     let is_free = |frame| {
         let descriptor = active.descriptor(frame);
         descriptor.page().is_none() && !descriptor.io().is_retired()
     };
     let pin = |frame| Pin::try_new(active, frame, LockMode::Exclusive).filter(|_| is_free(frame));
+    let spare =
+        active.0.spare.take().filter(|&frame| allocatable.contains(frame) && is_free(frame));
+    if let Some(pin) = spare.and_then(pin) {
+        return Some(pin);
+    }
+    let hint = free.load(Acquire);
+    if hint as u32 >= allocatable.0 {
+        return None;
+    }
+    let limit = allocatable.0.min(hint as u32 + LONGEST_FREE_SEARCH);
     let found = (hint as u32..limit).map(FrameId).filter(|&frame| is_free(frame)).find_map(pin);
     // A free frame that was locked just now is passed over; the clock will come to it.
     let next = found.as_ref().map_or(limit, |pin| pin.frame().0 + 1);
@@ -72,7 +87,7 @@ pub fn take_victim<'a>(active: &Active<'a>, on_probation: bool) -> Option<Pin<'a
     if !on_probation {
         return sweep(active);
     }
-    let cell = probation_cell(active, active.0.control().hands.probation.fetch_add(1, Relaxed));
+    let cell = probation_cell(active, active.0.control().hands.probation.0.fetch_add(1, Relaxed));
     let failed = on_probation_in(active, cell).and_then(|frame| try_take(active, frame));
     if let Some(id) = failed.as_ref().and_then(|pin| pin.descriptor().page()) {
         let (cell, fingerprint) = ghost_cell(active, id);
@@ -95,7 +110,7 @@ fn sweep<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
     let frames = active.layout().allocatable.0;
     let patience = CLOCK_PATIENCE.min(frames);
     (0..patience * Heat::MAX_USAGE + frames).find_map(|step| {
-        let frame = clock_frame(active, active.0.control().hands.clock.fetch_add(1, Relaxed));
+        let frame = clock_frame(active, active.0.control().hands.clock.0.fetch_add(1, Relaxed));
         let descriptor = active.descriptor(frame);
         let heat = descriptor.heat();
         if heat.usage() > step / patience && descriptor.page().is_some() {
@@ -119,9 +134,9 @@ pub fn upcoming<'a>(active: &'a Active<'a>, count: u32) -> impl Iterator<Item = 
         start..start + u64::from(count.min(len))
     };
     // Half a ring: the pages in the other half are new, and may well be changed again.
-    let ring = ahead(&hands.probation, ring_len(active) / 2)
+    let ring = ahead(&hands.probation.0, ring_len(active) / 2)
         .filter_map(|turn| on_probation_in(active, probation_cell(active, turn)));
-    let clock = ahead(&hands.clock, active.layout().allocatable.0 / 8)
+    let clock = ahead(&hands.clock.0, active.layout().allocatable.0 / 8)
         .map(|turn| clock_frame(active, turn));
     ring.chain(clock.filter(|&frame| active.descriptor(frame).heat().usage() == 0))
 }

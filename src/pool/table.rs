@@ -2,7 +2,7 @@
 //! that it follows the pool's size one bucket at a time.
 
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 use std::{array, iter};
 
@@ -11,7 +11,8 @@ use super::control::Padded;
 use super::frame::FrameLink;
 use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
-use super::participant::Active;
+use super::participant::{Active, RECHECK};
+use super::reclaim::reclaim;
 use crate::ipc::{LockMode, RawLock};
 use crate::resize::Blocked;
 use crate::sys::cache::prefetch;
@@ -27,8 +28,14 @@ const _: () = assert!(REHASH_LOOKAHEAD < PARTITIONS);
 #[repr(C, align(64))]
 struct PartitionLock {
     lock: RawLock,
-    /// The slot of the last holder, so that a resize can name who is in its way.
+    /// One more than the holder's slot. It is shown only while the lock is held, like a pin.
     holder: AtomicU32,
+}
+
+impl PartitionLock {
+    fn holder(&self) -> Option<usize> {
+        (self.holder.load(Acquire) as usize).checked_sub(1)
+    }
 }
 
 #[repr(C)]
@@ -125,35 +132,70 @@ impl<'a> Partition<'a> {
     }
 
     pub fn of_bucket(active: &'a Active<'a>, bucket: u32) -> Self {
-        Self::lock(active, bucket, None).expect("a wait without a timeout ends with the lock")
+        loop {
+            match Self::lock(active, bucket, RECHECK) {
+                Ok(partition) => return partition,
+                Err(holder) => {
+                    holder.into_iter().for_each(|slot| _ = reclaim(&active.0.core, slot))
+                }
+            }
+        }
     }
 
     /// For the resizer, whose every wait is timed.
     pub fn of_within(
         active: &'a Active<'a>,
         id: PageId,
-        timeout: Option<Duration>,
+        timeout: Duration,
     ) -> Result<Self, Blocked> {
-        Self::lock(active, hash(id) as u32, timeout)
+        Self::of_bucket_within(active, hash(id) as u32, timeout)
     }
 
-    fn lock(
+    fn of_bucket_within(
         active: &'a Active<'a>,
         bucket: u32,
-        timeout: Option<Duration>,
+        timeout: Duration,
     ) -> Result<Self, Blocked> {
+        let blocked = |holder: Option<usize>| Blocked {
+            pid: holder.and_then(|slot| active.0.core.roster.pid(slot)),
+        };
+        Self::lock(active, bucket, timeout).map_err(blocked)
+    }
+
+    /// The error is the holder's slot.
+    fn lock(active: &'a Active<'a>, bucket: u32, timeout: Duration) -> Result<Self, Option<usize>> {
         let lock = &active.0.control().table.partitions[(bucket % PARTITIONS) as usize];
-        if timeout.is_none() {
-            lock.lock.lock(LockMode::Exclusive);
-        } else if !lock.lock.try_lock(LockMode::Exclusive)
-            && !lock.lock.lock_or_give_up(LockMode::Exclusive, timeout)
+        if !lock.lock.try_lock(LockMode::Exclusive)
+            && !lock.lock.lock_or_give_up(LockMode::Exclusive, Some(timeout))
         {
-            return Err(Blocked {
-                pid: active.0.core.roster.pid(lock.holder.load(Relaxed) as usize),
-            });
+            return Err(lock.holder());
         }
-        lock.holder.store(active.0.index() as u32, Relaxed);
+        lock.holder.store(active.0.index() as u32 + 1, Release);
         Ok(Self { active, lock })
+    }
+
+    /// For the heir of a dead participant. If that held a partition, it may have been halfway through
+    /// any change, so this makes the chains again from the frames' page ids, and unlocks.
+    pub fn repair_inherited(active: &'a Active<'a>) {
+        let (table, window) = (&active.0.control().table, active.window());
+        let is_inherited =
+            |(_, lock): &(u32, &PartitionLock)| lock.holder() == Some(active.0.index());
+        let Some((index, lock)) = (0..).zip(&table.partitions).find(is_inherited) else { return };
+        // A split that was cut short has begun to fill the bucket after the last.
+        let end = table.buckets() + u32::from(active.0.registration.has_turn());
+        let buckets =
+            (index..end.min(active.layout().mapped.buckets())).step_by(PARTITIONS as usize);
+        buckets.for_each(|bucket| window.bucket(bucket).set(None));
+        let partition = Self { active, lock };
+        for frame in (0..active.layout().live.0).map(FrameId) {
+            let descriptor = window.descriptor(frame);
+            // A page that was moving is in two frames, and the lower one is complete.
+            if let Some(id) = descriptor.page().filter(|&id| hash(id) as u32 % PARTITIONS == index)
+                && !partition.link(id, frame)
+            {
+                descriptor.clear();
+            }
+        }
     }
 
     fn state(&self) -> &TableState {
@@ -180,13 +222,17 @@ impl<'a> Partition<'a> {
 
     /// Gives a free, exclusively pinned frame to a page, unless the page is already cached.
     pub fn insert(&self, id: PageId, pin: &Pin<'_>) -> bool {
+        self.link(id, pin.frame())
+    }
+
+    fn link(&self, id: PageId, frame: FrameId) -> bool {
         if self.find(id).is_some() {
             return false;
         }
-        let head = head_of(self.active, id);
-        pin.descriptor().set_page(id);
-        pin.descriptor().next.set(head.get());
-        head.set(Some(pin.frame()));
+        let (head, descriptor) = (head_of(self.active, id), self.active.descriptor(frame));
+        descriptor.set_page(id);
+        descriptor.next.set(head.get());
+        head.set(Some(frame));
         true
     }
 
@@ -225,6 +271,7 @@ impl<'a> Partition<'a> {
 
 impl Drop for Partition<'_> {
     fn drop(&mut self) {
+        self.lock.holder.store(0, Release);
         self.lock.lock.unlock(LockMode::Exclusive);
     }
 }
@@ -240,7 +287,7 @@ pub fn step_towards(active: &Active<'_>, target: u32, timeout: Duration) -> Resu
     };
     if buckets < target {
         expect_chain(parent_of(buckets + REHASH_LOOKAHEAD));
-        Partition::lock(active, buckets, Some(timeout))?.transfer(
+        Partition::of_bucket_within(active, buckets, timeout)?.transfer(
             parent_of(buckets),
             buckets,
             buckets + 1,
@@ -248,7 +295,7 @@ pub fn step_towards(active: &Active<'_>, target: u32, timeout: Duration) -> Resu
     } else if buckets > target {
         let last = buckets - 1;
         expect_chain(last - REHASH_LOOKAHEAD);
-        Partition::lock(active, last, Some(timeout))?.transfer(last, parent_of(last), last);
+        Partition::of_bucket_within(active, last, timeout)?.transfer(last, parent_of(last), last);
     }
     Ok(buckets != target)
 }

@@ -9,12 +9,10 @@ use super::geometry::FrameId;
 use super::guard::Pin;
 use super::handle::Handle;
 use super::participant::{Active, Participant, RECHECK};
+use super::reclaim::reclaim;
 use super::table::{self, Partition};
-use super::{Page, PageId, PageStore, replacement};
+use super::{Page, PageId, PageStore, RUN_PAGES, replacement};
 use crate::ipc::LockMode;
-
-/// The most pages that go to the store in one call.
-pub const RUN_PAGES: usize = 32;
 
 /// [`PageStore::write`] or [`PageStore::write_uncached`].
 pub type WriteFn<S> = fn(&S, PageId, &mut [Page]) -> Result<(), <S as PageStore>::Error>;
@@ -154,7 +152,7 @@ impl<S: PageStore> Handle<S> {
     pub fn flush_with(
         &self,
         mut wanted: impl FnMut(PageId) -> bool,
-        mut pace: impl FnMut(usize, usize),
+        pace: impl FnMut(usize, usize),
     ) -> Result<(), S::Error> {
         // Page ids rather than frames, because a page may move before its turn (rule 8).
         let mut ids = Vec::new();
@@ -163,7 +161,20 @@ impl<S: PageStore> Handle<S> {
         };
         self.me.scan(unstored, |id| ids.extend(wanted(id).then_some(id)));
         ids.sort_unstable();
+        self.write_sorted(&ids, pace)
+    }
 
+    /// Writes out one page, if it is dirty. The handle must hold no guard.
+    pub fn flush_page(&self, id: PageId) -> Result<(), S::Error> {
+        assert_eq!(self.pins_held(), 0, "a page is flushed without guards");
+        self.write_sorted(&[id], |_, _| {})
+    }
+
+    fn write_sorted(
+        &self,
+        ids: &[PageId],
+        mut pace: impl FnMut(usize, usize),
+    ) -> Result<(), S::Error> {
         let mut copies = room_for_runs(ids.len());
         let mut run = WriteRun::new(&mut copies);
         for (done, &id) in ids.iter().enumerate() {
@@ -207,13 +218,17 @@ impl<S: PageStore> Handle<S> {
         let mut ids = Vec::new();
         self.me
             .scan(|_, descriptor| descriptor.page(), |id| ids.extend(unwanted(id).then_some(id)));
-        for id in ids {
-            self.when_quiet(id, LockMode::Exclusive, |active, pin| {
-                Partition::of(active, id).remove(id, pin);
-                active.0.control().hands.rewind_free(pin.frame());
-                true
-            });
-        }
+        ids.into_iter().for_each(|id| self.discard_page(id));
+    }
+
+    /// Drops one page without writing it. The handle must hold no guard.
+    pub fn discard_page(&self, id: PageId) {
+        assert_eq!(self.pins_held(), 0, "a page is discarded without guards");
+        self.when_quiet(id, LockMode::Exclusive, |active, pin| {
+            Partition::of(active, id).remove(id, pin);
+            active.0.note_free(pin.frame());
+            true
+        });
     }
 
     /// Waits until the page can be pinned with no write in flight, and calls `act` until that
@@ -234,9 +249,11 @@ impl<S: PageStore> Handle<S> {
             else {
                 continue;
             };
-            if pin.descriptor().io().writer().is_some() {
+            if let Some(writer) = pin.descriptor().io().writer() {
                 drop((pin, active));
-                write_ended.wait(seen, None);
+                if !write_ended.wait(seen, Some(RECHECK)) {
+                    reclaim(&self.me.core, writer);
+                }
             } else if act(&active, &pin) {
                 return;
             }

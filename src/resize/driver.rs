@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::layout::Layout;
 use super::phase::Phase;
-use super::protocol::{Protocol, Reach, ResizeStep};
-use crate::ipc::{Generation, Roster};
+use super::protocol::{Goal, Protocol, Reach, ResizeStep};
+use crate::ipc::{Generation, Roster, Turn};
 use crate::shmem::MemoryError;
 
 /// Freeing much more in one call stalls every other process's `fork` and `exit`.
@@ -50,6 +50,9 @@ pub trait Resizable: Sized {
 
     fn roster(&self) -> &Roster;
 
+    /// Frees a slot if its process has died, and returns whether it did.
+    fn reclaim(&self, slot: usize) -> bool;
+
     fn timed_out(blocked: Blocked) -> Self::Error;
 
     /// Backs one slice, if the limits have room for all that is left of the grow.
@@ -87,7 +90,7 @@ pub trait Resizable: Sized {
     }
 }
 
-/// One resize. The caller sees to it that no other runs at the same time.
+/// One resize.
 pub struct Driver<R> {
     pub subject: R,
     /// The size up to which the segments have been allocated.
@@ -106,11 +109,24 @@ impl<R: Resizable> Driver<R> {
         Self { subject, allocated, timeout, cancellable: true, status }
     }
 
-    /// Resizes to `size`, or fails and leaves the old size.
-    pub fn run(&mut self, size: u64) -> Result<(), R::Error> {
-        let (old, permits) =
-            (latest_layout(self.subject.roster()), |size| self.subject.permits(size));
-        let mut protocol = Protocol::new(old, size, permits, R::REACH);
+    /// Resizes to the goal, which is chosen from the layout in force, or fails and leaves the old size.
+    pub fn run(
+        &mut self,
+        turn: &Turn<'_>,
+        goal: impl FnOnce(Layout) -> Result<Goal, R::Error>,
+    ) -> Result<(), R::Error> {
+        if turn.begin_work() {
+            self.follow(Protocol::recovery(latest_layout(self.subject.roster())))?;
+        }
+        let old = latest_layout(self.subject.roster());
+        let result = goal(old).and_then(|goal| {
+            self.follow(Protocol::new(old, goal, |size| self.subject.permits(size), R::REACH))
+        });
+        turn.finish_work();
+        result
+    }
+
+    fn follow(&mut self, mut protocol: Protocol) -> Result<(), R::Error> {
         let mut result = Ok(());
         while let Some((step, tentative)) = protocol.advance() {
             self.cancellable = tentative;
@@ -180,6 +196,7 @@ impl<R: Resizable> Driver<R> {
         loop {
             match attempt(&mut self.subject)? {
                 Ok(value) => return Ok(value),
+                Err(Blocked { pid: Some(pid) }) if self.reclaim_from(pid) => continue,
                 Err(Blocked { pid }) => culprit = pid.or(culprit),
             }
             let waited = since.get_or_insert_with(Instant::now).elapsed();
@@ -189,6 +206,11 @@ impl<R: Resizable> Driver<R> {
             self.report(culprit)?;
             thread::sleep((waited / 4).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF));
         }
+    }
+
+    fn reclaim_from(&self, pid: u32) -> bool {
+        let roster = self.subject.roster();
+        roster.used_slots().any(|slot| roster.pid(slot) == Some(pid) && self.subject.reclaim(slot))
     }
 
     fn allocate(&mut self, size: u64) -> Result<(), R::Error> {
@@ -232,7 +254,7 @@ impl<R: Resizable> Driver<R> {
         self.phase(Phase::Barrier, 0, |this| {
             let generation = this.publish(layout);
             // One pass is enough: whoever is once seen parked cannot unpark without absorbing.
-            (0..this.subject.roster().capacity()).try_for_each(|slot| {
+            this.subject.roster().used_slots().try_for_each(|slot| {
                 this.retry(|subject| {
                     let pid = subject.roster().laggard(slot, generation);
                     Ok(if pid.is_some() { Err(Blocked { pid }) } else { Ok(()) })

@@ -6,6 +6,8 @@ use crate::ipc::Notice;
 /// that was undone without getting its memory back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout<Size = u64> {
+    /// The size that was asked for. It is more than `live` while a grow on demand has yet to back it.
+    pub size: Size,
     /// Each process opens this prefix of the segments and shuts the rest.
     pub mapped: Size,
     /// This much may hold contents, so a scan covers it.
@@ -21,24 +23,25 @@ impl<Size: Copy> Layout<Size> {
     pub const UNLIMITED: u32 = u32::MAX;
 
     pub const fn at_rest(size: Size, permits: u32) -> Self {
-        Self { mapped: size, live: size, allocatable: size, permits }
+        Self { size, mapped: size, live: size, allocatable: size, permits }
     }
 
     /// The same layout in another unit.
     pub fn map<Other>(self, convert: impl Fn(Size) -> Other) -> Layout<Other> {
-        let [mapped, live, allocatable] = [self.mapped, self.live, self.allocatable].map(convert);
-        Layout { mapped, live, allocatable, permits: self.permits }
+        let sizes = [self.size, self.mapped, self.live, self.allocatable];
+        let [size, mapped, live, allocatable] = sizes.map(convert);
+        Layout { size, mapped, live, allocatable, permits: self.permits }
     }
 }
 
 impl From<Layout> for Notice {
     fn from(layout: Layout) -> Self {
-        [layout.mapped, layout.live, layout.allocatable, layout.permits.into()]
+        [layout.size, layout.mapped, layout.live, layout.allocatable, layout.permits.into()]
     }
 }
 
 impl From<Notice> for Layout {
-    fn from([mapped, live, allocatable, permits]: Notice) -> Self {
-        Self { mapped, live, allocatable, permits: permits as u32 }
+    fn from([size, mapped, live, allocatable, permits]: Notice) -> Self {
+        Self { size, mapped, live, allocatable, permits: permits as u32 }
     }
 }

@@ -24,6 +24,30 @@ pub enum ResizeStep {
     Release(u64),
 }
 
+/// Where a resize is to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Goal {
+    pub size: u64,
+    /// How much of the size is to have memory.
+    pub backed: u64,
+}
+
+impl Goal {
+    pub fn upfront(size: u64) -> Self {
+        Self { size, backed: size }
+    }
+
+    /// Backs no more than `old` does.
+    pub fn on_demand(old: Layout, size: u64) -> Self {
+        Self { size, backed: size.min(old.live) }
+    }
+
+    /// Keeps the size, and backs up to `step` more of it.
+    pub fn further(old: Layout, step: u64) -> Self {
+        Self { size: old.size, backed: old.size.min((old.live / step + 1) * step) }
+    }
+}
+
 /// How far into the memory a participant can get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -46,8 +70,9 @@ pub struct Protocol {
 
 impl Protocol {
     /// `permits` says how many participants may hold pins at once in so much memory.
-    pub fn new(mut old: Layout, size: u64, permits: impl Fn(u64) -> u32, reach: Reach) -> Self {
-        let (mut protocol, new) = (Self::default(), Layout::at_rest(size, permits(size)));
+    pub fn new(mut old: Layout, goal: Goal, permits: impl Fn(u64) -> u32, reach: Reach) -> Self {
+        let (mut protocol, size) = (Self::default(), goal.backed);
+        let new = Layout { size: goal.size, ..Layout::at_rest(size, permits(size)) };
         // An earlier shrink could not get its memory back when it was undone.
         let is_fenced = old.allocatable < old.live;
         let allocatable = old.live.min(size);
@@ -71,6 +96,18 @@ impl Protocol {
         protocol
     }
 
+    /// Puts right what a resizer left when it stopped at any step: a grow is undone, and a shrink is
+    /// finished if it had got as far as its last barrier. A fence stays for the next resize to lift.
+    pub fn recovery(old: Layout) -> Self {
+        let steps = [
+            ResizeStep::Rehash(old.live),
+            ResizeStep::Barrier(old),
+            ResizeStep::Release(old.live),
+            ResizeStep::Restore(Layout { mapped: old.live, ..old }),
+        ];
+        Self { tentative: steps.map(|step| (step, vec![])).into(), ..Self::default() }
+    }
+
     fn grow(&mut self, old: Layout, size: u64, reach: Reach) {
         let undo = vec![ResizeStep::Publish(old), ResizeStep::Release(old.live)];
         self.tentative.push_back((ResizeStep::Allocate(size), undo.clone()));
@@ -90,7 +127,7 @@ impl Protocol {
         // Nobody is waited for before memory goes back. One who has yet to see the fence may still
         // take a frame of the tail, but not once it has been retired.
         let fenced = Layout { allocatable: to, ..gated };
-        let emptied = Layout { live: to, ..fenced };
+        let emptied = Layout { size: new.size, live: to, ..fenced };
         let steps = [
             ResizeStep::Publish(fenced),
             ResizeStep::Drain(to),

@@ -1,13 +1,14 @@
 //! A seeded simulation of the protocol against participants that do anything the rules allow.
 //!
-//! Steps fail at random, halfway or not at all, and so does taking memory back in an undo.
+//! Steps fail at random, halfway or not at all, and so does taking memory back in an undo. The resizer
+//! may die at any step. Grows are up front or on demand, with steps that back the latter in between.
 //! Meanwhile participants park, stall and hold on to stale numbers. None may ever hold a number that
 //! is unbacked or unmapped. Once the faults stop, a resize must finish. Sizes here count frames.
 
 use proptest::prelude::*;
 
 use super::layout::Layout;
-use super::protocol::{Protocol, Reach, ResizeStep};
+use super::protocol::{Goal, Protocol, Reach, ResizeStep};
 
 const PARTICIPANTS: usize = 4;
 const PINS_EACH: u64 = 8;
@@ -43,6 +44,22 @@ struct Simulation {
     /// Leaves out the wait of this barrier, counted from zero, to show that each is needed.
     skip_wait: Option<usize>,
     barriers: usize,
+    /// Whether a resizer has died, and no other has yet recovered from that.
+    is_unfinished: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Request {
+    Upfront(u64),
+    OnDemand(u64),
+    BackAhead,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum RunEnd {
+    Done,
+    Undone,
+    Died,
 }
 
 impl Simulation {
@@ -59,6 +76,7 @@ impl Simulation {
             actors: [Actor { active: false, absorbed: 0, highest: 0 }; PARTICIPANTS],
             skip_wait: None,
             barriers: 0,
+            is_unfinished: false,
         }
     }
 
@@ -115,7 +133,14 @@ impl Simulation {
                 return Err("more may hold pins than there are frames for");
             }
         }
-        if self.occupied > self.layout().live { Err("a scan would miss a page") } else { Ok(()) }
+        let Layout { size, live, .. } = self.layout();
+        if self.occupied > live {
+            Err("a scan would miss a page")
+        } else if live > size {
+            Err("the pool has more frames than its size")
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns whether the step succeeded.
@@ -150,12 +175,21 @@ impl Simulation {
         self.check().map(|()| !fails)
     }
 
-    fn resize(&mut self, to: u64, faults: bool) -> Result<(), &'static str> {
-        let old = self.layout();
-        let mut protocol = Protocol::new(old, to, |size| at_rest(size).permits, self.reach);
-        let (mut size, mut may_be_fenced) = (to, false);
+    /// Returns how it ended, and whether memory could not be taken back on the way.
+    fn follow(
+        &mut self,
+        mut protocol: Protocol,
+        faults: bool,
+    ) -> Result<(RunEnd, bool), &'static str> {
+        let (mut end, mut restore_failed) = (RunEnd::Done, false);
         while let Some((step, tentative)) = protocol.advance() {
             self.run_participants()?;
+            if faults && self.below(32) == 0 {
+                if self.below(2) == 0 {
+                    self.perform(step, true)?;
+                }
+                return Ok((RunEnd::Died, restore_failed));
+            }
             let fails = faults
                 && match step {
                     ResizeStep::Publish(_) => false,
@@ -163,18 +197,50 @@ impl Simulation {
                     _ => tentative && self.below(8) == 0,
                 };
             if !self.perform(step, fails)? {
-                may_be_fenced |= matches!(step, ResizeStep::Restore(_));
+                restore_failed |= matches!(step, ResizeStep::Restore(_));
                 if tentative {
                     protocol.fail();
-                    size = old.live;
-                    may_be_fenced |= old.allocatable < old.live && to < old.live;
+                    end = RunEnd::Undone;
                 }
             }
         }
+        Ok((end, restore_failed))
+    }
+
+    fn resize(&mut self, request: Request, faults: bool) -> Result<(), &'static str> {
+        if self.is_unfinished
+            && self.follow(Protocol::recovery(self.layout()), faults)?.0 != RunEnd::Done
+        {
+            return Ok(());
+        }
+        let old = self.layout();
+        let goal = match request {
+            Request::Upfront(size) => Goal::upfront(size),
+            Request::OnDemand(size) => Goal::on_demand(old, size),
+            Request::BackAhead => Goal::further(old, 8),
+        };
+        let protocol = Protocol::new(old, goal, |size| at_rest(size).permits, self.reach);
+        let (end, restore_failed) = self.follow(protocol, faults)?;
+        self.is_unfinished = end == RunEnd::Died;
+        let (Goal { size, backed }, may_be_fenced) = match end {
+            RunEnd::Died => return Ok(()),
+            RunEnd::Done => (goal, restore_failed),
+            RunEnd::Undone => {
+                let stays_fenced = old.allocatable < old.live && goal.backed < old.live;
+                // A resizer that died may have lowered the permits for a shrink.
+                let stays_gated = old.permits < at_rest(old.live).permits;
+                (
+                    Goal { size: old.size, backed: old.live },
+                    restore_failed || stays_fenced || stays_gated,
+                )
+            }
+        };
         let layout = self.layout();
-        if [layout.mapped, layout.live, self.allocated, self.table] != [size; 4] {
+        if layout.size != size
+            || [layout.mapped, layout.live, self.allocated, self.table] != [backed; 4]
+        {
             Err("the pool is not at a whole size")
-        } else if layout != at_rest(size) && !may_be_fenced {
+        } else if layout != (Layout { size, ..at_rest(backed) }) && !may_be_fenced {
             Err("the pool has its memory, but does not use it")
         } else if self.usable(layout) < layout.allocatable {
             Err("a retired frame counts as allocatable")
@@ -191,15 +257,27 @@ proptest! {
     fn faults_never_expose_memory_and_resizes_finish_once_they_stop(
         seed: u64,
         reach in prop::sample::select(vec![Reach::OwnLayout, Reach::SharedLinks]),
-        sizes in prop::collection::vec(16..64_u64, 2..40),
+        requests in prop::collection::vec(request(), 2..40),
+        last in 16..64_u64,
     ) {
         let mut simulation = Simulation::new(seed, reach, 32);
-        for &size in &sizes {
-            prop_assert_eq!(simulation.resize(size, true), Ok(()));
+        for request in requests {
+            prop_assert_eq!(simulation.resize(request, true), Ok(()));
         }
-        prop_assert_eq!(simulation.resize(sizes[0], false), Ok(()));
-        prop_assert_eq!(simulation.layout(), at_rest(sizes[0]));
+        prop_assert_eq!(simulation.resize(Request::OnDemand(last), false), Ok(()));
+        for _ in 0..last / 8 {
+            prop_assert_eq!(simulation.resize(Request::BackAhead, false), Ok(()));
+        }
+        prop_assert_eq!(simulation.layout(), at_rest(last));
     }
+}
+
+fn request() -> impl Strategy<Value = Request> {
+    prop_oneof![
+        2 => (16..64_u64).prop_map(Request::Upfront),
+        1 => (16..64_u64).prop_map(Request::OnDemand),
+        1 => Just(Request::BackAhead),
+    ]
 }
 
 #[test]
@@ -210,7 +288,9 @@ fn leaving_out_the_wait_of_any_barrier_is_caught() {
             let seed = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let mut simulation = Simulation::new(seed, Reach::SharedLinks, 32);
             simulation.skip_wait = Some(skipped);
-            [64, 16, 16].into_iter().any(|size| simulation.resize(size, false).is_err())
+            [64, 16, 16]
+                .into_iter()
+                .any(|size| simulation.resize(Request::Upfront(size), false).is_err())
         });
         assert!(caught, "barrier {skipped}");
     }

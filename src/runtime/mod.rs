@@ -1,9 +1,8 @@
 //! What a tree of server processes needs and the library does not: `fork`, signals, sockets,
-//! latches, the process table, and shared memory that is made after `fork`.
+//! the process table, and shared memory that is made after `fork`.
 
 pub mod dynamic;
 pub mod heap;
-mod latch;
 pub mod overflow;
 pub mod process;
 mod process_table;
@@ -15,11 +14,9 @@ mod sysv;
 
 use std::io;
 
-pub use self::latch::Latch;
 pub use self::process_table::{ProcessSlot, ProcessTable, SlotId};
 pub use self::segment_files::{DiskFiles, PosixFiles};
-// The name under which `latch` finds its atomics, here and in `tests/loom`.
-use crate::ipc::primitives;
+pub use crate::ipc::Latch;
 use crate::shmem::Arena;
 
 /// The arena for all of the server's shared state that has a fixed size.

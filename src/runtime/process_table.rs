@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::AtomicU32;
 
-use super::latch::Latch;
+use crate::ipc::Latch;
 use crate::shmem::{Arena, Shared};
 
 /// The position of a process in the table. The postmaster assigns it.

@@ -4,3 +4,4 @@ pub mod cache;
 pub mod futex;
 pub mod mapping;
 pub mod memory;
+pub mod process;

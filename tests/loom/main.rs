@@ -7,7 +7,7 @@
 mod barrier;
 #[path = "../../src/ipc/event.rs"]
 mod event;
-#[path = "../../src/runtime/latch.rs"]
+#[path = "../../src/ipc/latch.rs"]
 mod latch;
 mod primitives;
 #[path = "../../src/ipc/raw_lock.rs"]
@@ -16,7 +16,7 @@ mod raw_lock;
 mod raw_mutex;
 
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use loom::cell::Cell;
@@ -25,8 +25,8 @@ use loom::thread;
 use barrier::{Barrier, BarrierSlot, Generation};
 use event::EventCount;
 use latch::Latch;
-use primitives::AtomicU32;
-use raw_lock::LockMode::{Exclusive, Shared};
+use primitives::{AtomicU32, MEETINGS_TO_BIAS, NOTICE_WORDS};
+use raw_lock::LockMode::{self, Exclusive, Shared};
 use raw_lock::RawLock;
 use raw_mutex::RawMutex;
 
@@ -50,14 +50,19 @@ fn model<T: 'static>(state: fn() -> T, threads: &[fn(&T)], check: fn(&T)) {
 
 type Frame = (RawLock, Cell<u32>);
 
+/// Without a timeout, so that a lost wake-up shows as a deadlock.
+fn acquire(lock: &RawLock, mode: LockMode) {
+    while !lock.try_lock(mode) && !lock.lock_or_give_up(mode, None) {}
+}
+
 fn read((lock, page): &Frame) {
-    lock.lock(Shared);
+    acquire(lock, Shared);
     page.get();
     lock.unlock(Shared);
 }
 
 fn write((lock, page): &Frame) {
-    lock.lock(Exclusive);
+    acquire(lock, Exclusive);
     page.set(page.get() + 1);
     lock.unlock(Exclusive);
 }
@@ -88,13 +93,46 @@ fn a_mover_that_gives_up_reopens_the_frame() {
 #[test]
 fn readers_see_a_loaded_page_once_its_lock_is_downgraded() {
     let load: fn(&Frame) = |(lock, page)| {
-        lock.lock(Exclusive);
+        acquire(lock, Exclusive);
         page.set(1);
         lock.downgrade();
         page.get();
         lock.unlock(Shared);
     };
     model(Frame::default, &[load, read, write], is_free);
+}
+
+/// A frame at which readers have met often enough, with the cell of one reader.
+type BiasedFrame = (Frame, AtomicU32);
+
+#[test]
+fn a_writer_never_overlaps_a_reader_that_left_the_lock_word_alone() {
+    let biased = || {
+        let (frame, cell): BiasedFrame = Default::default();
+        (0..=MEETINGS_TO_BIAS).for_each(|_| acquire(&frame.0, Shared));
+        (0..=MEETINGS_TO_BIAS).for_each(|_| frame.0.unlock(Shared));
+        assert!(frame.0.is_biased());
+        (frame, cell)
+    };
+    let read_twice: fn(&BiasedFrame) = |((lock, page), cell)| {
+        for _ in 0..2 {
+            if lock.try_lock_biased(cell, 1) {
+                page.get();
+                cell.store(0, Release);
+            }
+        }
+    };
+    // One look stands for a writer's last. If that finds the reader, it gives up.
+    let write_twice: fn(&BiasedFrame) = |((lock, page), cell)| {
+        for _ in 0..2 {
+            acquire(lock, Exclusive);
+            if lock.try_revoke_bias(|| cell.load(Acquire) != 0) {
+                page.set(1);
+            }
+            lock.unlock(Exclusive);
+        }
+    };
+    model(biased, &[write_twice, read_twice], |(frame, _)| is_free(frame));
 }
 
 #[test]
@@ -158,12 +196,12 @@ struct Shrinking {
 impl Shrinking {
     fn new() -> Self {
         let barrier = Barrier::default();
-        let first = barrier.publish([1; 4]);
+        let first = barrier.publish([1; NOTICE_WORDS]);
         Self { barrier, slot: BarrierSlot::default(), first, tail: Cell::new(0) }
     }
 
     fn shrink(&self) {
-        let generation = self.barrier.publish([0; 4]);
+        let generation = self.barrier.publish([0; NOTICE_WORDS]);
         // One look stands for the resizer's last: any earlier ones only made it wait.
         if !self.slot.lags(generation) {
             self.tail.set(1);
@@ -186,6 +224,7 @@ impl Shrinking {
             known = self.absorb();
         }
         assert!(!known.1 || self.tail.get() == 0);
+        assert!(self.slot.is_active());
         self.slot.park();
         known
     }
@@ -208,12 +247,39 @@ fn nor_does_one_that_joins_in_the_slot_of_one_that_leaves() {
     model(Shrinking::new, &[Shrinking::shrink, leave_then_join], |_| {});
 }
 
+/// A pool whose size has been published ahead of the memory for its tail.
+struct GrowingOnDemand {
+    barrier: Barrier,
+    demand: Latch,
+    tail: Cell<u32>,
+}
+
+#[test]
+fn a_miss_wakes_the_resizer_and_finds_new_frames_only_once_they_are_backed() {
+    let pool = || {
+        let (barrier, demand, tail) = Default::default();
+        GrowingOnDemand { barrier, demand, tail }
+    };
+    let back_ahead: fn(&GrowingOnDemand) = |pool| {
+        while !pool.demand.wait(None) {}
+        pool.tail.set(1);
+        pool.barrier.publish([1; NOTICE_WORDS]);
+    };
+    let miss: fn(&GrowingOnDemand) = |pool| match pool.barrier.latest().1[0] {
+        1 => assert_eq!(pool.tail.get(), 1),
+        _ if pool.demand.is_set() => {}
+        _ => pool.demand.set(),
+    };
+    model(pool, &[back_ahead, miss, miss], |_| {});
+}
+
 #[test]
 fn a_notice_is_never_read_torn() {
-    let publish: fn(&Barrier) = |barrier| (1..=2).for_each(|n| _ = barrier.publish([n; 4]));
+    let publish: fn(&Barrier) =
+        |barrier| (1..=2).for_each(|n| _ = barrier.publish([n; NOTICE_WORDS]));
     let read: fn(&Barrier) = |barrier| {
         let (_, notice) = barrier.latest();
-        assert_eq!(notice, [notice[0]; 4]);
+        assert_eq!(notice, [notice[0]; NOTICE_WORDS]);
     };
     model(Barrier::default, &[publish, read], |_| {});
 }

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use super::ranking::Ranking;
 use super::{LOCK_WAIT, PageCounts, PoolResize, ResizeError, Result, slices, tail};
-use crate::ipc::LockMode;
+use crate::ipc::{LockMode, MutexGuard};
 use crate::pool::frame::Descriptor;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
 use crate::pool::table::{self, Partition};
-use crate::pool::writeback::{RUN_PAGES, WriteFn};
-use crate::pool::{Handle, PageId, PageStore, replacement};
+use crate::pool::writeback::WriteFn;
+use crate::pool::{Handle, PageId, PageStore, RUN_PAGES, replacement};
 use crate::resize::{Blocked, Driver, Phase};
 
 /// A victim is passed over if someone holds its partition lock.
@@ -138,10 +138,10 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         };
         let first = (id.block & !within..id.block).rev().take_while(is_due).last();
         let run = (first.unwrap_or(id.block)..=last).map(|block| PageId { block, ..id });
-        let copies = &mut self.handle.me.core.shrink_copies.lock()[..];
+        let mut copies: MutexGuard<_> = self.handle.me.core.shrink_copies.lock();
         let written = self
             .handle
-            .write_unless_busy(run, copies, self.write_fn())
+            .write_unless_busy(run, &mut copies[..], self.write_fn())
             .map_err(ResizeError::Store)?;
         self.counts.written.update(|count| count + written as u64);
         Ok(())
@@ -266,7 +266,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         id: PageId,
     ) -> std::result::Result<Partition<'b>, Blocked> {
         let patience = if self.effort == Effort::Wait { LOCK_WAIT } else { Duration::ZERO };
-        Partition::of_within(active, id, Some(patience))
+        Partition::of_within(active, id, patience)
     }
 
     /// Pins a frame exclusively, with no write in flight. While this waits the frame is closed to new
@@ -280,8 +280,9 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         let pin = match Pin::try_new(active, frame, LockMode::Exclusive) {
             Some(pin) => pin,
             None if self.effort != Effort::Wait => return Err(Blocked { pid: None }),
-            None => Pin::wait(active, frame, LockMode::Exclusive, LOCK_WAIT)
-                .ok_or_else(|| Blocked { pid: core.holder_of(frame) })?,
+            None => Pin::wait(active, frame, LockMode::Exclusive, LOCK_WAIT).ok_or_else(|| {
+                Blocked { pid: core.holders_of(frame).find_map(|slot| core.roster.pid(slot)) }
+            })?,
         };
         match pin.descriptor().io().writer() {
             Some(slot) => Err(Blocked { pid: core.roster.pid(slot) }),

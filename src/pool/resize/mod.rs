@@ -1,24 +1,25 @@
 //! The pool's part in a resize. [`crate::resize`] has the protocol, and drives it.
 
 mod drain;
+mod on_demand;
 mod ranking;
 mod report;
 mod tail;
 
 use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
-use std::process;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::time::{Duration, Instant};
 
+pub use self::on_demand::signal_demand;
 pub use self::report::{Progress, ResizeError, ResizeReport};
 use super::geometry::{FrameId, Frames};
 use super::handle::Handle;
 use super::layout::Layout;
+use super::reclaim::reclaim;
 use super::{MemoryError, PAGE_SIZE, PageStore, table};
 use crate::ipc::Roster;
 use crate::resize::{
-    self, Blocked, Driver, Phase, PhaseStatus, Reach, Resizable, SLICE_BYTES, Slice,
+    self, Blocked, Driver, Goal, Phase, PhaseStatus, Reach, Resizable, SLICE_BYTES, Slice,
 };
 
 const SLICE_FRAMES: u32 = (SLICE_BYTES / PAGE_SIZE as u64) as u32;
@@ -39,27 +40,31 @@ impl<S: PageStore> Handle<S> {
         &self,
         target: Frames,
         timeout: Duration,
-        mut observe: impl FnMut(&Progress) -> ControlFlow<()>,
+        observe: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> std::result::Result<ResizeReport, ResizeError<S::Error>> {
+        self.resize_to(target, timeout, observe, |_| Ok(Goal::upfront(target.bytes())))
+    }
+
+    fn resize_to(
+        &self,
+        target: Frames,
+        timeout: Duration,
+        mut observe: impl FnMut(&Progress) -> ControlFlow<()>,
+        goal: impl FnOnce(resize::Layout) -> Result<Goal, S>,
+    ) -> Result<ResizeReport, S> {
         assert_eq!(self.pins_held(), 0, "a resize is made without guards");
         let core = &self.me.core;
         if target > core.max {
             return Err(ResizeError::AboveMaximum { target, max: core.max });
         }
-        // No guard gives the turn back. A panic in the store or the observer would leave the protocol
-        // halfway, and although the pool works like that, no other resize may start from there.
-        let turn = &core.control.resizer;
-        turn.compare_exchange(0, process::id(), AcqRel, Acquire)
-            .map_err(|pid| ResizeError::Busy { pid })?;
-        let (started, from) = (Instant::now(), core.layout().live);
+        let turn = self.me.registration.take_turn(|slot| _ = reclaim(core, slot));
+        let turn = turn.map_err(|pid| ResizeError::Busy { pid })?;
+        let (started, from) = (Instant::now(), core.layout().size);
         let _span = tracing::info_span!("resize", %from, to = %target).entered();
 
         let counts = PageCounts::default();
         let resize = PoolResize { handle: self, counts: &counts, observe: &mut observe };
-        let result = Driver::new(resize, timeout).run(target.bytes());
-        core.control.resizes.fetch_add(1, AcqRel);
-        turn.store(0, Release);
-        result.map(|()| ResizeReport {
+        Driver::new(resize, timeout).run(&turn, goal).map(|()| ResizeReport {
             from,
             to: target,
             duration: started.elapsed(),
@@ -90,6 +95,10 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
 
     fn roster(&self) -> &Roster {
         &self.handle.me.core.roster
+    }
+
+    fn reclaim(&self, slot: usize) -> bool {
+        reclaim(&self.handle.me.core, slot)
     }
 
     fn timed_out(Blocked { pid }: Blocked) -> Self::Error {

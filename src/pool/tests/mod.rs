@@ -13,7 +13,11 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod hot_pages;
+mod on_demand;
+mod reading_ahead;
 mod shrinking;
+mod slips;
 
 /// Keeps one number per page, which a page holds at both ends so that a torn copy shows.
 #[derive(Clone, Default)]
@@ -23,6 +27,8 @@ pub struct Store(Arc<Disk>);
 struct Disk {
     values: Mutex<HashMap<PageId, u64>>,
     runs: Mutex<Vec<(PageId, usize)>>,
+    read_runs: Mutex<Vec<(u32, usize)>>,
+    prefetches: Mutex<Vec<(u32, u32)>>,
     uncached_pages: AtomicU64,
     broken: AtomicBool,
     /// Only writes fail.
@@ -44,6 +50,15 @@ impl PageStore for Store {
 
     fn read(&self, id: PageId, page: &mut Page) -> io::Result<()> {
         self.check().map(|()| put(page, self.value(id)))
+    }
+
+    fn read_run(&self, first: PageId, pages: &mut [&mut Page]) -> io::Result<()> {
+        self.0.read_runs.lock().push((first.block, pages.len()));
+        pages.iter_mut().zip(first.block..).try_for_each(|(page, block)| self.read(id(block), page))
+    }
+
+    fn prefetch(&self, first: PageId, blocks: u32) {
+        self.0.prefetches.lock().push((first.block, blocks));
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> io::Result<()> {
@@ -95,7 +110,11 @@ fn resize_within(
     frames: u32,
     timeout: Duration,
 ) -> Result<ResizeReport, ResizeError<io::Error>> {
-    handle.resize(Frames(frames), timeout, |_| ControlFlow::Continue(()))
+    handle.resize(Frames(frames), timeout, go_on)
+}
+
+fn go_on(_: &Progress) -> ControlFlow<()> {
+    ControlFlow::Continue(())
 }
 
 pub fn resize(handle: &Handle<Store>, frames: u32) -> ResizeReport {
@@ -141,9 +160,14 @@ impl Drop for Stop<'_> {
 enum Op {
     Read(u32),
     Write(u32, u64),
+    ReadAhead(u32),
     Flush,
+    FlushPage(u32),
     CleanAhead,
     Discard(u32),
+    DiscardPage(u32),
+    ResizeOnDemand(u32),
+    BackAhead,
     Resize(u32),
     /// Cancels at the given call of the observer.
     CancelledResize(u32, u32),
@@ -151,11 +175,16 @@ enum Op {
 }
 
 fn ops() -> impl Strategy<Value = Vec<Op>> {
-    let (block, size) = (0..150_u32, 16..200_u32);
+    let (block, size) = (0..150_u32, prop_oneof![4 => 16..200_u32, 1 => 200..600_u32]);
     let op = prop_oneof![
         20 => block.clone().prop_map(Op::Read),
         30 => (block.clone(), any::<u64>()).prop_map(|(block, value)| Op::Write(block, value)),
+        3 => block.clone().prop_map(Op::ReadAhead),
         1 => Just(Op::Flush),
+        1 => block.clone().prop_map(Op::FlushPage),
+        1 => block.clone().prop_map(Op::DiscardPage),
+        1 => size.clone().prop_map(Op::ResizeOnDemand),
+        1 => Just(Op::BackAhead),
         1 => Just(Op::CleanAhead),
         1 => block.prop_map(Op::Discard),
         2 => size.clone().prop_map(Op::Resize),
@@ -178,6 +207,15 @@ proptest! {
                 Op::Read(block) => handle.read(id(block)).map(|page| assert_eq!(get(&page), model.get(&block).copied().unwrap_or(0))).is_ok(),
                 Op::Write(block, value) => handle.write(id(block)).map(|mut page| put(&mut page, value)).map(|()| model.insert(block, value)).is_ok(),
                 Op::Flush => handle.flush().map(|()| assert!(model.iter().all(|(&block, &value)| store.value(id(block)) == value))).is_ok(),
+                Op::ReadAhead(block) => handle.read_ahead(id(block), 150 - block, Access::Normal) > 0,
+                Op::FlushPage(block) => handle.flush_page(id(block)).map(|()| assert_eq!(store.value(id(block)), model.get(&block).copied().unwrap_or(0))).is_ok(),
+                Op::DiscardPage(block) => {
+                    handle.discard_page(id(block));
+                    model.insert(block, store.value(id(block)));
+                    true
+                }
+                Op::ResizeOnDemand(frames) => handle.resize_on_demand(Frames(frames), Duration::ZERO, go_on).map(|_| assert_eq!(pool.size(), Frames(frames))).is_ok(),
+                Op::BackAhead => handle.back_ahead(Duration::ZERO, go_on).is_ok(),
                 Op::CleanAhead => handle.clean_ahead(16).is_ok(),
                 Op::Discard(from) => {
                     handle.discard(|id| id.block >= from);

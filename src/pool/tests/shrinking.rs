@@ -241,7 +241,7 @@ fn an_undo_takes_no_memory_past_the_limit_and_any_later_resize_mends_the_pool() 
         limited.set_short(true);
         let result = limited.shrink(|_| limited.held() > 32 * MB);
         assert!(matches!(result, Err(ResizeError::Cancelled)), "{result:?}");
-        let Sizes { active, current } = limited.pool.sizes();
+        let Sizes { active, current, .. } = limited.pool.sizes();
         assert_eq!((active, current, limited.held()), (Frames(1024), Frames(8192), 32 * MB));
         limited.assert_nothing_is_lost();
         assert_eq!(limited.held(), 32 * MB);

@@ -23,7 +23,7 @@ const COLUMNS: ColumnDefs = &[
 ];
 
 fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
-    let frames = caller.instance.pool.size().get().into();
+    let frames = caller.instance.pool.sizes().current.get().into();
     split(0..frames, REGIONS).try_for_each(|region| {
         let [mut hot, mut cold, mut dirty, mut free] = [0; 4];
         for part in split(region.clone(), SAMPLES_PER_REGION) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Executor;
 use super::operator::{BoxedOperator, Operator};
 use crate::error::Result;
+use crate::pool::Stats;
 use crate::sql::plan::Node;
 
 /// The measures of the nodes that have run.
@@ -89,7 +90,7 @@ impl Executor<'_> {
     }
 
     fn buffer_usage(&self) -> BufferUsage {
-        let (hits, reads) = self.storage.pool().hits_and_reads();
+        let Stats { hits, reads, .. } = self.storage.pool().stats();
         let space = self.session.map(|session| &session.spill_space);
         let temp = space.map(|space| (space.blocks_read(), space.blocks_written()));
         let (temp_read, temp_written) = temp.unwrap_or_default();

@@ -213,10 +213,10 @@ fn a_statement_that_leaves_no_choice_takes_no_sample() {
         "update big set v = 1 where id = 1",
         "select * from big where v = 1",
     ] {
-        let before = db.session.storage().pool().hits_and_reads();
+        let before = db.session.storage().pool().stats();
         db.prepare(statement).unwrap();
-        let after = db.session.storage().pool().hits_and_reads();
-        assert!(after.0 + after.1 - before.0 - before.1 < 10, "{statement}");
+        let after = db.session.storage().pool().stats();
+        assert!(after.hits + after.reads - before.hits - before.reads < 10, "{statement}");
     }
 }
 

@@ -23,10 +23,16 @@ impl Latch {
         }
     }
 
+    /// A hint, since the owner may be clearing it.
+    pub fn is_set(&self) -> bool {
+        self.0.load(Relaxed) == SET
+    }
+
     /// Sleeps until the latch is set, the timeout passes or a signal arrives. Clears the latch, and
     /// returns whether it was set.
     pub fn wait(&self, timeout: Option<Duration>) -> bool {
-        if self.0.compare_exchange(CLEAR, ASLEEP, Relaxed, Relaxed).is_ok() {
+        // An earlier owner may have died asleep.
+        if self.0.compare_exchange(CLEAR, ASLEEP, Relaxed, Relaxed) != Err(SET) {
             futex::wait(&self.0, ASLEEP, timeout);
         }
         self.0.swap(CLEAR, AcqRel) == SET

@@ -1,0 +1,94 @@
+//! Bringing pages in before they are asked for.
+
+use super::guard::Pin;
+use super::handle::{Access, Assignment, Handle};
+use super::participant::Active;
+use super::table::{self, Partition};
+use super::{Page, PageId, PageStore, RUN_PAGES};
+
+/// A run takes at most one frame in so many, so that a dozen scans' runs fit in the probation ring
+/// and none is evicted before it is used.
+const FRAMES_PER_RUN_PAGE: u32 = 128;
+
+impl<S: PageStore> Handle<S> {
+    /// Loads consecutive pages that are about to be used in order. Those that are not cached come in
+    /// as few [runs](PageStore::read_run) as possible.
+    ///
+    /// It takes at most 32 of the `blocks`, and fewer in a small pool, and returns how many. Call it
+    /// again when the scan gets beyond those. It waits for no page, and reports no error: a page that
+    /// could not be read is tried again when it is used. That use counts as the miss, and not as a hit.
+    pub fn read_ahead(&self, first: PageId, blocks: u32, access: Access) -> u32 {
+        let active = self.enter_for(first);
+        let longest = (active.layout().allocatable.0 / FRAMES_PER_RUN_PAGE).min(RUN_PAGES as u32);
+        let blocks = blocks.min(longest.max(1));
+        if blocks < 2 {
+            return blocks;
+        }
+        let mut run = Vec::new();
+        for id in consecutive(first, blocks) {
+            let is_missing = table::probe(&active, id).is_none();
+            match is_missing.then(|| self.assign_frame(&active, id, access)) {
+                Some(Ok(Assignment::Made(pin))) => run.push(Loading::new(&active, id, pin)),
+                _ => self.read_run(&mut run),
+            }
+        }
+        self.read_run(&mut run);
+        blocks
+    }
+
+    fn read_run(&self, run: &mut Vec<Loading<'_, '_>>) {
+        let Some(first) = run.first().map(|loading| loading.id) else { return };
+        let mut pages: Vec<_> = run.iter_mut().map(Loading::page_mut).collect();
+        if self.store.read_run(first, &mut pages).is_ok() {
+            run.drain(..).for_each(|loading| loading.finish().descriptor().mark_unused());
+        }
+        run.clear();
+    }
+
+    /// [Tells the store](PageStore::prefetch) which of these pages are not cached, so that it can start
+    /// on them. It takes no frame and does not wait.
+    pub fn prefetch(&self, first: PageId, blocks: u32) {
+        let is_missing = |id: &PageId| table::probe(&self.me.enter(), *id).is_none();
+        let mut ids = consecutive(first, blocks);
+        while let Some(start) = ids.find(is_missing) {
+            self.store.prefetch(start, 1 + ids.by_ref().take_while(is_missing).count() as u32);
+        }
+    }
+}
+
+fn consecutive(first: PageId, blocks: u32) -> impl Iterator<Item = PageId> {
+    (first.block..first.block.saturating_add(blocks)).map(move |block| PageId { block, ..first })
+}
+
+/// A frame that has its page's id but not yet its contents. If the read fails or panics, the frame is
+/// freed before anyone can lock it and see half a page (rule 5).
+pub struct Loading<'a, 'b> {
+    active: &'b Active<'a>,
+    id: PageId,
+    /// Taken by `finish`.
+    pin: Option<Pin<'a>>,
+}
+
+impl<'a, 'b> Loading<'a, 'b> {
+    pub fn new(active: &'b Active<'a>, id: PageId, pin: Pin<'a>) -> Self {
+        Self { active, id, pin: Some(pin) }
+    }
+
+    pub fn page_mut(&mut self) -> &mut Page {
+        self.pin.as_mut().expect("not yet finished").page_mut()
+    }
+
+    pub fn finish(mut self) -> Pin<'a> {
+        self.active.0.slot().reads.add(1);
+        self.pin.take().expect("not yet finished")
+    }
+}
+
+impl Drop for Loading<'_, '_> {
+    fn drop(&mut self) {
+        if let Some(pin) = &self.pin {
+            Partition::of(self.active, self.id).remove(self.id, pin);
+            self.active.0.note_free(pin.frame());
+        }
+    }
+}

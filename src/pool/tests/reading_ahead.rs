@@ -1,0 +1,66 @@
+//! Runs of reads, and hints to the store.
+
+use super::*;
+
+fn scan(handle: &Handle<Store>, blocks: std::ops::Range<u32>, access: Access) {
+    let mut covered = blocks.start;
+    for block in blocks.clone() {
+        if block == covered {
+            covered += handle.read_ahead(id(block), blocks.end - block, access);
+        }
+        handle.read_with(id(block), access).unwrap();
+    }
+}
+
+#[test]
+fn a_scan_reads_the_missing_pages_in_runs_and_counts_each_once() {
+    let (pool, handle, store) = pool(4096);
+    touch(&handle, 40..42);
+    scan(&handle, 0..70, Access::Normal);
+    assert_eq!(*store.0.read_runs.lock(), [(0, 32), (32, 8), (42, 22), (64, 6)]);
+    assert_eq!((pool.stats().reads, pool.stats().hits), (70, 2));
+    assert_eq!(handle.stats(), pool.stats());
+}
+
+#[test]
+fn a_scan_that_reads_ahead_reads_nothing_twice_and_leaves_the_hot_pages_cached() {
+    for access in [Access::Bulk, Access::Normal] {
+        let (pool, handle, _) = pool(1024);
+        (0..4).for_each(|_| touch(&handle, 0..768));
+        assert_eq!(reads_during(&pool, || scan(&handle, 10_000..30_000, access)), 20_000);
+        assert_eq!(reads_during(&pool, || touch(&handle, 0..768)), 0, "{access:?}");
+    }
+}
+
+#[test]
+fn a_run_that_fails_leaves_no_page_and_its_use_reports_the_error() {
+    let (pool, handle, store) = pool(4096);
+    store.0.broken.store(true, Relaxed);
+    assert_eq!(handle.read_ahead(id(0), 100, Access::Normal), 32);
+    assert!(handle.try_read(id(5)).is_none() && handle.read(id(5)).is_err());
+    store.0.broken.store(false, Relaxed);
+    touch(&handle, 0..4096);
+    assert_eq!((pool.stats().evictions, handle.audit()), (0, Ok(())));
+}
+
+#[test]
+fn a_page_that_was_read_ahead_can_be_changed_and_written_in_every_way() {
+    let (_pool, handle, store) = pool(4096);
+    let _guards: Vec<_> =
+        (100..100 + MAX_PINS as u32).map(|block| handle.read(id(block))).collect();
+    handle.read_ahead(id(0), 32, Access::Normal);
+    drop(_guards);
+    put(&mut handle.try_write(id(0)).unwrap(), 7);
+    put(&mut handle.write(id(1)).unwrap(), 7);
+    put(&mut handle.create(id(2)).unwrap(), 7);
+    handle.flush().unwrap();
+    assert_eq!([0, 1, 2, 3].map(|block| store.value(id(block))), [7, 7, 7, 0]);
+}
+
+#[test]
+fn the_store_hears_only_of_pages_that_are_not_cached() {
+    let (pool, handle, store) = pool(64);
+    touch(&handle, [0, 3, 4].into_iter());
+    assert_eq!(reads_during(&pool, || handle.prefetch(id(0), 10)), 0);
+    assert_eq!(*store.0.prefetches.lock(), [(1, 2), (5, 5)]);
+}
