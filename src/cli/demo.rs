@@ -106,7 +106,7 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
     let mut client = start_server(dir, direct_io, &endpoint)?;
     bench::create_tables(&endpoint, &mut client, options.scale)?;
     client.batch_execute("CHECKPOINT")?;
-    resize::attempt(&mut client, &size(small), None, |_| {}).1?;
+    resize::attempt(&mut client, &size(small), resize::ResizeManner::default(), |_| {}).1?;
 
     let [data, small_text, large_text, medium_text] =
         [data_bytes, small, large, medium].map(approximate_size);

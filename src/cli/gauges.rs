@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::connect::unsigned;
 use crate::error::Result;
+use crate::sizing::approximate_size;
 
 pub const BLOCK_BYTES: u64 = 8192;
 
@@ -16,6 +17,8 @@ pub const BLOCK_BYTES: u64 = 8192;
 #[derive(Clone, Copy, Serialize)]
 pub struct Gauges {
     pub shared_buffers_bytes: u64,
+    /// The part of that which takes new pages. After a grow on demand, it is what has memory.
+    pub active_bytes: u64,
     /// What the kernel holds for all segments.
     pub resident_bytes: u64,
     pub blocks_hit: u64,
@@ -24,13 +27,14 @@ pub struct Gauges {
 
 impl Gauges {
     pub fn read(client: &mut Client) -> Result<Self> {
-        let shared_buffers_bytes = pool_size(client)?;
+        let [shared_buffers_bytes, active_bytes] = size_and_active_part(client)?;
         let segments = client.query_typed("SELECT resident_size FROM pg_shmem_segments", &[])?;
         let blocks = "SELECT sum(blks_hit)::int8 AS blks_hit, sum(blks_read)::int8 AS blks_read \
                       FROM pg_stat_database";
         let blocks = client.query_typed_one(blocks, &[])?;
         Ok(Self {
             shared_buffers_bytes,
+            active_bytes,
             resident_bytes: segments
                 .iter()
                 .map(|row| unsigned(row, "resident_size"))
@@ -39,12 +43,27 @@ impl Gauges {
             blocks_read: unsigned(&blocks, "blks_read")?,
         })
     }
+
+    /// Says how much of the pool is in use, unless all of it is.
+    pub fn active_text(&self) -> Option<String> {
+        let text = format!("{} active", approximate_size(self.active_bytes));
+        (self.active_bytes < self.shared_buffers_bytes).then_some(text)
+    }
 }
 
 pub fn pool_size(client: &mut Client) -> Result<u64> {
-    let row = client
-        .query_typed_one("SELECT current_nbuffers FROM pg_get_buffer_resize_status()", &[])?;
-    Ok(u64::from(row.try_get::<_, i32>(0)?.unsigned_abs()) * BLOCK_BYTES)
+    size_and_active_part(client).map(|[size, _]| size)
+}
+
+fn size_and_active_part(client: &mut Client) -> Result<[u64; 2]> {
+    let sql = "SELECT current_nbuffers::int8 AS size, active_nbuffers::int8 AS active \
+               FROM pg_get_buffer_resize_status()";
+    let row = client.query_typed_one(sql, &[])?;
+    Ok([unsigned(&row, "size")? * BLOCK_BYTES, unsigned(&row, "active")? * BLOCK_BYTES])
+}
+
+pub fn is_extension(client: &mut Client) -> Result<bool> {
+    Ok(setting(client, "max_shared_buffers")?.is_none())
 }
 
 pub fn max_pool_size(client: &mut Client) -> Result<u64> {
@@ -55,8 +74,11 @@ pub fn max_pool_size(client: &mut Client) -> Result<u64> {
 
 /// As SHOW has it, with any size that is pending.
 pub fn shown_size(client: &mut Client) -> Result<String> {
-    let is_extension = setting(client, "max_shared_buffers")?.is_none();
-    let sql = if is_extension { "SHOW elasticbuf.shared_buffers" } else { "SHOW shared_buffers" };
+    let sql = if is_extension(client)? {
+        "SHOW elasticbuf.shared_buffers"
+    } else {
+        "SHOW shared_buffers"
+    };
     Ok(client.query_typed_one(sql, &[])?.try_get(0)?)
 }
 

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::connect::{self, is_connection_string, unsigned};
 use super::records::{self, Printed};
-use super::{bad_usage, duration, interrupt, output};
+use super::{bad_usage, duration, gauges, interrupt, output};
 use crate::error::{Error, Result, SqlState};
 use crate::sizing::{BareNumber, ResizeOutcome, ResizeRecord, format_size, parse_size};
 
@@ -25,17 +25,27 @@ pub struct ResizeOptions {
     /// Give up after this long without progress [default: the server's resize_timeout]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     timeout: Option<Duration>,
+    /// Let a grow take its memory as the load needs it [default: the server's buffer_allocation]
+    #[arg(long)]
+    on_demand: bool,
     /// Start the resize and return
     #[arg(long)]
     no_wait: bool,
     /// Stop the resize that is under way
-    #[arg(long, conflicts_with_all = ["timeout", "no_wait"])]
+    #[arg(long, conflicts_with_all = ["timeout", "on_demand", "no_wait"])]
     cancel: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
     connection: connect::ConnectionOptions,
+}
+
+/// What overrides the server's settings for one resize.
+#[derive(Clone, Copy, Default)]
+pub struct ResizeManner {
+    timeout: Option<Duration>,
+    on_demand: bool,
 }
 
 /// A size that is well formed. The server works out what it comes to, and whether it is in range.
@@ -81,14 +91,15 @@ pub fn run(mut options: ResizeOptions) -> Result<()> {
     let size = Size::parse(options.size.as_deref().unwrap_or_default())
         .unwrap_or_else(|mistake| bad_usage(&mistake));
     let mut client = options.connection.endpoint().connect_to_pool()?;
+    let manner = ResizeManner { timeout: options.timeout, on_demand: options.on_demand };
     if options.no_wait {
-        return start_only(&mut client, &size, options.timeout, options.json);
+        return start_only(&mut client, &size, manner, options.json);
     }
 
     interrupt::watch();
     let bar = io::stderr().is_terminal().then(|| progress_bar(0));
     let draw = |client: &mut Client| bar.iter().for_each(|bar| draw_progress(bar, client));
-    let (record, result) = attempt(&mut client, &size, options.timeout, draw);
+    let (record, result) = attempt(&mut client, &size, manner, draw);
     drop(bar);
     // In words, the server's error says all that the record of a failure does.
     if let Some(record) = record.filter(|_| result.is_ok() || options.json) {
@@ -107,10 +118,10 @@ pub fn run(mut options: ResizeOptions) -> Result<()> {
 pub fn attempt(
     client: &mut Client,
     size: &Size,
-    timeout: Option<Duration>,
+    manner: ResizeManner,
     tick: impl FnMut(&mut Client),
 ) -> (Option<ResizeRecord>, Result<()>) {
-    let id = match start(client, size, timeout) {
+    let id = match start(client, size, manner) {
         Ok(id) => id,
         Err(error) => return (None, Err(error)),
     };
@@ -122,16 +133,19 @@ pub fn attempt(
 }
 
 /// Returns the job's id.
-fn start(client: &mut Client, size: &Size, timeout: Option<Duration>) -> Result<u64> {
+fn start(client: &mut Client, size: &Size, manner: ResizeManner) -> Result<u64> {
     if interrupt::requested() {
         return Err(interrupt::error());
     }
     let size = (&size.0 as _, Type::TEXT);
-    let row = match timeout.map(milliseconds) {
-        None => client.query_typed_one("SELECT pg_start_resize($1) AS id", &[size]),
+    // In PostgreSQL every grow is on demand.
+    let on_demand = manner.on_demand && !gauges::is_extension(client)?;
+    let function = if on_demand { "pg_start_resize_on_demand" } else { "pg_start_resize" };
+    let row = match manner.timeout.map(milliseconds) {
+        None => client.query_typed_one(&format!("SELECT {function}($1) AS id"), &[size]),
         Some(timeout) => {
-            let sql = "SELECT pg_start_resize($1, $2) AS id";
-            client.query_typed_one(sql, &[size, (&timeout, Type::INT4)])
+            let sql = format!("SELECT {function}($1, $2) AS id");
+            client.query_typed_one(&sql, &[size, (&timeout, Type::INT4)])
         }
     };
     let row = row.map_err(Error::from).map_err(|error| match error.code {
@@ -166,13 +180,8 @@ fn milliseconds(time: Duration) -> i32 {
     time.as_millis().try_into().unwrap_or(i32::MAX)
 }
 
-fn start_only(
-    client: &mut Client,
-    size: &Size,
-    timeout: Option<Duration>,
-    json: bool,
-) -> Result<()> {
-    let id = start(client, size, timeout)?;
+fn start_only(client: &mut Client, size: &Size, manner: ResizeManner, json: bool) -> Result<()> {
+    let id = start(client, size, manner)?;
     // A job is in the history before it leaves the progress view, so this order cannot miss it.
     let job = match records::progress(client)?.filter(|progress| progress.job.id == id) {
         Some(progress) => Some(progress.job),

@@ -134,7 +134,8 @@ impl fmt::Display for ServerStatus {
         let [hits, reads] = [blocks_hit, blocks_read].map(output::count);
         let max = format_size(self.max_shared_buffers_bytes);
         writeln!(f, "server          {}", self.server_version)?;
-        writeln!(f, "shared_buffers  {}, of at most {max}", self.shown_size)?;
+        let active = self.gauges.active_text().map_or(String::new(), |text| format!("; {text}"));
+        writeln!(f, "shared_buffers  {}, of at most {max}{active}", self.shown_size)?;
         writeln!(f, "shared memory   {} resident", approximate_size(resident_bytes))?;
         let reason =
             self.small_pages_reason.as_ref().map_or(String::new(), |why| format!("; {why}"));

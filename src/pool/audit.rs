@@ -62,6 +62,17 @@ impl<S: PageStore> Handle<S> {
         );
     }
 
+    /// The cached pages, in the order in which a shrink would keep them. The handle must hold no guard.
+    pub fn hottest_pages(&self) -> Vec<PageId> {
+        let (now, mut pages) = (self.me.now(), Vec::new());
+        let graded = |_, descriptor: &Descriptor| {
+            Some((descriptor.heat().coldness(now), descriptor.page()?))
+        };
+        self.me.scan(graded, |page| pages.push(page));
+        pages.sort_unstable_by_key(|&(coldness, _)| coldness);
+        pages.into_iter().map(|(_, id)| id).collect()
+    }
+
     /// One frame, if the pool has it.
     pub fn buffer(&self, frame: u32) -> Option<BufferInfo> {
         let (active, frame) = (self.me.enter(), FrameId(frame));

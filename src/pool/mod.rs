@@ -191,6 +191,11 @@ impl Pool {
         Sizes { active: layout.allocatable, current: layout.live, size: layout.size }
     }
 
+    /// At most so many frames have memory and no page. It is exact unless pages have been discarded.
+    pub fn free_frames(&self) -> u32 {
+        self.0.control.hands.free_frames(self.sizes().active).0
+    }
+
     /// Sleeps until the load is about to use up the frames that have memory, and returns true: it is
     /// then time to call [`Handle::back_ahead`]. It returns false after the timeout, and may do so
     /// sooner. Only one may wait at a time.

@@ -51,8 +51,8 @@ impl Instance {
         let arena = main_arena().map_err(failed)?;
         #[cfg(feature = "faults")]
         crate::faults::install(&arena).map_err(failed)?;
-        let pool = pool_setup::create(dir, settings, sizes.settled, slots)?;
         let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;
+        let pool = pool_setup::create(dir, settings, sizes.settled, &processes)?;
         let config = storage::Config {
             dir: dir.to_owned(),
             direct_io: settings.direct_io(),
@@ -85,6 +85,7 @@ impl Instance {
             fsync: settings.fsync(),
             max_wal_size: settings.max_wal_size(),
             checkpoint_timeout: settings.checkpoint_timeout(),
+            autoprewarm: settings.autoprewarm(),
         });
     }
 }

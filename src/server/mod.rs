@@ -2,6 +2,7 @@
 
 mod activity;
 mod archive;
+mod autoprewarm;
 mod autosize;
 mod backend;
 mod background;

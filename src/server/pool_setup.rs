@@ -5,10 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::settings::Settings;
+use super::slots::{BackendType, background_slot};
 use crate::error::{Error, Result, SqlState};
+use crate::pool::config::DemandHook;
 use crate::pool::{Frames, HugePages, MemoryError, PageKind, Pool, PoolConfig, PoolError};
 use crate::runtime::signal::Signal;
-use crate::runtime::{DiskFiles, PosixFiles};
+use crate::runtime::{DiskFiles, PosixFiles, ProcessTable};
 use crate::sizing::{
     AutosizeConfig, GroupConfig, GroupMember, LimitSource, MemoryLimit, MemoryLimits, format_size,
 };
@@ -99,7 +101,7 @@ pub fn create(
     dir: &Path,
     settings: &mut Settings,
     size: Frames,
-    participants: u32,
+    processes: &ProcessTable,
 ) -> Result<Pool> {
     let kind = settings.shared_memory_type();
     if !is_memfd(settings) && settings.huge_pages() == HugePages::On {
@@ -110,11 +112,13 @@ pub fn create(
     let create = |initial| {
         let mut config = PoolConfig::new(initial, settings.max_shared_buffers())
             .huge_pages(settings.huge_pages())
-            .participants(participants as usize)
+            .participants(processes.len())
             .huge_page_size(settings.huge_page_size().unwrap_or(0))
             .barrier_signal(Signal::SIGUSR1 as i32)
             .name_limits();
         config.planned = size;
+        let (processes, resizer) = (processes.clone(), background_slot(BackendType::Resizer));
+        config.on_demand = Some(DemandHook(Arc::new(move || processes.slot(resizer).latch.set())));
         match kind {
             "file" => config.files = Arc::new(DiskFiles(dir.to_owned())),
             "posix" => config.files = Arc::new(PosixFiles),
@@ -127,7 +131,7 @@ pub fn create(
     };
     let first = Frames::from_bytes(FIRST_BYTES).map_or(size, |first| first.min(size));
     let mut pool = create(first)?;
-    if pool.page_kind() == PageKind::Hugetlb && first < size {
+    if pool.page_kind() == PageKind::Hugetlb && first < size && !is_on_demand(settings) {
         // Others may take the system's pages at any time, and these are quick to allocate.
         drop(pool);
         pool = create(size)?;
@@ -139,6 +143,10 @@ pub fn create(
     };
     settings.record("huge_pages_status", status)?;
     Ok(pool)
+}
+
+pub fn is_on_demand(settings: &Settings) -> bool {
+    settings.buffer_allocation() == "on_demand"
 }
 
 fn is_memfd(settings: &Settings) -> bool {

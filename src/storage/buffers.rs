@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
@@ -242,10 +243,18 @@ impl BufferManager {
     /// Reads a file of a locked table into the pool, and counts its pages.
     pub fn prewarm(&self, file: FileId) -> Result<u64> {
         let blocks = self.files.blocks(file);
-        for block in 0..blocks {
-            self.check_interrupts()?;
-            self.pool.read_with(file.page(block), Access::Normal)?;
-        }
-        Ok(blocks.into())
+        self.prewarm_blocks(file, 0..blocks).map(|()| blocks.into())
+    }
+
+    pub(super) fn prewarm_blocks(&self, file: FileId, blocks: Range<u32>) -> Result<()> {
+        let mut covered = blocks.start;
+        blocks.clone().try_for_each(|block| {
+            if block == covered {
+                self.check_interrupts()?;
+                covered +=
+                    self.pool.read_ahead(file.page(block), blocks.end - block, Access::Normal);
+            }
+            self.pool.read(file.page(block)).map(drop)
+        })
     }
 }

@@ -11,6 +11,7 @@ use super::buffers::BufferManager;
 use super::control::{self, CheckpointedFile, ControlFile};
 use super::disk::Dir;
 use super::files::{FileId, FileState};
+use super::hot_pages::HotPages;
 use super::statistics::CheckpointCounters;
 use super::tuning::Tuning;
 use super::txn::{CommitLog, ProcArray};
@@ -68,6 +69,7 @@ pub struct Checkpoints<'a> {
     pub(super) commit_log: &'a CommitLog,
     pub(super) tuning: &'a Tuning,
     pub(super) wakeups: &'a Wakeups,
+    pub(super) hot_pages: HotPages<'a>,
 }
 
 impl Checkpoints<'_> {
@@ -153,6 +155,7 @@ impl Checkpoints<'_> {
                 tracing::debug!("{error}");
             }
         }
+        self.hot_pages.save();
         let elapsed = started.elapsed();
         tracing::debug!("checkpoint at {} wrote {pages} pages in {elapsed:.1?}", redo.lsn);
         Ok(())

@@ -9,6 +9,7 @@ use super::heap::is_visible;
 use super::heap::tuple::{self, Tuple};
 use super::index::{DeadEntryTally, split_entry};
 use super::page::{LinePointer, PageLayout};
+use super::read_ahead::ReadAhead;
 use super::{FileId, Index, KeyRange, Row, RowId, Snapshot, Transaction};
 use crate::error::Result;
 use crate::pool::Access;
@@ -32,7 +33,8 @@ impl Cursor {
         access: Access,
         snapshot: &Snapshot,
     ) -> Self {
-        let position = CursorPosition::Heap(HeapPosition { unread, access, rows: Vec::new() });
+        let (read_ahead, rows) = (ReadAhead::new(heap, unread.end, access), Vec::new());
+        let position = CursorPosition::Heap(HeapPosition { unread, access, read_ahead, rows });
         Self { heap, snapshot: snapshot.clone(), position }
     }
 
@@ -67,6 +69,7 @@ impl Cursor {
 struct HeapPosition {
     unread: Range<u32>,
     access: Access,
+    read_ahead: ReadAhead,
     /// The visible rows of the page last read, last first.
     rows: Vec<Row>,
 }
@@ -81,6 +84,7 @@ impl HeapPosition {
         while self.rows.is_empty() {
             let Some(block) = self.unread.next() else { break };
             txn.buffers().check_interrupts()?;
+            self.read_ahead.reach(txn.buffers(), block);
             let page = txn.buffers().pool().read_with(heap.page(block), self.access)?;
             let mut copy = None;
             for line in (0..page.line_count()).rev() {

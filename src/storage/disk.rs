@@ -2,7 +2,7 @@
 //! loses writes.
 
 use std::fs;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -38,6 +38,12 @@ pub trait FileSystem: Send + Sync {
 pub trait DiskFile {
     /// Reads less than asked only at the end of the file.
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    /// Like `read`, into several buffers in turn.
+    fn read_parts(&self, parts: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
+        parts.iter_mut().try_fold(0, |done, part| Ok(done + self.read(part, offset + done as u64)?))
+    }
+    /// A hint that a range will soon be read.
+    fn start_read(&self, _offset: u64, _length: u64) {}
     fn write(&self, parts: &[&[u8]], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
@@ -117,6 +123,15 @@ fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
 impl DiskFile for fs::File {
     fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         uninterrupted(|| self.read_at(buffer, offset))
+    }
+
+    fn read_parts(&self, parts: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
+        uninterrupted(|| Ok(nix::sys::uio::preadv(self, parts, offset as i64)?))
+    }
+
+    fn start_read(&self, offset: u64, length: u64) {
+        let advice = PosixFadviseAdvice::POSIX_FADV_WILLNEED;
+        let _ = posix_fadvise(self, offset as i64, length as i64, advice);
     }
 
     fn write(&self, parts: &[&[u8]], mut offset: u64) -> io::Result<()> {
@@ -297,6 +312,15 @@ impl File {
     /// Reads less than asked only at the end of the file.
     pub fn read(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         self.inner.read(buffer, offset).map_err(|e| failure("read file", &self.path, &e))
+    }
+
+    /// Like [`read`](Self::read), into several buffers in turn.
+    pub fn read_parts(&self, parts: &mut [IoSliceMut<'_>], offset: u64) -> Result<usize> {
+        self.inner.read_parts(parts, offset).map_err(|e| failure("read file", &self.path, &e))
+    }
+
+    pub fn start_read(&self, offset: u64, length: u64) {
+        self.inner.start_read(offset, length);
     }
 
     pub fn read_exact(&self, buffer: &mut [u8], offset: u64) -> Result<()> {

@@ -141,6 +141,11 @@ impl FileTable {
         &self.dir
     }
 
+    /// Whether pages are read and written past the kernel's cache.
+    pub fn is_direct(&self) -> bool {
+        self.direct_io
+    }
+
     /// Whether files are synced at all.
     pub fn fsync(&self) -> bool {
         self.tuning.fsync()

@@ -9,6 +9,7 @@ use super::buffers::BufferManager;
 use super::catalog::{Catalog, CatalogCache};
 use super::checkpoint::Checkpoints;
 use super::disk::{File, Open};
+use super::hot_pages::HotPages;
 use super::recovery::Recovery;
 use super::sequences::{Sequence, Sequences};
 use super::store::PageFiles;
@@ -117,7 +118,13 @@ impl StorageHandle {
             commit_log: self.transaction.commit_log(),
             tuning: &self.shared.tuning,
             wakeups: &self.shared.wakeups,
+            hot_pages: self.hot_pages(),
         }
+    }
+
+    pub fn hot_pages(&self) -> HotPages<'_> {
+        let SharedParts { hot_pages, dirs, tuning, .. } = &*self.shared;
+        HotPages { state: hot_pages, root: &dirs.root, buffers: &self.buffers, tuning }
     }
 
     pub fn recovery(&self) -> Recovery<'_> {

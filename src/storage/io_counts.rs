@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
@@ -11,6 +12,8 @@ use super::files::{FileId, FileTable};
 
 /// More than the files that a typical transaction uses.
 const PENDING_FILES: usize = 32;
+/// Every session would otherwise write the same few cache lines at the end of every transaction.
+const PUBLISHING_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(FromZeros)]
 #[repr(C)]
@@ -33,12 +36,15 @@ impl IoCounts {
 /// One process's hits since it last published them, so that a hit writes no shared memory. A
 /// file's place is its id modulo the length.
 #[derive(Default)]
-pub struct PendingHits([Cell<(u32, u64)>; PENDING_FILES]);
+pub struct PendingHits {
+    places: [Cell<(u32, u64)>; PENDING_FILES],
+    published_at: Cell<Option<Instant>>,
+}
 
 impl PendingHits {
     #[inline]
     pub fn count(&self, file: FileId, files: &FileTable) {
-        let place = &self.0[file.0 as usize % PENDING_FILES];
+        let place = &self.places[file.0 as usize % PENDING_FILES];
         if place.get().0 != file.0 {
             publish(place, files);
         }
@@ -46,7 +52,7 @@ impl PendingHits {
     }
 
     pub fn publish(&self, files: &FileTable) {
-        self.0.iter().for_each(|place| publish(place, files));
+        self.places.iter().for_each(|place| publish(place, files));
     }
 }
 
@@ -60,11 +66,20 @@ fn publish(place: &Cell<(u32, u64)>, files: &FileTable) {
 
 impl BufferManager {
     /// Called as a transaction ends.
-    pub(super) fn publish_hits(&self) {
+    pub(super) fn publish_hits_if_due(&self) {
+        let (published_at, now) = (&self.pool().store().hits.published_at, Instant::now());
+        if published_at.get().is_none_or(|then| now - then >= PUBLISHING_INTERVAL) {
+            published_at.set(Some(now));
+            self.publish_hits();
+        }
+    }
+
+    pub fn publish_hits(&self) {
         self.pool().store().hits.publish(self.files());
     }
 
     pub fn reads_and_hits(&self, file: FileId) -> [u64; 2] {
+        self.publish_hits();
         let counts = self.files().find(file).map(|state| [&state.io.reads, &state.io.hits]);
         counts.map_or([0; 2], |counts| counts.map(|count| count.load(Relaxed)))
     }

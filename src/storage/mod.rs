@@ -28,9 +28,11 @@ mod files;
 pub mod fuzzing;
 mod handle;
 mod heap;
+mod hot_pages;
 mod index;
 mod io_counts;
 mod page;
+mod read_ahead;
 mod recovery;
 mod row;
 mod sequences;
@@ -122,6 +124,7 @@ struct SharedParts {
     invalidations: Shared<InvalidationRing>,
     catalog_filters: CatalogFilters,
     checkpoints: Shared<CheckpointState>,
+    hot_pages: Shared<hot_pages::HotPagesState>,
 }
 
 impl SharedParts {
@@ -145,6 +148,7 @@ impl SharedParts {
             invalidations: arena.place(InvalidationRing::default())?,
             catalog_filters: CatalogFilters::new(arena)?,
             checkpoints: arena.place(CheckpointState::default())?,
+            hot_pages: arena.place(hot_pages::HotPagesState::default())?,
             dirs,
             tuning,
             wakeups,

@@ -1,6 +1,7 @@
 //! The page store under the pool: table files, checksums, and the rule that the WAL goes first.
 
 use std::cell::RefCell;
+use std::io::IoSliceMut;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -62,6 +63,26 @@ impl PageFiles {
         self.write_to(&*self.open(FileId::of(first))?, first, pages)
     }
 
+    /// For a page of which `length` bytes have been read.
+    fn verify(&self, id: PageId, page: &mut Page, length: usize) -> Result<()> {
+        let file = FileId::of(id);
+        self.files.state(file).io.count_read();
+        page.0[length..].fill(0);
+        if length == 0 || !page::is_intact(page, id) {
+            if page.0 != [0; PAGE_SIZE] {
+                return Err(self.files.damaged(id, "its checksum does not match"));
+            }
+            // A later block may simply not have been written yet.
+            if id.block < self.files.state(file).synced_blocks(file) {
+                return Err(self.files.damaged(id, "it has been wiped"));
+            }
+        }
+        if page.lsn() > self.wal.flushed() {
+            return Err(self.files.damaged(id, "it is newer than the end of the WAL"));
+        }
+        Ok(())
+    }
+
     fn flush_wal_for(&self, pages: &[Page]) {
         self.wal.flush(pages.iter().map(PageLayout::lsn).max().unwrap_or_default());
     }
@@ -90,23 +111,31 @@ impl PageStore for PageFiles {
     }
 
     fn read(&self, id: PageId, page: &mut Page) -> Result<()> {
-        let file = FileId::of(id);
-        self.files.state(file).io.count_read();
-        let length = self.open(file)?.read(&mut page.0, offset_of(id.block))?;
-        page.0[length..].fill(0);
-        if length == 0 || !page::is_intact(page, id) {
-            if page.0 != [0; PAGE_SIZE] {
-                return Err(self.files.damaged(id, "its checksum does not match"));
+        let length = self.open(FileId::of(id))?.read(&mut page.0, offset_of(id.block))?;
+        self.verify(id, page, length)
+    }
+
+    fn read_run(&self, first: PageId, pages: &mut [&mut Page]) -> Result<()> {
+        let mut parts: Vec<_> = pages.iter_mut().map(|page| IoSliceMut::new(&mut page.0)).collect();
+        let length =
+            self.open(FileId::of(first))?.read_parts(&mut parts, offset_of(first.block))?;
+        pages.iter_mut().enumerate().try_for_each(|(index, page)| {
+            let id = PageId { block: first.block + index as u32, ..first };
+            // The kernel may stop short of the end of the file, as it does before a bad sector.
+            if (index + 1) * PAGE_SIZE <= length {
+                self.verify(id, page, PAGE_SIZE)
+            } else {
+                self.read(id, page)
             }
-            // A later block may simply not have been written yet.
-            if id.block < self.files.state(file).synced_blocks(file) {
-                return Err(self.files.damaged(id, "it has been wiped"));
-            }
+        })
+    }
+
+    fn prefetch(&self, first: PageId, blocks: u32) {
+        if !self.files.is_direct()
+            && let Ok(file) = self.open(FileId::of(first))
+        {
+            file.start_read(offset_of(first.block), offset_of(blocks));
         }
-        if page.lsn() > self.wal.flushed() {
-            return Err(self.files.damaged(id, "it is newer than the end of the WAL"));
-        }
-        Ok(())
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<()> {

@@ -14,11 +14,17 @@ pub struct Tunables {
     /// In bytes.
     pub max_wal_size: u64,
     pub checkpoint_timeout: Duration,
+    pub autoprewarm: bool,
 }
 
 impl Default for Tunables {
     fn default() -> Self {
-        Self { fsync: true, max_wal_size: 1 << 30, checkpoint_timeout: Duration::from_secs(300) }
+        Self {
+            fsync: true,
+            max_wal_size: 1 << 30,
+            checkpoint_timeout: Duration::from_secs(300),
+            autoprewarm: true,
+        }
     }
 }
 
@@ -29,6 +35,7 @@ struct SharedTunables {
     needs_full_sync: AtomicBool,
     max_wal_size: AtomicU64,
     checkpoint_timeout_ms: AtomicU64,
+    autoprewarm: AtomicBool,
 }
 
 /// The [`Tunables`] that are in force.
@@ -47,6 +54,11 @@ impl Tuning {
         }
         self.0.max_wal_size.store(tunables.max_wal_size, Relaxed);
         self.0.checkpoint_timeout_ms.store(timeout_ms, Relaxed);
+        self.0.autoprewarm.store(tunables.autoprewarm, Relaxed);
+    }
+
+    pub fn autoprewarm(&self) -> bool {
+        self.0.autoprewarm.load(Relaxed)
     }
 
     pub fn fsync(&self) -> bool {

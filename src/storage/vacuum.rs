@@ -13,6 +13,7 @@ use super::heap::tuple::{Tuple, XmaxKind};
 use super::heap::{DeadChain, DeadTupleCounts, FsmEntry, Heap, has_shrunk};
 use super::index::IndexAccess;
 use super::page::PageLayout;
+use super::read_ahead::ReadAhead;
 use super::txn::{LockTag, Xid, XidStatus};
 use super::{FileId, RowId, Table, TableLockMode, Transaction};
 use crate::allowance;
@@ -154,7 +155,8 @@ impl<'a> VacuumPass<'a> {
             Sorter::new(heap.txn.buffers(), self.scratch, name, memory / indexes.len())
         });
         let mut batch = DeadChainBatch { chains: Vec::new(), entries: entries.collect() };
-        let mut entry = Vec::new();
+        let (mut entry, mut read_ahead) =
+            (Vec::new(), ReadAhead::new(heap.table.file, end, self.access));
         while batch.chains.len() < max_chains
             && (may_spill || !batch.entries.iter().any(Sorter::is_full))
         {
@@ -168,6 +170,7 @@ impl<'a> VacuumPass<'a> {
                 break;
             };
             self.next_block = block + 1;
+            read_ahead.reach(heap.txn.buffers(), block);
             let mut page = heap.write(block, self.access)?;
             let chains = heap.prune(&mut page, self.horizon)?;
             if chains.is_empty() {
@@ -197,8 +200,10 @@ impl<'a> VacuumPass<'a> {
             let tree = IndexAccess::new(heap, index).tree();
             entries.drain(|entry| self.check_for_stop().and_then(|()| tree.remove(entry)))?;
         }
+        let mut read_ahead = ReadAhead::new(heap.table.file, self.next_block, self.access);
         for chains in batch.chains.chunk_by(|a, b| a.0 == b.0) {
             self.check_for_stop()?;
+            read_ahead.reach(heap.txn.buffers(), chains[0].0);
             let mut page = heap.write(chains[0].0, self.access)?;
             heap.free_chains(&mut page, chains.iter().map(|&(_, chain)| chain));
             self.finish_page(&page)?;

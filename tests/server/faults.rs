@@ -5,6 +5,7 @@ mod bystanders;
 mod callers;
 mod crashes;
 mod memory;
+mod on_demand;
 
 use postgres::Client;
 

@@ -6,6 +6,7 @@ mod common;
 
 mod access;
 mod archiving;
+mod autoprewarm;
 mod autosize;
 mod backup;
 mod cancelling;
@@ -24,6 +25,7 @@ mod limits;
 mod log_format;
 mod memory_kinds;
 mod metrics;
+mod on_demand;
 mod out_of_memory;
 mod parallel_scan;
 mod process_cost;

@@ -107,6 +107,7 @@ mod tests {
     fn only_many_misses_that_no_disk_is_known_to_have_served_get_a_note() {
         let after = |blocks_hit, blocks_read, disk_blocks: Option<u64>| {
             let first = Gauges {
+                active_bytes: 0,
                 shared_buffers_bytes: 0,
                 resident_bytes: 0,
                 blocks_hit: 0,

@@ -177,7 +177,8 @@ fn follow_schedule(
             |client: &mut Client| Gauges::read(client).ok().map(|now| now.resident_bytes);
         let resident_before_bytes = resident(client);
         let second = start.elapsed().as_secs_f64();
-        let (record, outcome) = resize::attempt(client, &step.size, None, |_| {});
+        let (record, outcome) =
+            resize::attempt(client, &step.size, resize::ResizeManner::default(), |_| {});
         let resize = Resize {
             second,
             requested: step.size.clone(),

@@ -35,7 +35,13 @@ impl SizeStep {
     pub fn take(self, endpoint: &Endpoint) -> Result<()> {
         let mut client = endpoint.connect()?;
         let size = self.applied_to(pool_size(&mut client)?, max_pool_size(&mut client)?);
-        resize::attempt(&mut client, &Size::from_bytes(size), None, |_| {}).1
+        resize::attempt(
+            &mut client,
+            &Size::from_bytes(size),
+            resize::ResizeManner::default(),
+            |_| {},
+        )
+        .1
     }
 
     /// The next round size, within the pool's bounds.

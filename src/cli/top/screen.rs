@@ -92,6 +92,10 @@ impl Screen {
         let (size, shared) = (sample.gauges.shared_buffers_bytes, sample.gauges.resident_bytes);
         let reserved = gauge(size as f64 / sample.max_bytes as f64);
         let (size, max) = (format_size(size), approximate_size(sample.max_bytes));
+        let pool = match sample.gauges.active_text() {
+            Some(active) => format!("{size} of {max}; {active}"),
+            None => format!("{size} of {max} reserved"),
+        };
         let overhead = sample.processes.iter().map(ProcessRow::overhead_bytes).sum();
         let [total, shared, overhead] = [shared + overhead, shared, overhead].map(approximate_size);
         let (processes, sessions) = (sample.processes.len(), sample.sessions);
@@ -122,7 +126,7 @@ impl Screen {
         let wanted = autosize.and_then(AutosizeRow::wanted_text).unwrap_or("-".to_owned());
         let reason = sample.autosize_reason.as_ref().map(|reason| format!("; last: {reason}"));
         let lines: [_; SUMMARY_ROWS as usize] = [
-            ("pool", format!("{:32}{reserved}", format!("{size} of {max} reserved"))),
+            ("pool", format!("{:32}{reserved}", pool)),
             (
                 "throughput",
                 format!("{throughput:32}{}", self.trend(|rates| rates.transactions / busiest)),
@@ -250,6 +254,7 @@ mod tests {
             connection: 1,
             gauges: Gauges {
                 shared_buffers_bytes: 1 << 30,
+                active_bytes: 1 << 30,
                 resident_bytes: 1 << 30,
                 blocks_hit: 900 * second,
                 blocks_read: 100 * second,

@@ -114,5 +114,6 @@ fn run_session(backend: &Rc<Backend>, authenticator: &Authenticator, peer: Peer)
         sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
     let result = MessageLoop::new(backend, &session).run();
     session.close();
+    backend.storage.buffers().publish_hits();
     result
 }

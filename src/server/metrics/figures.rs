@@ -50,6 +50,7 @@ pub fn render(child: &Child, instance: &Instance) -> String {
 fn pool(registry: &mut Registry, pool: &Pool) {
     let stats = pool.stats();
     gauge(registry, "pool_size_bytes", "Size of the buffer pool", pool.size().bytes());
+    gauge(registry, "pool_backed_bytes", "How much of it has memory", pool.sizes().current.bytes());
     gauge(registry, "pool_max_size_bytes", "Size to which it can grow", pool.max_size().bytes());
     counter(registry, "pool_hits", "Pages found in the pool", stats.hits);
     counter(registry, "pool_reads", "Pages read into the pool", stats.reads);

@@ -10,7 +10,7 @@ use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::check_termination;
 use crate::server::slots::BackendType;
-use crate::server::{archive, background, metrics, parallel, resize, startup};
+use crate::server::{archive, autoprewarm, background, metrics, parallel, resize, startup};
 use crate::storage::{Duty, StorageHandle};
 
 /// All that a freshly forked child has from the postmaster.
@@ -38,7 +38,12 @@ pub const WHILE_RUNNING: &[BackgroundProcess] = &[
     (BackendType::Checkpointer, |launch| {
         launch.duty(BackendType::Checkpointer, Duty::Checkpointer)
     }),
-    (BackendType::Writer, |launch| launch.duty(BackendType::Writer, Duty::Writer)),
+    (BackendType::Writer, |launch| {
+        let (Instance { pool, mailbox, .. }, kind) = (&**launch.instance, BackendType::Writer);
+        let storage = &launch.appear(kind)?;
+        autoprewarm::run(launch.child, storage, pool, mailbox);
+        background::work(launch.child, storage, kind, Duty::Writer)
+    }),
     (BackendType::WalWriter, |launch| launch.duty(BackendType::WalWriter, Duty::WalWriter)),
     (BackendType::Vacuum, |launch| launch.duty(BackendType::Vacuum, Duty::Vacuum)),
     (BackendType::Archiver, |launch| {

@@ -45,8 +45,8 @@ pub fn unsaved(record: &ResizeRecord) -> Option<Error> {
 }
 
 /// The warning for a pool at rest of which a failed shrink has left a part without memory.
-pub fn out_of_use(Sizes { active, current, .. }: Sizes) -> Option<Error> {
-    let message = format!("only {active} of shared_buffers = {current} takes new pages");
+pub fn out_of_use(Sizes { active, current, size }: Sizes) -> Option<Error> {
+    let message = format!("only {active} of shared_buffers = {size} takes new pages");
     let warning = Error::new(SqlState::WARNING, message)
         .with_detail("A shrink was undone while there was no room to take its memory back.")
         .with_hint("The next resize that succeeds, to any size, puts this right.");

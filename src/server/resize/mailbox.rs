@@ -50,11 +50,13 @@ pub struct PostedJob {
     pub timeout: Duration,
     /// Whether the new size is written to `postgresql.auto.conf`.
     pub persist: bool,
+    /// Whether a grow is on demand, whatever `buffer_allocation` says.
+    pub on_demand: bool,
 }
 
 impl PostedJob {
     pub(super) fn new(job: ResizeJob, timeout: Duration) -> Self {
-        Self { progress: ResizeProgress::new(job), timeout, persist: false }
+        Self { progress: ResizeProgress::new(job), timeout, persist: false, on_demand: false }
     }
 
     pub fn job(&self) -> &ResizeJob {
@@ -266,7 +268,7 @@ impl Mailbox {
         jobs.request.is_some_and(|request| request.job().id != id)
     }
 
-    pub(super) fn start_up(&self) -> Option<ResizeJob> {
+    pub fn start_up(&self) -> Option<ResizeJob> {
         let own = self.state.jobs.lock().own.map(|posted| *posted.job());
         own.filter(|job| job.cause == ResizeCause::StartUp)
     }

@@ -1,5 +1,6 @@
 //! Resizing as the server does it: sessions ask, one process works, and everyone can watch.
 
+mod backing;
 mod errors;
 mod mailbox;
 mod request;

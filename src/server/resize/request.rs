@@ -23,6 +23,8 @@ pub struct Requester<'a> {
     pub child: &'a Child,
     pub mailbox: &'a Mailbox,
     pub pool: &'a Pool,
+    /// Whether its grow is to be on demand, whatever `buffer_allocation` says.
+    pub on_demand: bool,
 }
 
 impl Requester<'_> {
@@ -101,7 +103,7 @@ impl Requester<'_> {
             let job =
                 ResizeJob::new(id, ResizeCause::Request, self.pool.size().bytes(), target.bytes());
             let job = ResizeJob { requested_by: Some(self.child.pid), ..job };
-            PostedJob { persist, ..PostedJob::new(job, timeout) }
+            PostedJob { persist, on_demand: self.on_demand, ..PostedJob::new(job, timeout) }
         });
         submitted.map_err(|running| {
             let [old, target] =

@@ -7,10 +7,11 @@ use std::time::Instant;
 
 use tracing::subscriber::{NoSubscriber, with_default};
 
+use super::backing::Backing;
 use super::errors::{failure, out_of_use, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Frames, PageKind, Pool, Progress, ResizeError};
+use crate::pool::{Frames, PageKind, Pool, Progress, ResizeError, ResizeReport, Sizes};
 use crate::runtime::process;
 use crate::server::autosize::{Autosize, Next};
 use crate::server::child::Child;
@@ -35,6 +36,7 @@ pub fn run_resizer(
     let small_page_bytes = Cell::new(pool.small_pages().map_or(0, |small| small.bytes));
     let resizer = ResizerProcess { child, storage, pool, mailbox, small_page_bytes };
     let mut autosize = Autosize::new(child, pool);
+    let mut backing = Backing::new(child, storage, pool, mailbox);
     let program_locked = Once::new();
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
@@ -54,7 +56,11 @@ pub fn run_resizer(
                 let next = autosize.next();
                 mailbox.publish_autosize(autosize.status());
                 match next {
-                    Next::Sleep(pause) => drop(child.latch().wait(pause)),
+                    Next::Sleep(pause) => {
+                        let pause = backing.step().into_iter().chain(pause).min();
+                        resizer.warn_of_new_small_pages();
+                        child.latch().wait(pause);
+                    }
                     Next::Resize(decision) => {
                         resizer.serve_autosize(decision);
                         autosize.resized();
@@ -116,8 +122,13 @@ impl ResizerProcess<'_> {
     }
 
     fn resize_within_limit_file(&self, posted: &PostedJob) -> ResizeRecord {
-        let (last, sizes) = (self.mailbox.file_limit_bytes(), [self.size(), posted.target()]);
-        let fits = pool_setup::check_limit_file(&self.child.settings(), last, sizes);
+        let (last, Sizes { current, size, .. }) =
+            (self.mailbox.file_limit_bytes(), self.pool.sizes());
+        // Lowering the size on demand takes no memory, now or later.
+        let from =
+            if self.is_on_demand(posted) && posted.target() <= size { size } else { current };
+        let fits =
+            pool_setup::check_limit_file(&self.child.settings(), last, [from, posted.target()]);
         let Err(shortage) = fits else { return self.resize(posted) };
         let mut record = self.done(posted.job());
         record_failure(&mut record, &shortage.into());
@@ -147,7 +158,7 @@ impl ResizerProcess<'_> {
     fn resize(&self, posted: &PostedJob) -> ResizeRecord {
         let (job, started) = (posted.job(), Instant::now());
         let mut pages = (0, 0, 0);
-        let result = self.storage.pool().resize(posted.target(), posted.timeout, |progress| {
+        let result = self.resize_pool(posted, posted.target(), |progress| {
             pages = (progress.pages_moved, progress.pages_written, progress.pages_evicted);
             let outranked = self.mailbox.report(job.id, progress);
             #[cfg(feature = "faults")]
@@ -161,6 +172,23 @@ impl ResizerProcess<'_> {
         }
         (record.pages_moved, record.pages_written, record.pages_evicted) = pages;
         record
+    }
+
+    fn is_on_demand(&self, posted: &PostedJob) -> bool {
+        posted.on_demand || pool_setup::is_on_demand(&self.child.settings())
+    }
+
+    fn resize_pool(
+        &self,
+        posted: &PostedJob,
+        to: Frames,
+        observe: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<ResizeReport, ResizeError<Error>> {
+        if self.is_on_demand(posted) {
+            self.storage.pool().resize_on_demand(to, posted.timeout, observe)
+        } else {
+            self.storage.pool().resize(to, posted.timeout, observe)
+        }
     }
 
     fn save(&self, posted: &PostedJob) -> Result<()> {
@@ -179,9 +207,11 @@ impl ResizerProcess<'_> {
     /// Leaves the job posted if it has to make way for a request, or if the process must exit.
     fn grow_at_start_up(&self, posted: &PostedJob) {
         let (size, target) = (self.size(), posted.target());
-        tracing::info!(
-            "still allocating memory: {size} of shared_buffers = {target} is in use so far"
-        );
+        if !self.is_on_demand(posted) {
+            tracing::info!(
+                "still allocating memory: {size} of shared_buffers = {target} is in use so far"
+            );
+        }
         let mut result = Ok(());
         while result.is_ok() && self.size() < target {
             // The pool would log every phase of every step.
@@ -214,7 +244,7 @@ impl ResizerProcess<'_> {
             let outranked = self.mailbox.report(job.id, &whole);
             stop_if(outranked || self.must_stop(job))
         };
-        self.storage.pool().resize(to, posted.timeout, observe).map(drop)
+        self.resize_pool(posted, to, observe).map(drop)
     }
 
     fn must_stop(&self, job: &ResizeJob) -> bool {
@@ -230,6 +260,11 @@ impl ResizerProcess<'_> {
         let millis = record.duration_ms();
         let ResizeRecord { pages_moved, pages_written, pages_evicted, .. } = record;
         match (record.outcome, record.job.cause) {
+            (ResizeOutcome::Done, ResizeCause::StartUp)
+                if self.pool.sizes().current < self.size() =>
+            {
+                tracing::info!("shared_buffers = {new} takes its memory on demand");
+            }
             (ResizeOutcome::Done, ResizeCause::StartUp) => {
                 tracing::info!("finished allocating shared_buffers = {new} after {millis:.0} ms");
             }
@@ -257,6 +292,6 @@ impl ResizerProcess<'_> {
     }
 }
 
-fn stop_if(condition: bool) -> ControlFlow<()> {
+pub(super) fn stop_if(condition: bool) -> ControlFlow<()> {
     if condition { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

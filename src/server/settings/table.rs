@@ -104,6 +104,10 @@ settings! {
     shared_buffers: Frames = "128MB", Sighup, POOL_SIZE;
     /// Largest size to which the buffer pool can grow without a restart.
     max_shared_buffers: Frames = "128MB", Postmaster, POOL_SIZE;
+    /// Whether a grow takes all its memory at once, or as the load comes to need it.
+    buffer_allocation: &str = "upfront", Sighup, Choice(&["upfront", "on_demand"]);
+    /// Whether a start loads the pages that were hot at the last checkpoint.
+    autoprewarm: bool = "on", Sighup, Bool;
     /// How long a resize waits without progress before it gives up.
     resize_timeout: Duration = "60s", User, amount(Milliseconds, 1, INT_MAX);
     /// Whether the buffer pool uses huge pages.

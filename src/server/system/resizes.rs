@@ -29,13 +29,18 @@ pub const FUNCTIONS: &[SystemFunction] = &[
         requester(caller).resize(args.text(0)?, args.bool(1)?).map(Value::from)
     })
     .superuser_only(),
-    function("pg_start_resize", &[Text], Int8, |caller, args| {
-        Ok(bigint(requester(caller).start(args.text(0)?, None)?.id))
+    function("pg_start_resize", &[Text], Int8, |caller, args| start(caller, args, None, false))
+        .superuser_only(),
+    function("pg_start_resize", &[Text, Int4], Int8, |caller, args| {
+        start(caller, args, Some(args.int(1)?), false)
     })
     .superuser_only(),
-    function("pg_start_resize", &[Text, Int4], Int8, |caller, args| {
-        let timeout = milliseconds(args.int(1)?, 1)?;
-        Ok(bigint(requester(caller).start(args.text(0)?, Some(timeout))?.id))
+    function("pg_start_resize_on_demand", &[Text], Int8, |caller, args| {
+        start(caller, args, None, true)
+    })
+    .superuser_only(),
+    function("pg_start_resize_on_demand", &[Text, Int4], Int8, |caller, args| {
+        start(caller, args, Some(args.int(1)?), true)
     })
     .superuser_only(),
     function("pg_wait_for_resize", &[Int8], Bool, |caller, args| {
@@ -55,7 +60,17 @@ pub const FUNCTIONS: &[SystemFunction] = &[
 ];
 
 fn requester<'a>(&Caller { host, child, instance, .. }: &Caller<'a>) -> Requester<'a> {
-    Requester { host, child, mailbox: &instance.mailbox, pool: &instance.pool }
+    Requester { host, child, mailbox: &instance.mailbox, pool: &instance.pool, on_demand: false }
+}
+
+fn start(
+    caller: &Caller,
+    args: Arguments,
+    timeout_ms: Option<i64>,
+    on_demand: bool,
+) -> Result<Value> {
+    let timeout = timeout_ms.map(|given| milliseconds(given, 1)).transpose()?;
+    Ok(bigint(Requester { on_demand, ..requester(caller) }.start(args.text(0)?, timeout)?.id))
 }
 
 fn job_id(args: Arguments) -> Result<u64> {
@@ -86,8 +101,8 @@ fn status(Caller { instance, .. }: &Caller, _: Arguments) -> Result<Value> {
     let job = instance.mailbox.current();
     let sizes = instance.pool.sizes();
     let pid = job.map_or(0, |_| instance.mailbox.resizer().pid.load(Acquire));
-    let target = job.map_or(sizes.current, |job| job.target());
-    let row = [sizes.active.get(), sizes.current.get(), target.get(), pid];
+    let target = job.map_or(sizes.size, |job| job.target());
+    let row = [sizes.active.get(), sizes.size.get(), target.get(), pid];
     Ok(Value::Array(row.map(Value::from).into()))
 }
 

@@ -8,6 +8,7 @@ use crate::storage::btree::{BTreeBuilder, Sorter, sort_memory};
 use crate::storage::disk::Dir;
 use crate::storage::heap::{Liveness, is_dead, liveness, tuple};
 use crate::storage::page::PageLayout;
+use crate::storage::read_ahead::ReadAhead;
 use crate::storage::txn::XidStatus;
 
 impl<'a> IndexAccess<'a> {
@@ -42,8 +43,10 @@ impl<'a> IndexAccess<'a> {
             Sorter::new(buffers, scratch, format!("sort.{}", index.file), sort_memory());
         let (horizon, blocks) = (txn.proc_array().horizon(), self.heap.blocks());
         let (access, mut entry) = (buffers.pool().access_for_scan(blocks), Vec::new());
+        let mut read_ahead = ReadAhead::new(self.heap.table.file, blocks, access);
         for block in 0..blocks {
             buffers.check_interrupts()?;
+            read_ahead.reach(buffers, block);
             // A copy, so that no page is held while a run is sorted and written.
             let page = self.heap.read(block, access)?.clone();
             for line in 0..page.line_count() {

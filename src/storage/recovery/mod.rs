@@ -1,6 +1,7 @@
 //! Making a database, and bringing one back to where its WAL ends.
 
 mod inventory;
+mod prefetch;
 mod replay;
 
 use std::collections::HashSet;
@@ -111,6 +112,8 @@ impl<'a> Recovery<'a> {
         for name in self.dirs.scratch.list()? {
             self.dirs.scratch.remove(&name)?;
         }
+
+        self.checkpoints.hot_pages.note_recovered(files.next_id());
 
         if replay.records > 0 {
             if files.fsync() {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::prefetch::Prefetcher;
 use crate::error::Result;
 use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::ByteReader;
@@ -44,7 +45,7 @@ impl<'a> Replay<'a> {
     /// Wherever the WAL ends, this asks `restore` for the archive's copy of that segment.
     pub fn run(&mut self, reader: &mut WalReader<'_>, restore: RestoreCommand) -> Result<()> {
         let wal = self.buffers.wal();
-        let mut restored = None;
+        let (mut restored, mut prefetcher) = (None, Prefetcher::default());
         loop {
             let position = reader.position();
             let start = position.lsn;
@@ -63,7 +64,8 @@ impl<'a> Replay<'a> {
                 return Err(reader.damaged(start, "a record cannot be applied"));
             }
             self.records += 1;
-            if self.records.is_multiple_of(1024) {
+            if self.records.is_multiple_of(256) {
+                prefetcher.run_ahead_of(reader, self.buffers);
                 self.buffers.check_interrupts()?;
             }
         }

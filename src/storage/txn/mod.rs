@@ -501,7 +501,7 @@ impl Transaction {
     fn wake_background_processes(&self) {
         self.wakeups.transaction_ended();
         self.buffers.report_dirty_evictions();
-        self.buffers.publish_hits();
+        self.buffers.publish_hits_if_due();
     }
 }
 

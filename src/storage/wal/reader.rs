@@ -10,6 +10,7 @@ const WINDOW_SIZE: usize = 1 << 20;
 /// How far past an invalid record to look for proof that it was once durable.
 const SEARCH_SIZE: u64 = 256 << 10;
 
+#[derive(Clone)]
 pub struct WalReader<'a> {
     dir: &'a Dir,
     position: WalPosition,
