@@ -247,11 +247,23 @@ fn column_name(expr: &ast::Expr) -> (&str, bool) {
         }
         ExprKind::Subquery(SubqueryKind::Exists, _) => ("exists", true),
         ExprKind::Subquery(SubqueryKind::Array, _) => ("array", true),
-        ExprKind::Subquery(SubqueryKind::Scalar, select) => match select.items.first() {
-            Some(SelectItem::Expr { alias: Some(alias), .. }) => (alias, true),
-            Some(SelectItem::Expr { expr, .. }) => (column_name(expr).0, true),
-            _ => NAMELESS,
-        },
+        ExprKind::Subquery(SubqueryKind::Scalar, select) => {
+            first_column_name(select).map_or(NAMELESS, |name| (name, true))
+        }
         _ => NAMELESS,
+    }
+}
+
+fn first_column_name(select: &ast::Select) -> Option<&str> {
+    if let SelectItem::Expr { expr, alias } = select.items.first()? {
+        return Some(alias.as_deref().unwrap_or_else(|| column_name(expr).0));
+    }
+    let item = select.from.first()?;
+    match (item.column_aliases.first(), &item.source) {
+        (Some(alias), _) => Some(&alias.text),
+        (None, ast::FromSource::Subquery(inner)) => first_column_name(inner),
+        (None, ast::FromSource::UnionAll(arms)) => first_column_name(&arms[0]),
+        (None, ast::FromSource::Values(_)) => Some("column1"),
+        _ => None,
     }
 }

@@ -107,6 +107,14 @@ pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
         }
         resolve(OPERATORS, name, &assumed)
     });
+    // It would pass for the concatenation of text with anything, and give the array's text.
+    let is_array = |ty: &Type| ty.element().is_some();
+    if name == "||"
+        && given.iter().any(is_array)
+        && !resolved.as_ref().is_ok_and(|f| is_array(&f.result))
+    {
+        return Err(Error::unsupported("|| of an array, except between two arrays of text"));
+    }
     resolved.map_err(|why| why.operator_error(name, given))
 }
 

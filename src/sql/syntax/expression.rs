@@ -387,7 +387,12 @@ impl Parser<'_> {
             return Ok(ExprKind::Column { table: None, name: first });
         }
         self.refuse("*", "a whole-row reference")?;
-        Ok(ExprKind::Column { table: Some(first), name: self.label()? })
+        let name = self.label()?;
+        self.refuse(
+            ".",
+            "a column qualified by a database, or by a schema other than public and pg_catalog",
+        )?;
+        Ok(ExprKind::Column { table: Some(first), name })
     }
 
     fn call(&mut self) -> Result<ExprKind> {

@@ -137,14 +137,14 @@ impl IntervalReader {
             [hours, minutes, seconds] => (hours, minutes, seconds),
             _ => return Err(IntervalFault::Syntax),
         };
-        bounded(minutes, 60)?;
-        bounded(split_while(seconds, |c| c != '.').0, 61)?;
-        whole_number(hours)?;
-        for (number, unit) in [(hours, HOUR), (minutes, MINUTE), (seconds, SECOND)] {
-            self.claim(Micros(unit))?;
-            self.add(negative, number, Micros(unit))?;
-        }
-        self.claim(Micros(1000)).and_then(|()| self.claim(Micros(1)))
+        let (seconds, fraction) = split_while(seconds, |c| c != '.');
+        let fraction: f64 = format!("0{fraction}").parse().map_err(|_| IntervalFault::Syntax)?;
+        let seconds =
+            (whole_number(hours)? * 60 + bounded(minutes, 60)?) * 60 + bounded(seconds, 61)?;
+        let micros =
+            seconds * i128::from(SECOND) + (fraction * SECOND as f64).round_ties_even() as i128;
+        self.micros += if negative { -micros } else { micros };
+        [HOUR, MINUTE, SECOND, 1000, 1].into_iter().try_for_each(|unit| self.claim(Micros(unit)))
     }
 
     fn iso_8601(&mut self, text: &str) -> Reading {
