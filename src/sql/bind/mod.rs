@@ -15,7 +15,7 @@ mod stored;
 
 use std::rc::Rc;
 
-use scope::Scope;
+use scope::QueryScope;
 use stored::SettledLiterals;
 pub use stored::{check, default};
 
@@ -96,9 +96,9 @@ struct Binder<'a> {
     /// See [`Binder::grow`].
     extra_bytes: usize,
     /// The innermost query.
-    scope: Scope,
+    scope: QueryScope,
     /// The queries around it, outermost first.
-    enclosing: Vec<Scope>,
+    enclosing: Vec<QueryScope>,
     /// Kept only while a new default or check is bound.
     settled_literals: Option<SettledLiterals>,
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Binder;
 use super::coerce::assignment_mismatch;
-use super::scope::{Clause, Scope};
+use super::scope::{Clause, QueryScope};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{
     Change, Checks, Column, DoUpdate, Expr, Insert, InsertRows, InsertTarget, OnConflict,
@@ -220,7 +220,7 @@ impl Binder<'_> {
         alias: &Option<String>,
         clause: Clause,
     ) -> Result<()> {
-        self.scope = Scope { clause, ..Scope::default() };
+        self.scope = QueryScope { clause, ..QueryScope::default() };
         let name = alias.as_deref().unwrap_or(relation.name());
         let source = Source::Table(relation.clone());
         let item = self.add_item(name, source, relation.columns.clone())?;

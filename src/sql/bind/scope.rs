@@ -10,7 +10,7 @@ use crate::sql::syntax::Offset;
 
 /// One query's own names, and what binding its clauses has found so far.
 #[derive(Default)]
-pub struct Scope {
+pub struct QueryScope {
     pub items: Vec<FromItem>,
     /// How many there will be once all of FROM is bound.
     pub from_length: usize,
@@ -51,7 +51,7 @@ impl Clause {
     }
 }
 
-impl Scope {
+impl QueryScope {
     /// The items that `table`, or no qualifier, refers to.
     pub fn visible(&self, table: Option<&str>) -> impl Iterator<Item = usize> {
         let items = self.first_visible..self.items.len();
@@ -90,7 +90,7 @@ impl Binder<'_> {
             let message = "cannot use column reference in DEFAULT expression";
             return Err(at.error(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
-        let mut scopes: Vec<&mut Scope> = Vec::new();
+        let mut scopes: Vec<&mut QueryScope> = Vec::new();
         for scope in std::iter::once(&mut self.scope).chain(self.enclosing.iter_mut().rev()) {
             let found = {
                 let mut matches = scope.matches(table, name);

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Binder;
-use super::scope::{Clause, Scope, missing_table};
+use super::scope::{Clause, QueryScope, missing_table};
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{Column, Expr, OrderBy, Query, Source};
@@ -42,7 +42,7 @@ impl Binder<'_> {
         self.enclosing.push(std::mem::take(&mut self.scope));
         let selected = self.select_in_scope(source, wanted);
         let outer = self.enclosing.pop().unwrap_or_default();
-        let Scope { outer_slots, .. } = std::mem::replace(&mut self.scope, outer);
+        let QueryScope { outer_slots, .. } = std::mem::replace(&mut self.scope, outer);
         selected.map(|(query, columns)| Selected { query, columns, outer_slots })
     }
 

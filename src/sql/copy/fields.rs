@@ -10,7 +10,7 @@ use crate::sql::types::utf8;
 
 /// The fields of one line. Its buffers are reused, so a row costs no allocation.
 #[derive(Default)]
-pub(super) struct Fields {
+pub(super) struct CopyFields {
     /// The line, followed by each field that had quotes or escapes to remove.
     text: String,
     line_length: usize,
@@ -19,7 +19,7 @@ pub(super) struct Fields {
     unescaped: Vec<u8>,
 }
 
-impl Fields {
+impl CopyFields {
     pub(super) fn load(&mut self, line: &[u8], encoding: Encoding) -> Result<()> {
         self.text.clear();
         self.spans.clear();

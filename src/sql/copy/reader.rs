@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::bad_format;
-use super::fields::Fields;
+use super::fields::CopyFields;
 use super::lines::Lines;
 use super::options::{Header, Options};
 use crate::error::{Error, Result, SqlState};
@@ -16,7 +16,7 @@ pub struct Reader {
     table: String,
     columns: Vec<String>,
     lines: Lines,
-    fields: Fields,
+    fields: CopyFields,
     /// What the next line is, if not a row.
     header: Header,
 }
@@ -24,7 +24,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(options: Options, table: &str, columns: Vec<String>) -> Self {
         let (lines, header) = (Lines::new(options.csv), options.header);
-        Self { options, table: table.into(), columns, lines, fields: Fields::default(), header }
+        Self { options, table: table.into(), columns, lines, fields: CopyFields::default(), header }
     }
 
     /// Adds data, which need not end with a line.

@@ -5,6 +5,7 @@
 
 mod alter;
 pub mod ast;
+mod call;
 mod constraint;
 mod ddl;
 mod expression;

@@ -40,7 +40,7 @@ enum IntervalFault {
     Overflow,
 }
 
-type Reading<T = ()> = std::result::Result<T, IntervalFault>;
+type IntervalResult<T = ()> = std::result::Result<T, IntervalFault>;
 
 /// The parts read so far.
 #[derive(Default)]
@@ -81,7 +81,7 @@ fn split_while(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !wanted(c)).unwrap_or(text.len()))
 }
 
-fn whole_number(digits: &str) -> Reading<i128> {
+fn whole_number(digits: &str) -> IntervalResult<i128> {
     if digits.is_empty() || !digits.bytes().all(|b| b.is_ascii_digit()) {
         return Err(IntervalFault::Syntax);
     }
@@ -89,12 +89,12 @@ fn whole_number(digits: &str) -> Reading<i128> {
 }
 
 /// The second of two fields, which must be below `limit`.
-fn bounded(digits: &str, limit: i128) -> Reading<i128> {
+fn bounded(digits: &str, limit: i128) -> IntervalResult<i128> {
     Some(whole_number(digits)?).filter(|&n| n < limit).ok_or(IntervalFault::Overflow)
 }
 
 impl IntervalReader {
-    fn words(&mut self, text: &str) -> Reading {
+    fn words(&mut self, text: &str) -> IntervalResult {
         let is_filler = |c: char| c.is_ascii_whitespace() || c == '@' || c == ',';
         let before_ago = text.strip_suffix("ago");
         let mut rest = before_ago.unwrap_or(text).trim_matches(is_filler);
@@ -130,7 +130,7 @@ impl IntervalReader {
     }
 
     /// `hours:minutes[:seconds]`, or `minutes:seconds.fraction`.
-    fn clock(&mut self, negative: bool, text: &str) -> Reading {
+    fn clock(&mut self, negative: bool, text: &str) -> IntervalResult {
         let (hours, minutes, seconds) = match text.split(':').collect::<Vec<_>>()[..] {
             [minutes, seconds] if seconds.contains('.') => ("0", minutes, seconds),
             [hours, minutes] => (hours, minutes, "0"),
@@ -147,7 +147,7 @@ impl IntervalReader {
         [HOUR, MINUTE, SECOND, 1000, 1].into_iter().try_for_each(|unit| self.claim(Micros(unit)))
     }
 
-    fn iso_8601(&mut self, text: &str) -> Reading {
+    fn iso_8601(&mut self, text: &str) -> IntervalResult {
         let (date, time) = text.split_once('T').unwrap_or((text, ""));
         let date_units = [('Y', Years(1)), ('M', Month), ('W', Days(7)), ('D', Days(1))];
         let time_units = [('H', Micros(HOUR)), ('M', Micros(MINUTE)), ('S', Micros(SECOND))];
@@ -163,7 +163,7 @@ impl IntervalReader {
         Ok(())
     }
 
-    fn claim(&mut self, unit: IntervalUnit) -> Reading {
+    fn claim(&mut self, unit: IntervalUnit) -> IntervalResult {
         if self.used.contains(&unit) {
             return Err(IntervalFault::Syntax);
         }
@@ -172,7 +172,7 @@ impl IntervalReader {
     }
 
     /// A fraction of a unit goes to the smaller parts. That of a year is rounded to months.
-    fn add(&mut self, negative: bool, number: &str, unit: IntervalUnit) -> Reading {
+    fn add(&mut self, negative: bool, number: &str, unit: IntervalUnit) -> IntervalResult {
         let (whole, digits) = number.split_once('.').unwrap_or((number, ""));
         if !digits.bytes().all(|b| b.is_ascii_digit()) {
             return Err(IntervalFault::Syntax);
@@ -211,7 +211,7 @@ impl IntervalReader {
         self.micros += micros as i128 + micros.fract().round_ties_even() as i128;
     }
 
-    fn check_range(&self) -> Reading {
+    fn check_range(&self) -> IntervalResult {
         let dated = [self.years, self.months, self.days];
         let fits = dated.into_iter().all(|part| i32::try_from(part).is_ok());
         (fits && i64::try_from(self.micros).is_ok()).then_some(()).ok_or(IntervalFault::Overflow)
@@ -219,7 +219,7 @@ impl IntervalReader {
 }
 
 /// A number without a unit counts seconds at the end of the text, and days before a time.
-fn unit_named(name: &str, rest: &str) -> Reading<IntervalUnit> {
+fn unit_named(name: &str, rest: &str) -> IntervalResult<IntervalUnit> {
     let name = &name[..name.len().min(10)];
     match rest.split(' ').next() {
         _ if name.is_empty() && rest.is_empty() => Ok(Micros(SECOND)),
