@@ -66,7 +66,7 @@ impl Decision {
 
 /// All that follows from one observation.
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct SizingPlan {
     pub decision: Option<Decision>,
     pub state: AutosizeState,
     pub wanted: WantedSize,
@@ -130,7 +130,7 @@ impl Policy {
         self.asked = None;
     }
 
-    pub fn step(&mut self, config: &AutosizeConfig, seen: &Observation) -> Plan {
+    pub fn step(&mut self, config: &AutosizeConfig, seen: &Observation) -> SizingPlan {
         self.remember(config, seen);
         let stalled = self.judge_stalls(seen);
         let shortage = seen.headroom.shortage(seen.size);
@@ -173,7 +173,7 @@ impl Policy {
                 _ => {}
             }
         }
-        Plan { decision, state, wanted, allotment }
+        SizingPlan { decision, state, wanted, allotment }
     }
 
     fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) {

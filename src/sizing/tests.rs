@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::model::{IDLE, Load, MB, ModelPool, headroom, uniform};
-use super::policy::{Observation, Plan, Policy};
+use super::policy::{Observation, Policy, SizingPlan};
 use super::pressure::Pressure;
 use super::reason::Rule;
 use super::{AUTOSIZE_INTERVAL as INTERVAL, AutosizeConfig, AutosizeState, Reason, Traffic};
@@ -24,7 +24,7 @@ struct World {
     pressure: Pressure,
     resizes_fail: bool,
     pool: ModelPool,
-    plan: Option<Plan>,
+    plan: Option<SizingPlan>,
     decisions: Vec<Reason>,
 }
 
@@ -180,7 +180,7 @@ fn stalls_from_its_own_misses_leave_the_pool_at_the_largest_size_that_fits() {
     assert!((216..=230).contains(&world.size_mb()), "{}", world.size);
     assert!(world.decisions.iter().all(|reason| matches!(reason.0, Rule::Misses { .. })));
 
-    let Plan { state, wanted, .. } = world.plan.unwrap();
+    let SizingPlan { state, wanted, .. } = world.plan.unwrap();
     assert_eq!(state, AutosizeState::WantingMore);
     assert!((600..=800).contains(&(wanted.size_bytes / MB)), "{wanted:?}");
     assert!((wanted.hit_ratio_gain - world.pool.miss_ratio).abs() < 0.03, "{wanted:?}");

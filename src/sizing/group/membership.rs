@@ -16,7 +16,7 @@ use super::record::{MemberRecord, Vote};
 use crate::sizing::config::AutosizeConfig;
 use crate::sizing::headroom::round_down;
 use crate::sizing::limits::Scope;
-use crate::sizing::policy::Plan;
+use crate::sizing::policy::SizingPlan;
 use crate::sizing::size::format_size;
 use crate::sizing::status::AutosizeState;
 use crate::sizing::supply::{Limits, Supply};
@@ -186,7 +186,7 @@ impl Membership {
     }
 
     /// Publishes the plan. False if it has a grow for which there turns out to be no room.
-    pub fn announce(&mut self, plan: &Plan) -> bool {
+    pub fn announce(&mut self, plan: &SizingPlan) -> bool {
         let Some(allotment) = &plan.allotment else { return true };
         let (record, size) = (&mut self.record, allotment.bid.size);
         (record.state, record.wanted) = (plan.state, plan.wanted.size_bytes);

@@ -4,9 +4,7 @@ use super::regex::is_match;
 use super::{Builtin, Invocation, builtin};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Text};
-use crate::sql::types::{Context, Value};
-
-const STEPS_PER_INTERRUPT_CHECK: usize = 1 << 16;
+use crate::sql::types::{Context, Value, check_now_and_then};
 
 /// `char(n)` has overloads of its own because patterns, unlike comparisons, see its padding.
 macro_rules! matching_operators {
@@ -37,9 +35,7 @@ pub(super) fn like(text: &str, pattern: &str, ignore_case: bool, cx: &dyn Contex
     let (mut retry, mut steps) = (None, 0);
     loop {
         steps += 1;
-        if steps % STEPS_PER_INTERRUPT_CHECK == 0 {
-            cx.check_interrupts()?;
-        }
+        check_now_and_then(steps, cx)?;
         let Some(&byte) = bytes.get(t) else {
             return Ok(pattern[p..].iter().all(|&b| b == b'%'));
         };
@@ -72,7 +68,9 @@ pub(super) fn like_escape(c: &Invocation) -> Result<Value> {
     }
     let mut rewritten = String::new();
     let mut chars = c.text(0)?.chars();
+    let cx = c.cx;
     while let Some(c) = chars.next() {
+        cx.check_interrupts()?;
         match c {
             _ if Some(c) == escape => rewritten.extend(['\\'].into_iter().chain(chars.next())),
             '\\' => rewritten.push_str("\\\\"),

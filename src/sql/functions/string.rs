@@ -3,7 +3,10 @@
 use super::{ANY, Builtin, Invocation, builtin, invalid_parameter, pattern, regex};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Bytea, Int4, Text};
-use crate::sql::types::{Cast, Coercion, Value, check_string_size, hex, quote_identifier};
+use crate::sql::types::{
+    Cast, Coercion, Value, check_input_size, check_now_and_then, check_string_size, hex,
+    quote_identifier,
+};
 
 pub(super) const OPERATORS: &[Builtin] = &[
     builtin("||", &[Text, Text], Text, |c| join(c, [c.text(0)?, c.text(1)?], "")),
@@ -58,7 +61,7 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
         "" => Ok(c.args[0].clone()),
         old => join(c, c.text(0)?.split(old), c.text(2)?),
     }),
-    builtin("reverse", &[Text], Text, |c| Ok(c.text(0)?.chars().rev().collect::<String>().into())),
+    builtin("reverse", &[Text], Text, reverse),
     builtin("split_part", &[Text, Text, Int4], Text, split_part),
     builtin("concat", &[ANY], Text, |c| concat(c, 0, "")).stable().called_on_null().variadic(),
     builtin("concat_ws", &[Text, ANY], Text, |c| {
@@ -71,7 +74,10 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("chr", &[Int4], Text, chr),
     builtin("md5", &[Text], Text, md5),
     builtin("md5", &[Bytea], Text, md5),
-    builtin("quote_ident", &[Text], Text, |c| Ok((*quote_identifier(c.text(0)?)).into())),
+    builtin("quote_ident", &[Text], Text, |c| {
+        check_input_size(Type::Name, c.text(0)?)?;
+        Ok((*quote_identifier(c.text(0)?)).into())
+    }),
     builtin("like_escape", &[Text, Text], Text, pattern::like_escape),
 ];
 
@@ -114,11 +120,26 @@ fn octet_length(c: &Invocation) -> Result<Value> {
 
 /// Splits after `count` characters, or that many before the end if it is negative.
 fn split(text: &str, count: i64) -> (&str, &str) {
-    let mut starts = text.char_indices().map(|(at, _)| at);
-    text.split_at(match count {
-        0.. => starts.nth(count as usize).unwrap_or(text.len()),
-        _ => starts.nth_back((-count - 1) as usize).unwrap_or(0),
-    })
+    /// Counting the characters of a piece is many times faster than stepping through them.
+    const PIECE_BYTES: usize = 4096;
+    let from_end = || text.chars().count().saturating_sub(count.unsigned_abs() as usize);
+    let (mut left, mut rest) = (usize::try_from(count).unwrap_or_else(|_| from_end()), text);
+    while left > PIECE_BYTES && !rest.is_empty() {
+        let piece;
+        (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+        left -= piece.chars().count();
+    }
+    let within_rest = rest.char_indices().nth(left).map_or(rest.len(), |(at, _)| at);
+    text.split_at(text.len() - rest.len() + within_rest)
+}
+
+fn reverse(c: &Invocation) -> Result<Value> {
+    let mut reversed = String::with_capacity(c.text(0)?.len());
+    for (step, character) in c.text(0)?.chars().rev().enumerate() {
+        check_now_and_then(step, c.cx)?;
+        reversed.push(character);
+    }
+    Ok(reversed.into())
 }
 
 fn substring(c: &Invocation) -> Result<Value> {
@@ -162,22 +183,29 @@ fn pad<const START: bool>(c: &Invocation) -> Result<Value> {
     check_string_size(width as usize)?;
     let text = split(c.text(0)?, width).0;
     let missing = width as usize - text.chars().count();
-    let fill: String = c.text_or(2, " ")?.chars().cycle().take(missing).collect();
+    let pattern = c.text_or(2, " ")?;
+    let length = pattern.chars().count().max(1);
+    check_string_size(missing / length * pattern.len())?;
+    let fill = pattern.repeat(missing / length) + split(pattern, (missing % length) as i64).0;
     join(c, if START { [&fill, text] } else { [text, &fill] }, "")
 }
 
 fn split_part(c: &Invocation) -> Result<Value> {
     let (text, delimiter, field) = (c.text(0)?, c.text(1)?, c.int(2)?);
-    let part = match field {
+    let parts = || text.split(delimiter).map(|part| c.cx.check_interrupts().map(|()| part));
+    let index = match field {
         0 => return Err(invalid_parameter("field position must not be zero")),
-        _ if delimiter.is_empty() => (field.abs() == 1).then_some(text),
-        1.. => text.split(delimiter).nth(field as usize - 1),
-        _ => {
-            let index = text.split(delimiter).count().checked_sub(-field as usize);
-            index.and_then(|index| text.split(delimiter).nth(index))
-        }
+        _ if delimiter.is_empty() => return Ok(if field.abs() == 1 { text } else { "" }.into()),
+        1.. => field - 1,
+        _ => parts().try_fold(field, |index, part| part.map(|_| index + 1))?,
     };
-    Ok(part.unwrap_or_default().into())
+    for (position, part) in (0..=index).zip(parts()) {
+        let part = part?;
+        if position == index {
+            return Ok(part.into());
+        }
+    }
+    Ok("".into())
 }
 
 fn chr(c: &Invocation) -> Result<Value> {

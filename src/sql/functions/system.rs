@@ -3,7 +3,7 @@
 use super::{ANY, Builtin, Invocation, builtin, invalid_parameter};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, RegType, Text};
-use crate::sql::types::{Numeric, Rounding, UUID_BYTES, Value};
+use crate::sql::types::{Numeric, Rounding, UUID_BYTES, Value, check_input_size};
 
 /// Each is 1024 times the one before.
 const SIZE_UNITS: [&str; 6] = ["bytes", "kB", "MB", "GB", "TB", "PB"];
@@ -86,6 +86,7 @@ fn size_pretty(bytes: Numeric) -> Result<Value> {
 
 fn size_bytes(c: &Invocation) -> Result<Value> {
     let text = c.text(0)?;
+    check_input_size(Int8, text)?;
     let invalid = || invalid_parameter(format!("invalid size: \"{text}\""));
     let number = text.trim_ascii().trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = &text.trim_ascii()[number.len()..];

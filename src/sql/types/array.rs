@@ -1,6 +1,6 @@
 //! The text form of an array, and the limit on its length.
 
-use super::{Context, Type, Value, trim_space};
+use super::{Context, Type, Value, check_now_and_then, trim_space};
 use crate::error::{Error, Result, SqlState};
 
 /// A longer array could not be copied or freed without holding up a cancel.
@@ -36,7 +36,7 @@ pub(super) fn parse(ty: Type, text: &str, cx: &dyn Context) -> Result<Value> {
         if !items.is_empty() {
             rest = trim_space(rest.strip_prefix(',').ok_or_else(malformed)?);
         }
-        let (item, after) = element(rest).ok_or_else(malformed)?;
+        let (item, after) = element(rest, cx)?.ok_or_else(malformed)?;
         cx.check_interrupts().and_then(|()| check_length(items.len() + 1))?;
         items.push(item.as_str().map_or(Ok(Value::Null), |text| ty.parse(text, cx))?);
         rest = trim_space(after);
@@ -44,23 +44,26 @@ pub(super) fn parse(ty: Type, text: &str, cx: &dyn Context) -> Result<Value> {
     Ok(Value::Array(items.into()))
 }
 
-/// Splits the first element off `text`.
-fn element(text: &str) -> Option<(Value, &str)> {
+/// Splits the first element off `text`. `None` if it is malformed.
+fn element<'t>(text: &'t str, cx: &dyn Context) -> Result<Option<(Value, &'t str)>> {
     let Some(quoted) = text.strip_prefix('"') else {
         let (word, rest) = text.split_at(text.find(',').unwrap_or(text.len()));
         let word = trim_space(word);
         let item = if word.eq_ignore_ascii_case("null") { Value::Null } else { word.into() };
-        return (!word.is_empty() && !word.contains(['{', '}', '"', '\\'])).then_some((item, rest));
+        let is_plain = !word.is_empty() && !"{}\"\\".chars().any(|special| word.contains(special));
+        return Ok(is_plain.then_some((item, rest)));
     };
-    let mut item = String::new();
-    let mut chars = quoted.chars();
-    loop {
-        match chars.next()? {
-            '"' => return Some((item.into(), chars.as_str())),
-            '\\' => item.push(chars.next()?),
-            c => item.push(c),
+    let (mut item, mut chars) = (String::new(), quoted.chars());
+    for step in 0.. {
+        check_now_and_then(step, cx)?;
+        match chars.next() {
+            Some('"') => return Ok(Some((item.into(), chars.as_str()))),
+            Some('\\') => item.extend(chars.next()),
+            Some(c) => item.push(c),
+            None => break,
         }
     }
+    Ok(None)
 }
 
 pub(super) fn write(ty: Type, items: &[Value], cx: &dyn Context, out: &mut Vec<u8>) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Category, Context, Type, Value, datetime, float};
+use super::{Category, Context, Type, Value, check_string_size, datetime, float};
 use crate::error::{Error, Result, SqlState};
 
 /// Where a conversion takes place. Each allows all the casts of those before it.
@@ -155,6 +155,11 @@ fn convert(value: Value, from: Type, to: Type, cx: &dyn Context) -> Result<Value
             if to == Date { Value::Date(datetime::date_of(local)) } else { Value::Timestamp(local) }
         }
         (Value::Bpchar(text), _) if to_string => to.parse(text.trim_end_matches(' '), cx)?,
+        (Value::Bytes(bytes), _) if from == Bytea => {
+            check_string_size(2 * bytes.len())?;
+            let text = from.to_text(&value, cx);
+            cx.check_interrupts().and_then(|()| to.parse(&text, cx))?
+        }
         (Value::Text(text), _) => to.parse(text, cx)?,
         _ => to.parse(&from.to_text(&value, cx), cx)?,
     })

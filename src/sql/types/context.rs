@@ -15,6 +15,13 @@ pub trait Context {
     fn relation_names(&self) -> Option<&dyn RelationNames>;
 }
 
+/// For a loop whose steps are too short to check each. `step` counts them.
+#[inline]
+pub fn check_now_and_then(step: usize, cx: &dyn Context) -> Result<()> {
+    const STEPS_PER_CHECK: usize = 1 << 16;
+    if (step + 1).is_multiple_of(STEPS_PER_CHECK) { cx.check_interrupts() } else { Ok(()) }
+}
+
 /// What `regclass` needs of the catalog.
 pub trait RelationNames {
     /// Looks up a table, index or view by its bare name.

@@ -31,7 +31,7 @@ pub use array::check_length as check_array_length;
 pub use cast::{Cast, Coercion, common_type};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use context::FixedContext;
-pub use context::{Context, RelationNames};
+pub use context::{Context, RelationNames, check_now_and_then};
 pub use datetime::{parse_time_zone, timestamp_from};
 pub use identifier::{CATALOG_SCHEMA, PUBLIC_SCHEMA, SCHEMAS, quote_identifier};
 pub use interval::{DAYS_PER_MONTH, Interval};
@@ -48,6 +48,8 @@ use crate::error::{Error, Result, SqlState};
 
 /// The longest string that a function may build or a column may declare, in bytes.
 pub const MAX_STRING_BYTES: usize = 64 << 20;
+/// The longest text that is read as a number, a time or a name. Reading it is not interrupted.
+const MAX_INPUT_BYTES: usize = 1 << 20;
 const MAX_DECLARED_LENGTH: i64 = 10 << 20;
 /// Modifiers of strings and numerics are offset by the size of PostgreSQL's length word.
 const TYPMOD_OFFSET: i32 = 4;
@@ -416,6 +418,16 @@ pub fn check_string_size(bytes: usize) -> Result<()> {
     }
     Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "requested length too large")
         .with_detail(format!("A string may take at most {} MB.", MAX_STRING_BYTES >> 20)))
+}
+
+/// Refuses text that could not be read as a `ty` without holding up a cancel.
+pub fn check_input_size(ty: Type, text: &str) -> Result<()> {
+    if text.len() <= MAX_INPUT_BYTES {
+        return Ok(());
+    }
+    let message =
+        format!("input for type {} is longer than {} MB", ty.base(), MAX_INPUT_BYTES >> 20);
+    Err(Error::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message))
 }
 
 fn invalid_text(ty: Type, text: &str) -> Error {

@@ -2,15 +2,21 @@
 
 use std::iter::repeat_n;
 
+use super::context::check_now_and_then;
 use super::{
-    Context, Numeric, Type, Value, array, datetime, datetime_input, float, identifier,
-    interval_input, invalid_text, out_of_range, trim_space, uuid,
+    Category, Context, Numeric, Type, Value, array, check_input_size, datetime, datetime_input,
+    float, identifier, interval_input, invalid_text, out_of_range, trim_space, uuid,
 };
 use crate::error::{Error, Result, SqlState};
 
 impl Type {
     /// Reads a value and fits it to the type's modifier.
     pub fn parse(self, text: &str, cx: &dyn Context) -> Result<Value> {
+        if self.category() != Category::String
+            && !matches!(self, Self::Bytea | Self::Array(_) | Self::Unknown)
+        {
+            check_input_size(self, text)?;
+        }
         let value = match self {
             Self::Bool => Value::Bool(boolean(text).ok_or_else(|| invalid_text(self, text))?),
             Self::Int2 | Self::Int4 | Self::Int8 | Self::Oid => Value::Int(self.parse_int(text)?),
@@ -27,7 +33,7 @@ impl Type {
             Self::Bpchar(_) => Value::Bpchar(text.into()),
             Self::Name => identifier::truncate_name(text).into(),
             Self::Char => one_byte(char_byte(text.as_bytes()))?,
-            Self::Bytea => bytea(text)?.into(),
+            Self::Bytea => bytea(text, cx)?.into(),
             Self::Date => Value::Date(datetime_input::date(text, cx)?),
             Self::Timestamp(_) | Self::TimestampTz(_) => {
                 Value::Timestamp(datetime_input::timestamp(self.base(), text, cx)?)
@@ -46,6 +52,7 @@ impl Type {
         {
             return Ok(n);
         }
+        check_input_size(self, text)?;
         match i64::try_from(integer(text).ok_or_else(|| invalid_text(self, text))?) {
             Ok(n) if self.holds(n) => Ok(n),
             Ok(n) if self == Self::Oid && Self::Int4.holds(n) => Ok((n as u32).into()),
@@ -69,7 +76,7 @@ impl Type {
             Value::Bytes(bytes) if self == Self::Uuid => put(&uuid::format(bytes)),
             Value::Bytes(bytes) => {
                 put("\\x");
-                put(&hex(bytes));
+                push_hex(bytes, out);
             }
             Value::Date(days) => put(&datetime::format_date(*days)),
             Value::Timestamp(micros) => {
@@ -84,7 +91,7 @@ impl Type {
     pub fn to_text(self, value: &Value, cx: &dyn Context) -> String {
         let mut text = Vec::new();
         self.write_text(value, cx, &mut text);
-        String::from_utf8_lossy(&text).into_owned()
+        String::from_utf8(text).expect("values are written as UTF-8")
     }
 
     /// Applies the modifier. Only an explicit cast may `truncate` more than spaces from a string.
@@ -150,8 +157,19 @@ pub fn utf8(bytes: &[u8]) -> Result<&str> {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|b| [digit(b >> 4), digit(b & 15)]).collect()
+    let mut digits = Vec::new();
+    push_hex(bytes, &mut digits);
+    digits.into_iter().map(char::from).collect()
+}
+
+/// Arithmetic in place of a table lets the compiler do many bytes at once.
+fn push_hex(bytes: &[u8], out: &mut Vec<u8>) {
+    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
+        *pair = [digit(byte >> 4), digit(byte & 15)];
+    }
 }
 
 pub(super) fn one_byte(byte: u8) -> Result<Value> {
@@ -213,13 +231,14 @@ pub(super) fn integer(text: &str) -> Option<i128> {
     Some(if negative { -magnitude } else { magnitude })
 }
 
-fn bytea(text: &str) -> Result<Vec<u8>> {
+fn bytea(text: &str, cx: &dyn Context) -> Result<Vec<u8>> {
     if let Some(hex) = text.strip_prefix("\\x") {
-        return from_hex(hex);
+        return from_hex(hex, cx);
     }
     let mut bytes = Vec::with_capacity(text.len());
     let mut rest = text.as_bytes();
     loop {
+        check_now_and_then(bytes.len(), cx)?;
         let (byte, width) = match *rest {
             [] => return Ok(bytes),
             [b'\\', b'\\', ..] => (b'\\', 2),
@@ -237,7 +256,7 @@ fn bytea(text: &str) -> Result<Vec<u8>> {
     }
 }
 
-fn from_hex(text: &str) -> Result<Vec<u8>> {
+fn from_hex(text: &str, cx: &dyn Context) -> Result<Vec<u8>> {
     let invalid = |message: &str| Error::new(SqlState::INVALID_PARAMETER_VALUE, message);
     let nibble = |c: char| {
         c.to_digit(16).ok_or_else(|| invalid(&format!("invalid hexadecimal digit: \"{c}\"")))
@@ -245,6 +264,7 @@ fn from_hex(text: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(text.len() / 2);
     let mut chars = text.chars();
     while let Some(high) = chars.find(|c| !matches!(c, ' ' | '\t' | '\n' | '\r')) {
+        check_now_and_then(bytes.len(), cx)?;
         let high = nibble(high)?;
         let odd = || invalid("invalid hexadecimal data: odd number of digits");
         bytes.push((high << 4 | nibble(chars.next().ok_or_else(odd)?)?) as u8);

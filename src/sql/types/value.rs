@@ -40,6 +40,7 @@ impl Value {
     /// Reads a number as written in a statement, giving it the first of `integer`, `bigint` and
     /// `numeric` that holds it.
     pub fn number_literal(text: &str) -> Result<(Self, Type)> {
+        super::check_input_size(Type::NUMERIC, text)?;
         Ok(match text_format::integer(text).and_then(|n| i64::try_from(n).ok()) {
             Some(n) if Type::Int4.holds(n) => (Self::Int(n), Type::Int4),
             Some(n) => (Self::Int(n), Type::Int8),
