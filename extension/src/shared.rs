@@ -70,6 +70,11 @@ impl Shared {
         SHARED.get()
     }
 
+    /// Whether the pool exists, and is below its ceiling.
+    pub fn is_shrunk() -> bool {
+        Self::try_get().is_some_and(|shared| shared.pool.has_retired())
+    }
+
     pub fn get() -> Self {
         Self::try_get().expect("the library was preloaded")
     }

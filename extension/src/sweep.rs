@@ -3,7 +3,7 @@
 //! PostgreSQL's own sweep locks the header of every retired buffer that it passes. A backend runs it
 //! only if the free list is empty. The buffers put there keep their pages, and one that is used
 //! again before its turn is passed over, so this is the same policy, run a little ahead. It departs
-//! from it only to keep a scan from flushing the pool: see [`Lap`].
+//! from it only when the hand races: see [`Lap`].
 
 use std::time::{Duration, Instant};
 
@@ -22,8 +22,8 @@ const AGING_PERIOD: Duration = Duration::from_secs(2);
 
 /// One turn of the hand.
 ///
-/// A scan that PostgreSQL gives no ring drives the hand round many times a second, which would cool
-/// every page. So a lap that comes soon after another passes over the pages that have been used
+/// Many misses, as from a scan that has no ring, drive the hand round many times a second, which would
+/// cool every page. So a lap that comes soon after another passes over the pages that have been used
 /// again, as long as the others make up a quarter of the pool.
 #[derive(Clone, Copy)]
 struct Lap {

@@ -1,5 +1,7 @@
 //! A scan uses and pins no more of the pool than it would in a PostgreSQL started at the live size.
 
+use std::io::BufRead;
+
 use postgres::Client;
 
 use crate::cluster::{Cluster, Pool, on_each_version};
@@ -18,6 +20,10 @@ fn start_with_large_table(bin: &std::path::Path) -> Cluster {
     cluster
 }
 
+fn copied_rows(client: &mut Client, table: &str) -> usize {
+    client.copy_out(&format!("COPY {table} TO STDOUT")).unwrap().lines().count()
+}
+
 fn pinned(client: &mut Client) -> i64 {
     client.number(
         "SELECT count(*) FROM pg_buffercache WHERE relfilenode IS NOT NULL AND pinning_backends > 0",
@@ -34,7 +40,8 @@ fn a_scan_of_over_a_quarter_of_the_pool_gets_a_ring() {
 
         assert_eq!(client.number("SELECT sum(id + n) FROM large"), 32_004_000);
         assert_eq!(client.parallel_number("SELECT sum(id + n) FROM large"), 32_004_000);
-        assert!(client.cached("large") < 800, "{} pages", client.cached("large"));
+        assert_eq!(copied_rows(&mut client, "large"), 8000);
+        assert!(client.cached("large") < 1000, "{} pages", client.cached("large"));
         assert_eq!(client.cached("small"), 1000);
 
         // Scans that turn round, start over, stop early, fail, or never start.
@@ -50,6 +57,23 @@ fn a_scan_of_over_a_quarter_of_the_pool_gets_a_ring() {
         let error = client.error("SELECT sum(1 / (id + n - 3000)) FROM large");
         assert_eq!(error.code().code(), "22012");
         assert!(client.rows("SELECT n FROM large WHERE now() IS NULL").is_empty());
+
+        // A COPY that fails before its scan or in it, or runs as a query, or has no heap to scan.
+        for (copy, code) in [
+            ("COPY large (absent) TO STDOUT", "42703"),
+            ("COPY absent TO STDOUT", "42P01"),
+            ("COPY large_pkey TO STDOUT", "42809"),
+            ("COPY pg_resize_history TO STDOUT", "42809"),
+            ("COPY large TO '/dev/full'", "53100"),
+        ] {
+            assert_eq!(client.error(copy).code().code(), code, "{copy}");
+        }
+        client.run(
+            "CREATE ROLE ann; GRANT SELECT ON large TO ann; ALTER TABLE large ENABLE ROW LEVEL SECURITY;
+             CREATE POLICY few ON large USING (id <= 300); SET ROLE ann; SET enable_indexscan = off",
+        );
+        assert_eq!(copied_rows(&mut client, "large"), 300);
+        client.run("RESET ROLE; CREATE INDEX ON large (n)");
         assert_eq!(pinned(&mut client), 0);
         cluster.assert_log_is_clean();
     });

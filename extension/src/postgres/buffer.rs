@@ -1,6 +1,6 @@
 //! One of PostgreSQL's buffer descriptors, and the locks that go with it.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use pgrx::pg_sys::{self, BufferDesc, BufferTag, LWLock, LWLockMode};
@@ -126,8 +126,11 @@ impl Buffer {
     }
 
     pub(super) fn lock_header(self) -> Header {
-        // SAFETY: the descriptor is valid, and dropping the `Header` unlocks it.
-        let state = unsafe { LockBufHdr(self.descriptor()) };
+        let mut state = self.state_word().fetch_or(pg_sys::BM_LOCKED, Acquire);
+        if state & pg_sys::BM_LOCKED != 0 {
+            // SAFETY: the descriptor is valid. This repeats the line above until it succeeds.
+            state = unsafe { LockBufHdr(self.descriptor()) };
+        }
         Header { buffer: self, state: State(state & !pg_sys::BM_LOCKED) }
     }
 

@@ -1,6 +1,6 @@
 //! Where PostgreSQL calls the extension, apart from its SQL functions and its size setting.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, XactEvent};
 use pgrx::{PgLogLevel, pg_guard};
 
 use super::shmem::{self, Inherited};
-use super::{process, ring};
+use super::{copy, process, ring};
 use crate::error::{Code, Error};
 use crate::shared::Shared;
 use crate::{settings, worker};
@@ -21,6 +21,7 @@ pgrx::pg_module_magic!();
 // own nothing, so that their errors pass through unchanged.
 static NEXT_REQUEST: Inherited<pg_sys::shmem_request_hook_type> = Inherited::new(None);
 static NEXT_STARTUP: Inherited<pg_sys::shmem_startup_hook_type> = Inherited::new(None);
+static NEXT_UTILITY: Inherited<pg_sys::ProcessUtility_hook_type> = Inherited::new(None);
 static NEXT_START: Inherited<pg_sys::ExecutorStart_hook_type> = Inherited::new(None);
 #[cfg(feature = "pg18")]
 static NEXT_CHECK: Inherited<pg_sys::ExecutorCheckPerms_hook_type> = Inherited::new(None);
@@ -43,6 +44,7 @@ pub extern "C-unwind" fn _PG_init() {
     unsafe {
         NEXT_REQUEST.replace(ptr::replace(&raw mut pg_sys::shmem_request_hook, Some(request)));
         NEXT_STARTUP.replace(ptr::replace(&raw mut pg_sys::shmem_startup_hook, Some(startup)));
+        NEXT_UTILITY.replace(ptr::replace(&raw mut pg_sys::ProcessUtility_hook, Some(utility)));
         NEXT_START.replace(ptr::replace(&raw mut pg_sys::ExecutorStart_hook, Some(start_query)));
         #[cfg(feature = "pg18")]
         NEXT_CHECK.replace(ptr::replace(&raw mut pg_sys::ExecutorCheckPerms_hook, Some(check)));
@@ -90,8 +92,55 @@ unsafe extern "C-unwind" fn start_query(query: *mut pg_sys::QueryDesc, flags: c_
     // SAFETY: see `NEXT_START`. The call builds the plan's nodes, and runs none.
     unsafe {
         NEXT_START.get().unwrap_or(standard_ExecutorStart)(query, flags);
-        if Shared::try_get().is_some_and(|shared| shared.pool.has_retired()) {
+        if Shared::is_shrunk() {
             ring::intercept_scans((*query).planstate, ptr::null_mut());
+        }
+    }
+}
+
+/// Runs each statement that has no plan.
+unsafe extern "C-unwind" fn utility(
+    statement: *mut pg_sys::PlannedStmt,
+    text: *const c_char,
+    is_read_only: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    unsafe extern "C-unwind" {
+        fn standard_ProcessUtility(
+            _: *mut pg_sys::PlannedStmt,
+            _: *const c_char,
+            _: bool,
+            _: pg_sys::ProcessUtilityContext::Type,
+            _: pg_sys::ParamListInfo,
+            _: *mut pg_sys::QueryEnvironment,
+            _: *mut pg_sys::DestReceiver,
+            _: *mut pg_sys::QueryCompletion,
+        );
+    }
+    // SAFETY: see `NEXT_UTILITY`. Only a `COPY` is guarded, and its error is thrown again as it was.
+    unsafe {
+        let next = NEXT_UTILITY.get().unwrap_or(standard_ProcessUtility);
+        let run = || {
+            next(
+                statement,
+                text,
+                is_read_only,
+                context,
+                parameters,
+                environment,
+                receiver,
+                completion,
+            )
+        };
+        match copy::source(statement).filter(|_| Shared::is_shrunk()) {
+            Some(table) => pgrx::pgrx_extern_c_guard(|| {
+                copy::with_ring(table, || pg_sys::ffi::pg_guard_ffi_boundary(run));
+            }),
+            None => run(),
         }
     }
 }

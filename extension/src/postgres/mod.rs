@@ -7,6 +7,7 @@ mod alter_system;
 mod bitmap;
 mod buffer;
 pub mod config;
+mod copy;
 mod free_list;
 mod hooks;
 mod mapping;

@@ -12,7 +12,7 @@ use crate::shared::Shared;
 
 /// Raises an error if `function` is one of them.
 pub(super) fn refuse_report(function: Oid) {
-    if Shared::try_get().is_some_and(|shared| shared.pool.has_retired()) && is_report(function) {
+    if Shared::is_shrunk() && is_report(function) {
         let message = "a NUMA report would take memory for all of shared_buffers";
         Error::new(Code::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message)
             .with_hint("Resize the pool to its ceiling first.")

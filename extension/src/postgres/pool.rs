@@ -1,6 +1,7 @@
 //! Which buffers are retired, and the three steps that change it: retire, release and restore.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,8 +15,8 @@ use crate::size::{BUFFER_BYTES, Size};
 
 /// About so many buffers, evenly spaced, are never retired (rule 6).
 const ANCHORS: u32 = 128;
-/// The most buffers released between two looks at the free list and at interrupts.
-const RELEASE_BATCH: u32 = 512;
+/// The most buffers that are released or restored in one go.
+const PIECE: u32 = 512;
 
 /// What any process may know of the pool.
 #[derive(Clone, Copy)]
@@ -155,16 +156,13 @@ impl PoolOwner {
         // A kernel page that a run shares with its neighbours can go if those are retired too.
         let reach = mapping.page_bytes().div_ceil(BUFFER_BYTES) as usize;
         let is_retired = |index: &u32| retired.get(*index);
-        for run in unreleased.runs(0, true) {
-            for start in run.clone().step_by(RELEASE_BATCH as usize) {
-                let end = run.end.min(start + RELEASE_BATCH);
-                let before = (0..start).rev().take(reach).take_while(is_retired).count() as u32;
-                let after = (end..).take(reach).take_while(is_retired).count() as u32;
-                // SAFETY: all of them are retired, and only `restore` ends that, which needs `self`.
-                unsafe { mapping.punch(start - before..end + after) }?;
-                (start..end).for_each(|index| unreleased.set(index, false));
-                progress(Size(end - start));
-            }
+        for Range { start, end } in unreleased.runs(0, true).flat_map(pieces) {
+            let before = (0..start).rev().take(reach).take_while(is_retired).count() as u32;
+            let after = (end..).take(reach).take_while(is_retired).count() as u32;
+            // SAFETY: all of them are retired, and only `restore` ends that, which needs `self`.
+            unsafe { mapping.punch(start - before..end + after) }?;
+            (start..end).for_each(|index| unreleased.set(index, false));
+            progress(Size(end - start));
         }
         Ok(())
     }
@@ -173,14 +171,17 @@ impl PoolOwner {
     /// undoing a shrink takes none, and then the lowest.
     pub fn restore(&mut self, target: Size) {
         for bitmap in [self.0.unreleased, self.0.retired] {
-            let wanted = target.0.saturating_sub(self.0.size().0) as usize;
-            let mut buffers =
-                bitmap.runs(0, true).flatten().take(wanted).map(Buffer::at).peekable();
-            while buffers.peek().is_some() {
-                let batch: Vec<Buffer> = buffers.by_ref().take(256).collect();
+            for piece in bitmap.runs(0, true).flat_map(pieces) {
+                let wanted = target.0.saturating_sub(self.0.size().0);
+                if wanted == 0 {
+                    return;
+                }
+                let batch = Vec::from_iter(piece.take(wanted as usize).map(Buffer::at));
+                // A pass without locks also lets the processor fetch the descriptors side by side.
+                let used = batch.iter().find(|buffer| buffer.state() != State::RETIRED);
+                assert!(used.is_none(), "retired {used:?} has been used");
                 for &buffer in &batch {
                     let mut header = buffer.lock_header();
-                    assert!(header.state == State::RETIRED, "retired {buffer:?} has been used");
                     header.state = State::FREE;
                     self.mark(buffer, false);
                 }
@@ -196,4 +197,9 @@ impl PoolOwner {
         let before = self.0.retired_count.load(Relaxed);
         self.0.retired_count.store(if retired { before + 1 } else { before - 1 }, Relaxed);
     }
+}
+
+fn pieces(run: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+    let end = run.end;
+    run.step_by(PIECE as usize).map(move |start| start..end.min(start + PIECE))
 }

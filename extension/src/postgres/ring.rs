@@ -46,8 +46,19 @@ unsafe extern "C-unwind" fn first_row(node: *mut PlanState) -> *mut pg_sys::Tupl
     }
 }
 
-/// Begins the scan as `SeqNext` is about to, unless it is a parallel one, which has been begun. `None`
-/// for a temporary table, which has buffers of its own, and for another access method's.
+/// False for a temporary table, which has buffers of its own, and for another access method's.
+///
+/// # Safety
+/// The table is open.
+pub(super) unsafe fn is_shared_heap(table: pg_sys::Relation) -> bool {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        (*table).rd_tableam == pg_sys::GetHeapamTableAmRoutine()
+            && (*(*table).rd_rel).relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP
+    }
+}
+
+/// Begins the scan as `SeqNext` is about to, unless it is a parallel one, which has been begun.
 ///
 /// # Safety
 /// The node is a sequential scan's, and has not been run.
@@ -57,9 +68,7 @@ unsafe fn begin_heap_scan<'a>(node: *mut ScanState) -> Option<&'a mut HeapScanDe
     // SAFETY: the executor has the table open, and a heap's scan is a `HeapScanDescData`.
     unsafe {
         let table = (*node).ss_currentRelation;
-        if (*table).rd_tableam != pg_sys::GetHeapamTableAmRoutine()
-            || (*(*table).rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
-        {
+        if !is_shared_heap(table) {
             return None;
         }
         if (*node).ss_currentScanDesc.is_null() {
@@ -79,7 +88,7 @@ fn lacks_ring(scan: &HeapScanDescData, size: Size) -> bool {
 
 /// The scan frees the ring when it ends or starts over.
 #[cfg(any(feature = "pg15", feature = "pg16"))]
-fn confine(scan: &mut HeapScanDescData, size: Size) {
+pub(super) fn confine(scan: &mut HeapScanDescData, size: Size) {
     if lacks_ring(scan, size) {
         // SAFETY: it only allocates.
         scan.rs_strategy = unsafe { pg_sys::GetAccessStrategy(BAS_BULKREAD) };
@@ -89,7 +98,7 @@ fn confine(scan: &mut HeapScanDescData, size: Size) {
 /// These versions read ahead, and a scan pins no more buffers than its ring has. So a scan that could pin
 /// more than its backend has to spare gets a ring of that size, whatever the size of its table (rule 8).
 #[cfg(any(feature = "pg17", feature = "pg18"))]
-fn confine(scan: &mut HeapScanDescData, size: Size) {
+pub(super) fn confine(scan: &mut HeapScanDescData, size: Size) {
     let spare = Size(super::process::spare_pins(size));
     // SAFETY: the scan has its table open, and has read nothing.
     unsafe {
