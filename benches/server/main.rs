@@ -10,6 +10,7 @@ mod figures;
 mod group;
 mod innodb;
 mod instance;
+mod on_demand;
 mod pgbench;
 mod processes;
 mod queries;
@@ -79,6 +80,9 @@ enum Measure {
     IdleSessions,
     LargeShrink,
     Innodb,
+    OnDemand,
+    WarmStart,
+    Scan,
     Restart,
     Start,
     Reservation,
@@ -129,6 +133,9 @@ fn main() -> Result<()> {
             Measure::IdleSessions => resize::idle_sessions,
             Measure::LargeShrink => resize::large_shrink,
             Measure::Innodb => innodb::compare,
+            Measure::OnDemand => on_demand::grow,
+            Measure::WarmStart => start::warm_start,
+            Measure::Scan => speed::scan,
             Measure::Restart => start::restart,
             Measure::Start => start::start,
             Measure::Reservation => start::reservation,

@@ -98,6 +98,20 @@ pub fn parallel(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// A sum over 390MB in one process: cached, and from the disk through a pool of 32MB.
+pub fn scan(options: &Options) -> Result<()> {
+    let (mut servers, mut figures) =
+        (Instance::pair(options, &["shared_buffers=1GB"])?, Figures::default());
+    servers.iter().try_for_each(|server| server.initialise(30).map(drop))?;
+    warm(&servers)?;
+    compare(&mut figures, "cached, ms", &servers, |server| aggregate(server, 0))?;
+    for (server, direct) in servers.iter_mut().zip(["direct_io=on", "debug_io_direct=data"]) {
+        server.stop()?;
+        server.start(&["shared_buffers=32MB", direct])?;
+    }
+    compare(&mut figures, "from the disk, ms", &servers, |server| aggregate(server, 0))
+}
+
 /// In milliseconds.
 fn aggregate(server: &Instance<'_>, workers: u32) -> Result<f64> {
     let mut session = server.connect()?;

@@ -82,7 +82,7 @@ pub fn restart(options: &Options) -> Result<()> {
                 format!("{kind:?}: sessions dropped"),
                 before.iter().filter(|pid| !after.contains(pid)).count() as f64,
             );
-            wait_for_hits(&mut session)?;
+            wait_for_hits(&mut session, 99.9)?;
             figures.add(
                 format!("{kind:?}: until 99.9% are hits again, s"),
                 started.elapsed().as_secs_f64(),
@@ -93,18 +93,64 @@ pub fn restart(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// A restart under the hot load, with the kernel's cache out of the way.
+pub fn warm_start(options: &Options) -> Result<()> {
+    let mut figures = Figures::default();
+    let prewarming = "shared_preload_libraries=pg_prewarm";
+    for (kind, settings) in [
+        (
+            Kind::Elasticbuf,
+            [["direct_io=on", "autoprewarm=off"], ["direct_io=on", "autoprewarm=on"]],
+        ),
+        (
+            Kind::PostgreSQL,
+            [
+                ["debug_io_direct=data", "shared_preload_libraries="],
+                ["debug_io_direct=data", prewarming],
+            ],
+        ),
+    ] {
+        let mut server = Instance::new(options, kind, &[])?;
+        server.initialise(20)?;
+        for (settings, name) in settings.iter().zip(["without", "with"]) {
+            // The first round only makes the list.
+            for round in 0..=options.rounds {
+                server.stop()?;
+                let started = Instant::now();
+                let first_answer =
+                    server.start(&[&settings[..], &["shared_buffers=256MB"]].concat())?;
+                let _load = server.background(Script::Hot, &[])?;
+                wait_for_hits(&mut server.connect()?, 99.0)?;
+                if round > 0 {
+                    let label = format!("{kind:?} {name} autoprewarm");
+                    figures.add(
+                        format!("{label}: first answer, ms"),
+                        first_answer.as_secs_f64() * 1e3,
+                    );
+                    figures.add(
+                        format!("{label}: until 99% are hits, s"),
+                        started.elapsed().as_secs_f64(),
+                    );
+                }
+                sleep(Duration::from_secs(1));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn clients(session: &mut Session) -> Result<Vec<f64>> {
     session.numbers("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'")
 }
 
 /// PostgreSQL reports its counts about once a second, which limits the resolution.
-fn wait_for_hits(session: &mut Session) -> Result<()> {
+fn wait_for_hits(session: &mut Session, percent: f64) -> Result<()> {
     let mut before = (session.count("blks_hit")?, session.count("blks_read")?);
     for _ in 0..600 {
         sleep(Duration::from_millis(100));
         let counts = (session.count("blks_hit")?, session.count("blks_read")?);
         let (hits, reads) = (counts.0 - before.0, counts.1 - before.1);
-        if hits > 5000.0 && reads <= hits / 1000.0 {
+        if hits > 5000.0 && 100.0 * hits / (hits + reads) >= percent {
             return Ok(());
         }
         before = counts;

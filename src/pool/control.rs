@@ -19,11 +19,7 @@ use super::{PAGE_SIZE, Page, RUN_PAGES};
 use crate::ipc::{self, EventCount, Latch, Mutex, Roster};
 use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
 use crate::sizing::MemoryLimits;
-
-/// Keeps a value that is often written off its neighbours' cache line.
-#[derive(Default)]
-#[repr(C, align(64))]
-pub struct Padded<T>(pub T);
+use crate::sys::cache::Padded;
 
 #[derive(Default)]
 #[repr(C)]

@@ -15,13 +15,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::PageId;
-use super::control::Padded;
 use super::frame::{FrameLink, Heat};
 use super::geometry::{FrameId, Frames};
 use super::guard::Pin;
 use super::participant::Active;
 use super::table::hash;
 use crate::ipc::LockMode;
+use crate::sys::cache::Padded;
 
 /// After this many frames in a row were too warm, the clock settles for one a degree warmer. That
 /// bounds a miss in a large pool whose every page is hot.

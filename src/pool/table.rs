@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{array, iter};
 
 use super::PageId;
-use super::control::Padded;
 use super::frame::FrameLink;
 use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
@@ -15,7 +14,7 @@ use super::participant::{Active, RECHECK};
 use super::reclaim::reclaim;
 use crate::ipc::{LockMode, RawLock};
 use crate::resize::Blocked;
-use crate::sys::cache::prefetch;
+use crate::sys::cache::{Padded, prefetch};
 
 /// A reader without the lock can be led from chain to chain, so its walk needs a bound.
 const LONGEST_UNLOCKED_WALK: usize = 32;

@@ -12,3 +12,8 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Keeps a value that is often written off its neighbours' cache line.
+#[derive(Default, zerocopy::FromZeros)]
+#[repr(C, align(64))]
+pub struct Padded<T>(pub T);

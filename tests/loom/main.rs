@@ -14,6 +14,8 @@ mod primitives;
 mod raw_lock;
 #[path = "../../src/ipc/raw_mutex.rs"]
 mod raw_mutex;
+#[path = "../../src/storage/txn/seqlock.rs"]
+mod seqlock;
 
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -29,6 +31,7 @@ use primitives::{AtomicU32, MEETINGS_TO_BIAS, NOTICE_WORDS};
 use raw_lock::LockMode::{self, Exclusive, Shared};
 use raw_lock::RawLock;
 use raw_mutex::RawMutex;
+use seqlock::SequenceNumber;
 
 /// Runs the threads together over fresh state, and then `check`.
 fn model<T: 'static>(state: fn() -> T, threads: &[fn(&T)], check: fn(&T)) {
@@ -282,4 +285,17 @@ fn a_notice_is_never_read_torn() {
         assert_eq!(notice, [notice[0]; NOTICE_WORDS]);
     };
     model(Barrier::default, &[publish, read], |_| {});
+}
+
+#[test]
+fn a_sequence_number_lets_no_torn_read_through() {
+    type State = (SequenceNumber, [AtomicU32; 2]);
+    let write: fn(&State) = |(sequence, words)| {
+        sequence.write(|| words.iter().for_each(|word| word.store(1, Relaxed)));
+    };
+    let read: fn(&State) = |(sequence, words)| {
+        let seen = sequence.try_read(|| words.each_ref().map(|word| word.load(Relaxed)));
+        assert!(seen.is_none_or(|[first, second]| first == second));
+    };
+    model(State::default, &[write, read], |_| {});
 }

@@ -41,10 +41,10 @@ impl Heap<'_> {
         page: &mut WriteGuard<'_>,
         needed: usize,
     ) -> Result<()> {
-        let hint = page.prune_hint();
-        if hint.oldest != Xid::NONE && (page.free_space() < needed || hint.deletions >= EAGER_AFTER)
-        {
-            let horizon = self.txn.proc_array().horizon();
+        let (hint, is_full) = (page.prune_hint(), page.free_space() < needed);
+        if hint.oldest != Xid::NONE && (is_full || hint.deletions >= EAGER_AFTER) {
+            let proc_array = self.txn.proc_array();
+            let horizon = if is_full { proc_array.horizon() } else { proc_array.recent_horizon() };
             if hint.oldest < horizon {
                 self.prune(page, horizon)?;
             }

@@ -8,7 +8,9 @@ mod locks;
 mod own_xids;
 mod pending;
 mod proc_array;
+mod running;
 mod savepoints;
+mod seqlock;
 mod snapshot;
 mod waits;
 
@@ -37,7 +39,9 @@ use super::heap::tuple::Tuple;
 use super::wakeups::Wakeups;
 use super::wal::RecordKind;
 use super::{FileId, RowId};
+// The name under which `seqlock` finds its atomics, here and in `tests/loom`.
 use crate::error::{Error, Result, SqlState};
+use crate::ipc::primitives;
 use crate::runtime::SlotId;
 
 /// A transaction's id. They are given out in order and never wrap.

@@ -4,139 +4,126 @@
 //! running writers, not of connections.
 
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-use zerocopy::FromZeros;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::own_xids::MAX_RANGES;
+use super::running::{RunningList, RunningView, RunningXids};
 use super::snapshot::SnapshotData;
 use super::{Xid, XidRange};
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
-use crate::storage::shared::LockedList;
+use crate::sys::cache::Padded;
 
-#[derive(Clone, Copy, FromZeros)]
-#[repr(C)]
-pub struct RunningXids {
-    pub xids: XidRange,
-    pub slot: u32,
-}
+/// Pruning reads about so many slots for each transaction that ends, however many there are.
+const SLOTS_PER_COMPLETION: usize = 32;
 
-/// Both change under the lock of `running`.
+/// A horizon stays true, since later snapshots see more.
 #[derive(Default)]
-struct XidCounters {
-    next_xid: AtomicU64,
-    /// Counts transactions that have ended.
+struct RecentHorizon {
+    horizon: AtomicU64,
+    /// The count of ended transactions when it was found.
     completions: AtomicU64,
 }
 
 pub struct ProcArray {
-    /// In order of id.
-    running: LockedList<RunningXids>,
-    counters: Shared<XidCounters>,
+    running: RunningList,
     /// For each process, the least xmin of its snapshots, or zero.
-    xmins: Shared<[AtomicU64]>,
+    xmins: Shared<[Padded<AtomicU64>]>,
+    /// No slot from here on has had a snapshot.
+    high_water: Shared<AtomicUsize>,
+    recent: Shared<RecentHorizon>,
     /// For each process, the last transaction whose commit record it inserted. Changes under the
     /// WAL's insert lock.
-    committed: Shared<[AtomicU64]>,
+    committed: Shared<[Padded<AtomicU64>]>,
 }
 
 impl ProcArray {
     pub fn new(arena: &Arena, slots: usize) -> io::Result<Self> {
         Ok(Self {
-            running: LockedList::new(arena, slots * (1 + MAX_RANGES))?,
-            counters: arena.place(XidCounters::default())?,
+            running: RunningList::new(arena, slots * (1 + MAX_RANGES))?,
             xmins: arena.zeroed(slots)?,
+            high_water: arena.place(AtomicUsize::new(0))?,
+            recent: arena.place(RecentHorizon::default())?,
             committed: arena.zeroed(slots)?,
         })
     }
 
+    /// Comes before the process's first snapshot.
+    pub(super) fn join(&self, slot: SlotId) {
+        self.high_water.fetch_max(slot.0 as usize + 1, SeqCst);
+    }
+
     /// After recovery, makes `next` the next id.
     pub fn resume(&self, next: Xid) {
-        self.counters.next_xid.store(next.0, SeqCst);
-        self.counters.completions.fetch_add(1, SeqCst);
+        self.running.resume(next);
     }
 
     pub(super) fn begin(&self, slot: SlotId) -> Xid {
-        let mut running = self.running.lock();
-        let xid = Xid(self.counters.next_xid.fetch_add(1, Relaxed));
-        running.push(RunningXids { xids: XidRange::of(xid), slot: slot.0 });
-        xid
+        self.running.add(slot.0, None, 1).start
     }
 
     /// Reserves ids for the subtransactions of `transaction`. They count as running until that ends.
     pub(super) fn reserve(&self, slot: SlotId, transaction: Xid, count: u64) -> XidRange {
-        let mut running = self.running.lock();
-        let start = self.counters.next_xid.fetch_add(count, Relaxed);
-        let xids = XidRange { transaction, start: Xid(start), end: Xid(start + count) };
-        running.push(RunningXids { xids, slot: slot.0 });
-        xids
+        self.running.add(slot.0, Some(transaction), count)
     }
 
     /// Ends a transaction and its subtransactions in one step.
     pub(super) fn end(&self, ranges: impl Iterator<Item = XidRange>) {
-        let mut running = self.running.lock();
-        for range in ranges {
-            let index = running.binary_search_by_key(&range.start, |entry| entry.xids.start);
-            running.remove(index.expect("a transaction ends once"));
-        }
-        self.counters.completions.fetch_add(1, SeqCst);
+        self.running.remove(ranges);
     }
 
     /// `None` if the transaction that `xid` belongs to has ended.
     pub fn find(&self, xid: Xid) -> Option<RunningXids> {
-        let running = self.running.lock();
-        let index = running.partition_point(|entry| entry.xids.end <= xid);
-        running.get(index).copied().filter(|entry| entry.xids.contains(xid))
+        self.running.read(|running| running.find(xid))
     }
 
     pub(super) fn transaction_in(&self, slot: u32) -> Option<Xid> {
-        let running = self.running.lock();
-        running.iter().find(|entry| entry.slot == slot).map(|entry| entry.xids.transaction)
+        let entry = self.running.read(|running| running.iter().find(|entry| entry.slot == slot));
+        entry.map(|entry| entry.xids.transaction)
     }
 
     pub(super) fn note_commit_record(&self, slot: SlotId, xid: Xid) {
-        self.committed[slot.0 as usize].store(xid.0, Relaxed);
+        self.committed[slot.0 as usize].0.store(xid.0, Relaxed);
     }
 
     /// The next id, and the running transactions that have no commit record. The caller holds the
     /// WAL's insert lock.
     pub fn without_commit_record(&self) -> (Xid, Vec<XidRange>) {
-        let running = self.running.lock();
-        let has_none = |r: &&RunningXids| {
-            self.committed[r.slot as usize].load(Relaxed) != r.xids.transaction.0
+        let has_none = |entry: &RunningXids| {
+            self.committed[entry.slot as usize].0.load(Relaxed) != entry.xids.transaction.0
         };
-        (self.next_xid(), running.iter().filter(has_none).map(|entry| entry.xids).collect())
+        self.running.read(|running| {
+            (self.next_xid(), running.iter().filter(has_none).map(|entry| entry.xids).collect())
+        })
     }
 
     pub fn next_xid(&self) -> Xid {
-        Xid(self.counters.next_xid.load(Relaxed))
+        self.running.next_xid()
     }
 
     /// While this stays the same, a snapshot that was taken earlier is still current.
     pub(super) fn completions(&self) -> u64 {
-        self.counters.completions.load(SeqCst)
+        self.running.completions()
     }
 
     /// Keeps the horizon from passing `xmin` for this process's sake. [`Xid::NONE`] lets it go.
     pub(super) fn advertise_xmin(&self, slot: SlotId, xmin: Xid) {
-        self.xmins[slot.0 as usize].store(xmin.0, SeqCst);
+        self.xmins[slot.0 as usize].0.store(xmin.0, SeqCst);
     }
 
-    /// `advertise` is told the snapshot's xmin under the lock, before the horizon can pass that.
-    pub(super) fn snapshot(&self, advertise: impl FnOnce(Xid)) -> SnapshotData {
-        let running = self.running.lock();
-        let xmax = self.next_xid();
-        let xmin = running.first().map_or(xmax, |entry| entry.xids.start);
-        advertise(xmin);
-        let completions = self.counters.completions.load(Relaxed);
-        SnapshotData {
-            completions,
-            xmin,
-            xmax,
-            running: running.iter().map(|r| r.xids.ids()).collect(),
-        }
+    /// The caller must already advertise an xmin that is no later than this snapshot's can be.
+    pub(super) fn snapshot(&self) -> SnapshotData {
+        self.running.read(|running| SnapshotData {
+            completions: self.completions(),
+            xmin: self.oldest(&running),
+            xmax: self.next_xid(),
+            running: running.iter().map(|entry| entry.xids.ids()).collect(),
+        })
+    }
+
+    fn oldest(&self, running: &RunningView<'_>) -> Xid {
+        running.iter().next().map_or_else(|| self.next_xid(), |entry| entry.xids.start)
     }
 
     /// The xmin horizon: every snapshot, present or future, sees the transactions below it as
@@ -145,11 +132,23 @@ impl ProcArray {
     /// The scan of `xmins` may miss a snapshot. But that one was taken, or found to be still
     /// current, after the oldest running id was read here, so it needs nothing older than that id.
     pub fn horizon(&self) -> Xid {
-        let oldest = {
-            let running = self.running.lock();
-            running.first().map_or_else(|| self.next_xid(), |entry| entry.xids.start)
-        };
-        let xmins = self.xmins.iter().map(|xmin| xmin.load(SeqCst)).filter(|&xmin| xmin != 0);
+        let oldest = self.running.read(|running| self.oldest(&running));
+        let used = &self.xmins[..self.high_water.load(SeqCst)];
+        let xmins = used.iter().map(|xmin| xmin.0.load(SeqCst)).filter(|&xmin| xmin != 0);
         Xid(xmins.fold(oldest.0, u64::min))
+    }
+
+    /// The [`horizon`](Self::horizon) of a few transactions ago, for one who holds a page.
+    pub fn recent_horizon(&self) -> Xid {
+        let (recent, completions) = (&*self.recent, self.completions());
+        let patience = (self.high_water.load(Relaxed) / SLOTS_PER_COMPLETION) as u64;
+        if patience == 0 {
+            return self.horizon();
+        }
+        if completions >= recent.completions.load(Relaxed) + patience {
+            recent.completions.store(completions, Relaxed);
+            recent.horizon.fetch_max(self.horizon().0, SeqCst);
+        }
+        Xid(recent.horizon.load(SeqCst))
     }
 }

@@ -43,6 +43,7 @@ pub struct SnapshotRegistry {
 
 impl SnapshotRegistry {
     pub fn new(proc_array: &Arc<ProcArray>, slot: SlotId) -> Rc<Self> {
+        proc_array.join(slot);
         let (latest, live) = Default::default();
         Rc::new(Self { proc_array: Arc::clone(proc_array), slot, latest, live })
     }
@@ -56,10 +57,11 @@ impl SnapshotRegistry {
     pub fn take(self: &Rc<Self>, own: OwnXids, command: u32) -> Snapshot {
         let mut latest = self.latest.borrow_mut();
         // This comes first. If no transaction has ended even after it, the horizon cannot have
-        // passed that xmin.
-        self.advertise(latest.xmin);
+        // passed that xmin. If one has, it cannot have passed that of a snapshot taken now.
+        self.advertise(latest.xmin.max(Xid::FIRST));
         if self.proc_array.completions() != latest.completions {
-            *latest = Rc::new(self.proc_array.snapshot(|xmin| self.advertise(xmin)));
+            *latest = Rc::new(self.proc_array.snapshot());
+            self.advertise(latest.xmin);
         }
         self.register(Rc::clone(&latest), own, command)
     }

@@ -43,16 +43,23 @@ use crate::error::Result;
 use crate::ipc::{EventCount, Mutex, MutexGuard};
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
+use crate::sys::cache::Padded;
 
 /// Divides the segment size, so a range of the buffer that does not wrap lies in one segment.
 const BUFFER_SIZE: u64 = 4 << 20;
 /// With this much unflushed, the WAL writer starts at once so that inserts need not wait.
 pub const BACKLOG: u64 = BUFFER_SIZE / 4;
 
+/// Up to this size, copying a record costs less than another lock would.
+const SMALL_RECORD_BYTES: usize = 1024;
+const COPY_LOCKS: usize = 8;
+
 struct WalState {
-    /// Where the next record goes. Its holder alone writes to the buffer.
+    /// Where the next record goes. Its holder alone gives out parts of the buffer.
     insert: Mutex<WalPosition>,
-    /// The buffer is complete up to here. Changes under `insert`.
+    /// Each is held, from within `insert` on, by one who is still copying a record into its part.
+    copying: [Padded<Mutex<()>>; COPY_LOCKS],
+    /// The buffer is given out up to here. Changes under `insert`.
     inserted: AtomicU64,
     /// The redo point of the latest checkpoint to begin. Changes under `insert`.
     redo: AtomicU64,
@@ -91,6 +98,7 @@ impl SharedWal {
     ) -> io::Result<Self> {
         let state = WalState {
             insert: Mutex::new(WalPosition::default()),
+            copying: Default::default(),
             inserted: AtomicU64::new(0),
             redo: AtomicU64::new(0),
             flushing: Mutex::new(()),
@@ -291,11 +299,21 @@ impl Wal {
         assert!(start.0 + record.len() as u64 <= flushed.block_start() + BUFFER_SIZE);
         *insert = record::stamp(record, partial_crc, *insert, flushed);
         let end = insert.lsn;
-        // SAFETY: the insert lock keeps other writers out. The flusher reads only from the block
+        // SAFETY: nobody else is given this part of the buffer. The flusher reads only from the block
         // of `flushed` up to `inserted`, and the check above shows that this does not wrap into that.
-        unsafe { self.shared.buffer.put(start.0, record) };
+        // Once `inserted` covers the part, it is complete or the flusher waits for its copy lock.
+        let copy = || unsafe { self.shared.buffer.put(start.0, record) };
+        let copy_locks =
+            if record.len() > SMALL_RECORD_BYTES { &self.shared.state.copying[..] } else { &[] };
+        let copying = copy_locks.iter().find_map(|lock| lock.0.try_lock());
+        if copying.is_none() {
+            copy();
+        }
         self.shared.state.inserted.store(end.0, SeqCst);
         drop(insert);
+        if let Some(_copying) = copying {
+            copy();
+        }
 
         let crosses = |mark: u64| (start.0..end.0).contains(&mark);
         if crosses(redo.0) || crosses(redo.0 + self.shared.tuning.checkpoint_distance()) {
@@ -332,10 +350,11 @@ impl Wal {
     fn write_buffer(&self) -> Result<()> {
         let segment = &mut *self.open_segment.borrow_mut();
         let (goal, durably) = (self.inserted(), self.shared.tuning.fsync());
+        self.shared.state.copying.iter().for_each(|lock| drop(lock.0.lock()));
         while self.flushed() < goal {
             let start = self.flushed().block_start();
             let end = goal.0.min((start + 1).next_multiple_of(BUFFER_SIZE));
-            // SAFETY: these bytes are below `inserted`, so they are complete, and inserts leave
+            // SAFETY: these bytes are below `inserted` and their copies have ended. Inserts leave
             // them alone until `flushed` moves, which takes the lock that the caller holds.
             let bytes = unsafe { self.shared.buffer.get(start, (end - start) as usize) };
             let (whole, partial) = bytes.split_at(bytes.len() - bytes.len() % IO_BLOCK);
