@@ -11,7 +11,7 @@ use std::{fmt, slice};
 use zerocopy::FromZeros;
 
 use crate::ipc::{Registration, Roster};
-use crate::resize::{Blocked, Driver, Goal, Layout, PhaseStatus, Reach, Resizable, Slice};
+use crate::resize::{Blocked, Driver, Layout, PhaseStatus, Reach, Resizable, ResizeGoal, Slice};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
 };
@@ -148,7 +148,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
             started: Instant::now(),
             timeout,
         };
-        Driver::new(resize, timeout).run(&turn, |_| Ok(Goal::upfront(size)))
+        Driver::new(resize, timeout).run(&turn, |_| Ok(ResizeGoal::upfront(size)))
     }
 }
 

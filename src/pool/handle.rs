@@ -39,7 +39,7 @@ enum Fill {
     Nothing,
 }
 
-pub(super) enum Assignment<'a> {
+pub(super) enum FrameAssignment<'a> {
     Made(Pin<'a>),
     /// Someone else was quicker.
     AlreadyCached,
@@ -304,9 +304,9 @@ impl<S: PageStore> Handle<S> {
         fill: Fill,
     ) -> Result<Option<Pin<'a>>, S::Error> {
         let pin = match self.assign_frame(active, id, access)? {
-            Assignment::Made(pin) => pin,
-            Assignment::AlreadyCached => return Ok(None),
-            Assignment::NoFrame => {
+            FrameAssignment::Made(pin) => pin,
+            FrameAssignment::AlreadyCached => return Ok(None),
+            FrameAssignment::NoFrame => {
                 // Rule 6 says that some holder can finish without another.
                 thread::sleep(Duration::from_micros(100));
                 self.me.note_failure();
@@ -329,18 +329,20 @@ impl<S: PageStore> Handle<S> {
         active: &Active<'a>,
         id: PageId,
         access: Access,
-    ) -> Result<Assignment<'a>, S::Error> {
+    ) -> Result<FrameAssignment<'a>, S::Error> {
         let returning = access == Access::Normal && replacement::is_ghost(active, id);
-        let Some(pin) = self.claim(active, !returning)? else { return Ok(Assignment::NoFrame) };
+        let Some(pin) = self.claim(active, !returning)? else {
+            return Ok(FrameAssignment::NoFrame);
+        };
         if !Partition::of(active, id).insert(id, &pin) {
             self.me.note_free(pin.frame());
-            return Ok(Assignment::AlreadyCached);
+            return Ok(FrameAssignment::AlreadyCached);
         }
         pin.descriptor().set_heat(match access {
             Access::Normal => Heat::new(self.me.now(), returning.into()),
             Access::Bulk => Heat::stale(self.me.now()),
         });
-        Ok(Assignment::Made(pin))
+        Ok(FrameAssignment::Made(pin))
     }
 
     /// Pins a free frame exclusively, evicting a page if need be.

@@ -1,7 +1,7 @@
 //! Bringing pages in before they are asked for.
 
 use super::guard::Pin;
-use super::handle::{Access, Assignment, Handle};
+use super::handle::{Access, FrameAssignment, Handle};
 use super::participant::Active;
 use super::table::{self, Partition};
 use super::{Page, PageId, PageStore, RUN_PAGES};
@@ -28,7 +28,7 @@ impl<S: PageStore> Handle<S> {
         for id in consecutive(first, blocks) {
             let is_missing = table::probe(&active, id).is_none();
             match is_missing.then(|| self.assign_frame(&active, id, access)) {
-                Some(Ok(Assignment::Made(pin))) => run.push(Loading::new(&active, id, pin)),
+                Some(Ok(FrameAssignment::Made(pin))) => run.push(Loading::new(&active, id, pin)),
                 _ => self.read_run(&mut run),
             }
         }

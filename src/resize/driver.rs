@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::layout::Layout;
 use super::phase::Phase;
-use super::protocol::{Goal, Protocol, Reach, ResizeStep};
+use super::protocol::{Protocol, Reach, ResizeGoal, ResizeStep};
 use crate::ipc::{Generation, Roster, Turn};
 use crate::shmem::MemoryError;
 
@@ -113,7 +113,7 @@ impl<R: Resizable> Driver<R> {
     pub fn run(
         &mut self,
         turn: &Turn<'_>,
-        goal: impl FnOnce(Layout) -> Result<Goal, R::Error>,
+        goal: impl FnOnce(Layout) -> Result<ResizeGoal, R::Error>,
     ) -> Result<(), R::Error> {
         if turn.begin_work() {
             self.follow(Protocol::recovery(latest_layout(self.subject.roster())))?;

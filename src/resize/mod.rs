@@ -14,4 +14,4 @@ mod simulation;
 pub use self::driver::{Blocked, Driver, PhaseStatus, Resizable, SLICE_BYTES, Slice};
 pub use self::layout::Layout;
 pub use self::phase::Phase;
-pub use self::protocol::{Goal, Reach};
+pub use self::protocol::{Reach, ResizeGoal};

@@ -26,13 +26,13 @@ pub enum ResizeStep {
 
 /// Where a resize is to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Goal {
+pub struct ResizeGoal {
     pub size: u64,
     /// How much of the size is to have memory.
     pub backed: u64,
 }
 
-impl Goal {
+impl ResizeGoal {
     pub fn upfront(size: u64) -> Self {
         Self { size, backed: size }
     }
@@ -70,7 +70,12 @@ pub struct Protocol {
 
 impl Protocol {
     /// `permits` says how many participants may hold pins at once in so much memory.
-    pub fn new(mut old: Layout, goal: Goal, permits: impl Fn(u64) -> u32, reach: Reach) -> Self {
+    pub fn new(
+        mut old: Layout,
+        goal: ResizeGoal,
+        permits: impl Fn(u64) -> u32,
+        reach: Reach,
+    ) -> Self {
         let (mut protocol, size) = (Self::default(), goal.backed);
         let new = Layout { size: goal.size, ..Layout::at_rest(size, permits(size)) };
         // An earlier shrink could not get its memory back when it was undone.

@@ -8,7 +8,7 @@
 use proptest::prelude::*;
 
 use super::layout::Layout;
-use super::protocol::{Goal, Protocol, Reach, ResizeStep};
+use super::protocol::{Protocol, Reach, ResizeGoal, ResizeStep};
 
 const PARTICIPANTS: usize = 4;
 const PINS_EACH: u64 = 8;
@@ -215,14 +215,14 @@ impl Simulation {
         }
         let old = self.layout();
         let goal = match request {
-            Request::Upfront(size) => Goal::upfront(size),
-            Request::OnDemand(size) => Goal::on_demand(old, size),
-            Request::BackAhead => Goal::further(old, 8),
+            Request::Upfront(size) => ResizeGoal::upfront(size),
+            Request::OnDemand(size) => ResizeGoal::on_demand(old, size),
+            Request::BackAhead => ResizeGoal::further(old, 8),
         };
         let protocol = Protocol::new(old, goal, |size| at_rest(size).permits, self.reach);
         let (end, restore_failed) = self.follow(protocol, faults)?;
         self.is_unfinished = end == RunEnd::Died;
-        let (Goal { size, backed }, may_be_fenced) = match end {
+        let (ResizeGoal { size, backed }, may_be_fenced) = match end {
             RunEnd::Died => return Ok(()),
             RunEnd::Done => (goal, restore_failed),
             RunEnd::Undone => {
@@ -230,7 +230,7 @@ impl Simulation {
                 // A resizer that died may have lowered the permits for a shrink.
                 let stays_gated = old.permits < at_rest(old.live).permits;
                 (
-                    Goal { size: old.size, backed: old.live },
+                    ResizeGoal { size: old.size, backed: old.live },
                     restore_failed || stays_fenced || stays_gated,
                 )
             }

@@ -19,7 +19,7 @@ use super::reclaim::reclaim;
 use super::{MemoryError, PAGE_SIZE, PageStore, table};
 use crate::ipc::Roster;
 use crate::resize::{
-    self, Blocked, Driver, Goal, Phase, PhaseStatus, Reach, Resizable, SLICE_BYTES, Slice,
+    self, Blocked, Driver, Phase, PhaseStatus, Reach, Resizable, ResizeGoal, SLICE_BYTES, Slice,
 };
 
 const SLICE_FRAMES: u32 = (SLICE_BYTES / PAGE_SIZE as u64) as u32;
@@ -42,7 +42,7 @@ impl<S: PageStore> Handle<S> {
         timeout: Duration,
         observe: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> std::result::Result<ResizeReport, ResizeError<S::Error>> {
-        self.resize_to(target, timeout, observe, |_| Ok(Goal::upfront(target.bytes())))
+        self.resize_to(target, timeout, observe, |_| Ok(ResizeGoal::upfront(target.bytes())))
     }
 
     fn resize_to(
@@ -50,7 +50,7 @@ impl<S: PageStore> Handle<S> {
         target: Frames,
         timeout: Duration,
         mut observe: impl FnMut(&Progress) -> ControlFlow<()>,
-        goal: impl FnOnce(resize::Layout) -> Result<Goal, S>,
+        goal: impl FnOnce(resize::Layout) -> Result<ResizeGoal, S>,
     ) -> Result<ResizeReport, S> {
         assert_eq!(self.pins_held(), 0, "a resize is made without guards");
         let core = &self.me.core;

@@ -11,7 +11,7 @@ use crate::pool::control::Core;
 use crate::pool::layout::Layout;
 use crate::pool::participant::Active;
 use crate::pool::{Frames, Handle, PageStore};
-use crate::resize::Goal;
+use crate::resize::ResizeGoal;
 
 /// More is backed when less than this is free.
 const LEAD_BYTES: u64 = 32 << 20;
@@ -31,7 +31,7 @@ impl<S: PageStore> Handle<S> {
             if target.bytes() > old.size {
                 self.me.core.memory.check_room(Frames::holding(old.live), target)?;
             }
-            Ok(Goal::on_demand(old, target.bytes()))
+            Ok(ResizeGoal::on_demand(old, target.bytes()))
         })
     }
 
@@ -49,7 +49,7 @@ impl<S: PageStore> Handle<S> {
         let is_wanted = wants_memory(&self.me.core, layout);
         if is_wanted {
             self.resize_to(layout.size, timeout, observe, |old| {
-                Ok(Goal::further(old, STEP_BYTES))
+                Ok(ResizeGoal::further(old, STEP_BYTES))
             })?;
         }
         Ok(is_wanted)

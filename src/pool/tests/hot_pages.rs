@@ -85,7 +85,7 @@ fn the_loser_of_a_race_for_a_page_sends_nobody_searching_for_its_frame() {
     touch(&handle, 0..4096);
     let active = handle.me.enter();
     let lost = handle.assign_frame(&active, id(4095), Access::Normal);
-    assert!(matches!(lost, Ok(super::handle::Assignment::AlreadyCached)));
+    assert!(matches!(lost, Ok(super::handle::FrameAssignment::AlreadyCached)));
     assert_eq!(pool.0.control.hands.free_frames(pool.size()), Frames(0));
     touch(&handle, 5000..5001);
     assert_eq!(pool.stats().evictions, 1);

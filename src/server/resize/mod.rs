@@ -1,8 +1,8 @@
 //! Resizing as the server does it: sessions ask, one process works, and everyone can watch.
 
-mod backing;
 mod errors;
 mod mailbox;
+mod on_demand;
 mod request;
 mod resizer;
 mod target;

@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::backing::Backing;
 use super::errors::{failure, out_of_use, record_failure, unsaved};
 use super::mailbox::{Mailbox, PostedJob};
+use super::on_demand::DemandBacker;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PageKind, Pool, Progress, ResizeError, ResizeReport, Sizes};
 use crate::runtime::process;
@@ -36,7 +36,7 @@ pub fn run_resizer(
     let small_page_bytes = Cell::new(pool.small_pages().map_or(0, |small| small.bytes));
     let resizer = ResizerProcess { child, storage, pool, mailbox, small_page_bytes };
     let mut autosize = Autosize::new(child, pool);
-    let mut backing = Backing::new(child, storage, pool, mailbox);
+    let mut backer = DemandBacker::new(child, storage, pool, mailbox);
     let program_locked = Once::new();
     while check_termination().is_ok() {
         // Read first, so that a reload from before a request does not end the pause that it begins.
@@ -57,7 +57,7 @@ pub fn run_resizer(
                 mailbox.publish_autosize(autosize.status());
                 match next {
                     Next::Sleep(pause) => {
-                        let pause = backing.step().into_iter().chain(pause).min();
+                        let pause = backer.step().into_iter().chain(pause).min();
                         resizer.warn_of_new_small_pages();
                         child.latch().wait(pause);
                     }

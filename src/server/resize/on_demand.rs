@@ -18,7 +18,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// No less than one step of `back_ahead`.
 const STEP_BYTES: u64 = 32 << 20;
 
-pub struct Backing<'a> {
+pub struct DemandBacker<'a> {
     child: &'a Child,
     storage: &'a StorageHandle,
     pool: &'a Pool,
@@ -30,7 +30,7 @@ pub struct Backing<'a> {
     has_warned: bool,
 }
 
-impl<'a> Backing<'a> {
+impl<'a> DemandBacker<'a> {
     pub fn new(
         child: &'a Child,
         storage: &'a StorageHandle,
