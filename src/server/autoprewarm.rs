@@ -44,11 +44,13 @@ fn wait_for_free_frames(child: &Child, pool: &Pool, mailbox: &Mailbox) -> bool {
     let started = Instant::now();
     loop {
         let (is_starting, sizes) = (mailbox.start_up().is_some(), pool.sizes());
-        let may_be_backed = sizes.current < sizes.size && started.elapsed() < BACKING_PATIENCE;
         let free = pool.free_frames();
         // While more is coming, a whole run is worth waiting for.
-        if free >= u32::BITS || !(is_starting || may_be_backed) || check_termination().is_err() {
+        if free >= u32::BITS || !(is_starting || sizes.current < sizes.size) {
             return free > 0;
+        }
+        if check_termination().is_err() || !is_starting && started.elapsed() >= BACKING_PATIENCE {
+            return false;
         }
         child.sleep_until(Instant::now() + NAP);
     }
