@@ -51,7 +51,7 @@ fn restart(server: &mut Instance, ceiling: &str, size: Option<&str>) -> Result<S
     Ok(session)
 }
 
-pub fn shrink_and_grow(options: &Options) -> Result<()> {
+pub fn shrink(options: &Options) -> Result<()> {
     let Some(mut server) = loaded(options, 100)? else { return Ok(()) };
     let mut figures = Figures::default();
     for (name, dirty_above) in
@@ -82,6 +82,12 @@ pub fn shrink_and_grow(options: &Options) -> Result<()> {
             figures.add(format!("{name}: held beyond 512MB, MB"), held - 512.0);
         }
     }
+    Ok(())
+}
+
+pub fn grow(options: &Options) -> Result<()> {
+    let Some(mut server) = loaded(options, 10)? else { return Ok(()) };
+    let mut figures = Figures::default();
     for _ in 0..options.rounds {
         let mut session = restart(&mut server, "8704MB", Some("512MB"))?;
         let fixed = session.number("SELECT size FROM pg_shmem_segments WHERE name = 'fixed'")?;
