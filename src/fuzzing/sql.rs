@@ -10,7 +10,8 @@ use crate::pool::{Frames, Pool, PoolConfig};
 use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
-use crate::sql::{self, Role, Session, Severity, Shown};
+use crate::sql::{self, Role, Session, Shown};
+use crate::wire::Severity;
 use crate::storage::{self, Config, Duty, Storage, StorageHandle, Tunables};
 
 const TABLES: &str = "
@@ -107,6 +108,7 @@ impl sql::Host for BareHost {
     fn lock_timeout(&self) -> Option<std::time::Duration> { None }
     fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> { Ok(()) }
     fn synchronous_commit(&self) -> bool { false }
+    fn searches_public(&self) -> bool { true }
     fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }
     fn work_memory(&self) -> usize { 1 << 20 }
     fn max_parallel_workers(&self) -> u32 { 0 }

@@ -42,6 +42,8 @@ impl Appender {
         let (file, count) = (self.file, self.batch.len() as u32);
         let block = files.blocks(file);
         files.check_size_limit(file, block + count)?;
+        // An extension that found the disk full has left the page after the end in the pool, empty.
+        buffers.pool().discard_page(file.page(block));
         buffers.write_unbuffered(txn.xid(), file.page(block), &mut self.batch)?;
         files.state(file).blocks.store(block + count, Release);
         self.batch.clear();

@@ -94,6 +94,7 @@ impl TableAccess<'_> {
                 if !matches!(access(index).try_insert(data, id, None)?, KeyHolder::Nobody) {
                     // Another transaction has taken the key since the look above.
                     heap.take_back_insert(id, stamp)?;
+                    txn.locks().announce_early_release();
                     continue 'attempt;
                 }
             }

@@ -89,7 +89,7 @@ impl<'a> Replay<'a> {
         let file = ByteReader(record.body).u32().map(FileId).filter(|&id| id >= FIRST_USER_FILE);
         match (record.kind, file) {
             (Some(RecordKind::Edits), _) => return self.redo_edits(record),
-            (Some(RecordKind::Commit), _) => drop(self.unfinished.remove(&record.xid)),
+            (Some(RecordKind::Commit), _) => self.redo_commit(record.xid),
             (Some(RecordKind::Padding), _) => {}
             (Some(RecordKind::ReserveXids), _) => {
                 return Ok(self.redo_reservation(record).is_some());
@@ -103,6 +103,17 @@ impl<'a> Replay<'a> {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// The records do not say which changes were rolled back to a savepoint, so vacuum is told that
+    /// all may have been.
+    fn redo_commit(&mut self, xid: Xid) {
+        let Some(Unfinished { xids, changes }) = self.unfinished.remove(&xid) else { return };
+        for (heap, aborted) in changes.into_iter().filter(|_| !xids.is_empty()) {
+            if let Some(state) = self.buffers.files().find(heap) {
+                state.dead_tuples.add(DeadTupleCounts { deleted: 0, aborted });
+            }
+        }
     }
 
     fn redo_reservation(&mut self, record: &WalRecord<'_>) -> Option<()> {

@@ -333,3 +333,36 @@ fn an_aborted_chain_goes_whole_although_the_horizon_lies_between_its_ids() {
     vacuum(&backend, &table);
     assert_eq!((pages(&backend, &table), server.verify(&disk)), (0, 0));
 }
+
+#[test]
+fn a_load_after_an_insert_that_found_the_disk_full_loses_no_page() {
+    let disk = SimulatedDisk::initialised();
+    let backend = Server::start(&disk, ROOMY).connect();
+    let (table, txn) =
+        (backend.catalog().create_table("t", Vec::new()).unwrap(), backend.transaction());
+    txn.make_savepoint();
+    disk.set_full(true);
+    let error = (0..).find_map(|key| backend.add(&table, (key, 0)).err()).unwrap();
+    assert_eq!(error.code, SqlState::DISK_FULL);
+    disk.set_full(false);
+    txn.roll_back_to_savepoint(0).unwrap();
+    txn.release_savepoint(0);
+    backend.load_pairs(&table, (0..500).map(|key| (key, 0)));
+    assert_eq!(backend.pairs(&table, &txn.snapshot()).len(), 500);
+}
+
+#[test]
+fn rows_rolled_back_to_a_savepoint_before_a_crash_are_vacuumed_after_it() {
+    let disk = SimulatedDisk::initialised();
+    let backend = Server::start(&disk, ROOMY).connect();
+    let (table, txn) = (backend.create_pairs("t", [(0, 0)]), backend.transaction());
+    backend.increase(&table, 0, 1).unwrap();
+    txn.make_savepoint();
+    (1..500).for_each(|key| drop(insert(&backend, &table, key, 1000).unwrap()));
+    txn.roll_back_to_savepoint(0).unwrap();
+    txn.commit(true).unwrap();
+
+    let backend = Server::start(&disk.after_kill(), ROOMY).connect();
+    autovacuum(&backend);
+    assert_eq!(pages(&backend, &backend.open("t")), 1);
+}
