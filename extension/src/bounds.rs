@@ -12,8 +12,6 @@ const WORKING_PINS: u32 = 8;
 /// pins only what its plan is working on, and this allows for a large plan.
 const BULK_PINS: u32 = if cfg!(feature = "pg15") { 24 } else { 64 };
 const LEAST: Size = Size(2048);
-/// A grow leaves a sixteenth of a limit, up to this, for the backends' own memory.
-const LARGEST_MARGIN_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -66,12 +64,9 @@ impl Bounds {
 pub fn check_memory(needed_bytes: u64, limits: &MemoryLimits) -> Result<()> {
     // Under strict overcommit the whole ceiling was charged at start.
     let binding = limits.on_memory().into_iter().filter(|l| l.source != LimitSource::CommitLimit);
-    let headroom = |limit: &MemoryLimit| {
-        limit.available_bytes().saturating_sub(LARGEST_MARGIN_BYTES.min(limit.limit_bytes / 16))
-    };
-    match binding.min_by_key(headroom) {
-        Some(limit) if headroom(&limit) < needed_bytes => {
-            let [needed, left] = [needed_bytes, headroom(&limit)].map(approximate_size);
+    match binding.min_by_key(MemoryLimit::spare_bytes) {
+        Some(limit) if limit.spare_bytes() < needed_bytes => {
+            let [needed, left] = [needed_bytes, limit.spare_bytes()].map(approximate_size);
             let message = format!("it needs {needed}, and the limit of {limit} leaves {left}");
             Err(Error::new(Code::ERRCODE_OUT_OF_MEMORY, message))
         }

@@ -11,8 +11,8 @@ use crate::runtime::main_arena;
 use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
 use crate::sql::{self, Role, Session, Shown};
-use crate::wire::Severity;
 use crate::storage::{self, Config, Duty, Storage, StorageHandle, Tunables};
+use crate::wire::Severity;
 
 const TABLES: &str = "
     CREATE TABLE t (id int PRIMARY KEY, i int2, s text, f float8, ok boolean);

@@ -9,6 +9,9 @@ use crate::runtime::{process, procfs};
 use crate::sizing::{StartingSize, approximate_size, format_size};
 use crate::sys::memory;
 
+/// With autosize on, the maximum may be lowered below `autosize_min`, as far as this.
+const LEAST_RESERVED_BYTES: u64 = 16 << 20;
+
 /// Refuses a pool that could never be allocated, and lowers a default maximum that cannot be
 /// reserved.
 pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
@@ -27,8 +30,7 @@ pub fn fit_to_limits(settings: &mut Settings) -> Result<()> {
     {
         let room = reservable(limit.saturating_sub(procfs::own_address_space().unwrap_or(0)));
         if room < settings.max_shared_buffers().bytes() {
-            let least =
-                if settings.autosize() { size.min(settings.autosize_min().bytes()) } else { size };
+            let least = if settings.autosize() { size.min(LEAST_RESERVED_BYTES) } else { size };
             let lowered = format_size(room.max(least));
             settings.record("max_shared_buffers", &lowered)?;
             tracing::info!("max_shared_buffers is lowered to {lowered} to fit RLIMIT_AS");

@@ -21,8 +21,6 @@ pub const SMALL_PAGES_REASON: &str = "small_pages_reason";
 
 /// How much of the pool is allocated before clients are served. The resizer adds the rest.
 const FIRST_BYTES: u64 = 128 << 20;
-/// A grow leaves a sixteenth of a limit free, up to this.
-const LARGEST_MARGIN_BYTES: u64 = 256 << 20;
 
 /// `file_bytes` is the last limit that `memory_limit_file` is known to have held.
 pub fn limits(settings: &Settings, file_bytes: Option<u64>) -> MemoryLimits {
@@ -45,9 +43,9 @@ pub fn check_limit_file(
         limits.file_problem().inspect(|problem| tracing::warn!("{problem}"));
     }
     let Some(limit) = on_file else { return Ok(()) };
-    let taken =
-        limit.used_bytes.max(from.bytes()) + LARGEST_MARGIN_BYTES.min(limit.limit_bytes / 16);
-    let (needed, available) = (to.bytes() - from.bytes(), limit.limit_bytes.saturating_sub(taken));
+    let mut with_pool = limit.clone();
+    with_pool.used_bytes = limit.used_bytes.max(from.bytes());
+    let (needed, available) = (to.bytes() - from.bytes(), with_pool.spare_bytes());
     if needed <= available {
         return Ok(());
     }

@@ -7,11 +7,9 @@ use nix::sys::statvfs::statvfs;
 use super::backing::{Backing, PageKind};
 use super::error::{FILE_SIZE_ROOM, FILE_SYSTEM_ROOM, HUGETLB_PAGES, MEMORY, MemoryError};
 use super::page_size::PageSize;
-use crate::sizing::{LimitSource, MemoryLimit, MemoryLimits};
+use crate::sizing::{LimitSource, MemoryLimit, MemoryLimits, grow_margin};
 use crate::sys::memory;
 
-/// The most that is kept back for private memory and the kernel; a sixteenth of a small limit.
-const MARGIN_BYTES: u64 = 256 << 20;
 const UNDO_MARGIN_BYTES: u64 = 8 << 20;
 
 /// What some segments take, each rounded to its pages.
@@ -71,7 +69,7 @@ pub struct Budget {
     directory: Option<PathBuf>,
     /// Whether a refusal is `OverLimit`, and not `Exhausted`.
     names_limits: bool,
-    margin_bytes: u64,
+    is_for_undoing: bool,
 }
 
 /// For memfds, under this process's own limits.
@@ -84,18 +82,13 @@ impl Default for Budget {
 impl Budget {
     pub fn new(cgroup: Option<&Path>, directory: Option<&Path>, names_limits: bool) -> Self {
         let directory = directory.map(Path::to_owned);
-        Self {
-            limits: MemoryLimits::new(cgroup),
-            directory,
-            names_limits,
-            margin_bytes: MARGIN_BYTES,
-        }
+        Self { limits: MemoryLimits::new(cgroup), directory, names_limits, is_for_undoing: false }
     }
 
     /// For taking back what a failed shrink has given up. The pool may have stood within the usual
     /// margin before, and has to be able to return there.
     pub fn for_undoing(&self) -> Self {
-        Self { margin_bytes: UNDO_MARGIN_BYTES, ..self.clone() }
+        Self { is_for_undoing: true, ..self.clone() }
     }
 
     /// Whether so much more ordinary memory could be had, for something other than the segments.
@@ -105,7 +98,8 @@ impl Budget {
     }
 
     fn margin(&self, limit_bytes: u64) -> u64 {
-        self.margin_bytes.min(limit_bytes / 16)
+        let margin = grow_margin(limit_bytes);
+        if self.is_for_undoing { margin.min(UNDO_MARGIN_BYTES) } else { margin }
     }
 
     pub fn limits(&self) -> &MemoryLimits {

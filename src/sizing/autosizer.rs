@@ -73,6 +73,7 @@ impl<C: Cache> Autosizer<C> {
         let seen = Observation {
             elapsed: at - self.at,
             size: self.cache.size_bytes(),
+            unbacked: unbacked_bytes,
             traffic: self.cache.take_traffic(),
             is_full: evictions > self.evictions,
             pressure: (pressure.zip(self.pressure))

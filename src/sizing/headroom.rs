@@ -32,16 +32,20 @@ pub struct Shortage {
 }
 
 impl Headroom {
-    /// As it will be once caches have taken the `unbacked_bytes` that they have been granted.
-    pub fn under<'a>(limits: impl Iterator<Item = &'a MemoryLimit>, unbacked_bytes: u64) -> Self {
+    pub fn under<'a>(limits: impl Iterator<Item = &'a MemoryLimit>) -> Self {
         let (on_pages, on_memory): (Vec<_>, Vec<_>) =
             limits.cloned().partition(|limit| limit.source.is_hugetlb());
-        let memory = MemoryReading::of(&on_memory).map(|mut reading| {
+        let free_hugetlb_bytes = on_pages.iter().map(MemoryLimit::available_bytes).min();
+        Self { memory: MemoryReading::of(&on_memory), free_hugetlb_bytes }
+    }
+
+    /// As it will be once caches have taken the `unbacked_bytes` that they have been granted.
+    pub fn less(mut self, unbacked_bytes: u64) -> Self {
+        if let Some(reading) = &mut self.memory {
             reading.excess_bytes += unbacked_bytes.saturating_sub(reading.available_bytes);
             reading.available_bytes = reading.available_bytes.saturating_sub(unbacked_bytes);
-            reading
-        });
-        Self { memory, free_hugetlb_bytes: on_pages.iter().map(MemoryLimit::available_bytes).min() }
+        }
+        self
     }
 
     /// The largest size to which a cache of `size` may grow. It may be less than `size`.

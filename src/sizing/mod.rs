@@ -39,6 +39,7 @@ pub use self::autosizer::{AUTOSIZE_INTERVAL, Autosizer};
 pub use self::cache::{Cache, Traffic};
 pub use self::config::{AutosizeConfig, GroupConfig};
 pub use self::group::GroupMember;
+pub(crate) use self::limits::grow_margin;
 pub use self::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading};
 pub use self::policy::Decision;
 pub use self::reason::Reason;

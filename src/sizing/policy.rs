@@ -29,6 +29,8 @@ const LINGERING: Duration = Duration::from_secs(5);
 pub struct Observation {
     pub elapsed: Duration,
     pub size: u64,
+    /// The part of that which has no memory yet.
+    pub unbacked: u64,
     pub traffic: Traffic,
     /// Whether a page had to make way for another.
     pub is_full: bool,
@@ -145,9 +147,7 @@ impl Policy {
 
         let (urgent, optional, allotment) = match &seen.group {
             None => {
-                let relief = shortage.map(near_limit).or(stalled.map(|stalled| {
-                    Decision::new(round_down(seen.size - seen.size / 8), Rule::Stalls { stalled })
-                }));
+                let relief = shortage.map(near_limit).or(stall_relief(seen, stalled));
                 let largest = seen.headroom.affordable(seen.size).min(config.max);
                 (relief, self.grow(config, seen, largest, Deficit::next_step), None)
             }
@@ -157,11 +157,10 @@ impl Policy {
             }
         };
         let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
-        let may_try = !self.is_paused && self.now >= self.after_failure.until;
         let urgent = urgent
             .map(|relief| Decision { target_bytes: relief.target_bytes.max(config.min), ..relief })
             .filter(|relief| relief.target_bytes < seen.size && may_hurry);
-        let decision = urgent.or(optional.or(self.shrink(config, seen)).filter(|_| may_try));
+        let decision = urgent.or(optional.or(self.shrink(config, seen)).filter(|_| self.may_try()));
 
         let (state, wanted) = self.report(config, seen);
         if let Some(Decision { target_bytes, reason }) = decision {
@@ -174,6 +173,11 @@ impl Policy {
             }
         }
         SizingPlan { decision, state, wanted, allotment }
+    }
+
+    /// Whether a resize that is not for a shortage may be asked for.
+    fn may_try(&self) -> bool {
+        !self.is_paused && self.now >= self.after_failure.until
     }
 
     fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) {
@@ -243,17 +247,21 @@ impl Policy {
     ) -> (Option<Decision>, Option<Decision>, Allotment) {
         let size = seen.size;
         let budget = group.budget(size, stalled);
+        // One that will not resize now must not be counted on to take or give.
+        let is_pinned = !self.may_try();
         let largest = group.own_headroom.affordable(size).min(config.max);
         let growth = self
             .grow(config, seen, largest.min(group.reach(&budget)), Deficit::whole_step)
-            .filter(|_| !self.is_paused);
+            .filter(|_| !is_pinned);
         let max = growth.map_or(size.min(config.max), |growth| growth.target_bytes);
-        let bid = self.trader.bid(size, config.min, max, self.is_paused);
+        let bid = self.trader.bid(size, config.min, max, is_pinned);
         let allotment = group.allot(bid, budget);
 
         let is_overdue = self.now >= self.reserve_free_at + GROUP_PATIENCE;
         let headroom = if is_overdue { seen.headroom } else { group.own_headroom };
-        let relief = headroom.shortage(size).map(near_limit);
+        // The others may not see these stalls, and so may not pay the share that falls to them.
+        let lasting = stalled.filter(|_| self.stalls.have_recurred_for(GROUP_PATIENCE));
+        let relief = headroom.shortage(size).map(near_limit).or(stall_relief(seen, lasting));
         let urgent = relief.into_iter().chain(allotment.relief()).min_by_key(|d| d.target_bytes);
         let given = self.trader.give(self.now, group, &allotment);
         let taken = growth.and_then(|growth| allotment.take(growth));
@@ -280,4 +288,10 @@ impl Policy {
 
 fn near_limit(Shortage { reading, relieved_at }: Shortage) -> Decision {
     Decision::new(relieved_at, Rule::NearLimit(reading))
+}
+
+/// Only memory that the cache has can relieve anyone.
+fn stall_relief(seen: &Observation, stalled: Option<Duration>) -> Option<Decision> {
+    let backed = seen.size.saturating_sub(seen.unbacked);
+    stalled.map(|stalled| Decision::new(round_down(backed - backed / 8), Rule::Stalls { stalled }))
 }

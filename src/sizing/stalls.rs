@@ -28,6 +28,8 @@ pub struct Stalls {
     window: VecDeque<Sighting>,
     /// Like the kernel's, the trigger fires at most once in a window.
     next_trigger: Duration,
+    /// The first and the last time of the latest series of triggers with no quiet window between.
+    series: Option<(Duration, Duration)>,
 }
 
 impl Stalls {
@@ -62,7 +64,14 @@ impl Stalls {
         }
         self.forget();
         self.next_trigger = now + STALL_WINDOW;
+        let ongoing = self.series.filter(|&(_, last)| now <= last + 2 * STALL_WINDOW);
+        self.series = Some((ongoing.map_or(now, |(first, _)| first), now));
         Some(stalled)
+    }
+
+    /// As of the last time that they called for a shrink.
+    pub fn have_recurred_for(&self, time: Duration) -> bool {
+        self.series.is_some_and(|(first, last)| last >= first + time)
     }
 
     /// For stalls that a shrink has answered.

@@ -86,7 +86,7 @@ impl Limits {
     }
 
     pub fn headroom(&self, unbacked_bytes: u64) -> Headroom {
-        Headroom::under(self.all(), unbacked_bytes)
+        Headroom::under(self.all()).less(unbacked_bytes)
     }
 
     /// Under the limits that `counts` picks by their scope. Those on hugetlb pages have none.
@@ -96,6 +96,6 @@ impl Limits {
         unbacked: u64,
     ) -> Headroom {
         let scopes = self.0.iter().filter(|&&(scope, _)| counts(scope));
-        Headroom::under(scopes.flat_map(|(_, limits)| limits), unbacked)
+        Headroom::under(scopes.flat_map(|(_, limits)| limits)).less(unbacked)
     }
 }

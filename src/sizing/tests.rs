@@ -19,6 +19,7 @@ struct World {
     policy: Policy,
     config: AutosizeConfig,
     size: u64,
+    unbacked: u64,
     limit_mb: u64,
     others_mb: u64,
     pressure: Pressure,
@@ -35,6 +36,7 @@ impl World {
             policy: Policy::default(),
             config: AutosizeConfig::new(megabytes(16), megabytes(2048), shrink_delay),
             size: megabytes(size_mb),
+            unbacked: 0,
             limit_mb: 16_384,
             others_mb: 100,
             pressure: Pressure::default(),
@@ -70,9 +72,18 @@ impl World {
     }
 
     fn observe(&mut self, elapsed: Duration, traffic: Traffic, is_full: bool) {
-        let (size, pressure) = (self.size, self.pressure);
+        let (size, unbacked, pressure) = (self.size, self.unbacked, self.pressure);
         let headroom = headroom(self.limit_mb * MB, self.others_mb * MB + size);
-        let seen = Observation { elapsed, size, traffic, is_full, pressure, headroom, group: None };
+        let seen = Observation {
+            elapsed,
+            size,
+            unbacked,
+            traffic,
+            is_full,
+            pressure,
+            headroom,
+            group: None,
+        };
         let decision = self.plan.insert(self.policy.step(&self.config, &seen)).decision;
         if let Some(decision) = decision {
             assert_ne!(decision.target_bytes, size, "{}", decision.reason);
@@ -167,6 +178,13 @@ fn swapping_shrinks_the_pool_once_in_each_window_and_it_grows_back() {
     world.pressure = Pressure::default();
     world.run(10.0, uniform(200));
     assert!(world.size_mb() >= 200, "{}", world.size);
+}
+
+#[test]
+fn a_shrink_for_stalls_gives_up_memory_that_the_pool_has() {
+    let mut world = World::new(800);
+    (world.unbacked, world.pressure) = (640 * MB, stalls(250, 0, 50_000));
+    assert_eq!((world.run(0.5, IDLE), world.size_mb()), (1, 140));
 }
 
 #[test]

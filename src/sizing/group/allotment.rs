@@ -17,6 +17,8 @@ pub struct GroupView {
     pub place: usize,
     /// What the others hold, or have said that they are about to.
     pub held_by_others: u64,
+    /// The part of that which has no memory yet. It is a look old, and they may have taken it since.
+    pub unbacked_by_others: u64,
     /// The budget that the members' settings come to.
     pub agreed_budget: Option<u64>,
     /// Under the limits that hold for every member.
@@ -49,11 +51,14 @@ impl GroupView {
     /// For a member of `size`. `stalled` is the length of stalls that call for a shrink.
     pub fn budget(&self, size: u64, stalled: Option<Duration>) -> GroupBudget {
         let total = self.total(size);
-        let (under_limits, shortage) = match (self.shared_headroom.shortage(total), stalled) {
+        // Memory that may be counted twice holds back a grow, but is no shortage by itself.
+        let headroom = self.shared_headroom.less(self.unbacked_by_others);
+        let shortage = self.shared_headroom.shortage(total).and(headroom.shortage(total));
+        let (under_limits, shortage) = match (shortage, stalled) {
             (Some(short), _) => (short.relieved_at, Some(Rule::NearLimit(short.reading))),
             (None, Some(stalled)) => (total - total / 8, Some(Rule::Stalls { stalled })),
             // Memory that comes free a little at a time must not be taken a little at a time.
-            (None, None) => match self.shared_headroom.affordable(total) {
+            (None, None) => match headroom.affordable(total) {
                 affordable if affordable >= total + total / 32 => (affordable, None),
                 _ => (total, None),
             },

@@ -90,14 +90,22 @@ impl GroupDirectory {
         Ok(listings)
     }
 
+    /// Whether or not the member lives.
+    pub fn last_record(&self, id: &str) -> Option<MemberRecord> {
+        self.record_text(id).ok()?.0.parse().ok()
+    }
+
+    fn record_text(&self, id: &str) -> io::Result<(String, fs::Metadata)> {
+        text_file::read(&self.path(id, "member"), LONGEST_RECORD, libc::O_NOFOLLOW)
+    }
+
     /// `None` if the member is dead, or has yet to publish.
     fn read(&self, id: &str) -> Option<Listing> {
-        let (record, age) =
-            match text_file::read(&self.path(id, "member"), LONGEST_RECORD, libc::O_NOFOLLOW) {
-                Ok((text, metadata)) => (text.parse(), metadata.modified().ok().map(age)),
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound => return None,
-                Err(cause) => (Err(cause.to_string()), None),
-            };
+        let (record, age) = match self.record_text(id) {
+            Ok((text, metadata)) => (text.parse(), metadata.modified().ok().map(age)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return None,
+            Err(cause) => (Err(cause.to_string()), None),
+        };
         let is_fresh = age.is_some_and(|age| age < FRESH_FOR);
         if is_fresh || self.is_locked(id) {
             return Some(Listing { id: id.to_owned(), record, is_fresh });

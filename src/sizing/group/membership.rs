@@ -28,6 +28,10 @@ const ENTRY_POLL: Duration = Duration::from_millis(50);
 /// What a newcomer asks the others to make room for, if its minimum can never fit.
 const LAST_RESORT: u64 = 16 << 20;
 
+/// A member whose files are gone stays counted for this long. If someone else has removed them, it
+/// makes them again at its next look.
+const ABSENCE_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Another member, as last read.
 #[derive(Clone, Debug)]
 struct Other {
@@ -35,6 +39,7 @@ struct Other {
     record: MemberRecord,
     /// If not, it is stopped, busy or writing rubbish. It keeps what it held, and takes no part.
     is_active: bool,
+    listed_at: Instant,
 }
 
 #[derive(Debug)]
@@ -61,6 +66,12 @@ impl Membership {
         let group = config.group.as_ref()?;
         let data_directory = config.data_directory.as_deref().ok_or("there is no data directory");
         let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let directory = GroupDirectory(group.directory.clone());
+        let id = data_directory.map_err(io::Error::other).and_then(member_id);
+        // A setting keeps its age over a restart, or another member's mistake would become the oldest.
+        let vote = vote_now(config);
+        let earlier = id.as_ref().ok().and_then(|id| directory.last_record(id));
+        let earlier = earlier.map(|record| record.vote).filter(|it| it.budget == vote.budget);
         let record = MemberRecord {
             name: format!("{}:{}", host.trim(), group.name),
             state: AutosizeState::Steady,
@@ -69,13 +80,12 @@ impl Membership {
             wanted: 0,
             share: 0,
             budget: 0,
-            vote: vote_now(config),
+            vote: earlier.unwrap_or(vote),
             scopes: Vec::new(),
             bid: Bid::fixed(0),
         };
-        let id = data_directory.map_err(io::Error::other).and_then(member_id);
         Some(Self {
-            directory: GroupDirectory(group.directory.clone()),
+            directory,
             id: id.map_err(|cause| cause.to_string()),
             lock: None,
             record,
@@ -109,11 +119,11 @@ impl Membership {
             let vacant = budget.bytes.saturating_sub(view.held_by_others);
             let size = wanted.min(round_down(vacant).max(least));
             if self.claim(size, budget.bytes) {
-                self.resized(size, 0);
+                self.resized(size, size);
                 return size;
             }
             if started.elapsed() > ENTRY_PATIENCE || self.failure().is_some() {
-                self.resized(least, 0);
+                self.resized(least, least);
                 return least;
             }
             thread::sleep(ENTRY_POLL);
@@ -140,21 +150,28 @@ impl Membership {
         let mut before = std::mem::take(&mut self.others);
         self.rubbish.clear();
         let machine_bytes = nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |it| it.ram_total());
+        let listed_at = Instant::now();
         for Listing { id, record, is_fresh } in listings {
             let record = record.and_then(|record| match record.held <= machine_bytes {
                 true => Ok(record),
                 false => Err("it claims more memory than the machine has".to_owned()),
             });
+            let last_good = before.extract_if(.., |other| other.id == id).next();
             match record {
                 _ if self.id.as_ref() == Ok(&id) => {}
-                Ok(record) => self.others.push(Other { id, record, is_active: is_fresh }),
+                Ok(record) => {
+                    self.others.push(Other { id, record, is_active: is_fresh, listed_at })
+                }
                 Err(cause) => {
-                    let last_good = before.extract_if(.., |other| other.id == id).next();
-                    self.others.extend(last_good.map(|other| Other { is_active: false, ..other }));
+                    let silent = |other| Other { is_active: false, listed_at, ..other };
+                    self.others.extend(last_good.map(silent));
                     self.rubbish.push((id, cause));
                 }
             }
         }
+        before.retain(|absent| listed_at < absent.listed_at + ABSENCE_PATIENCE);
+        self.others.extend(before.into_iter().map(|absent| Other { is_active: false, ..absent }));
+        self.others.sort_by(|left, right| left.id.cmp(&right.id));
     }
 
     /// Call after [`read_others`](Self::read_others), with limits that were read since.
@@ -173,14 +190,14 @@ impl Membership {
             true => record.bid.clone(),
             false => Bid::fixed(record.held),
         };
-        let unbacked_in_all = unbacked + active().map(|record| record.unbacked).sum::<u64>();
         let is_before = |other: &Other| self.id.as_ref().is_ok_and(|id| other.id < *id);
         GroupView {
             others: self.others.iter().map(bid).collect(),
             place: self.others.partition_point(is_before),
             held_by_others: self.held_by_others(),
+            unbacked_by_others: active().map(|record| record.unbacked).sum(),
             agreed_budget: Some(self.agreed_budget()).filter(|&bytes| bytes > 0),
-            shared_headroom: limits.headroom_within(is_shared, unbacked_in_all),
+            shared_headroom: limits.headroom_within(is_shared, unbacked),
             own_headroom: limits.headroom_within(|scope| !is_shared(scope), unbacked),
         }
     }

@@ -27,6 +27,8 @@ struct Peer {
     /// As last published, which has its size.
     bid: Bid,
     state: AutosizeState,
+    pressure: Pressure,
+    resizes_fail: bool,
 }
 
 /// Its members are under one limit, beside 50MB of other memory.
@@ -44,6 +46,8 @@ impl Simulation {
             pool: ModelPool::new(seed),
             bid: Bid::fixed(16 * MB),
             state: AutosizeState::Steady,
+            pressure: Pressure::default(),
+            resizes_fail: false,
         };
         let peers = (1..=members).map(peer).collect();
         Self { peers, budget_mb: Some(budget_mb), limit_mb: 16_384 }
@@ -71,17 +75,19 @@ impl Simulation {
             others,
             place,
             held_by_others: self.total() - size,
+            unbacked_by_others: 0,
             agreed_budget: self.budget_mb.map(|megabytes| megabytes * MB),
             shared_headroom: headroom,
             own_headroom: Headroom::default(),
         };
         let peer = &mut self.peers[place];
         let (traffic, is_full) = peer.pool.serve(size, load);
-        let (elapsed, pressure, group) = (AUTOSIZE_INTERVAL, Pressure::default(), Some(group));
-        let seen = Observation { elapsed, size, traffic, is_full, pressure, headroom, group };
+        let (elapsed, pressure, group) = (AUTOSIZE_INTERVAL, peer.pressure, Some(group));
+        let seen =
+            Observation { elapsed, size, unbacked: 0, traffic, is_full, pressure, headroom, group };
         let plan = peer.policy.step(&peer.config, &seen);
         (peer.bid, peer.state) = (plan.allotment.unwrap().bid, plan.state);
-        let Some(decision) = plan.decision else { return false };
+        let Some(decision) = plan.decision.filter(|_| !peer.resizes_fail) else { return false };
         peer.bid.size = decision.target_bytes;
         assert!(decision.target_bytes >= peer.config.min.min(size));
         let budget = self.budget_mb.map_or(u64::MAX, |megabytes| megabytes * MB);
@@ -157,6 +163,34 @@ fn a_shortage_is_paid_by_whoever_loses_least_even_if_it_is_paused() {
     group.run(1, &loads);
     assert!(group.total() <= 172 * MB, "{before:?} to {:?}", group.sizes_mb());
     assert!(group.sizes_mb()[0] >= 100, "{before:?} to {:?}", group.sizes_mb());
+}
+
+#[test]
+fn stalls_that_only_the_busiest_member_sees_still_shrink_the_group() {
+    let (mut group, loads) = (Simulation::new(2, 1000), [uniform(100), light(200)]);
+    group.run(60, &loads);
+    let before = group.sizes_mb();
+    let stalled = Duration::from_millis(250);
+    group.peers[0].pressure = Pressure { stalled, swap_ins: 50_000, file_cache_bytes: 0 };
+    group.run(12, &loads);
+    assert!(group.sizes_mb()[0] < 90, "{before:?} to {:?}", group.sizes_mb());
+}
+
+#[test]
+fn no_memory_is_kept_for_a_member_whose_grows_fail() {
+    let (mut group, loads) = (Simulation::new(2, 200), [uniform(150), light(150)]);
+    group.peers[0].resizes_fail = true;
+    group.run(70, &loads);
+    assert!(group.sizes_mb()[1] >= 144, "{:?}", group.sizes_mb());
+}
+
+#[test]
+fn memory_promised_to_others_holds_back_a_grow_but_is_no_shortage() {
+    let shared_headroom = headroom(1000 * MB, 500 * MB);
+    let others = vec![Bid::fixed(450 * MB)];
+    let view =
+        GroupView { others, unbacked_by_others: 450 * MB, shared_headroom, ..GroupView::default() };
+    assert_eq!(view.budget(50 * MB, None).bytes, 500 * MB);
 }
 
 #[test]
@@ -282,6 +316,7 @@ fn rubbish_leaves_a_member_with_what_it_last_held() {
     assert_eq!(b.view().held_by_others, 64 * MB);
 
     fs::remove_dir_all(root.path().join("group")).unwrap();
+    assert_eq!(b.view().held_by_others, 64 * MB);
     a.membership.resized(32 * MB, 0);
     a.backdate(10);
     assert_eq!(b.view().held_by_others, 32 * MB);
@@ -297,6 +332,8 @@ fn the_budget_is_that_of_most_members_or_else_the_oldest() {
     for budget_mb in [20, 5000] {
         assert_eq!(Seat::new(&root, "b", budget_mb).enter(1000), 84);
     }
+    let mut restarted = Seat::new(&root, "a", 100);
+    assert_eq!(restarted.view().agreed_budget, Some(100 * MB));
     let mut c = Seat::new(&root, "c", 5000);
     assert_eq!(c.view().agreed_budget, Some(5000 * MB));
 }

@@ -96,6 +96,16 @@ impl MemoryLimit {
     pub fn available_bytes(&self) -> u64 {
         self.limit_bytes.saturating_sub(self.used_bytes)
     }
+
+    /// What a grow may take. It leaves a sixteenth of the limit, and at most 256MB, for private memory
+    /// and the kernel.
+    pub fn spare_bytes(&self) -> u64 {
+        self.available_bytes().saturating_sub(grow_margin(self.limit_bytes))
+    }
+}
+
+pub(crate) fn grow_margin(limit_bytes: u64) -> u64 {
+    (limit_bytes / 16).min(256 << 20)
 }
 
 impl fmt::Display for MemoryLimit {
