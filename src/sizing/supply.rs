@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::config::AutosizeConfig;
 use super::file_cache::FileCache;
 use super::headroom::Headroom;
-use super::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading, Scope};
+use super::limits::{LimitScope, LimitSource, MemoryLimit, MemoryLimits, MemoryReading};
 
 #[derive(Debug)]
 pub struct Supply {
@@ -17,7 +17,7 @@ pub struct Supply {
 }
 
 /// One look at the limits.
-pub struct Limits(Vec<(Option<Scope>, Vec<MemoryLimit>)>);
+pub struct Limits(Vec<(Option<LimitScope>, Vec<MemoryLimit>)>);
 
 impl Supply {
     pub fn new(config: &AutosizeConfig, hugetlb_page_bytes: Option<u64>) -> Self {
@@ -81,7 +81,7 @@ impl Limits {
             .unwrap_or(MemoryReading::UNLIMITED)
     }
 
-    pub fn scopes(&self) -> Vec<Scope> {
+    pub fn scopes(&self) -> Vec<LimitScope> {
         self.0.iter().filter_map(|&(scope, _)| scope).collect()
     }
 
@@ -92,7 +92,7 @@ impl Limits {
     /// Under the limits that `counts` picks by their scope. Those on hugetlb pages have none.
     pub fn headroom_within(
         &self,
-        counts: impl Fn(Option<Scope>) -> bool,
+        counts: impl Fn(Option<LimitScope>) -> bool,
         unbacked: u64,
     ) -> Headroom {
         let scopes = self.0.iter().filter(|&&(scope, _)| counts(scope));

@@ -22,7 +22,7 @@ pub struct Portal {
 enum PortalState {
     Ready(Vec<Value>),
     /// A SELECT that has stopped part way.
-    Suspended(Box<(Rc<Reading>, Frame, Rows)>),
+    Suspended(Box<(Rc<SuspendedRead>, Frame, Rows)>),
     /// The statement has run, and these rows are still to be sent.
     Buffered(Unsent, Tag),
     Done,
@@ -35,7 +35,7 @@ enum Unsent {
 }
 
 /// Lives as long as a SELECT is suspended, to keep its session from dropping its tables.
-pub struct Reading(Rc<Plan>);
+pub struct SuspendedRead(Rc<Plan>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -199,7 +199,7 @@ impl Session {
             };
             client.row(row)?;
         }
-        let reading = Rc::new(Reading(plan.clone()));
+        let reading = Rc::new(SuspendedRead(plan.clone()));
         let mut suspended = self.suspended.borrow_mut();
         suspended.retain(|reading| reading.strong_count() > 0);
         suspended.push(Rc::downgrade(&reading));
@@ -208,7 +208,7 @@ impl Session {
 
     /// A session's own locks do not stop it, so this must.
     pub(super) fn require_unread(&self, relation: &Relation, command: &str) -> Result<()> {
-        let reads = |reading: Rc<Reading>| {
+        let reads = |reading: Rc<SuspendedRead>| {
             reading.0.tables.iter().any(|(r, _)| r.table.id == relation.table.id)
         };
         if !self.suspended.borrow().iter().filter_map(|reading| reading.upgrade()).any(reads) {

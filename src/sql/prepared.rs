@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::plan::{AssumedSize, Column, Plan};
-use super::syntax::{Statement, ast, locate};
+use super::syntax::{ParsedStatement, ast, locate};
 use super::types::Type;
 use super::{Epoch, Session, bind};
 use crate::error::{Error, Result, SqlState};
 
 pub struct Prepared {
-    pub(super) statement: Statement,
+    pub(super) statement: ParsedStatement,
     parameters: Vec<Type>,
     columns: Option<Vec<Column>>,
     /// For a query, or the one under an EXPLAIN.
@@ -42,7 +42,11 @@ fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
 
 impl Session {
     /// Checks a statement and plans it. The types of parameters that are not declared are inferred.
-    pub fn prepare(&self, statement: Statement, declared: &[Option<Type>]) -> Result<Rc<Prepared>> {
+    pub fn prepare(
+        &self,
+        statement: ParsedStatement,
+        declared: &[Option<Type>],
+    ) -> Result<Rc<Prepared>> {
         self.enter(&statement)?;
         let declared = declared.iter().map(|ty| ty.unwrap_or(Type::Unknown)).collect();
         let (mut parameters, mut columns, mut cached) = (declared, None, None);
@@ -63,7 +67,7 @@ impl Session {
 
     fn plan(
         &self,
-        statement: &Statement,
+        statement: &ParsedStatement,
         query: &ast::Query,
         parameters: Vec<Type>,
     ) -> Result<(Signature, Cached)> {

@@ -8,11 +8,11 @@ use super::exec::SpillSpace;
 use super::host::{Host, HostFunction, HostView, NoticeLevel};
 use super::pg_catalog;
 use super::planner::StatisticsCache;
-use super::portal::Reading;
+use super::portal::SuspendedRead;
 use super::relation::Relation;
 use super::roles::{Role, Roles};
 use super::sequence::SequenceHistory;
-use super::syntax::{self, Statement};
+use super::syntax::{self, ParsedStatement};
 use super::transaction::TransactionBlock;
 use super::types::{Context, RelationNames, TimeZone};
 use crate::error::{Error, Result, SqlState};
@@ -28,7 +28,7 @@ pub struct Session {
     pub(super) block: TransactionBlock,
     pub(super) recent_relations: RefCell<VecDeque<Rc<Relation>>>,
     /// The queries that this transaction has left half read.
-    pub(super) suspended: RefCell<Vec<Weak<Reading>>>,
+    pub(super) suspended: RefCell<Vec<Weak<SuspendedRead>>>,
     pub(super) statistics: StatisticsCache,
     pub(super) spill_space: SpillSpace,
     pub(super) sequence_history: SequenceHistory,
@@ -50,7 +50,7 @@ impl Session {
         }
     }
 
-    pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
+    pub fn parse(&self, text: &str) -> Result<Vec<ParsedStatement>> {
         syntax::parse(text, &|| self.host.check_interrupts())
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use super::Session;
-use super::syntax::Statement;
+use super::syntax::ParsedStatement;
 use super::syntax::ast::{IsolationLevel, TransactionCommand, TransactionModes};
 use super::types::timestamp_from;
 use crate::error::{Error, Result, SqlState};
@@ -132,7 +132,7 @@ impl Session {
     }
 
     /// Makes sure of a transaction in which `statement` can be prepared, bound or executed.
-    pub(super) fn enter(&self, statement: &Statement) -> Result<()> {
+    pub(super) fn enter(&self, statement: &ParsedStatement) -> Result<()> {
         self.forget_caller();
         let transaction = self.storage().transaction();
         transaction.set_lock_timeout(self.host().lock_timeout());
@@ -149,7 +149,7 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn start_statement(&self, statement: &Statement) {
+    pub(super) fn start_statement(&self, statement: &ParsedStatement) {
         let block = &self.block;
         block.has_queried.update(|before| before || statement.may_use_tables());
         let is_first = block.statements.replace(block.statements.get() + 1) == 0;

@@ -15,7 +15,7 @@ use super::directory::{GroupDirectory, Listing, member_id};
 use super::record::{MemberRecord, Vote};
 use crate::sizing::config::AutosizeConfig;
 use crate::sizing::headroom::round_down;
-use crate::sizing::limits::Scope;
+use crate::sizing::limits::LimitScope;
 use crate::sizing::policy::SizingPlan;
 use crate::sizing::size::format_size;
 use crate::sizing::status::AutosizeState;
@@ -183,7 +183,7 @@ impl Membership {
         (self.record.scopes, self.record.unbacked) = (limits.scopes(), unbacked);
 
         let active = || self.others.iter().filter(|it| it.is_active).map(|it| &it.record);
-        let is_shared = |scope: Option<Scope>| {
+        let is_shared = |scope: Option<LimitScope>| {
             scope.is_some_and(|scope| active().all(|record| record.scopes.contains(&scope)))
         };
         let bid = |Other { record, is_active, .. }: &Other| match is_active {

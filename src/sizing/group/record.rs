@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use super::bid::Bid;
 use super::curve::Curve;
-use crate::sizing::limits::Scope;
+use crate::sizing::limits::LimitScope;
 use crate::sizing::status::AutosizeState;
 
 const FIRST_LINE: &str = "elasticbuf group member, format 1";
@@ -31,7 +31,7 @@ pub struct MemberRecord {
     pub budget: u64,
     pub vote: Vote,
     /// Of the limits that it is under.
-    pub scopes: Vec<Scope>,
+    pub scopes: Vec<LimitScope>,
     pub bid: Bid,
 }
 
@@ -80,7 +80,7 @@ impl FromStr for MemberRecord {
             return Err("it is not a whole record of format 1".to_owned());
         };
         let fields =
-            Fields(lines.iter().map(|it| it.split_once(' ').unwrap_or((it, ""))).collect());
+            RecordFields(lines.iter().map(|it| it.split_once(' ').unwrap_or((it, ""))).collect());
         let bid = Bid {
             size: fields.read("size", size)?,
             min: fields.read("min", size)?,
@@ -109,9 +109,9 @@ impl FromStr for MemberRecord {
     }
 }
 
-struct Fields<'a>(Vec<(&'a str, &'a str)>);
+struct RecordFields<'a>(Vec<(&'a str, &'a str)>);
 
-impl Fields<'_> {
+impl RecordFields<'_> {
     fn read<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<T, String> {
         let text = self.0.iter().find(|field| field.0 == name).map(|field| field.1);
         text.and_then(parse).ok_or_else(|| format!("its field \"{name}\" is missing or impossible"))

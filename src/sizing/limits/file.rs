@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{CgroupUsage, LimitSource, MemoryLimit, Scope};
+use super::{CgroupUsage, LimitScope, LimitSource, MemoryLimit};
 use crate::sizing::{BareNumber, approximate_size, parse_size, text_file};
 
 const LONGEST_FILE: u64 = 1024;
@@ -58,9 +58,10 @@ impl LimitFile {
     }
 
     /// Processes share this limit if they are in one cgroup and name one file.
-    pub fn scope_within(&self, cgroup: Scope) -> Scope {
-        let mix =
-            |hash: Scope, &byte: &u8| (hash ^ Scope::from(byte)).wrapping_mul(0x100_0000_01b3);
+    pub fn scope_within(&self, cgroup: LimitScope) -> LimitScope {
+        let mix = |hash: LimitScope, &byte: &u8| {
+            (hash ^ LimitScope::from(byte)).wrapping_mul(0x100_0000_01b3)
+        };
         self.path.as_os_str().as_bytes().iter().fold(!cgroup, mix)
     }
 }

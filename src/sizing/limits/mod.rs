@@ -164,9 +164,9 @@ pub struct MemoryLimits {
 
 /// Stands for the machine, a cgroup or a limit file. Processes that are under the same one get the
 /// same number, even in different containers.
-pub(super) type Scope = u64;
+pub(super) type LimitScope = u64;
 
-const MACHINE: Scope = 0;
+const MACHINE: LimitScope = 0;
 
 /// A cgroup's use of memory, as the kubelet sees it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -202,11 +202,14 @@ impl MemoryLimits {
     }
 
     /// The same by scope. A scope that has no limit at present is there too.
-    pub(super) fn by_scope(&self) -> Vec<(Scope, Vec<MemoryLimit>)> {
+    pub(super) fn by_scope(&self) -> Vec<(LimitScope, Vec<MemoryLimit>)> {
         self.scoped(|cgroup| cgroup.metadata().map_or(MACHINE, |it| it.dev() << 40 ^ it.ino()))
     }
 
-    fn scoped(&self, scope_of: impl Fn(&Path) -> Scope) -> Vec<(Scope, Vec<MemoryLimit>)> {
+    fn scoped(
+        &self,
+        scope_of: impl Fn(&Path) -> LimitScope,
+    ) -> Vec<(LimitScope, Vec<MemoryLimit>)> {
         let machine = machine::memory_limits();
         let machine_bytes = machine.first().map_or(u64::MAX, |machine| machine.limit_bytes);
         let (mut scopes, cgroups) = (vec![(MACHINE, machine)], self.cgroups("memory"));

@@ -13,7 +13,7 @@ use super::Session;
 use super::host::{Client, Shown};
 use super::portal::Tag;
 use super::relation::Use;
-use super::syntax::Statement;
+use super::syntax::ParsedStatement;
 use super::syntax::ast::{self, Discard, Setting};
 use super::types::Value;
 use crate::error::{Error, Result, SqlState};
@@ -37,7 +37,7 @@ impl Session {
     /// What SHOW returns goes to `rows`.
     pub(super) fn run_command(
         &self,
-        statement: &Statement,
+        statement: &ParsedStatement,
         client: &mut dyn Client,
         rows: &mut Vec<Vec<Value>>,
     ) -> Result<Tag> {

@@ -1,6 +1,6 @@
 //! Splits SQL text into tokens, by PostgreSQL's rules with `standard_conforming_strings` on.
 
-use super::{InterruptCheck, Offset};
+use super::{Offset, ParseInterruptCheck};
 use crate::error::{Error, Result, SqlState};
 
 /// Bounds the memory that a syntax tree and its plan can take.
@@ -43,7 +43,7 @@ impl Token<'_> {
 pub fn tokenize<'a>(
     text: &str,
     folded: &'a str,
-    check_interrupts: InterruptCheck,
+    check_interrupts: ParseInterruptCheck,
 ) -> Result<Vec<Token<'a>>> {
     let mut lexer = Lexer { text, bytes: text.as_bytes(), start: 0, next: 0, signs_until: 0 };
     let mut tokens = Vec::with_capacity(32);

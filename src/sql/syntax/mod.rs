@@ -34,7 +34,7 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 
 /// One parsed statement.
 #[derive(Debug)]
-pub struct Statement {
+pub struct ParsedStatement {
     pub(super) body: ast::Statement,
     /// The whole text that it came from, to which its offsets refer.
     pub(super) text: Rc<str>,
@@ -42,7 +42,7 @@ pub struct Statement {
     pub(super) in_batch: bool,
 }
 
-impl Statement {
+impl ParsedStatement {
     /// Whether a transaction block that has failed accepts it.
     pub(super) fn runs_after_failure(&self) -> bool {
         use ast::TransactionCommand::{Commit, Rollback, RollbackTo};
@@ -83,13 +83,16 @@ pub fn locate(mut error: Error, text: &str) -> Error {
 }
 
 /// Called for each token and each level of the tree. An error stops the parse.
-type InterruptCheck<'a> = &'a dyn Fn() -> Result<()>;
+type ParseInterruptCheck<'a> = &'a dyn Fn() -> Result<()>;
 
 /// Parses statements separated by semicolons.
-pub fn parse(text: &str, check_interrupts: InterruptCheck) -> Result<Vec<Statement>> {
+pub fn parse(text: &str, check_interrupts: ParseInterruptCheck) -> Result<Vec<ParsedStatement>> {
     let bodies = with_parser(text, check_interrupts, |parser| parser.statements())?;
     let (text, in_batch) = (Rc::<str>::from(text), bodies.len() > 1);
-    Ok(bodies.into_iter().map(|body| Statement { body, text: text.clone(), in_batch }).collect())
+    Ok(bodies
+        .into_iter()
+        .map(|body| ParsedStatement { body, text: text.clone(), in_batch })
+        .collect())
 }
 
 /// Parses a lone expression, such as a column's stored default.
@@ -123,7 +126,7 @@ pub fn replace_strings(
 
 fn with_parser<T>(
     text: &str,
-    check_interrupts: InterruptCheck,
+    check_interrupts: ParseInterruptCheck,
     rule: impl FnOnce(&mut Parser) -> Result<T>,
 ) -> Result<T> {
     if text.len() > MAX_TEXT_BYTES {

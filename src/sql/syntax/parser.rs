@@ -3,7 +3,7 @@
 use super::ast::{Ident, Name, Statement};
 use super::keywords::is_reserved;
 use super::lexer::{Kind, MAX_NAME_BYTES, Token, unquote};
-use super::{InterruptCheck, Offset};
+use super::{Offset, ParseInterruptCheck};
 use crate::error::{Error, Result, SqlState};
 
 /// The greatest height of a syntax tree. Every later pass recurses over it, so this is what keeps
@@ -26,14 +26,14 @@ pub struct Parser<'a> {
     depth: usize,
     /// How far below the root the deepest node of the current subtree is.
     deepest: usize,
-    check_interrupts: InterruptCheck<'a>,
+    check_interrupts: ParseInterruptCheck<'a>,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(
         text: &'a str,
         tokens: Vec<Token<'a>>,
-        check_interrupts: InterruptCheck<'a>,
+        check_interrupts: ParseInterruptCheck<'a>,
     ) -> Self {
         Self { text, tokens, next: 0, depth: 0, deepest: 0, check_interrupts }
     }
