@@ -1,4 +1,4 @@
-//! A shrink from 2GB to 1GB and back under sysbench, beside MariaDB's and MySQL's InnoDB.
+//! Resizes between 2GB and 1GB under sysbench, beside MariaDB's and MySQL's InnoDB.
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -31,6 +31,8 @@ trait Contender {
     fn resize(&mut self, gigabytes: u64) -> Result<()>;
     /// The statements that it has run, each of which is a transaction.
     fn transactions(&mut self) -> Result<f64>;
+    /// The references to pages so far, and how many of them were reads.
+    fn references(&mut self) -> Result<[f64; 2]>;
 }
 
 impl Contender for (Instance<'_>, Session) {
@@ -61,6 +63,10 @@ impl Contender for (Instance<'_>, Session) {
 
     fn transactions(&mut self) -> Result<f64> {
         self.1.count("xact_commit")
+    }
+
+    fn references(&mut self) -> Result<[f64; 2]> {
+        Ok([self.1.count("blks_hit + blks_read")?, self.1.count("blks_read")?])
     }
 }
 
@@ -144,6 +150,10 @@ impl InnoDb {
         }
         Ok(line.trim_end_matches('\n').rsplit('\t').next().unwrap_or_default().to_owned())
     }
+
+    fn count(&mut self, name: &str) -> Result<f64> {
+        Ok(self.ask(&format!("SHOW GLOBAL STATUS LIKE '{name}'"))?.parse()?)
+    }
 }
 
 impl Contender for InnoDb {
@@ -167,7 +177,12 @@ impl Contender for InnoDb {
     }
 
     fn transactions(&mut self) -> Result<f64> {
-        Ok(self.ask("SHOW GLOBAL STATUS LIKE 'Com_stmt_execute'")?.parse()?)
+        self.count("Com_stmt_execute")
+    }
+
+    fn references(&mut self) -> Result<[f64; 2]> {
+        let requests = self.count("Innodb_buffer_pool_read_requests")?;
+        Ok([requests, self.count("Innodb_buffer_pool_reads")?])
     }
 }
 
@@ -190,45 +205,84 @@ fn during(
     Ok((contender.transactions()? - before, started.elapsed().as_secs_f64()))
 }
 
-fn round(
+/// The figures of one piece of work under a load: its time, and what it costs beside the 2 s before.
+fn measure(
     figures: &mut Figures,
-    name: &str,
+    label: &str,
     contender: &mut dyn Contender,
-    test: &str,
+    work: impl FnOnce(&mut dyn Contender) -> Result<()>,
 ) -> Result<()> {
-    (1..=TABLES).rev().try_for_each(|table| contender.cache_table(&format!("sbtest{table}")))?;
-    let mut load = Running(
-        sysbench(contender, test, 1)
-            .args(["--threads=8", "--time=0", "run"])
-            .stdout(Stdio::null())
-            .spawn()?,
-    );
+    let (quiet, quiet_seconds) = during(contender, |_| {
+        sleep(Duration::from_secs(2));
+        Ok(())
+    })?;
+    let (done, seconds) = during(contender, work)?;
+    let expected = quiet / quiet_seconds * seconds;
+    figures.add(format!("{label}, ms"), seconds * 1e3);
+    figures.add(format!("{label}: throughput meanwhile, %"), 100.0 * done / expected);
+    figures.add(format!("{label}: transactions lost"), expected - done);
+    Ok(())
+}
+
+fn under_load(load: &mut Command, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut load =
+        Running(load.args(["--threads=8", "--time=0", "run"]).stdout(Stdio::null()).spawn()?);
     sleep(Duration::from_secs(1));
-    for (change, gigabytes) in [("shrink", 1), ("grow", 2)] {
-        let (quiet, quiet_seconds) = during(contender, |_| {
-            sleep(Duration::from_secs(2));
-            Ok(())
-        })?;
-        let (done, seconds) = during(contender, |contender| contender.resize(gigabytes))?;
-        let expected = quiet / quiet_seconds * seconds;
-        figures.add(format!("{test}, {name}: {change}, ms"), seconds * 1e3);
-        figures.add(
-            format!("{test}, {name}: throughput during the {change}, %"),
-            100.0 * done / expected,
-        );
-        figures.add(format!("{test}, {name}: transactions lost to the {change}"), expected - done);
-    }
+    work()?;
     load.0
         .try_wait()?
         .map_or(Ok(()), |status| Err(format!("sysbench ended early: {status}").into()))
 }
 
-pub fn compare(options: &Options) -> Result<()> {
-    let ours =
-        Instance::new(options, Kind::Elasticbuf, &["shared_buffers=2GB", "max_wal_size=2GB"])?;
+fn cache_tables(contender: &mut dyn Contender) -> Result<()> {
+    (1..=TABLES).rev().try_for_each(|table| contender.cache_table(&format!("sbtest{table}")))
+}
+
+/// The load is on one table, which fits in either size.
+fn shrink_and_grow(
+    figures: &mut Figures,
+    name: &str,
+    contender: &mut dyn Contender,
+    test: &str,
+) -> Result<()> {
+    cache_tables(contender)?;
+    under_load(&mut sysbench(contender, test, 1), || {
+        measure(figures, &format!("{test}, {name}: shrink"), contender, |it| it.resize(1))?;
+        measure(figures, &format!("{test}, {name}: grow"), contender, |it| it.resize(2))
+    })
+}
+
+/// The load is even over all tables, which do not fit in 1GB.
+fn needed_grow(figures: &mut Figures, name: &str, contender: &mut dyn Contender) -> Result<()> {
+    contender.resize(1)?;
+    let mut load = sysbench(contender, "oltp_point_select", TABLES);
+    under_load(load.arg("--rand-type=uniform"), || {
+        sleep(Duration::from_secs(8));
+        let miss_ratio = recent_miss_ratio(contender)?;
+        figures.add(format!("needed, {name}: misses before the grow, %"), 100.0 * miss_ratio);
+        measure(figures, &format!("needed, {name}: until 99% hit"), contender, |contender| {
+            contender.resize(2)?;
+            wait_for("99% hits", || Ok((recent_miss_ratio(contender)? <= 0.01).then_some(())))
+        })
+    })
+}
+
+/// Over the next 100 ms. Not a number if there is no reference.
+fn recent_miss_ratio(contender: &mut dyn Contender) -> Result<f64> {
+    let [references_before, reads_before] = contender.references()?;
+    sleep(Duration::from_millis(100));
+    let [references, reads] = contender.references()?;
+    Ok((reads - reads_before) / (references - references_before))
+}
+
+type Contenders<'a> = Vec<(&'static str, Box<dyn Contender + 'a>)>;
+
+/// Each with the tables loaded. `settings` are elasticbuf's.
+fn contenders<'a>(options: &'a Options, settings: &[&str]) -> Result<Contenders<'a>> {
+    let settings = [&["shared_buffers=2GB", "max_wal_size=2GB"], settings].concat();
+    let ours = Instance::new(options, Kind::Elasticbuf, &settings)?;
     let session = ours.connect()?;
-    let mut contenders: Vec<(&str, Box<dyn Contender>)> =
-        vec![("Elasticbuf", Box::new((ours, session)))];
+    let mut contenders: Contenders = vec![("Elasticbuf", Box::new((ours, session)))];
     for (name, prefix, flavour) in
         [("MariaDB", &options.mariadb, "mariadb"), ("MySQL", &options.mysql, "mysql")]
     {
@@ -243,12 +297,29 @@ pub fn compare(options: &Options) -> Result<()> {
                 .args(["--threads=2", "prepare"]),
         )?;
     }
-    let mut figures = Figures::default();
+    Ok(contenders)
+}
+
+pub fn compare(options: &Options) -> Result<()> {
+    let (mut contenders, mut figures) = (contenders(options, &[])?, Figures::default());
     for test in ["oltp_point_select", "oltp_update_non_index"] {
         for _ in 0..options.rounds {
-            contenders.iter_mut().try_for_each(|(name, contender)| {
-                round(&mut figures, name, contender.as_mut(), test)
-            })?;
+            for (name, contender) in &mut contenders {
+                shrink_and_grow(&mut figures, name, contender.as_mut(), test)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// InnoDB reads past the kernel's cache, so elasticbuf does too.
+pub fn compare_on_demand(options: &Options) -> Result<()> {
+    let mut contenders = contenders(options, &["buffer_allocation=on_demand", "direct_io=on"])?;
+    let mut figures = Figures::default();
+    for _ in 0..options.rounds {
+        for (name, contender) in &mut contenders {
+            shrink_and_grow(&mut figures, name, contender.as_mut(), "oltp_point_select")?;
+            needed_grow(&mut figures, name, contender.as_mut())?;
         }
     }
     Ok(())

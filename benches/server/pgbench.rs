@@ -16,6 +16,8 @@ use crate::instance::{Instance, output_of};
 pub enum Script {
     SelectOnly,
     TpcB,
+    /// The same, but one transaction in a hundred ends in a rollback.
+    TpcBWithRollbacks,
     /// Select-only on the last million accounts, which are the last to be loaded.
     Hot,
     /// Reads the same row each time.
@@ -48,6 +50,13 @@ impl Instance<'_> {
         match script {
             Script::SelectOnly => command.arg("-S"),
             Script::TpcB => command.args(["-b", "tpcb-like"]),
+            Script::TpcBWithRollbacks => {
+                let shown = self.pgbench().arg("--show-script=tpcb-like").output()?.stderr;
+                let path = self.root().join("rollback.sql");
+                fs::write(&path, String::from_utf8(shown)?.replace("END;", "ROLLBACK;"))?;
+                // pgbench finds the scale by itself only if one of the scripts is its own.
+                command.args(["-b", "tpcb-like@99", "-f"]).arg(path)
+            }
             Script::Custom => command.arg("-f").arg(self.root().join("custom.sql")),
             Script::OneRow => {
                 let path = self.root().join("one_row.sql");

@@ -56,7 +56,10 @@ pub fn cached(options: &Options) -> Result<()> {
         Ok(1e7 / server.initialise(100)?)
     })?;
     warm(&servers)?;
-    scripts(&mut figures, &servers, &["prepared", "simple"])
+    scripts(&mut figures, &servers, &["prepared", "simple"])?;
+    compare(&mut figures, "TpcB with 1% rollbacks, prepared, tps", &servers, |server| {
+        server.throughput(Script::TpcBWithRollbacks, &["-M", "prepared"])
+    })
 }
 
 pub fn uncached(options: &Options) -> Result<()> {

@@ -12,7 +12,6 @@ use crate::runtime::{ProcessTable, SlotId};
 use crate::sql::types::{TimeZone, Value, utf8};
 use crate::sql::{self, Role, Session, Shown};
 use crate::storage::{self, Config, Duty, Storage, StorageHandle, Tunables};
-use crate::wire::Severity;
 
 const TABLES: &str = "
     CREATE TABLE t (id int PRIMARY KEY, i int2, s text, f float8, ok boolean);
@@ -96,7 +95,7 @@ impl sql::Interruptible for BareHost {
 
 #[rustfmt::skip]
 impl sql::Host for BareHost {
-    fn notice(&self, _: Severity, _: Error) {}
+    fn notice(&self, _: sql::NoticeLevel, _: Error) {}
     fn show(&self, name: &str, _: &Role) -> Result<Shown> { Err(Error::unsupported(name)) }
     fn show_all(&self, _: &Role) -> Vec<Shown> { Vec::new() }
     fn set(&self, _: &str, _: Option<&str>, _: bool, _: &Role) -> Result<()> { Ok(()) }

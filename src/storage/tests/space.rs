@@ -358,7 +358,7 @@ fn rows_rolled_back_to_a_savepoint_before_a_crash_are_vacuumed_after_it() {
     let (table, txn) = (backend.create_pairs("t", [(0, 0)]), backend.transaction());
     backend.increase(&table, 0, 1).unwrap();
     txn.make_savepoint();
-    (1..500).for_each(|key| drop(insert(&backend, &table, key, 1000).unwrap()));
+    (1..500).try_for_each(|key| insert(&backend, &table, key, 1000).map(drop)).unwrap();
     txn.roll_back_to_savepoint(0).unwrap();
     txn.commit(true).unwrap();
 

@@ -37,6 +37,10 @@ fn no_other_limit_keeps_it_from_starting() {
     server.settings.push("max_shared_buffers=40MB".to_owned());
     server.restart();
     assert_eq!(server.connect().value("SHOW shared_buffers"), "40MB");
+
+    let mut server = Server::stopped(&["autosize=on", "shared_buffers=2GB", "autosize_min=2GB"]);
+    server.launch_as(|serve| limited("-v 800000", &serve));
+    assert!(server.connect().number("SELECT size FROM pg_stat_autosize") < 400 << 20);
 }
 
 #[test]

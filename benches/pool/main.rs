@@ -3,88 +3,25 @@
 //!
 //! `cargo bench --bench pool [-- hit | replacement | advice]`
 
+mod common;
+
 use std::collections::HashMap;
-use std::convert::Infallible;
-use std::hint::black_box;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
-use elasticbuf::pool::{
-    Frames, Handle, HugePages, PAGE_SIZE, Page, PageId, PageStore, Pool, PoolConfig,
-};
+use elasticbuf::pool::{Handle, HugePages};
 use elasticbuf::segment::SharedArray;
 
-struct NoStore;
+use self::common::{
+    DATA_PAGES, Load, NoStore, POLLUTED, Random, SHIFTING, SKEWED, WORDS, frames, id, miss_ratio,
+    nanoseconds_each, pool, pool_miss_ratio, random_cycle, read_link, summary, word, write_link,
+};
 
-impl PageStore for NoStore {
-    type Error = Infallible;
-
-    fn read(&self, _: PageId, _: &mut Page) -> Result<(), Infallible> {
-        Ok(())
-    }
-
-    fn write(&self, _: PageId, _: &mut [Page]) -> Result<(), Infallible> {
-        Ok(())
-    }
-}
-
-fn id(block: u32) -> PageId {
-    PageId { file: 1, block }
-}
-
-fn frames(count: u32) -> Frames {
-    Frames::new(count).expect("a possible size")
-}
-
-fn pool(count: u32) -> (Pool, Handle<NoStore>) {
-    let pool =
-        Pool::new(PoolConfig::new(frames(count), frames(1 << 20))).expect("memory for the pool");
-    let handle = pool.attach(NoStore).expect("a free slot");
-    (pool, handle)
-}
-
-struct Random(u64);
-
-impl Random {
-    /// From 0 up to 1.
-    fn unit(&mut self) -> f64 {
-        self.0 =
-            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 11) as f64 / (1_u64 << 53) as f64
-    }
-
-    fn below(&mut self, bound: u32) -> u32 {
-        (self.unit() * f64::from(bound)) as u32
-    }
-
-    /// Close to a Zipf distribution with an exponent of 0.8.
-    fn skewed(&mut self, bound: u32) -> u32 {
-        (self.unit().powi(5) * f64::from(bound)) as u32
-    }
-}
-
-fn nanoseconds_each(count: u32, mut step: impl FnMut(u32) -> u32) -> f64 {
-    let started = Instant::now();
-    black_box((0..count).fold(0, |at, _| step(at)));
-    started.elapsed().as_secs_f64() * 1e9 / f64::from(count)
-}
-
-fn summary(mut rounds: Vec<f64>) -> String {
-    rounds.sort_by(f64::total_cmp);
-    format!("{:.2} ({:.2} to {:.2})", rounds[rounds.len() / 2], rounds[0], rounds[rounds.len() - 1])
-}
-
-/// Each page names the next, in one random cycle, so that no read can start before the last ends.
 fn hit() {
     const PAGES: u32 = 1 << 18;
-    const WORDS: usize = PAGE_SIZE / 8;
-    let (mut next, mut random): (Vec<u32>, _) = ((0..PAGES).collect(), Random(1));
-    (1..PAGES).rev().for_each(|last| next.swap(last as usize, random.below(last) as usize));
-    // The word lies at a different place in each page. At one place, all would share a cache set.
-    let word = |block: u32| block as usize * 8 % WORDS;
-
+    let next = random_cycle(PAGES);
     let (pool, handle) = pool(PAGES);
     let array = SharedArray::<AtomicU64>::new(PAGES as usize * WORDS, HugePages::Try)
         .expect("address space");
@@ -93,12 +30,12 @@ fn hit() {
     let plain = plain.view();
     for (block, &next) in (0..).zip(&next) {
         let Ok(mut page) = handle.create(id(block));
-        page[word(block) * 8..][..4].copy_from_slice(&next.to_le_bytes());
+        write_link(&mut page[..], block, next);
         plain[block as usize * WORDS + word(block)].store(next.into(), Relaxed);
     }
     let follow = |handle: &Handle<NoStore>, block: u32| {
         let Ok(page) = handle.read(id(block));
-        u32::from_le_bytes(*page[word(block) * 8..].first_chunk().expect("a word within the page"))
+        read_link(&page[..], block)
     };
 
     let (mut hits, mut reads) = (Vec::new(), Vec::new());
@@ -132,40 +69,7 @@ fn hit() {
     }
 }
 
-const DATA_PAGES: u32 = 100_000;
-
-/// The page of the reference with the given number.
-type Load = fn(&mut Random, u32) -> u32;
-
 const UNIFORM: (&str, Load) = ("uniform", |random, _| random.below(DATA_PAGES));
-const SKEWED: (&str, Load) = ("skewed", |random, _| random.skewed(DATA_PAGES));
-/// Every third reference belongs to an endless scan that does not say it is one.
-const POLLUTED: (&str, Load) =
-    (
-        "scan-polluted",
-        |random, step| if step % 3 == 0 { DATA_PAGES + step } else { random.skewed(DATA_PAGES) },
-    );
-const SHIFTING: (&str, Load) =
-    ("shifting", |random, step| step / 500_000 * DATA_PAGES / 4 + random.skewed(DATA_PAGES));
-
-/// The share of misses in 2M references, after 1M to warm up.
-fn miss_ratio(load: Load, mut misses: impl FnMut(u32) -> bool) -> f64 {
-    let mut random = Random(7);
-    (0..3_000_000).filter(|&step| misses(load(&mut random, step)) && step >= 1_000_000).count()
-        as f64
-        / 2e6
-}
-
-fn pool_miss_ratio(load: Load, size: u32) -> f64 {
-    let ((pool, handle), mut random) = (pool(size), Random(7));
-    let mut run = |steps: std::ops::Range<u32>| {
-        steps.for_each(|step| drop(handle.read(id(load(&mut random, step)))));
-        pool.stats().reads
-    };
-    let warm = run(0..1_000_000);
-    (run(1_000_000..3_000_000) - warm) as f64 / 2e6
-}
-
 /// A clock whose counts go up to `most`: 1 is the plain one, and 5 is PostgreSQL's.
 fn clock_miss_ratio(load: Load, size: u32, most: u8) -> f64 {
     let (mut slots, mut table, mut hand) = (vec![(u32::MAX, 0); size as usize], HashMap::new(), 0);
