@@ -1,6 +1,7 @@
 //! What a pool is made with.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -28,7 +29,7 @@ pub struct PoolConfig {
 /// Called when the load comes to need more memory, for a resizer that sleeps somewhere other than in
 /// [`Pool::wait_for_demand`](super::Pool::wait_for_demand).
 #[derive(Clone)]
-pub struct DemandHook(pub Arc<dyn Fn() + Send + Sync>);
+pub struct DemandHook(pub Arc<dyn Fn() + Send + Sync + RefUnwindSafe>);
 
 impl fmt::Debug for DemandHook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

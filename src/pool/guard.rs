@@ -180,7 +180,9 @@ impl<'a> WriteGuard<'a> {
         self.0.downgrade();
         ReadGuard(self.0)
     }
+}
 
+impl WriteGuard<'_> {
     /// The page that this guard holds.
     pub fn id(&self) -> PageId {
         self.0.descriptor.page().expect("a guarded frame holds a page")

@@ -1,6 +1,7 @@
 //! Makes the pool that the settings ask for, and says what the machine's limits and pages mean for it.
 
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -115,7 +116,8 @@ pub fn create(
             .barrier_signal(Signal::SIGUSR1 as i32)
             .name_limits();
         config.planned = size;
-        let (processes, resizer) = (processes.clone(), background_slot(BackendType::Resizer));
+        let processes = AssertUnwindSafe(processes.clone());
+        let resizer = background_slot(BackendType::Resizer);
         config.on_demand = Some(DemandHook(Arc::new(move || processes.slot(resizer).latch.set())));
         match kind {
             "file" => config.files = Arc::new(DiskFiles(dir.to_owned())),

@@ -202,8 +202,9 @@ fn a_secret_setting_reaches_neither_an_ordinary_role_nor_the_log() {
             assert_eq!(app.error(&sql).code().code(), "42501", "{sql}");
         }
     }
+    assert_eq!(app.error("SHOW config_file").code().code(), "42501");
     for sql in ["SHOW ALL", "SELECT * FROM pg_settings"] {
-        assert_eq!(app.rows(sql).len() + 3, admin.rows(sql).len(), "{sql}");
+        assert_eq!(app.rows(sql).len() + 4, admin.rows(sql).len(), "{sql}");
     }
     assert!(!server.log().contains("sesame"));
 }
