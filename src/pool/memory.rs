@@ -127,7 +127,10 @@ impl PoolMemory {
 
     /// The frames must be retired (rule 9).
     pub fn release_pages(&self, frames: Range<u32>) {
-        self.pages().release(Frames(frames.end).bytes(), Frames(frames.start).bytes());
+        // An empty range may lie beyond the maximum.
+        if !frames.is_empty() {
+            self.pages().release(Frames(frames.end).bytes(), Frames(frames.start).bytes());
+        }
     }
 
     /// Backs whichever of the frames have been released, if there is room for all that are `missing`.

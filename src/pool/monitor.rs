@@ -34,6 +34,11 @@ impl Cache for PoolMonitor {
         size.bytes() - current.bytes()
     }
 
+    fn has_unfinished_shrink(&self) -> bool {
+        let Sizes { active, current, .. } = self.pool.sizes();
+        active < current
+    }
+
     fn evictions(&self) -> u64 {
         self.pool.stats().evictions
     }

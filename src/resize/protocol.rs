@@ -125,7 +125,8 @@ impl Protocol {
 
     fn shrink(&mut self, old: Layout, new: Layout) {
         let (from, to) = (old.live, new.live);
-        let gated = Layout { permits: new.permits, ..old };
+        // A dead resizer may have left fewer still. To raise them would let an undo lower them unseen.
+        let gated = Layout { permits: new.permits.min(old.permits), ..old };
         if gated != old {
             self.tentative.push_back((ResizeStep::Barrier(gated), vec![ResizeStep::Publish(old)]));
         }

@@ -281,6 +281,17 @@ fn request() -> impl Strategy<Value = Request> {
 }
 
 #[test]
+fn an_undo_after_a_resizers_death_lowers_no_permits() {
+    use Request::{OnDemand, Upfront};
+    let mut simulation = Simulation::new(7_483_078_204_634_051_444, Reach::SharedLinks, 32);
+    let shrinks = [16, 24, 32, 24].map(Upfront);
+    for request in [Upfront(52), OnDemand(37), OnDemand(37)].into_iter().chain(shrinks) {
+        assert_eq!(simulation.resize(request, true), Ok(()));
+    }
+    assert_eq!(simulation.resize(OnDemand(16), false), Ok(()));
+}
+
+#[test]
 fn leaving_out_the_wait_of_any_barrier_is_caught() {
     // The barrier of a grow, then the two of a shrink that needs admission.
     for skipped in 0..3 {

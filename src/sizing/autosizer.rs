@@ -74,6 +74,7 @@ impl<C: Cache> Autosizer<C> {
             elapsed: at - self.at,
             size: self.cache.size_bytes(),
             unbacked: unbacked_bytes,
+            has_unfinished_shrink: self.cache.has_unfinished_shrink(),
             traffic: self.cache.take_traffic(),
             is_full: evictions > self.evictions,
             pressure: (pressure.zip(self.pressure))

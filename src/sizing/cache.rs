@@ -11,6 +11,11 @@ pub trait Cache {
         0
     }
 
+    /// Whether a shrink to its present size has stopped halfway, so that it still holds more.
+    fn has_unfinished_shrink(&self) -> bool {
+        false
+    }
+
     /// How many pages have had to make way for others, as a running total.
     fn evictions(&self) -> u64;
 

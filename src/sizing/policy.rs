@@ -25,12 +25,13 @@ const GROUP_PATIENCE: Duration = Duration::from_secs(5);
 const LINGERING: Duration = Duration::from_secs(5);
 
 /// The present state, and what has happened since the last observation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Observation {
     pub elapsed: Duration,
     pub size: u64,
     /// The part of that which has no memory yet.
     pub unbacked: u64,
+    pub has_unfinished_shrink: bool,
     pub traffic: Traffic,
     /// Whether a page had to make way for another.
     pub is_full: bool,
@@ -38,6 +39,17 @@ pub struct Observation {
     /// Under all limits.
     pub headroom: Headroom,
     pub group: Option<GroupView>,
+}
+
+impl Observation {
+    pub fn backed(&self) -> u64 {
+        self.size.saturating_sub(self.unbacked)
+    }
+
+    /// The size after a shrink for stalls. Only memory that the cache has can relieve anyone.
+    fn size_after_stalls(&self) -> u64 {
+        self.backed() - self.backed() / 8
+    }
 }
 
 /// The traffic alone, which is the same at any size and so can be replayed. Distances are in kB.
@@ -111,6 +123,7 @@ pub struct Policy {
     after_shortage: Backoff,
     after_failure: Backoff,
     failed_at: Option<Duration>,
+    was_failure_a_shrink: bool,
 }
 
 impl Policy {
@@ -159,7 +172,12 @@ impl Policy {
         let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
         let urgent = urgent
             .map(|relief| Decision { target_bytes: relief.target_bytes.max(config.min), ..relief })
-            .filter(|relief| relief.target_bytes < seen.size && may_hurry);
+            .filter(|relief| relief.target_bytes < seen.size);
+        // What that frees is not known, so nothing more is given up until it has been seen.
+        let finishing = shortage
+            .filter(|_| seen.has_unfinished_shrink)
+            .map(|short| Decision::new(seen.size, Rule::NearLimit(short.reading)));
+        let urgent = finishing.or(urgent).filter(|_| may_hurry);
         let decision = urgent.or(optional.or(self.shrink(config, seen)).filter(|_| self.may_try()));
 
         let (state, wanted) = self.report(config, seen);
@@ -187,14 +205,15 @@ impl Policy {
         if seen.is_full {
             self.full_at = Some(self.now);
         }
-        if self.asked.take().is_some_and(|asked| asked != seen.size) {
-            self.failed_at = Some(self.now);
+        let has_failed = |asked: &u64| *asked != seen.size || seen.has_unfinished_shrink;
+        if let Some(asked) = self.asked.take().filter(has_failed) {
+            (self.failed_at, self.was_failure_a_shrink) = (Some(self.now), asked <= seen.size);
             self.after_failure.set_back(self.now);
         }
     }
 
     fn judge_stalls(&mut self, seen: &Observation) -> Option<Duration> {
-        let is_surplus = self.working_set.deficit(seen.size - seen.size / 8, seen.size).is_none();
+        let is_surplus = self.working_set.deficit(seen.size_after_stalls(), seen.size).is_none();
         self.stalls.judge(self.now, seen, is_surplus)
     }
 
@@ -246,13 +265,13 @@ impl Policy {
         stalled: Option<Duration>,
     ) -> (Option<Decision>, Option<Decision>, Allotment) {
         let size = seen.size;
-        let budget = group.budget(size, stalled);
-        // One that will not resize now must not be counted on to take or give.
-        let is_pinned = !self.may_try();
+        let budget = group.budget(size, seen.unbacked, stalled);
+        // One that cannot shrink must not be counted on to give.
+        let is_pinned = self.is_paused || (!self.may_try() && self.was_failure_a_shrink);
         let largest = group.own_headroom.affordable(size).min(config.max);
         let growth = self
             .grow(config, seen, largest.min(group.reach(&budget)), Deficit::whole_step)
-            .filter(|_| !is_pinned);
+            .filter(|_| self.may_try());
         let max = growth.map_or(size.min(config.max), |growth| growth.target_bytes);
         let bid = self.trader.bid(size, config.min, max, is_pinned);
         let allotment = group.allot(bid, budget);
@@ -290,8 +309,7 @@ fn near_limit(Shortage { reading, relieved_at }: Shortage) -> Decision {
     Decision::new(relieved_at, Rule::NearLimit(reading))
 }
 
-/// Only memory that the cache has can relieve anyone.
 fn stall_relief(seen: &Observation, stalled: Option<Duration>) -> Option<Decision> {
-    let backed = seen.size.saturating_sub(seen.unbacked);
-    stalled.map(|stalled| Decision::new(round_down(backed - backed / 8), Rule::Stalls { stalled }))
+    let target_bytes = round_down(seen.size_after_stalls());
+    stalled.map(|stalled| Decision::new(target_bytes, Rule::Stalls { stalled }))
 }

@@ -58,7 +58,7 @@ impl Stalls {
                 && reading.available_bytes < 2 * reserve(reading)
         });
         let starves_others =
-            is_surplus && reads < FEW_READS && pressure.file_cache_bytes < seen.size;
+            is_surplus && reads < FEW_READS && pressure.file_cache_bytes < seen.backed();
         if !(is_swapping || is_exhausted || starves_others) {
             return None;
         }

@@ -185,6 +185,12 @@ fn a_shrink_for_stalls_gives_up_memory_that_the_pool_has() {
     let mut world = World::new(800);
     (world.unbacked, world.pressure) = (640 * MB, stalls(250, 0, 50_000));
     assert_eq!((world.run(0.5, IDLE), world.size_mb()), (1, 140));
+
+    let mut world = World::new(800);
+    (world.unbacked, world.config.shrink_delay) = (640 * MB, Duration::from_secs(3600));
+    world.run(20.0, uniform(160));
+    world.pressure = stalls(250, 50, 0);
+    assert_eq!(world.run(10.0, uniform(160)), 0, "all that it has is in use");
 }
 
 #[test]

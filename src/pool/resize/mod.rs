@@ -149,9 +149,10 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
             control.permit_freed.notify_all();
         }
         self.handle.safe_point();
-        if now.live > before.live {
+        // Not by `live`, which an undo raises over holes: mapping those would allocate them.
+        if now.allocatable > before.allocatable {
             // Otherwise a later shrink would be charged for them, just when memory is short.
-            let [from, to] = [before.live, now.live].map(Frames::holding);
+            let [from, to] = [before.allocatable, now.allocatable].map(Frames::holding);
             self.handle.me.core.memory.map_ahead(from, to);
         }
     }

@@ -540,3 +540,14 @@ fn no_update_is_lost_while_threads_flush_and_resize() {
         assert_eq!(get(&handle.read(id(block)).unwrap()), count.load(Relaxed));
     }
 }
+
+#[test]
+fn a_pool_shrinks_within_the_last_extent_of_its_maximum() {
+    for (max, target) in [(100, 50), (300, 270), (300, 256), (513, 512)] {
+        let config = PoolConfig::new(Frames(max), Frames(max)).huge_pages(HugePages::Off);
+        let handle = Pool::new(config).unwrap().attach(Store::default()).unwrap();
+        fill(&handle, 0..max);
+        assert_eq!(resize(&handle, target).to, Frames(target));
+        assert_filled(&handle, 0..max);
+    }
+}

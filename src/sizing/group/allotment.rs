@@ -48,15 +48,19 @@ pub struct Allotment {
 }
 
 impl GroupView {
-    /// For a member of `size`. `stalled` is the length of stalls that call for a shrink.
-    pub fn budget(&self, size: u64, stalled: Option<Duration>) -> GroupBudget {
+    /// For a member of `size`, of which `unbacked` has no memory yet. `stalled` is the length of stalls
+    /// that call for a shrink.
+    pub fn budget(&self, size: u64, unbacked: u64, stalled: Option<Duration>) -> GroupBudget {
         let total = self.total(size);
         // Memory that may be counted twice holds back a grow, but is no shortage by itself.
         let headroom = self.shared_headroom.less(self.unbacked_by_others);
         let shortage = self.shared_headroom.shortage(total).and(headroom.shortage(total));
         let (under_limits, shortage) = match (shortage, stalled) {
             (Some(short), _) => (short.relieved_at, Some(Rule::NearLimit(short.reading))),
-            (None, Some(stalled)) => (total - total / 8, Some(Rule::Stalls { stalled })),
+            (None, Some(stalled)) => {
+                let backed = total.saturating_sub(unbacked + self.unbacked_by_others);
+                (backed - backed / 8, Some(Rule::Stalls { stalled }))
+            }
             // Memory that comes free a little at a time must not be taken a little at a time.
             (None, None) => match headroom.affordable(total) {
                 affordable if affordable >= total + total / 32 => (affordable, None),

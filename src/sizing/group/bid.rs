@@ -17,7 +17,7 @@ pub struct Bid {
     pub min: u64,
     /// Above `size` only while the member wants to grow.
     pub max: u64,
-    /// Paused, or waiting after a resize that failed. It keeps its size unless memory is short.
+    /// Paused, or waiting after a shrink that failed. It keeps its size unless memory is short.
     pub is_paused: bool,
     pub references_per_second: f64,
     /// The reads a second that one sampled reference stands for.

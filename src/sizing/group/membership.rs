@@ -109,7 +109,7 @@ impl Membership {
         loop {
             self.read_others();
             let view = self.view(config, &supply.read(), 0);
-            let budget = view.budget(0, None);
+            let budget = view.budget(0, 0, None);
             let minimums = self.others.iter().map(|it| it.record.bid.min.min(it.record.held));
             let reach = budget.bytes.saturating_sub(minimums.sum());
             let least = Some(config.min.min(wanted)).filter(|&least| least <= reach);

@@ -83,8 +83,16 @@ impl Simulation {
         let peer = &mut self.peers[place];
         let (traffic, is_full) = peer.pool.serve(size, load);
         let (elapsed, pressure, group) = (AUTOSIZE_INTERVAL, peer.pressure, Some(group));
-        let seen =
-            Observation { elapsed, size, unbacked: 0, traffic, is_full, pressure, headroom, group };
+        let seen = Observation {
+            elapsed,
+            size,
+            traffic,
+            is_full,
+            pressure,
+            headroom,
+            group,
+            ..Observation::default()
+        };
         let plan = peer.policy.step(&peer.config, &seen);
         (peer.bid, peer.state) = (plan.allotment.unwrap().bid, plan.state);
         let Some(decision) = plan.decision.filter(|_| !peer.resizes_fail) else { return false };
@@ -182,6 +190,11 @@ fn no_memory_is_kept_for_a_member_whose_grows_fail() {
     group.peers[0].resizes_fail = true;
     group.run(70, &loads);
     assert!(group.sizes_mb()[1] >= 144, "{:?}", group.sizes_mb());
+
+    (group.peers[0].resizes_fail, group.peers[0].bid.size) = (false, 40 * MB);
+    group.budget_mb = Some(32);
+    group.run(3, &loads);
+    assert_eq!(group.sizes_mb(), [16, 16]);
 }
 
 #[test]
@@ -190,7 +203,7 @@ fn memory_promised_to_others_holds_back_a_grow_but_is_no_shortage() {
     let others = vec![Bid::fixed(450 * MB)];
     let view =
         GroupView { others, unbacked_by_others: 450 * MB, shared_headroom, ..GroupView::default() };
-    assert_eq!(view.budget(50 * MB, None).bytes, 500 * MB);
+    assert_eq!(view.budget(50 * MB, 0, None).bytes, 500 * MB);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::{fs, thread};
 
 use super::{LARGE, Rig, SMALL, ended, grow, shrink};
-use crate::common::{Load, Sql, audit_bank};
+use crate::common::{Load, Sql, audit_bank, wait_until};
 
 #[test]
 fn a_grow_that_loses_its_headroom_says_how_much_it_lacks_and_keeps_nothing() {
@@ -65,4 +65,25 @@ fn a_shrink_that_is_cancelled_over_the_limit_takes_nothing_back_and_says_so() {
     rig.admin.run(&format!("SELECT pg_resize_shared_buffers('{LARGE}')"));
     assert_eq!((rig.settle(), rig.admin.number(held)), (ended("done", LARGE), 20));
     assert_eq!(load.finish(), audit_bank(&mut rig.admin));
+}
+
+#[test]
+fn autosize_finishes_a_shrink_that_was_cancelled_over_the_limit() {
+    let cgroup = tempfile::tempdir().unwrap();
+    let write = |name, bytes: u64| fs::write(cgroup.path().join(name), bytes.to_string()).unwrap();
+    write("memory.high", 1 << 30);
+    write("memory.current", 0);
+    let mut rig = Rig::new(&[&format!("cgroup_directory={}", cgroup.path().display())]);
+    rig.arm(shrink("rehashing", 1));
+    write("memory.current", 2 << 30);
+    rig.admin.run(&format!("SELECT pg_resize_shared_buffers('{SMALL}', false)"));
+    rig.wait_for_pause();
+    rig.admin.run("SELECT pg_cancel_backend(pid) FROM pg_stat_progress_resize");
+    assert_eq!(rig.settle(), ended("cancelled", LARGE));
+
+    rig.admin.run("ALTER SYSTEM SET autosize = on");
+    rig.admin.run("SELECT pg_reload_conf()");
+    wait_until("the shrink to be finished", || {
+        rig.admin.value("SELECT current_setting('shared_buffers')") == SMALL
+    });
 }
