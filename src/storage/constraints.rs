@@ -75,11 +75,12 @@ impl TableAccess<'_> {
         let (arbiters, others): (Vec<_>, Vec<_>) = heap.table.indexes.iter().partition(is_arbiter);
         let access = |index| IndexAccess::new(heap, index);
         'attempt: loop {
+            let early_releases = txn.locks().early_releases();
             for &index in &arbiters {
                 match access(index).holder_of_key_in(data)? {
                     KeyHolder::Nobody => {}
                     KeyHolder::InDoubt(xid) => {
-                        txn.wait_for(xid, None)?;
+                        txn.wait_since(early_releases, xid, None)?;
                         continue 'attempt;
                     }
                     KeyHolder::Row(row) => {

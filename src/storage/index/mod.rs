@@ -45,9 +45,10 @@ impl<'a> IndexAccess<'a> {
     /// Adds the entry for the tuple at `root`. After an update, `old_data` is its predecessor's.
     pub fn insert(self, data: &[u8], root: RowId, old_data: Option<&[u8]>) -> Result<()> {
         loop {
+            let early_releases = self.heap.txn.locks().early_releases();
             match self.try_insert(data, root, old_data)? {
                 KeyHolder::Nobody => return Ok(()),
-                KeyHolder::InDoubt(xid) => self.heap.txn.wait_for(xid, None)?,
+                KeyHolder::InDoubt(xid) => self.heap.txn.wait_since(early_releases, xid, None)?,
                 KeyHolder::Row(_) => {
                     let name = &self.index.name;
                     let message =

@@ -338,7 +338,17 @@ impl Transaction {
     /// A caller that names a row must go on to lock it, or else call
     /// [`LockManager::wake_waiters`].
     pub(super) fn wait_for(&self, xid: Xid, row: Option<(FileId, RowId)>) -> Result<()> {
-        let early_releases = self.locks.early_releases();
+        self.wait_since(self.locks.early_releases(), xid, row)
+    }
+
+    /// Like [`wait_for`](Self::wait_for), for a key, which `xid` can give up without a change in its
+    /// status. `early_releases` was read before the key was looked up.
+    pub(super) fn wait_since(
+        &self,
+        early_releases: u64,
+        xid: Xid,
+        row: Option<(FileId, RowId)>,
+    ) -> Result<()> {
         if self.status_of(xid)? == XidStatus::InProgress {
             self.locks.wait_for_transaction(self.xid(), xid, row, early_releases)?;
         }

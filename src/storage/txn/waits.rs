@@ -187,8 +187,8 @@ impl LockManager {
         }
     }
 
-    /// Read before the look that decides on [`wait_for_transaction`](Self::wait_for_transaction).
-    pub(super) fn early_releases(&self) -> u64 {
+    /// Read before the look that decides on a wait for a transaction.
+    pub fn early_releases(&self) -> u64 {
         self.shared.early_releases.load(SeqCst)
     }
 
