@@ -82,7 +82,7 @@ impl World {
             is_full,
             pressure,
             headroom,
-            group: None,
+            ..Observation::default()
         };
         let decision = self.plan.insert(self.policy.step(&self.config, &seen)).decision;
         if let Some(decision) = decision {

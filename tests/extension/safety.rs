@@ -46,6 +46,7 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
     const TABLES: &[&str] = &[
         "CREATE TABLE copied (LIKE pgbench_accounts); CREATE UNLOGGED TABLE unlogged (LIKE copied)",
         "COPY copied FROM 'accounts.copy'",
+        "COPY copied TO '/dev/null'",
         "CREATE INDEX ON copied (aid)",
         "INSERT INTO unlogged SELECT * FROM copied",
         "VACUUM FULL copied",
