@@ -1,7 +1,6 @@
 //! Scans. A cursor copies what it needs from each page, and holds none between calls.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use super::btree::{BTree, ScanDirection};
 use super::bytes::ByteReader;
@@ -19,6 +18,8 @@ pub struct Cursor {
     heap: FileId,
     snapshot: Snapshot,
     position: CursorPosition,
+    /// The row last found. In a heap, its memory is the copy of the page.
+    row: Option<Row>,
 }
 
 enum CursorPosition {
@@ -33,9 +34,9 @@ impl Cursor {
         access: Access,
         snapshot: &Snapshot,
     ) -> Self {
-        let (read_ahead, rows) = (ReadAhead::new(heap, unread.end, access), Vec::new());
-        let position = CursorPosition::Heap(HeapPosition { unread, access, read_ahead, rows });
-        Self { heap, snapshot: snapshot.clone(), position }
+        let (read_ahead, visible) = (ReadAhead::new(heap, unread.end, access), Vec::new());
+        let position = CursorPosition::Heap(HeapPosition { unread, access, read_ahead, visible });
+        Self { heap, snapshot: snapshot.clone(), position, row: None }
     }
 
     pub(super) fn of_index(
@@ -54,15 +55,33 @@ impl Cursor {
             key: Vec::new(),
             dead_entries: DeadEntryTally::default(),
         });
-        Self { heap, snapshot: snapshot.clone(), position }
+        Self { heap, snapshot: snapshot.clone(), position, row: None }
     }
 
     /// The next row that the snapshot sees.
     pub fn next(&mut self, txn: &Transaction) -> Result<Option<Row>> {
         match &mut self.position {
-            CursorPosition::Heap(position) => position.next(txn, self.heap, &self.snapshot),
             CursorPosition::Index(position) => position.next(txn, self.heap, &self.snapshot),
+            CursorPosition::Heap(_) => Ok(self.next_borrowed(txn)?.cloned()),
         }
+    }
+
+    /// Like [`next`](Self::next), and faster in a heap.
+    #[inline]
+    pub fn next_borrowed(&mut self, txn: &Transaction) -> Result<Option<&Row>> {
+        let Self { heap, snapshot, position, row } = self;
+        match position {
+            CursorPosition::Index(position) => *row = position.next(txn, *heap, snapshot)?,
+            CursorPosition::Heap(position) => {
+                if position.visible.is_empty() {
+                    *row = position.read_page(txn, *heap, snapshot)?;
+                }
+                if let Some((row, (line, data))) = row.as_mut().zip(position.visible.pop()) {
+                    row.move_within_page(line, data);
+                }
+            }
+        }
+        Ok(row.as_ref())
     }
 }
 
@@ -70,35 +89,36 @@ struct HeapPosition {
     unread: Range<u32>,
     access: Access,
     read_ahead: ReadAhead,
-    /// The visible rows of the page last read, last first.
-    rows: Vec<Row>,
+    /// The line and the data of each row that is left on the page last read, last first.
+    visible: Vec<(u16, Range<usize>)>,
 }
 
 impl HeapPosition {
-    fn next(
+    /// Goes to the next page that has a visible row, and returns a copy of it for `visible` to refer to.
+    fn read_page(
         &mut self,
         txn: &Transaction,
         heap: FileId,
         snapshot: &Snapshot,
     ) -> Result<Option<Row>> {
-        while self.rows.is_empty() {
-            let Some(block) = self.unread.next() else { break };
+        for block in &mut self.unread {
             txn.buffers().check_interrupts()?;
             self.read_ahead.reach(txn.buffers(), block);
             let page = txn.buffers().pool().read_with(heap.page(block), self.access)?;
-            let mut copy = None;
+            // First, because a copy brings the page into the processor's cache faster than the walk.
+            let copy = Row::copied(RowId { block, line: 0 }, &page.0);
             for line in (0..page.line_count()).rev() {
                 let LinePointer::Item(range) = page.line_pointer(line) else { continue };
                 let Some(tuple) = Tuple::new(&page.0[range.clone()]) else { continue };
-                let id = RowId { block, line };
-                if is_visible(txn, snapshot, tuple, (heap, id))? {
-                    let bytes = Rc::clone(copy.get_or_insert_with(|| Rc::from(&page.0[..])));
-                    let data = range.start + tuple::HEADER_SIZE..range.end;
-                    self.rows.push(Row::within(id, bytes, data));
+                if is_visible(txn, snapshot, tuple, (heap, RowId { block, line }))? {
+                    self.visible.push((line, range.start + tuple::HEADER_SIZE..range.end));
                 }
             }
+            if !self.visible.is_empty() {
+                return Ok(Some(copy));
+            }
         }
-        Ok(self.rows.pop())
+        Ok(None)
     }
 }
 

@@ -44,8 +44,10 @@ impl Row {
         Self { id, bytes: data.into(), range: 0..data.len() }
     }
 
-    pub(super) fn within(id: RowId, bytes: Rc<[u8]>, range: Range<usize>) -> Self {
-        Self { id, bytes, range }
+    /// For a copy of a whole page: makes it the row whose data is at `range`.
+    #[inline]
+    pub(super) fn move_within_page(&mut self, line: u16, range: Range<usize>) {
+        (self.id.line, self.range) = (line, range);
     }
 
     /// Appends the row and its id, so that a statement can set it aside in a temporary file.

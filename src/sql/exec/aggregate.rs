@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use super::Executor;
-use super::group_table::{Contribution, GroupTable};
+use super::group_table::GroupTable;
 use super::operator::{BoxedOperator, Operator};
 use super::spill::{SortedRecords, take_item};
 use crate::error::Result;
@@ -35,10 +35,9 @@ impl AggregateOperator {
         } else {
             self.table = GroupTable::new(grouping);
             let mut input = executor.open(&self.plan.input)?;
-            let mut row = (Vec::new(), Contribution::Row(Vec::new()));
+            let mut scratch = Vec::new();
             while input.advance(executor)? {
-                GroupTable::read_row(executor, grouping, &mut row)?;
-                self.table.add(executor, grouping, &row, true)?;
+                self.table.add_current_row(executor, grouping, &mut scratch, true)?;
             }
         }
         if let Some(mut overflow) = self.table.end_input(executor)? {

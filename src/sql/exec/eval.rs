@@ -24,11 +24,20 @@ fn element_at<'v>(array: &'v Value, position: &Value) -> Option<&'v Value> {
 
 impl Executor<'_> {
     pub fn eval(&mut self, expr: &Expr) -> Result<Value> {
+        match self.known_value(expr) {
+            Some(value) => Ok(value.clone()),
+            None => self.eval_node(expr),
+        }
+    }
+
+    /// The value of an expression that takes no work, without a copy.
+    #[inline]
+    pub(super) fn known_value<'v>(&'v self, expr: &'v Expr) -> Option<&'v Value> {
         match &expr.op {
-            Op::Const(value) => Ok(value.clone()),
-            Op::Slot(slot) => Ok(self.frame.slots[slot.0].clone()),
-            Op::Parameter(index) => Ok(self.frame.parameters[*index].clone()),
-            _ => self.eval_node(expr),
+            Op::Const(value) => Some(value),
+            Op::Slot(slot) => Some(&self.frame.slots[slot.0]),
+            Op::Parameter(index) => Some(&self.frame.parameters[*index]),
+            _ => None,
         }
     }
 
@@ -104,16 +113,27 @@ impl Executor<'_> {
         Ok(value)
     }
 
+    #[inline]
     pub(super) fn all_hold<'e>(
         &mut self,
         terms: impl IntoIterator<Item = &'e Expr>,
     ) -> Result<bool> {
         for term in terms {
-            if self.eval(term)?.as_bool() != Some(true) {
+            if !self.holds(term)? {
                 return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Most filters compare a column with a constant, which needs no copy of either.
+    fn holds(&mut self, term: &Expr) -> Result<bool> {
+        if let (Op::Compare(how), [left, right]) = (&term.op, &term.args[..])
+            && let Some((left, right)) = self.known_value(left).zip(self.known_value(right))
+        {
+            return Ok(compare(left, right).is_some_and(|ordering| how.holds(ordering)));
+        }
+        Ok(self.eval(term)?.as_bool() == Some(true))
     }
 
     fn pair(&mut self, args: &[Expr]) -> Result<[Value; 2]> {

@@ -3,6 +3,8 @@
 //! A group is only its key and accumulators, so groups built from separate parts of a scan can be
 //! merged before they are finished.
 
+use std::slice;
+
 use serde::{Deserialize, Serialize};
 
 use super::Executor;
@@ -57,18 +59,44 @@ impl GroupTable {
         self.overflow.is_some() || self.bytes + self.numbers.memory_size() > executor.work_memory
     }
 
-    /// Evaluates the row that is in the slots into `input`, whose allocations are kept.
-    pub fn read_row(
+    /// Evaluates the row that is in the slots.
+    pub fn read_row(executor: &mut Executor, grouping: &Grouping) -> Result<GroupInput> {
+        let keys = executor.eval_all(grouping.keys.iter().map(|key| &key.0))?;
+        Ok((keys, Self::read_args(executor, grouping)?))
+    }
+
+    fn read_args(executor: &mut Executor, grouping: &Grouping) -> Result<Contribution> {
+        let args = grouping.aggregates.iter().flat_map(|call| &call.args);
+        executor.eval_all(args).map(Contribution::Row)
+    }
+
+    /// Like [`add`](Self::add) for the row that is in the slots, whose values it does not copy.
+    #[inline]
+    pub fn add_current_row(
+        &mut self,
         executor: &mut Executor,
         grouping: &Grouping,
-        input: &mut GroupInput,
+        scratch: &mut Vec<Value>,
+        may_overflow: bool,
     ) -> Result<()> {
-        executor.eval_into(grouping.keys.iter().map(|key| &key.0), &mut input.0)?;
-        let args = grouping.aggregates.iter().flat_map(|call| &call.args);
-        match &mut input.1 {
-            Contribution::Row(values) => executor.eval_into(args, values),
-            other => executor.eval_all(args).map(|values| *other = Contribution::Row(values)),
+        let mut first = 0;
+        if !grouping.keys.is_empty() {
+            executor.eval_into(grouping.keys.iter().map(|key| &key.0), scratch)?;
+            let Some(group) = self.group_for(executor, grouping, scratch, may_overflow) else {
+                let input = (scratch.clone(), Self::read_args(executor, grouping)?);
+                return self.add_overflow(executor, &input);
+            };
+            first = group * grouping.aggregates.len();
         }
+        for (position, call) in (first..).zip(&grouping.aggregates) {
+            let args = match &call.args[..] {
+                [] => &[],
+                [arg] if let Some(value) = executor.known_value(arg) => slice::from_ref(value),
+                args => executor.eval_into(args, scratch).map(|()| &scratch[..])?,
+            };
+            self.add_args(executor, position, call.distinct, args)?;
+        }
+        Ok(())
     }
 
     /// Adds `input` to its group. If that is new and the table is full, it goes to the overflow,
@@ -80,19 +108,8 @@ impl GroupTable {
         input: &GroupInput,
         may_overflow: bool,
     ) -> Result<()> {
-        self.key.clear();
-        input.0.iter().for_each(|value| value.push_key(&mut self.key));
-        let known = if input.0.is_empty() { Some(0) } else { self.numbers.find(&self.key) };
-        let group = match known {
-            Some(group) => group,
-            None if may_overflow && self.is_full(executor) => {
-                self.payload.clear();
-                push_item(&mut self.payload, input)?;
-                let overflow = self.overflow.get_or_insert_with(|| RecordSorter::new(executor));
-                return overflow
-                    .push(executor, KeyedRecord { key: &self.key, payload: &self.payload });
-            }
-            None => self.start_group(grouping, &input.0),
+        let Some(group) = self.group_for(executor, grouping, &input.0, may_overflow) else {
+            return self.add_overflow(executor, input);
         };
         let first = group * grouping.aggregates.len();
         match &input.1 {
@@ -101,10 +118,7 @@ impl GroupTable {
                 for (position, call) in (first..).zip(&grouping.aggregates) {
                     let args;
                     (args, values) = values.split_at(call.args.len());
-                    match call.distinct {
-                        true => self.add_distinct(executor, position, args)?,
-                        false => self.update(position, |accumulator| accumulator.add(args))?,
-                    }
+                    self.add_args(executor, position, call.distinct, args)?;
                 }
             }
             Contribution::Partial(others) => {
@@ -114,6 +128,48 @@ impl GroupTable {
             }
         }
         Ok(())
+    }
+
+    /// Finds or starts the group, and leaves its key in `self.key`. `None` if it has to overflow.
+    fn group_for(
+        &mut self,
+        executor: &Executor,
+        grouping: &Grouping,
+        key_values: &[Value],
+        may_overflow: bool,
+    ) -> Option<usize> {
+        self.key.clear();
+        key_values.iter().for_each(|value| value.push_key(&mut self.key));
+        let known = if key_values.is_empty() { Some(0) } else { self.numbers.find(&self.key) };
+        known.or_else(|| {
+            let has_room = !(may_overflow && self.is_full(executor));
+            has_room.then(|| self.start_group(grouping, key_values))
+        })
+    }
+
+    /// The group's key is in `self.key`.
+    fn add_overflow(&mut self, executor: &Executor, input: &GroupInput) -> Result<()> {
+        self.payload.clear();
+        push_item(&mut self.payload, input)?;
+        let overflow = self.overflow.get_or_insert_with(|| RecordSorter::new(executor));
+        overflow.push(executor, KeyedRecord { key: &self.key, payload: &self.payload })
+    }
+
+    #[inline(always)]
+    fn add_args(
+        &mut self,
+        executor: &Executor,
+        position: usize,
+        is_distinct: bool,
+        args: &[Value],
+    ) -> Result<()> {
+        if is_distinct {
+            self.add_distinct(executor, position, args)
+        } else if self.accumulators[position].add_in_place(args) {
+            Ok(())
+        } else {
+            self.update(position, |accumulator| accumulator.add(args))
+        }
     }
 
     /// The group's key is in `self.key`.

@@ -149,17 +149,21 @@ impl Executor<'_> {
         let (transaction, snapshot) = (self.storage.transaction(), self.snapshot().clone());
         let open = |portion| task.scan.portion(transaction, &snapshot, portion);
         let (mut groups, is_leader) = (GroupTable::new(&task.grouping), self.session.is_some());
-        let (mut input, mut rows) = ((Vec::new(), Contribution::Row(Vec::new())), 0);
+        let (mut scratch, mut rows) = (Vec::new(), 0);
         let ((), spent) = self.measure(|executor| {
             while (is_leader || !groups.is_full(executor))
                 && let Some(mut cursor) = claim().and_then(open)
             {
-                while let Some(row) = cursor.next(transaction)? {
+                while let Some(row) = cursor.next_borrowed(transaction)? {
                     executor.check_interrupts()?;
                     executor.load(&task.fetches, row.fields())?;
                     if executor.all_hold(&task.filter)? {
-                        GroupTable::read_row(executor, &task.grouping, &mut input)?;
-                        groups.add(executor, &task.grouping, &input, is_leader)?;
+                        groups.add_current_row(
+                            executor,
+                            &task.grouping,
+                            &mut scratch,
+                            is_leader,
+                        )?;
                         rows += 1;
                     }
                 }

@@ -150,14 +150,24 @@ impl Position {
 }
 
 impl ScanOperator {
+    /// Not inlined, so that a row of a heap does not pay for this one's large stack frame.
+    #[inline(never)]
+    fn next_filtered(&mut self, executor: &mut Executor) -> Result<bool> {
+        loop {
+            executor.check_interrupts()?;
+            if !self.next_unfiltered(executor)? {
+                return Ok(false);
+            }
+            if executor.all_hold(&self.plan.filter)? {
+                return Ok(true);
+            }
+        }
+    }
+
     /// Loads the next row into the item's slots. Returns false if there is none.
     fn next_unfiltered(&mut self, executor: &mut Executor) -> Result<bool> {
         let (item, fetches) = (&*self.plan.item, &self.plan.item.fetches[..]);
         match (&mut self.position, &item.source, &self.plan.access) {
-            (Position::Heap(cursor), ..) => {
-                let row = cursor.next(executor.storage.transaction())?;
-                return executor.load_row(item, row);
-            }
             (Position::Index(cursor), Source::Table(relation), ScanMethod::Index(scan)) => {
                 let row = cursor.next(executor, relation, scan)?;
                 return executor.load_row(item, row);
@@ -197,6 +207,7 @@ impl ScanOperator {
     }
 
     /// A row is tested with the arm that found it, in place of the whole OR, which may be long.
+    #[inline(never)]
     fn next_in_union(&mut self, executor: &mut Executor) -> Result<bool> {
         let Scan { item, access, filter } = &*self.plan;
         let (
@@ -237,19 +248,26 @@ impl ScanOperator {
 
 impl Operator for ScanOperator {
     fn advance(&mut self, executor: &mut Executor) -> Result<bool> {
-        if let Position::IndexUnion { .. } = self.position {
-            return self.next_in_union(executor);
-        }
-        loop {
-            executor.check_interrupts()?;
-            if !self.next_unfiltered(executor)? {
-                return Ok(false);
-            }
-            if executor.all_hold(&self.plan.filter)? {
-                return Ok(true);
-            }
+        match &mut self.position {
+            Position::Heap(cursor) => next_in_heap(executor, &self.plan, cursor),
+            Position::IndexUnion { .. } => self.next_in_union(executor),
+            _ => self.next_filtered(executor),
         }
     }
+}
+
+/// The cursor looks for interrupts at each page.
+fn next_in_heap(executor: &mut Executor, plan: &Scan, cursor: &mut Cursor) -> Result<bool> {
+    while let Some(row) = cursor.next_borrowed(executor.storage.transaction())? {
+        executor.load(&plan.item.fetches, row.fields())?;
+        if plan.item.is_target {
+            executor.frame.target = Some(row.clone());
+        }
+        if executor.all_hold(&plan.filter)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Executor<'_> {
@@ -283,8 +301,11 @@ impl Executor<'_> {
         for fetch in fetches {
             let field = fields.nth(fetch.column - next_column).flatten();
             next_column = fetch.column + 1;
-            self.frame.slots[fetch.slot.0] =
-                field.map_or(Ok(Value::Null), |bytes| fetch.ty.decode(bytes))?;
+            let slot = &mut self.frame.slots[fetch.slot.0];
+            match field {
+                Some(bytes) => fetch.ty.decode_into(bytes, slot)?,
+                None => *slot = Value::Null,
+            }
         }
         Ok(())
     }

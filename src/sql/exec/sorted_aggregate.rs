@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Executor;
-use super::group_table::{Contribution, GroupInput, GroupTable};
+use super::group_table::{GroupInput, GroupTable};
 use super::operator::{BoxedOperator, Operator};
 use crate::error::Result;
 use crate::sql::plan::Aggregate;
@@ -27,8 +27,7 @@ impl SortedAggregateOperator {
         if !self.input.advance(executor)? {
             return Ok(None);
         }
-        let mut row = (Vec::new(), Contribution::Row(Vec::new()));
-        GroupTable::read_row(executor, &self.plan.grouping, &mut row).map(|()| Some(row))
+        GroupTable::read_row(executor, &self.plan.grouping).map(Some)
     }
 }
 

@@ -121,6 +121,20 @@ enum AccumulatorState {
 }
 
 impl Accumulator {
+    /// Does what [`add`](Self::add) would, if that is only to count or to add an integer to a sum.
+    /// Otherwise it does nothing, and returns false.
+    #[inline]
+    pub fn add_in_place(&mut self, args: &[Value]) -> bool {
+        match (&mut self.state, args) {
+            (_, [Value::Null, ..]) => return true,
+            (AccumulatorState::IntegerSum(sum), [Value::Int(n)]) => *sum += i128::from(*n),
+            _ if self.kind == AggregateKind::Count => {}
+            _ => return false,
+        }
+        self.count += 1;
+        true
+    }
+
     /// Takes in one row's arguments, unless the first is NULL.
     pub fn add(&mut self, args: &[Value]) -> Result<()> {
         let row = match (self.kind, args) {

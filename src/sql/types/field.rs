@@ -67,7 +67,18 @@ impl Type {
         }
     }
 
+    /// Like [`decode`](Self::decode). A value that is built and then moved stalls the processor, so in a
+    /// scan the commonest types overwrite the last row's number where it is.
     #[inline]
+    pub fn decode_into(self, field: &[u8], slot: &mut Value) -> Result<()> {
+        match (self, slot) {
+            (Self::Int4, Value::Int(old)) if let Some(new) = int4(field) => *old = new.into(),
+            (Self::Int8, Value::Int(old)) if let Some(new) = int8(field) => *old = new,
+            (_, slot) => *slot = self.decode(field)?,
+        }
+        Ok(())
+    }
+
     pub fn decode(self, field: &[u8]) -> Result<Value> {
         self.try_decode(field).ok_or_else(|| {
             let message = format!("stored value of type {self} is corrupt");
@@ -77,13 +88,11 @@ impl Type {
 
     #[inline]
     fn try_decode(self, field: &[u8]) -> Option<Value> {
-        let int4 = || Some(i32::from_be_bytes(field.try_into().ok()?) ^ i32::MIN);
-        let int8 = || Some(i64::from_be_bytes(field.try_into().ok()?) ^ i64::MIN);
         Some(match self {
             Self::Bool => Value::Bool(u8::from_be_bytes(field.try_into().ok()?) != 0),
             Self::Int2 => (i16::from_be_bytes(field.try_into().ok()?) ^ i16::MIN).into(),
-            Self::Int4 => int4()?.into(),
-            Self::Int8 => int8()?.into(),
+            Self::Int4 => int4(field)?.into(),
+            Self::Int8 => int8(field)?.into(),
             Self::Oid | Self::RegClass => u32::from_be_bytes(field.try_into().ok()?).into(),
             Self::Float4 | Self::Float8 => match field.split_first_chunk()? {
                 (key, [0]) => float::from_sort_key(u64::from_be_bytes(*key)).into(),
@@ -96,8 +105,8 @@ impl Type {
             }
             Self::Bpchar(_) => Value::Bpchar(str::from_utf8(field).ok()?.into()),
             Self::Bytea => Value::Bytes(field.into()),
-            Self::Date => Value::Date(int4()?),
-            Self::Timestamp(_) | Self::TimestampTz(_) => Value::Timestamp(int8()?),
+            Self::Date => Value::Date(int4(field)?),
+            Self::Timestamp(_) | Self::TimestampTz(_) => Value::Timestamp(int8(field)?),
             Self::Uuid => Value::Bytes(<[u8; UUID_BYTES]>::try_from(field).ok()?.into()),
             Self::Interval => decode_interval(field)?.into(),
             Self::Array(_) | Self::RegType | Self::RegNamespace | Self::Void | Self::Unknown => {
@@ -105,6 +114,16 @@ impl Type {
             }
         })
     }
+}
+
+#[inline]
+fn int4(field: &[u8]) -> Option<i32> {
+    Some(i32::from_be_bytes(field.try_into().ok()?) ^ i32::MIN)
+}
+
+#[inline]
+fn int8(field: &[u8]) -> Option<i64> {
+    Some(i64::from_be_bytes(field.try_into().ok()?) ^ i64::MIN)
 }
 
 fn decode_interval(field: &[u8]) -> Option<Interval> {

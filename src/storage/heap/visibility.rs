@@ -6,7 +6,7 @@ use crate::storage::txn::{CommitLog, Xid, XidStatus};
 use crate::storage::{FileId, RowId, Snapshot, Transaction};
 
 /// Whether `snapshot` sees the tuple, which is stored at `place`.
-#[inline]
+#[inline(always)]
 pub fn is_visible(
     txn: &Transaction,
     snapshot: &Snapshot,
