@@ -49,13 +49,16 @@ fn a_shrink_that_pins_hold_up_can_be_stopped_in_every_way() {
             ("pg_terminate_backend(pid)", "57014"),
             ("pg_terminate_backend(requested_by)", "57P01"),
         ] {
-            let mut caller = cluster.connect();
-            let caller = thread::spawn(move || caller.error(SHRINK));
+            // The driver drops a fatal error if it reads the end of the connection with it. psql does not.
+            let mut psql = cluster.program("psql");
+            psql.args(["--no-psqlrc", "--set=VERBOSITY=sqlstate", "--command", SHRINK]);
+            let caller = thread::spawn(move || psql.output().unwrap().stderr);
             let running = "SELECT 1 FROM pg_stat_progress_resize WHERE phase <> 'starting'";
             wait_until("the shrink to begin", || !client.rows(running).is_empty());
             assert_eq!(client.error(SHRINK).code().code(), "55006");
             client.run(&format!("SELECT {stop} FROM pg_stat_progress_resize"));
-            assert_eq!(caller.join().unwrap().code().code(), code);
+            let error = String::from_utf8(caller.join().unwrap()).unwrap();
+            assert!(error.contains(code), "{error}");
             wait_until("the shrink to end", || client.rows(running).is_empty());
             assert_eq!([client.value(LAST_OUTCOME), client.size()], ["cancelled", "128MB"]);
         }
