@@ -36,13 +36,18 @@ fn a_shrink_leaves_its_losers_in_swap_and_the_figures_stay_true() {
         assert_says(&refusal(admin, 90), &["42MB needed, 23MB available"]);
 
         let swapped_in_bytes = || field("/proc/vmstat", "pswpin") * 4096;
+        // The server's other memory is in swap too, as much of it as the kernel chose.
+        let others_in_swap =
+            cgroup.number("memory.swap.current") - admin.number(&pages("swapped_size")) as u64;
         let before = swapped_in_bytes();
         admin.run(&resize_to(2));
         // The pages that stay, the frames that they move to, descriptors and private memory.
         let read_bytes = swapped_in_bytes() - before;
         assert!(read_bytes < 10 * MB, "the shrink read {read_bytes} bytes from swap");
         assert_eq!(admin.number(&pages("resident_size + swapped_size")) as u64, 2 * MB);
-        assert!(cgroup.number("memory.swap.current") < 16 * MB);
+        let in_swap = cgroup.number("memory.swap.current");
+        println!("{in_swap} bytes are in swap; {others_in_swap} were not the pool's");
+        assert!(in_swap < others_in_swap + 4 * MB);
         assert_eq!(admin.value("SELECT count(*), sum(n) FROM t"), "6000|18003000");
     });
 }
