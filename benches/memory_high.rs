@@ -1,5 +1,5 @@
-//! Lowers a real cgroup's `memory.high` to half of a full, partly dirty, autosized pool under load, in
-//! the guests of `tests/guest`, and times how long the cgroup stays over it.
+//! Lowers a real cgroup's `memory.high`, or `memory_limit_file`, to half of a full, partly dirty,
+//! autosized pool under load, in the guests of `tests/guest`, and times how long the cgroup stays over it.
 //!
 //! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round.
 
@@ -31,6 +31,26 @@ const SETTLING: Duration = Duration::from_secs(3);
 /// A round that is not under the limit by then shows this time.
 const LONGEST_WAIT: Duration = Duration::from_secs(40);
 
+const LIMIT_FILE: &str = "/dev/shm/limit";
+
+#[derive(Clone, Copy, Debug)]
+enum Limit {
+    MemoryHigh,
+    LimitFile,
+}
+
+impl Limit {
+    fn set(self, cgroup: &Cgroup, value: &str) {
+        match self {
+            Self::MemoryHigh => cgroup.set("memory.high", value),
+            Self::LimitFile => {
+                fs::write("/dev/shm/draft", value).unwrap();
+                fs::rename("/dev/shm/draft", LIMIT_FILE).unwrap();
+            }
+        }
+    }
+}
+
 fn main() {
     let shows_log = env::args().any(|argument| argument == "--log");
     if is_in_guest() {
@@ -53,7 +73,9 @@ fn main() {
 fn measure(shows_log: bool) {
     let cgroup = Cgroup::create();
     let size = format!("{}MB", POOL_BYTES >> 20);
+    Limit::LimitFile.set(&cgroup, "max");
     let mut server = Server::stopped(&[
+        &format!("memory_limit_file={LIMIT_FILE}"),
         "autosize=on",
         "autosize_min=16MB",
         &format!("autosize_max={size}"),
@@ -63,9 +85,10 @@ fn measure(shows_log: bool) {
     server.launch_as(|serve| cgroup.enter(&serve));
     let admin = &mut server.connect();
 
-    println!("dirty  under it after  pool then  longest transaction (before)  OOM kills");
+    println!("dirty  under it after  pool then  longest transaction (before)  OOM kills  limit");
     let mut deposits = 0;
-    for round in 0..ROUNDS {
+    for round in 0..2 * ROUNDS {
+        let kind = if round < ROUNDS { Limit::MemoryHigh } else { Limit::LimitFile };
         admin.run(&format!("SELECT pg_resize_shared_buffers('{size}')"));
         admin.run("CHECKPOINT");
         admin.run("SELECT pg_prewarm('accounts')");
@@ -73,7 +96,7 @@ fn measure(shows_log: bool) {
         // This ends the pause that the resize began.
         admin.run("SELECT pg_reload_conf()");
         let logged = server.log().len();
-        deposits += lower_the_limit(&cgroup, &server, admin, round);
+        deposits += lower_the_limit(kind, &cgroup, &server, admin, round);
         if shows_log {
             print!("{}", &server.log()[logged..]);
         }
@@ -82,7 +105,13 @@ fn measure(shows_log: bool) {
 }
 
 /// Prints a row of the table, and returns the number of transactions.
-fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client, round: u64) -> usize {
+fn lower_the_limit(
+    kind: Limit,
+    cgroup: &Cgroup,
+    server: &Server,
+    admin: &mut Client,
+    round: u64,
+) -> usize {
     let stop = &AtomicBool::new(false);
     let dirty = admin.number("SELECT (100 * sum(dirty) / sum(buffers))::int FROM pg_buffer_map");
     let (lowered, over, transactions) = thread::scope(|scope| {
@@ -94,8 +123,8 @@ fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client, round: 
         thread::sleep(SETTLING);
 
         let (limit, lowered) = (POOL_BYTES / 2, Instant::now());
-        // The write does not return until the kernel has tried to reclaim the difference.
-        scope.spawn(move || cgroup.set("memory.high", limit));
+        // A write to memory.high does not return until the kernel has tried to reclaim the difference.
+        scope.spawn(move || kind.set(cgroup, &limit.to_string()));
         while cgroup.number("memory.current") > limit && lowered.elapsed() < LONGEST_WAIT {
             thread::sleep(Duration::from_millis(20));
         }
@@ -103,7 +132,7 @@ fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client, round: 
 
         thread::sleep(SETTLING);
         stop.store(true, Relaxed);
-        cgroup.set("memory.high", "max");
+        kind.set(cgroup, "max");
         let transactions: Vec<_> = sessions.into_iter().flat_map(|it| it.join().unwrap()).collect();
         (lowered, over, transactions)
     });
@@ -114,7 +143,7 @@ fn lower_the_limit(cgroup: &Cgroup, server: &Server, admin: &mut Client, round: 
         chosen.map(|&(began, ended)| ended - began).max().unwrap_or_default().as_secs_f64()
     };
     println!(
-        "{dirty:>4}%  {:>12.2} s  {size:>9}  {:>17.2} s ({:.2} s)  {:>9}",
+        "{dirty:>4}%  {:>12.2} s  {size:>9}  {:>17.2} s ({:.2} s)  {:>9}  {kind:?}",
         over.as_secs_f64(),
         longest(true),
         longest(false),
