@@ -20,7 +20,7 @@ const TABLES: &str = "
     CREATE TABLE texts (id int, v int, s text);
     INSERT INTO texts SELECT g, g, md5(g::text) FROM generate_series(1, 1000000) g";
 
-const QUERIES: [&str; 17] = [
+const QUERIES: [&str; 19] = [
     "SELECT max(id) FROM big",
     "SELECT sum(v) FROM big WHERE id = 5 OR id = 7",
     "SELECT sum(v) FROM big WHERE id IN (SELECT k FROM small)",
@@ -36,6 +36,8 @@ const QUERIES: [&str; 17] = [
     "SELECT count(*) FROM (SELECT v % 500000 FROM big GROUP BY 1) groups",
     "SELECT v FROM (SELECT * FROM big UNION ALL SELECT k, k FROM small) u WHERE id = 7",
     "SELECT count(*) FROM big GROUP BY id ORDER BY id LIMIT 10",
+    "SELECT count(*) FROM big WHERE v < ln(1000.0)",
+    "SELECT count(*) FROM small WHERE EXISTS (SELECT FROM big WHERE v = -k GROUP BY id)",
     "SELECT (repeat('a', 20000) ~ '(a{1,100}){1,100}b')::int",
     "SELECT sqrt(8015491789940783531003294973900306::numeric)",
 ];

@@ -106,8 +106,7 @@ impl Binder<'_> {
         mut args: Vec<Expr>,
     ) -> Result<Expr> {
         self.coerce_arguments(&mut args, &function.args)?;
-        let ty = function.result;
-        Ok(Expr::new(Op::Function(Rc::new((name, function))), args, ty))
+        Ok(self.planner.builtin_call(name, function, args))
     }
 
     /// The rows of a function for which [`returns_set`] holds, and their type.

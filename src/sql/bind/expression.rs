@@ -176,8 +176,10 @@ impl Binder<'_> {
         if source.for_update {
             return Err(Error::unsupported("FOR UPDATE in a subquery"));
         }
-        let selected = self.select(source, &[])?;
-        if kind != SubqueryUse::Exists && selected.query.width != 1 {
+        let mut selected = self.select(source, &[])?;
+        if kind == SubqueryUse::Exists {
+            selected.query.ungroup_for_exists();
+        } else if selected.query.width != 1 {
             return Err(Error::new(SqlState::SYNTAX_ERROR, "subquery must return only one column"));
         }
         Ok(selected)

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::Executor;
+use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
 use crate::sql::host::{HostFunction, Returns};
@@ -12,6 +12,8 @@ use crate::sql::types::{Context, Type, Value};
 
 /// Bounds a result row, and the arguments of a call.
 const MAX_ROW_BYTES: usize = 256 << 20;
+/// A larger result of a call is worked out again, so that a statement does not hold all of them at once.
+const MAX_KEPT_RESULT_BYTES: usize = 64 << 10;
 
 /// `None` if either is NULL.
 fn compare(left: &Value, right: &Value) -> Option<Ordering> {
@@ -69,7 +71,10 @@ impl Executor<'_> {
             Op::Is(truth) => {
                 self.eval(&args[0]).map(|value| (value.as_bool() == Some(*truth)).into())
             }
-            Op::Function(call) => self.function(&call.1, args),
+            Op::Function(call) => match call.memo {
+                Some(memo) => self.kept_result(memo, &call.function, args),
+                None => self.function(&call.function, args),
+            },
             Op::Catalog(function) => self.catalog_call(function, args),
             Op::Host(function) => self.host_value(function, args),
             Op::Sequence(function) => {
@@ -228,6 +233,17 @@ impl Executor<'_> {
             [_, _] => function.call(&self.pair(args)?, self.context),
             _ => function.call(&self.eval_all(args)?, self.context),
         }
+    }
+
+    fn kept_result(&mut self, memo: usize, function: &Function, args: &[Expr]) -> Result<Value> {
+        if let Some(Memo::Value(value)) = &self.frame.memos[memo] {
+            return Ok(value.clone());
+        }
+        let value = self.function(function, args)?;
+        if value.memory_size() <= MAX_KEPT_RESULT_BYTES {
+            self.frame.memos[memo] = Some(Memo::Value(value.clone()));
+        }
+        Ok(value)
     }
 
     fn catalog_call(&mut self, function: &CatalogFunction, args: &[Expr]) -> Result<Value> {

@@ -111,7 +111,7 @@ impl<'a> Deparser<'a> {
             Op::Not => format!("(NOT {})", args[0]),
             Op::IsNull => format!("({} IS NULL)", args[0]),
             Op::Is(value) => format!("({} IS {})", args[0], if *value { "TRUE" } else { "FALSE" }),
-            Op::Function(function) => match (&*function.0, &args[..]) {
+            Op::Function(builtin) => match (&*builtin.name, &args[..]) {
                 (name, _) if name.starts_with(char::is_alphabetic) => call(name),
                 (symbol, [operand]) => format!("({symbol} {operand})"),
                 (symbol, _) => infix(symbol),

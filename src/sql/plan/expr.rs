@@ -65,12 +65,20 @@ pub enum Op {
     /// IS TRUE or IS FALSE.
     Is(bool),
     /// A built-in function or operator.
-    Function(Rc<(OperatorName, Function)>),
+    Function(Rc<BuiltinCall>),
     Catalog(&'static CatalogFunction),
     Host(Rc<HostFunction>),
     Sequence(SequenceFunction),
     /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.
     Subquery(Rc<Subquery>),
+}
+
+pub struct BuiltinCall {
+    pub name: OperatorName,
+    pub function: Function,
+    /// Where the result is kept, if it is the same throughout an execution. It is worked out when it is
+    /// first needed, so a call that is never reached raises no error.
+    pub memo: Option<usize>,
 }
 
 /// How an IN list is searched.
@@ -211,7 +219,7 @@ impl Expr {
     /// Whether two evaluations over the same slots may differ, or have an effect.
     pub fn is_volatile(&self) -> bool {
         self.any(&|node| match &node.op {
-            Op::Function(call) => call.1.volatility == Volatility::Volatile,
+            Op::Function(call) => call.function.volatility == Volatility::Volatile,
             Op::Host(_) | Op::Sequence(_) => true,
             // A result that is kept does not change.
             Op::Subquery(subquery) => subquery.is_volatile && subquery.memo.is_none(),
@@ -231,7 +239,9 @@ impl Expr {
             }
             (Op::Extreme(a), Op::Extreme(b)) => a == b,
             (Op::Is(a), Op::Is(b)) => a == b,
-            (Op::Function(a), Op::Function(b)) => a.0 == b.0 && a.1.args == b.1.args,
+            (Op::Function(a), Op::Function(b)) => {
+                a.name == b.name && a.function.args == b.function.args
+            }
             (Op::Catalog(a), Op::Catalog(b)) => a.name == b.name,
             (Op::Sequence(a), Op::Sequence(b)) => a == b,
             (Op::Host(a), Op::Host(b)) => a.name == b.name,

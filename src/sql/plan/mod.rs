@@ -7,7 +7,7 @@ mod query;
 
 use std::rc::Rc;
 
-pub use expr::{Comparison, Expr, ListSearch, Op, Slot, Subquery, SubqueryUse};
+pub use expr::{BuiltinCall, Comparison, Expr, ListSearch, Op, Slot, Subquery, SubqueryUse};
 pub use node::{
     Aggregate, Append, Filter, HashInput, HashJoin, IndexScan, JoinKind, KeyValues, Limit,
     LockRows, NestedLoop, Node, Project, Projection, RowSlots, Scan, ScanMethod, Sort, SortKey,

@@ -8,7 +8,9 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Aggregate, AggregateCall, Comparison, Expr, ListSearch, Node, Op, ScanMethod, Slot};
+use super::{
+    Aggregate, AggregateCall, BuiltinCall, Comparison, Expr, ListSearch, Node, Op, ScanMethod, Slot,
+};
 use crate::sql::Session;
 use crate::sql::functions::{Function, Volatility, resolve_function, resolve_operator};
 use crate::sql::syntax::ast::OperatorName;
@@ -57,7 +59,7 @@ enum PortableOp {
     Not,
     IsNull,
     Is(bool),
-    Function(OperatorName, Vec<Type>),
+    Function(OperatorName, Vec<Type>, Option<usize>),
 }
 
 fn find_function(name: &str, args: &[Type]) -> Option<Function> {
@@ -89,10 +91,10 @@ impl PortableOp {
             Op::IsNull => Self::IsNull,
             Op::Is(truth) => Self::Is(*truth),
             Op::Function(call) => {
-                let (name, function) = &**call;
+                let BuiltinCall { name, function, memo } = &**call;
                 let portable = function.volatility == Volatility::Immutable
                     && find_function(name, &function.args)? == *function;
-                portable.then(|| Self::Function(name.clone(), function.args.clone()))?
+                portable.then(|| Self::Function(name.clone(), function.args.clone(), *memo))?
             }
             Op::Catalog(_) | Op::Host(_) | Op::Sequence(_) | Op::Subquery(_) => return None,
         })
@@ -122,9 +124,9 @@ impl PortableOp {
             Self::Not => Op::Not,
             Self::IsNull => Op::IsNull,
             Self::Is(truth) => Op::Is(truth),
-            Self::Function(name, args) => {
+            Self::Function(name, args, memo) => {
                 let function = find_function(&name, &args)?;
-                Op::Function(Rc::new((name, function)))
+                Op::Function(Rc::new(BuiltinCall { name, function, memo }))
             }
         })
     }

@@ -130,6 +130,15 @@ pub struct AggregateCall {
 }
 
 impl Query {
+    /// Drops a GROUP BY if there is a group exactly when there is a row, so that EXISTS can be a join.
+    pub fn ungroup_for_exists(&mut self) {
+        let has_keys = self.grouping.as_ref().is_some_and(|grouping| !grouping.keys.is_empty());
+        if has_keys && self.having.is_empty() && self.offset.is_none() && self.series.is_none() {
+            (self.outputs, self.width) = (vec![Expr::constant(true.into(), Type::Bool)], 1);
+            (self.grouping, self.distinct, self.order_by) = (None, false, Vec::new());
+        }
+    }
+
     /// Whether two runs over the same outer row may differ, or have an effect.
     pub fn is_volatile(&self) -> bool {
         let mut items = self.from.iter().chain(&self.series);

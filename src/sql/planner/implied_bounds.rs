@@ -6,12 +6,12 @@ use super::access::is_indexed;
 use super::column_test::{Test, column_tests};
 use crate::sql::functions::{IndexBound, like_prefix};
 use crate::sql::plan::Comparison::{Greater, GreaterOrEqual, LessOrEqual};
-use crate::sql::plan::{Expr, FromItem, Op};
+use crate::sql::plan::{BuiltinCall, Expr, FromItem, Op};
 use crate::sql::types::Type;
 
 pub fn implied_bounds(items: &[Rc<FromItem>], qual: &Expr) -> Vec<Expr> {
     match (&qual.op, &qual.args[..]) {
-        (Op::Function(call), [column, pattern]) => match &*call.0 {
+        (Op::Function(call), [column, pattern]) => match &*call.name {
             "~~" | "starts_with" => of_like(items, column, pattern),
             "~" => {
                 match pattern.as_constant().and_then(|pattern| regex_prefix(pattern.as_str()?)) {
@@ -42,12 +42,9 @@ fn has_index(items: &[Rc<FromItem>], column: &Expr) -> bool {
 }
 
 fn bound(column: &Expr, side: IndexBound, value: &Expr) -> Expr {
-    let function = (side.name().into(), side.function(value.ty, column.ty));
-    compare(
-        column,
-        side,
-        Expr::new(Op::Function(Rc::new(function)), vec![value.clone()], column.ty),
-    )
+    let (name, function) = (side.name().into(), side.function(value.ty, column.ty));
+    let call = Op::Function(Rc::new(BuiltinCall { name, function, memo: None }));
+    compare(column, side, Expr::new(call, vec![value.clone()], column.ty))
 }
 
 fn compare(column: &Expr, side: IndexBound, limit: Expr) -> Expr {
@@ -59,7 +56,7 @@ fn compare(column: &Expr, side: IndexBound, limit: Expr) -> Expr {
 fn of_like(items: &[Rc<FromItem>], column: &Expr, pattern: &Expr) -> Vec<Expr> {
     let mut start = pattern;
     while let Op::Function(call) = &start.op
-        && call.0 == "||"
+        && call.name == "||"
     {
         start = &start.args[0];
     }

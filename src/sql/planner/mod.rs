@@ -25,7 +25,9 @@ use std::rc::Rc;
 pub use statistics::StatisticsCache;
 
 use super::Session;
-use super::plan::{AssumedSize, Comparison, Expr, ListSearch, Op, Slot};
+use super::functions::{Function, Volatility};
+use super::plan::{AssumedSize, BuiltinCall, Comparison, Expr, ListSearch, Op, Slot};
+use super::syntax::ast::OperatorName;
 use super::types::{Type, Value};
 use crate::storage::TableId;
 
@@ -71,6 +73,20 @@ impl<'a> Planner<'a> {
     /// The sizes of the tables for which an estimate was made.
     pub fn assumed_sizes(&self) -> Vec<AssumedSize> {
         self.tables.borrow().values().map(|table| table.assumed_size()).collect()
+    }
+
+    /// A call that is made once in an execution, if its result cannot change.
+    pub fn builtin_call(&self, name: OperatorName, function: Function, args: Vec<Expr>) -> Expr {
+        let is_fixed = |arg: &Expr| match &arg.op {
+            Op::Function(call) if !arg.args.is_empty() => call.memo.is_some(),
+            _ => is_fixed(arg),
+        };
+        // Those without arguments are cheap.
+        let is_kept = function.volatility != Volatility::Volatile
+            && !args.is_empty()
+            && args.iter().all(is_fixed);
+        let (ty, memo) = (function.result, is_kept.then(|| self.new_memo()));
+        Expr::new(Op::Function(Rc::new(BuiltinCall { name, function, memo })), args, ty)
     }
 
     /// `args[0] IN (args[1..])`, with the fastest search that the list allows.

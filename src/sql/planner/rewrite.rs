@@ -98,7 +98,7 @@ fn is_null_with(expr: &Expr, item: &FromItem) -> bool {
         Op::Const(value) => *value == Value::Null,
         Op::Slot(slot) => item.fills(*slot),
         Op::Cast(_) | Op::Compare(_) | Op::Not => any_operand(),
-        Op::Function(call) => call.1.is_strict() && any_operand(),
+        Op::Function(call) => call.function.is_strict() && any_operand(),
         Op::Between | Op::In(_) => is_null_with(&expr.args[0], item),
         _ => false,
     }

@@ -138,7 +138,7 @@ impl Estimator<'_> {
                 (array_length(array) as f64 / DEFAULT_DISTINCT).min(1.0)
             }
             (Op::IsNull, _) => 1.0 / DEFAULT_DISTINCT,
-            (Op::Function(call), _) if !call.0.starts_with('!') => DEFAULT_MATCH,
+            (Op::Function(call), _) if !call.name.starts_with('!') => DEFAULT_MATCH,
             _ => DEFAULT_OTHER,
         })
     }
@@ -204,11 +204,11 @@ impl Estimator<'_> {
             Op::Cast(cast) => cast.apply(self.constant(&expr.args[0])?, session).ok(),
             // Arithmetic on literals is common in bounds. Other functions may be slow.
             Op::Function(call)
-                if call.1.volatility != Volatility::Volatile
-                    && (expr.args.is_empty() || ["+", "-", "*", "/"].contains(&&*call.0)) =>
+                if call.function.volatility != Volatility::Volatile
+                    && (expr.args.is_empty() || ["+", "-", "*", "/"].contains(&&*call.name)) =>
             {
                 let args = expr.args.iter().map(|arg| self.constant(arg));
-                call.1.call(&args.collect::<Option<Vec<_>>>()?, session).ok()
+                call.function.call(&args.collect::<Option<Vec<_>>>()?, session).ok()
             }
             _ => None,
         }

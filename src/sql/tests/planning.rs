@@ -25,6 +25,7 @@ fn indexes_are_used_where_they_help() {
         ("update t set a = 1 where id = 2", "Index Cond: (id = 2)"),
         ("select 1 from t y join t x on y.id = x.b and x.c = 'x'", "Index Cond: (id = x.b)"),
         ("select 1 from t x left join t y on y.b = x.b", "Hash Left Join"),
+        ("select 1 from t x where exists (select max(a) from t where b = x.b group by c)", "Join"),
         ("select (select a from t where id = x.b) from t x", "Index Cond: (id = x.b)"),
     ] {
         let plan = db.run(&format!("explain {query}")).join("\n");
@@ -188,4 +189,24 @@ fn nested_derived_tables_are_not_planned_in_every_combination() {
         let arms: Vec<_> = (0..2000).map(|n| format!("select {}", n % 2)).collect();
         assert_eq!(db.run(&arms.join(" union ")).pop().unwrap(), "SELECT 2");
     });
+}
+
+#[test]
+fn a_call_that_cannot_change_is_made_once_in_each_execution_and_only_if_it_is_reached() {
+    let database = Database::new();
+    let db = database.connect("postgres");
+    // Each node that is evaluated looks for interrupts.
+    let work = |bound: &str| {
+        let before = db.host.interrupt_checks.get();
+        let count = format!("select count(*) from generate_series(1, 1000) g where g < {bound}");
+        db.expect(&count, &["4", "SELECT 1"]);
+        db.host.interrupt_checks.get() - before
+    };
+    assert!(work("abs(abs(abs(1 - 6)))") < work("abs(5)") + 100);
+    db.expect(
+        "select case when g > 9 then 1 / 0 else 2 end from generate_series(1, 1) g",
+        &["2", "SELECT 1"],
+    );
+    let correlated = "select (select abs(g) + abs(1)) from generate_series(1, 2) g";
+    db.expect(correlated, &["2", "3", "SELECT 2"]);
 }
