@@ -43,13 +43,15 @@ impl Executor<'_> {
         }
     }
 
+    /// Not inlined, so that a column or a constant does not pay for this one's large stack frame.
+    #[inline(never)]
     fn eval_node(&mut self, expr: &Expr) -> Result<Value> {
         self.check_interrupts()?;
         let args = &expr.args[..];
         match &expr.op {
             Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),
             Op::Cast(cast) => cast.apply(self.eval(&args[0])?, self.context),
-            Op::Compare(how) => self.comparison(*how, args),
+            Op::Compare(how) => self.comparison(*how, args).map(Value::from),
             Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
             Op::Between => self.between(args),
             Op::In(search) => self.in_list(&args[0], &args[1..], *search),
@@ -131,23 +133,33 @@ impl Executor<'_> {
         Ok(true)
     }
 
-    /// Most filters compare a column with a constant, which needs no copy of either.
     fn holds(&mut self, term: &Expr) -> Result<bool> {
-        if let (Op::Compare(how), [left, right]) = (&term.op, &term.args[..])
-            && let Some((left, right)) = self.known_value(left).zip(self.known_value(right))
-        {
-            return Ok(compare(left, right).is_some_and(|ordering| how.holds(ordering)));
-        }
-        Ok(self.eval(term)?.as_bool() == Some(true))
+        Ok(match term.op {
+            Op::Compare(how) => self.comparison(how, &term.args)? == Some(true),
+            _ => self.eval(term)?.as_bool() == Some(true),
+        })
     }
 
     fn pair(&mut self, args: &[Expr]) -> Result<[Value; 2]> {
         Ok([self.eval(&args[0])?, self.eval(&args[1])?])
     }
 
-    fn comparison(&mut self, how: Comparison, args: &[Expr]) -> Result<Value> {
-        let [left, right] = self.pair(args)?;
-        Ok(compare(&left, &right).map(|ordering| how.holds(ordering)).into())
+    /// Most filters compare a column with a constant, which needs no copy of either.
+    #[inline]
+    fn comparison(&mut self, how: Comparison, args: &[Expr]) -> Result<Option<bool>> {
+        let ordering = match self.known_value(&args[0]).zip(self.known_value(&args[1])) {
+            Some((left, right)) => compare(left, right),
+            None => self.compare_computed(&args[0], &args[1])?,
+        };
+        Ok(ordering.map(|ordering| how.holds(ordering)))
+    }
+
+    fn compare_computed(&mut self, left: &Expr, right: &Expr) -> Result<Option<Ordering>> {
+        let left = self.eval(left)?;
+        Ok(match self.known_value(right) {
+            Some(right) => compare(&left, right),
+            None => compare(&left, &self.eval(right)?),
+        })
     }
 
     fn between(&mut self, args: &[Expr]) -> Result<Value> {
@@ -230,7 +242,7 @@ impl Executor<'_> {
     fn function(&mut self, function: &Function, args: &[Expr]) -> Result<Value> {
         match args {
             [only] => function.call(&[self.eval(only)?], self.context),
-            [_, _] => function.call(&self.pair(args)?, self.context),
+            [left, right] => function.call(&[self.eval(left)?, self.eval(right)?], self.context),
             _ => function.call(&self.eval_all(args)?, self.context),
         }
     }

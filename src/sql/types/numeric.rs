@@ -70,7 +70,8 @@ pub struct Decimal {
 }
 
 pub(super) fn power_of_ten(exponent: i32) -> BigInt {
-    BigInt::from(10).pow(exponent.unsigned_abs())
+    let exponent = exponent.unsigned_abs();
+    10_u64.checked_pow(exponent).map_or_else(|| BigInt::from(10).pow(exponent), BigInt::from)
 }
 
 pub(super) fn divide(dividend: &BigInt, divisor: &BigInt, rounding: Rounding) -> BigInt {
