@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::value::split_list;
-use crate::sql::types::{TimeZone, parse_time_zone};
+use crate::sql::types::parse_time_zone;
 
 type Checked = Result<String, &'static str>;
 
@@ -61,14 +61,11 @@ pub fn date_style(text: &str) -> Checked {
 }
 
 pub fn time_zone(text: &str) -> Checked {
-    match parse_time_zone(text) {
-        // The database finds a name in any letter case, and gives its usual one.
-        Some(_) => Ok(match TimeZone::get(text).as_ref().ok().and_then(TimeZone::iana_name) {
-            Some(name) => name.to_owned(),
-            None => text.to_ascii_uppercase(),
-        }),
-        None => Err("Name a zone of the system's time zone database, such as UTC or Europe/Paris."),
-    }
+    let zone = parse_time_zone(text)
+        .ok_or("Name a zone of the system's time zone database, such as UTC or Europe/Paris.")?;
+    // The database finds a name in any letter case, and gives its usual one.
+    let usual_name = zone.iana_name().filter(|name| name.eq_ignore_ascii_case(text));
+    Ok(usual_name.map_or_else(|| text.to_ascii_uppercase(), str::to_owned))
 }
 
 /// Schemas that do not exist are skipped, as in PostgreSQL, so any path through `public` is the same.
