@@ -1,6 +1,7 @@
 //! Traffic summed over time, and the size that it calls for.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::cache::Traffic;
@@ -13,6 +14,11 @@ pub struct Demand {
     first_uses: f64,
     /// By reuse distance.
     reuses: BTreeMap<u64, f64>,
+}
+
+/// The distances that one reuse distance stands for. The bin is an eighth of it wide.
+pub fn bin_of(distance: u64) -> Range<u64> {
+    distance - distance / 16..distance.saturating_add(distance / 16)
 }
 
 impl Demand {
@@ -33,6 +39,15 @@ impl Demand {
     /// The reads that a pool of size `to` would have been spared, beside one of size `from`.
     pub fn saved(&self, from: u64, to: u64) -> f64 {
         self.reuses.range(..=to).filter(|(distance, _)| **distance > from).map(|(_, n)| n).sum()
+    }
+
+    /// The reuses that miss in a pool of `size`, if those of each bin are spread evenly across it.
+    pub fn missed_at(&self, size: u64) -> f64 {
+        let share_above = |bin: Range<u64>| {
+            let above = bin.end.saturating_sub(size.max(bin.start));
+            above as f64 / (bin.end - bin.start).max(1) as f64
+        };
+        self.reuses().map(|(distance, count)| count * share_above(bin_of(distance))).sum()
     }
 
     /// Each reuse distance with its number of references, shortest first.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::cache::Traffic;
 use super::config::AutosizeConfig;
+use super::demand::bin_of;
 use super::group::{Allotment, GroupView, Trader};
 use super::headroom::{GRAIN, Headroom, Shortage, round_down};
 use super::pressure::Pressure;
@@ -162,7 +163,7 @@ impl Policy {
             None => {
                 let relief = shortage.map(near_limit).or(stall_relief(seen, stalled));
                 let largest = seen.headroom.affordable(seen.size).min(config.max);
-                (relief, self.grow(config, seen, largest, Deficit::next_step), None)
+                (relief, self.grow(config, seen, (seen.size, largest), Deficit::next_step), None)
             }
             Some(group) => {
                 let (urgent, optional, allotment) = self.trade(config, seen, group, stalled);
@@ -217,12 +218,13 @@ impl Policy {
         self.stalls.judge(self.now, seen, is_surplus)
     }
 
-    /// `step` gives the size to ask for, from the deficit and the present size.
+    /// For the reuse distances between `held` and `largest`. `step` gives the size to ask for, from the
+    /// deficit and the present size.
     fn grow(
         &self,
         config: &AutosizeConfig,
         seen: &Observation,
-        largest: u64,
+        (held, largest): (u64, u64),
         step: fn(&Deficit, u64) -> u64,
     ) -> Option<Decision> {
         if self.now < self.after_shortage.until {
@@ -235,7 +237,7 @@ impl Policy {
         // Memory that comes free a little at a time must not be taken a little at a time.
         let has_room = largest >= (size + size / 16).min(config.max);
         let deficit =
-            self.working_set.deficit(size, largest).filter(|_| seen.is_full && has_room)?;
+            self.working_set.deficit(held, largest).filter(|_| seen.is_full && has_room)?;
         let target = step(&deficit, size).next_multiple_of(GRAIN).min(largest);
         let (gain, working_set_bytes) = (deficit.wanted.hit_ratio_gain, deficit.working_set);
         Some(Decision::new(target, Rule::Misses { gain, working_set_bytes }))
@@ -269,9 +271,10 @@ impl Policy {
         // One that cannot shrink must not be counted on to give.
         let is_pinned = self.is_paused || (!self.may_try() && self.was_failure_a_shrink);
         let largest = group.own_headroom.affordable(size).min(config.max);
-        let growth = self
-            .grow(config, seen, largest.min(group.reach(&budget)), Deficit::whole_step)
-            .filter(|_| self.may_try());
+        // A share has no margin, so it may end within the last bin of the working set.
+        let distances = (bin_of(size).start, largest.min(group.reach(&budget)));
+        let growth =
+            self.grow(config, seen, distances, Deficit::whole_step).filter(|_| self.may_try());
         let max = growth.map_or(size.min(config.max), |growth| growth.target_bytes);
         let bid = self.trader.bid(size, config.min, max, is_pinned);
         let allotment = group.allot(bid, budget);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::allotment::{Allotment, GroupView};
 use super::bid::Bid;
 use super::curve::Curve;
-use crate::sizing::demand::Demand;
+use crate::sizing::demand::{Demand, bin_of};
 use crate::sizing::headroom::{GRAIN, round_down};
 use crate::sizing::policy::{Decision, Observation};
 use crate::sizing::reason::Rule;
@@ -65,26 +65,21 @@ impl Trader {
         }
     }
 
-    /// A reuse distance stands for a bin, an eighth of it wide. The reads fall across that bin.
+    /// Has a point at the end of each bin of distances, and at its start if there is a gap before it.
     fn curve(&self) -> Curve {
-        let (mut points, mut reads) = (Vec::<(u64, f64)>::new(), 0.0);
-        for (distance, count) in self.demand.reuses().rev() {
-            let saved = count / seconds(&self.demand);
-            if saved < NEGLIGIBLE_READS {
-                continue;
+        let (mut sizes, seconds) = (Vec::new(), seconds(&self.demand));
+        let reuses = self.demand.reuses().filter(|(_, count)| count / seconds >= NEGLIGIBLE_READS);
+        for bin in reuses.map(|(distance, _)| bin_of(distance)) {
+            let start = round_down(bin.start);
+            if sizes.last().is_none_or(|&last| last < start) {
+                sizes.push(start);
             }
-            let end = (distance + distance / 16).max(1).next_multiple_of(GRAIN);
-            let start = round_down(distance - distance / 16).min(end - GRAIN);
-            // From the largest size down. A bin that overlaps the last one begins where that did.
-            if points.last().is_none_or(|&(last, _)| end < last) {
-                points.push((end, reads));
-            }
-            reads += saved;
-            points.pop_if(|(last, _)| *last <= start);
-            points.push((start, reads));
+            sizes.push(bin.end.next_multiple_of(GRAIN));
         }
-        points.reverse();
-        Curve::new(points).unwrap_or_else(Curve::level)
+        if sizes.is_empty() {
+            return Curve::level();
+        }
+        Curve::through(sizes.into_iter(), |size| self.demand.missed_at(size) / seconds)
     }
 
     /// The shrink for a member that has been outbid for long enough. It goes all the way to the plain
@@ -132,4 +127,24 @@ fn seconds(demand: &Demand) -> f64 {
 
 fn rate(demand: &Demand) -> f64 {
     demand.references / seconds(demand)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sizing::cache::Traffic;
+    use crate::sizing::model::MB;
+
+    #[test]
+    fn a_few_distant_reuses_do_not_move_the_end_of_the_working_set() {
+        for reuses in [vec![(48 * MB, 6000)], vec![(48 * MB, 6000), (51 * MB, 1)]] {
+            let traffic = Traffic { sampling: 1, references: 10_000, reuses, ..Traffic::default() };
+            let mut trader = Trader::default();
+            let elapsed = Duration::from_secs(1);
+            trader.observe(&Observation { traffic, elapsed, ..Observation::default() });
+            let reads_at = |megabytes| trader.curve().reads_at(megabytes * MB);
+            assert!(reads_at(44) >= 6000.0 && reads_at(52) < 1.0);
+            assert!((2900.0..3100.0).contains(&reads_at(48)), "{}", reads_at(48));
+        }
+    }
 }
