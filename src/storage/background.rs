@@ -145,7 +145,7 @@ impl<'a> WalWriter<'a> {
         if due || wal.flushed().0 + BACKLOG / 2 < wal.inserted().0 {
             wal.flush(wal.inserted());
         }
-        wal.segments().preallocate(wal.inserted())?;
+        wal.preallocate()?;
         Ok(self.flush_at.map(|moment| time_until(moment).unwrap_or_default()))
     }
 }

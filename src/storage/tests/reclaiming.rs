@@ -131,6 +131,23 @@ fn duties_are_woken_by_work_and_then_go_idle() {
 }
 
 #[test]
+fn the_wal_writer_makes_each_segment_well_before_a_writer_would() {
+    let dir = tempfile::tempdir().unwrap();
+    initialise(dir.path()).unwrap();
+    let backend = Server::start_in(dir.path(), false).unwrap().connect();
+    let segments = || std::fs::read_dir(dir.path().join("pg_wal")).unwrap().count();
+    for _ in 0..8 {
+        backend.background_task(Duty::WalWriter).step().unwrap();
+        let (prepared, end) = (segments(), backend.wal().inserted().0 + (7 << 20));
+        while backend.wal().insert(wal::RecordKind::Padding, txn::Xid::NONE, &[0; 32 << 10]).0 < end
+        {
+        }
+        backend.buffers().ensure_wal_space().unwrap();
+        assert_eq!(segments(), prepared);
+    }
+}
+
+#[test]
 fn the_wal_stays_within_its_allowance_and_recycled_segments_replay() {
     let dir = tempfile::tempdir().unwrap();
     initialise(dir.path()).unwrap();

@@ -175,9 +175,8 @@ impl WalFiles {
         Ok(&cached.insert(OpenSegment { number, durably, file }).file)
     }
 
-    /// Fills the next segment with zeroes once the current one is half used.
-    pub fn preallocate(&self, inserted: Lsn) -> Result<()> {
-        let wanted = Lsn(inserted.0 + SEGMENT_SIZE / 2).segment();
+    /// Adds one segment, filled with zeroes, unless they reach `wanted` already.
+    pub(super) fn preallocate(&self, wanted: u64) -> Result<()> {
         if !self.tuning.fsync() || *self.last.lock() >= wanted {
             return Ok(());
         }

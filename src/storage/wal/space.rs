@@ -53,6 +53,13 @@ impl Wal {
         Ok(())
     }
 
+    /// Keeps half a segment ahead of [`ensure_space`](Self::ensure_space). A writer that has to make a
+    /// segment holds up all the others, and commits to that segment are slower.
+    pub(in crate::storage) fn preallocate(&self) -> Result<()> {
+        let ahead = Lsn(self.inserted().0 + self.shared.margin + SEGMENT_SIZE / 2);
+        self.segments().preallocate(ahead.segment())
+    }
+
     #[cold]
     fn obtain_segment(&self, segment: u64, interrupts: &dyn Fn() -> Result<()>) -> Result<()> {
         let mut oldest_before = None;
