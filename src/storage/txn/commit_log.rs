@@ -108,6 +108,9 @@ impl CommitLog {
         if xid > self.newest_aborted() {
             return Ok(false);
         }
+        if let Some(has_aborted) = self.cached(xid) {
+            return Ok(has_aborted);
+        }
         if self.last_lookup.get().0 != xid {
             self.last_lookup.set((xid, self.look_up(xid)?));
         }
@@ -116,17 +119,27 @@ impl CommitLog {
 
     /// Like [`has_aborted`](Self::has_aborted), for an id that may still be in the ProcArray.
     pub fn is_marked_aborted(&self, xid: Xid) -> Result<bool> {
-        Ok(xid <= self.newest_aborted() && self.look_up(xid)?)
+        Ok(xid <= self.newest_aborted()
+            && self.cached(xid).map_or_else(|| self.look_up(xid), Ok)?)
+    }
+
+    /// The entry for the group of `xid`, and the tag that it has if it holds that group.
+    #[inline]
+    fn cache_entry(&self, xid: Xid) -> (&AtomicU64, u64) {
+        let group = xid.0 / GROUP_XIDS;
+        (&self.shared.cache[(group % CACHED_GROUPS) as usize], group / CACHED_GROUPS + 1)
+    }
+
+    #[inline]
+    fn cached(&self, xid: Xid) -> Option<bool> {
+        let (entry, tag) = self.cache_entry(xid);
+        let cached = entry.load(Relaxed);
+        (cached >> GROUP_XIDS == tag).then_some(cached & 1 << (xid.0 % GROUP_XIDS) != 0)
     }
 
     fn look_up(&self, xid: Xid) -> Result<bool> {
-        let SharedCommitLog { summary, deferred, cache } = &self.shared;
+        let SharedCommitLog { summary, deferred, .. } = &self.shared;
         let (group, bit) = (xid.0 / GROUP_XIDS, 1 << (xid.0 % GROUP_XIDS));
-        let (entry, tag) = (&cache[(group % CACHED_GROUPS) as usize], group / CACHED_GROUPS + 1);
-        let cached = entry.load(Relaxed);
-        if cached >> GROUP_XIDS == tag {
-            return Ok(cached & bit != 0);
-        }
         // The deferred list comes before the page, because an id leaves it after its bit is set.
         let any_deferred = summary.any_deferred.load(SeqCst);
         if any_deferred && deferred.lock().iter().any(|range| range.contains(xid)) {
@@ -135,6 +148,7 @@ impl CommitLog {
         let (id, offset, _) = locate(Xid(group * GROUP_XIDS));
         let bits = u64::from(u32_at(&self.buffers.pool().read(id)?.0, offset));
         if !any_deferred && (group + 1) * GROUP_XIDS <= self.ended_below.get().0 {
+            let (entry, tag) = self.cache_entry(xid);
             entry.store(tag << GROUP_XIDS | bits, Relaxed);
         }
         Ok(bits & bit != 0)
