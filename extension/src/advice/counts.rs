@@ -8,6 +8,9 @@ use crate::size::{BUFFER_BYTES, Size};
 /// Bins of reuse distance: eight to each doubling, up to twice the pages that are followed.
 const BINS: usize = 8 * (FOLLOWED.ilog2() as usize + 1);
 
+/// Fewer reloads than this hardly correct the curve.
+const CREDIBLE_RELOADS: f64 = 32.0;
+
 /// The least distance in a bin, in followed pages.
 fn start_of(bin: usize) -> f64 {
     (bin as f64 / 8.0).exp2() - 1.0
@@ -24,13 +27,24 @@ pub struct Counts {
     pub loads: f64,
     /// Those of them that had to take another's place.
     pub evictions: f64,
+    /// Known pages that came back into a full pool, and how many their reuse distances foretold.
+    reloads: f64,
+    foretold_reloads: f64,
     reuses: [f64; BINS],
 }
 
 impl Default for Counts {
     fn default() -> Self {
-        let reuses = [0.0; BINS];
-        Self { references: 0.0, reads: 0.0, first_uses: 0.0, loads: 0.0, evictions: 0.0, reuses }
+        Self {
+            references: 0.0,
+            reads: 0.0,
+            first_uses: 0.0,
+            loads: 0.0,
+            evictions: 0.0,
+            reloads: 0.0,
+            foretold_reloads: 0.0,
+            reuses: [0.0; BINS],
+        }
     }
 }
 
@@ -40,12 +54,21 @@ impl Counts {
         self.reuses[bin.min(BINS - 1)] += 1.0;
     }
 
+    /// For the counts of one poll, in which a pool of `size` had no free buffer.
+    pub fn note_full(&mut self, size: Size, sampling: u32) {
+        self.evictions = self.loads;
+        self.reloads = (self.loads - self.first_uses).max(0.0);
+        self.foretold_reloads = self.reuses_beyond(size, sampling);
+    }
+
     pub fn add(&mut self, other: &Self, weight: f64) {
         self.references += other.references * weight;
         self.reads += other.reads * weight;
         self.first_uses += other.first_uses * weight;
         self.loads += other.loads * weight;
         self.evictions += other.evictions * weight;
+        self.reloads += other.reloads * weight;
+        self.foretold_reloads += other.foretold_reloads * weight;
         self.reuses.iter_mut().zip(other.reuses).for_each(|(sum, count)| *sum += count * weight);
     }
 
@@ -58,15 +81,25 @@ impl Counts {
         self.references.max(self.samples() * f64::from(sampling))
     }
 
-    /// Reads that no poll saw went through a scan's small ring, and count as missed at every size.
-    pub fn miss_ratio(&self, size: Size, sampling: u32) -> f64 {
-        let (weight, held) = (f64::from(sampling), f64::from(size.0) / f64::from(sampling));
+    /// The reuses that a least-recently-used cache of `size` would miss.
+    fn reuses_beyond(&self, size: Size, sampling: u32) -> f64 {
+        let held = f64::from(size.0) / f64::from(sampling);
         let too_far = self.reuses.iter().enumerate().map(|(bin, count)| {
             let (start, end) = (start_of(bin), start_of(bin + 1));
             count * ((end - held) / (end - start)).clamp(0.0, 1.0)
         });
+        too_far.sum()
+    }
+
+    /// The sweep keeps much-used pages better than such a cache does. It is taken to do as well at other
+    /// sizes. Reads that no poll saw went through a scan's small ring, and count as missed at every size.
+    pub fn miss_ratio(&self, size: Size, sampling: u32) -> f64 {
+        let weight = f64::from(sampling);
+        let correction =
+            (self.reloads + CREDIBLE_RELOADS) / (self.foretold_reloads + CREDIBLE_RELOADS);
+        let reloads = self.reuses_beyond(size, sampling) * correction.clamp(0.5, 1.0);
         let unseen_reads = (self.reads - self.loads * weight).max(0.0);
-        let misses = (self.first_uses + too_far.sum::<f64>()) * weight + unseen_reads;
+        let misses = (self.first_uses + reloads) * weight + unseen_reads;
         (misses / self.references(sampling).max(1.0)).min(1.0)
     }
 
@@ -95,5 +128,13 @@ mod tests {
         (counts.loads, counts.reads) = (450.0, 450.0 * 16.0 + 1600.0);
         let ratios = [14_000, 18_000].map(|buffers| counts.miss_ratio(Size(buffers), 16));
         assert_eq!(ratios, [0.55, 0.15]);
+    }
+
+    #[test]
+    fn a_pool_that_reads_less_than_its_distances_foretell_is_believed() {
+        let mut counts = Counts { references: 160_000.0, loads: 3000.0, ..Counts::default() };
+        (0..4000).for_each(|_| counts.add_reuse(1000));
+        counts.note_full(Size(8000), 16);
+        assert!((counts.miss_ratio(Size(8000), 16) - 0.3).abs() < 0.005);
     }
 }

@@ -105,7 +105,9 @@ impl Run {
         let distances = self.stack.promote(&used, FOLLOWED as usize);
         distances.iter().for_each(|&distance| counts.add_reuse(distance));
         counts.first_uses = (used.len() - distances.len()) as f64;
-        counts.evictions = if is_full { counts.loads } else { 0.0 };
+        if is_full {
+            counts.note_full(shared.pool.size(), sampling());
+        }
         let (hits, reads) = shared.advice.take_counted();
         (counts.references, counts.reads) = ((hits + reads) as f64, reads as f64);
 
