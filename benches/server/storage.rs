@@ -167,7 +167,7 @@ pub fn tables(options: &Options) -> Result<()> {
                 figures.add(format!("{:?}, {count} tables: {name}, µs", server.kind), value * 1e3);
             };
             db.cost(count - first, |number| create(format!("t{}", first + number)))?;
-            db.run(&["INSERT INTO t0 VALUES (1)", "TRUNCATE t0", "INSERT INTO t0 VALUES (1)"])?;
+            db.run(&["TRUNCATE t0", "INSERT INTO t0 VALUES (1)"])?;
             for _ in 0..options.rounds {
                 add("CREATE TABLE", db.cost(100, |number| create(format!("more{number}")))?);
                 add("DROP TABLE", db.cost(100, |number| format!("DROP TABLE more{number}"))?);
