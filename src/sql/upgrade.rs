@@ -50,7 +50,7 @@ fn upgrade_table(storage: &StorageHandle, table: &Table) -> Result<()> {
                 .sequence(&sequence)
                 .update(|_| Ok(SequencePosition { last_value, is_called: true }))?;
         }
-        definition.column_mut(position).default = next_value_of(&sequence);
+        definition.columns.column_mut(position).default = next_value_of(&sequence);
         definition.owned_sequences.push(sequence.id);
     }
     // Format 1 did not record which unique indexes were constraints, but their names tell.

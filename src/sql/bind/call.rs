@@ -14,7 +14,7 @@ use crate::sql::functions::{
 use crate::sql::host::Returns;
 use crate::sql::pg_catalog;
 use crate::sql::plan::{AggregateCall, Expr, FromItem, Op, Source};
-use crate::sql::relation::ColumnDef;
+use crate::sql::relation::{ColumnDef, Columns};
 use crate::sql::sequence::SequenceFunction;
 use crate::sql::syntax::ast::{self, OperatorName};
 use crate::sql::types::{Type, Value};
@@ -152,7 +152,7 @@ impl Binder<'_> {
             return Err(Error::unsupported("a second set-returning function in a select list"));
         }
         let (source, ty) = self.set_source(name, args)?;
-        let columns = Rc::from([ColumnDef::plain(name, ty)]);
+        let columns = Columns::from([ColumnDef::plain(name, ty)]);
         let series = FromItem::new(source, columns, self.planner.new_slots(1));
         Ok(self.scope.series.insert(series).fetch(0))
     }

@@ -1,18 +1,16 @@
 //! Binds the items of FROM that are queries: subqueries, the arms of a UNION, and VALUES.
 
-use std::rc::Rc;
-
 use super::Binder;
 use super::scope::Clause;
 use super::select::{MAX_LIST_LENGTH, Selected, check_list_length};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{DerivedTable, Expr, Source};
-use crate::sql::relation::ColumnDef;
+use crate::sql::relation::{ColumnDef, Columns};
 use crate::sql::syntax::ast;
 use crate::sql::types::{Coercion, Type, common_type};
 
 /// A source of rows, and its columns.
-pub type Opened = (Source, Rc<[ColumnDef]>);
+pub type Opened = (Source, Columns);
 
 impl Binder<'_> {
     pub fn subquery_source(&mut self, select: &ast::Select) -> Result<Opened> {

@@ -10,7 +10,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::sql::host::{ColumnDefs, Returns};
 use crate::sql::pg_catalog;
 use crate::sql::plan::{Expr, LeftJoin, Op, Source};
-use crate::sql::relation::{ColumnDef, Use};
+use crate::sql::relation::{ColumnDef, Columns, Use};
 use crate::sql::syntax::ast::{self, FromSource, Join};
 use crate::sql::types::Type;
 
@@ -18,7 +18,7 @@ const MAX_FROM_ITEMS: usize = 64;
 /// In a query and those around it together. Each join is one more level of the executor's stack.
 const MAX_NESTED_FROM_ITEMS: usize = 512;
 
-fn described(columns: ColumnDefs) -> Rc<[ColumnDef]> {
+fn described(columns: ColumnDefs) -> Columns {
     columns.iter().map(|&(name, ty)| ColumnDef::plain(name, ty)).collect()
 }
 
@@ -118,7 +118,7 @@ impl Binder<'_> {
             return Err(Error::new(SqlState::INVALID_COLUMN_REFERENCE, message));
         }
         for (position, alias) in item.column_aliases.iter().enumerate() {
-            Rc::make_mut(&mut columns)[position].name.clone_from(&alias.text);
+            columns.column_mut(position).name.clone_from(&alias.text);
         }
         let added = self.add_item(name, source, columns)?;
         (added.alias, added.is_target) = (item.alias.clone(), purpose == Use::Write);
@@ -183,7 +183,7 @@ impl Binder<'_> {
         {
             return Ok((Source::Function(Rc::clone(function), call.args), described(columns)));
         }
-        let columns = Rc::from([ColumnDef::plain(alias, call.ty)]);
+        let columns = Columns::from([ColumnDef::plain(alias, call.ty)]);
         Ok((Source::Value(Box::new(call)), columns))
     }
 }

@@ -1,5 +1,6 @@
 //! Binds INSERT, UPDATE and DELETE.
 
+use std::mem;
 use std::rc::Rc;
 
 use super::Binder;
@@ -23,9 +24,10 @@ pub fn target_columns(relation: &Relation, names: &[ast::Ident]) -> Result<Vec<u
         return Ok((0..relation.columns.len()).collect());
     }
     let mut columns = Vec::with_capacity(names.len());
+    let mut is_named = vec![false; relation.columns.len()];
     for name in names {
         let column = relation.column(name)?;
-        if columns.contains(&column) {
+        if mem::replace(&mut is_named[column], true) {
             let message = format!("column \"{}\" specified more than once", name.text);
             return Err(name.at.error(SqlState::DUPLICATE_COLUMN, message));
         }
@@ -191,9 +193,10 @@ impl Binder<'_> {
     }
 
     pub fn target(&mut self, relation: Rc<Relation>, given: Vec<usize>) -> Result<InsertTarget> {
-        let mut defaults = Vec::new();
+        let (mut defaults, mut is_given) = (Vec::new(), vec![false; relation.columns.len()]);
+        given.iter().for_each(|&position| is_given[position] = true);
         for (position, column) in relation.columns.iter().enumerate() {
-            if column.default != ColumnDefault::Null && !given.contains(&position) {
+            if column.default != ColumnDefault::Null && !is_given[position] {
                 defaults.push((position, self.column_default(column)?));
             }
         }
@@ -251,9 +254,10 @@ impl Binder<'_> {
         list: &[(ast::Ident, ast::Expr)],
     ) -> Result<Vec<(usize, Expr)>> {
         let mut assignments: Vec<(usize, Expr)> = Vec::with_capacity(list.len());
+        let mut is_assigned = vec![false; relation.columns.len()];
         for (name, value) in list {
             let column = relation.column(name)?;
-            if assignments.iter().any(|earlier| earlier.0 == column) {
+            if mem::replace(&mut is_assigned[column], true) {
                 let message = format!("multiple assignments to same column \"{}\"", name.text);
                 return Err(Error::new(SqlState::SYNTAX_ERROR, message));
             }

@@ -1,11 +1,9 @@
 //! Which column a name refers to.
 
-use std::rc::Rc;
-
 use super::Binder;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::{AggregateCall, Expr, FromItem, Slot, Source};
-use crate::sql::relation::ColumnDef;
+use crate::sql::relation::Columns;
 use crate::sql::syntax::Offset;
 
 /// One query's own names, and what binding its clauses has found so far.
@@ -61,8 +59,7 @@ impl QueryScope {
     /// The item and column of each match.
     pub fn matches(&self, table: Option<&str>, name: &str) -> impl Iterator<Item = (usize, usize)> {
         self.visible(table).flat_map(move |item| {
-            let columns = self.items[item].columns.iter().enumerate();
-            columns.filter(move |(_, def)| def.name == name).map(move |(column, _)| (item, column))
+            self.items[item].columns.named(name).map(move |column| (item, column))
         })
     }
 
@@ -77,7 +74,7 @@ impl Binder<'_> {
         &mut self,
         name: &str,
         source: Source,
-        columns: Rc<[ColumnDef]>,
+        columns: Columns,
     ) -> Result<&mut FromItem> {
         // Its first slot tells an item from the others, so even one without columns has a slot.
         let first_slot = self.new_slots(columns.len().max(1))?;

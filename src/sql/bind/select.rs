@@ -65,7 +65,7 @@ impl Binder<'_> {
         let offset = self.row_count("OFFSET", source.offset.as_ref())?;
 
         if self.scope.items.is_empty() {
-            self.add_item("", Source::Nothing, Rc::default())?;
+            self.add_item("", Source::Nothing, Default::default())?;
         }
         let series = self.scope.series.take().map(Rc::new);
         if series.is_some() && grouping.is_some() {

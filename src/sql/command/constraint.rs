@@ -112,7 +112,7 @@ impl Session {
             Err(Error::new(SqlState::NOT_NULL_VIOLATION, message))
         })?;
         self.redefine(relation.table.id, |definition| {
-            positions.iter().for_each(|&at| definition.column_mut(at).not_null = true);
+            positions.iter().for_each(|&at| definition.columns.column_mut(at).not_null = true);
         })
         .map(drop)
     }

@@ -132,7 +132,9 @@ impl Session {
                 return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
             }
             self.cascade_to(&format!("default value for {place}"), &target, cascade)?;
-            self.redefine(user, |table| table.column_mut(position).default = ColumnDefault::Null)?;
+            self.redefine(user, |table| {
+                table.columns.column_mut(position).default = ColumnDefault::Null
+            })?;
         }
         Ok(())
     }

@@ -229,7 +229,7 @@ impl Session {
             SequenceDefinition { owned_by, used_by, ..with_options(None, column.ty, options)? };
         let sequence = self.store_sequence(&name, table.owner, sequence, options)?;
         self.redefine(id, |definition| {
-            definition.column_mut(position).default = default(&sequence);
+            definition.columns.column_mut(position).default = default(&sequence);
             definition.owned_sequences.push(sequence.table.id);
         })
         .map(drop)

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::exec::{Executor, Inserter, Rows};
 use crate::sql::plan::Root;
-use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, RelationDefinition, resolve_type};
+use crate::sql::relation::{
+    ColumnDef, ColumnDefault, Columns, Relation, RelationDefinition, resolve_type,
+};
 use crate::sql::roles::undefined_role;
 use crate::sql::syntax::ast::{
     AlterAction, ColumnChange, ColumnSpec, Constraint, CreateTableAs, Key, KeyKind, NewOwner,
@@ -56,7 +58,7 @@ impl Session {
         constraints.into_iter().try_for_each(|one| self.add_constraint(&self.reopen(id)?, one))
     }
 
-    fn create_with_columns(&self, name: &str, columns: Rc<[ColumnDef]>) -> Result<Rc<Relation>> {
+    fn create_with_columns(&self, name: &str, columns: Columns) -> Result<Rc<Relation>> {
         if columns.len() > MAX_COLUMNS {
             let message = format!("tables can have at most {MAX_COLUMNS} columns");
             return Err(Error::new(SqlState::TOO_MANY_COLUMNS, message));
@@ -175,14 +177,15 @@ impl Session {
             (ColumnChange::NotNull(false), _) if is_in_primary_key => {
                 refuse(SqlState::INVALID_TABLE_DEFINITION, "is in a primary key")
             }
-            (ColumnChange::NotNull(false), _) => {
-                self.redefine(id, |table| table.column_mut(position).not_null = false).map(drop)
-            }
+            (ColumnChange::NotNull(false), _) => self
+                .redefine(id, |table| table.columns.column_mut(position).not_null = false)
+                .map(drop),
             (ColumnChange::Default(written), _) => {
                 let default = written.as_ref().map(|written| bind::default(self, written, column));
                 let default = default.unwrap_or(Ok(ColumnDefault::Null))?;
                 self.note_sequence_uses(id, &default)?;
-                self.redefine(id, |table| table.column_mut(position).default = default).map(drop)
+                self.redefine(id, |table| table.columns.column_mut(position).default = default)
+                    .map(drop)
             }
         }
     }

@@ -7,7 +7,7 @@ use super::{CatalogTable, builtin_oid, builtins, find};
 use crate::error::Result;
 use crate::pool::PAGE_SIZE;
 use crate::sql::Session;
-use crate::sql::relation::{ColumnDef, ColumnDefault, Relation, SequenceDefinition, Use};
+use crate::sql::relation::{ColumnDef, ColumnDefault, Columns, Relation, SequenceDefinition, Use};
 use crate::sql::roles::FIRST_SUPERUSER;
 use crate::sql::types::Type::{self, Bool, Char, Float4, Int2, Int4, Int8, Name, Oid, Text};
 use crate::sql::types::{CATALOG_SCHEMA, PUBLIC_SCHEMA, Value};
@@ -126,7 +126,7 @@ struct ClassEntry {
     kind: &'static str,
     access_method: u32,
     file: Option<FileId>,
-    columns: Rc<[ColumnDef]>,
+    columns: Columns,
     checks: usize,
     has_index: bool,
     has_foreign_keys: bool,

@@ -9,7 +9,7 @@ use super::{Expr, Op, Slot, SortKey};
 use crate::sql::functions::AggregateFunction;
 use crate::sql::host::{HostFunction, HostView};
 use crate::sql::pg_catalog::CatalogTable;
-use crate::sql::relation::{ColumnDef, Relation};
+use crate::sql::relation::{Columns, Relation};
 use crate::sql::types::Type;
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ pub struct OrderBy {
 pub struct FromItem {
     pub source: Source,
     pub alias: Option<String>,
-    pub columns: Rc<[ColumnDef]>,
+    pub columns: Columns,
     /// The slot of the first column. The others follow it.
     pub first_slot: Slot,
     /// The columns that the statement uses, in the table's order. No other is decoded.
@@ -168,7 +168,7 @@ impl OrderBy {
 }
 
 impl FromItem {
-    pub fn new(source: Source, columns: Rc<[ColumnDef]>, first_slot: Slot) -> Self {
+    pub fn new(source: Source, columns: Columns, first_slot: Slot) -> Self {
         let (alias, fetches, left_join, is_nullable, is_target) = Default::default();
         Self { source, alias, columns, first_slot, fetches, left_join, is_nullable, is_target }
     }

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::sql::plan::{
     Comparison, DerivedTable, Expr, FromItem, JoinKind, Op, Query, Source, Subquery, SubqueryUse,
 };
-use crate::sql::relation::ColumnDef;
+use crate::sql::relation::{ColumnDef, Columns};
 
 /// For one statement. It bounds the depth of the plan, and the work of planning nested subqueries
 /// in several ways. The rest stay subplans.
@@ -81,7 +81,7 @@ impl Planner<'_> {
     /// The result of an IN's subquery, as a table with one column.
     fn subquery_item(&self, query: &Query) -> FromItem {
         let source = Source::Derived(DerivedTable::new(vec![query.clone()], Vec::new()));
-        let columns = Rc::from([ColumnDef::plain("value", query.outputs[0].ty)]);
+        let columns = Columns::from([ColumnDef::plain("value", query.outputs[0].ty)]);
         FromItem::new(source, columns, self.new_slots(1))
     }
 }

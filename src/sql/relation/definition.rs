@@ -1,10 +1,9 @@
 //! What SQL keeps about a table or a sequence. This is a disk format: `design/schema.md` has the
 //! rules for changing it.
 
-use std::rc::Rc;
-
 use serde::{Deserialize, Serialize};
 
+use super::Columns;
 use crate::sql::syntax::ast::ReferentialAction;
 use crate::sql::types::Type;
 use crate::storage::{IndexId, TableId};
@@ -18,8 +17,7 @@ pub struct RelationDefinition {
     pub owner: u32,
     /// Whether the table is the server's own, which SQL may read but not change.
     pub system: bool,
-    #[serde(with = "as_list")]
-    pub columns: Rc<[ColumnDef]>,
+    pub columns: Columns,
     /// In order of name, which is the order in which they are tested.
     pub checks: Vec<CheckConstraint>,
     pub foreign_keys: Vec<ForeignKey>,
@@ -124,25 +122,6 @@ mod by_oid {
     }
 }
 
-mod as_list {
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    use super::{ColumnDef, Rc};
-
-    pub fn serialize<S: Serializer>(
-        columns: &[ColumnDef],
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(columns)
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<Rc<[ColumnDef]>, D::Error> {
-        Vec::deserialize(deserializer).map(Rc::from)
-    }
-}
-
 impl RelationDefinition {
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_extend(self, vec![VERSION]).expect("a vector has room")
@@ -150,10 +129,6 @@ impl RelationDefinition {
 
     pub fn decode(meta: &[u8]) -> Option<Self> {
         postcard::from_bytes(meta.strip_prefix(&[VERSION])?).ok()
-    }
-
-    pub fn column_mut(&mut self, position: usize) -> &mut ColumnDef {
-        &mut Rc::make_mut(&mut self.columns)[position]
     }
 
     pub fn comment(&self, about: &Commented) -> Option<&str> {
@@ -196,7 +171,7 @@ mod tests {
         let definition = RelationDefinition {
             owner: 10,
             system: false,
-            columns: Rc::new([
+            columns: Columns::from([
                 column("a", Type::Int4, ColumnDefault::Identity { sequence: 2, always: true }),
                 column("b", Type::Varchar(Some(7)), expression),
             ]),

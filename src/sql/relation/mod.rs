@@ -1,5 +1,6 @@
 //! What SQL knows about a table beyond what storage does, and how tables are opened.
 
+mod columns;
 mod definition;
 mod names;
 mod sql_text;
@@ -8,6 +9,7 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::rc::Rc;
 
+pub use self::columns::Columns;
 pub use self::definition::{
     CheckConstraint, ColumnDef, ColumnDefault, Commented, ForeignKey, RelationDefinition,
     SequenceDefinition,
@@ -113,7 +115,7 @@ impl Relation {
     }
 
     pub fn column_named(&self, name: &str) -> Result<usize> {
-        self.columns.iter().position(|column| column.name == name).ok_or_else(|| {
+        self.columns.named(name).next().ok_or_else(|| {
             let message =
                 format!("column \"{name}\" of relation \"{}\" does not exist", self.name());
             Error::new(SqlState::UNDEFINED_COLUMN, message)
