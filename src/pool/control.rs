@@ -13,6 +13,7 @@ use super::geometry::{FrameId, Frames};
 use super::layout::Layout;
 use super::memory::PoolMemory;
 use super::replacement::Hands;
+use super::resize::LoserWrites;
 use super::slot::ParticipantSlot;
 use super::table::TableState;
 use super::{PAGE_SIZE, Page, RUN_PAGES};
@@ -33,6 +34,7 @@ pub struct PoolControl {
     pub write_ended: Padded<EventCount>,
     /// Set by a miss that finds few free frames left, while some of the size has no memory.
     pub demand: Padded<Latch>,
+    pub loser_writes: LoserWrites,
 }
 
 /// What a pool has done.

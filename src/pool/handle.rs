@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 use super::advice::{self, ReferenceKind, ScanDetector};
 use super::config::PoolError;
@@ -244,8 +244,12 @@ impl<S: PageStore> Handle<S> {
         access: Access,
         fill: Fill,
     ) -> Result<Pin<'a>, S::Error> {
+        let mut may_read_around = access == Access::Normal && fill == Fill::FromStore;
         loop {
             let Some(frame) = table::find(&active, id) else {
+                if mem::take(&mut may_read_around) && self.read_around(&active, id) {
+                    continue;
+                }
                 if let Some(mut pin) = self.load(&active, id, access, fill)? {
                     if mode == LockMode::Shared {
                         pin.downgrade();

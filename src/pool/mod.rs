@@ -125,6 +125,13 @@ pub trait PageStore {
         let _ = (first, blocks);
     }
 
+    /// How many of a file's first blocks the pool may read unasked, to refill itself after a grow. That
+    /// pays if each read waits for a disk. None of them may be changed or removed except through the pool.
+    fn blocks_to_read_around(&self, file: u32) -> u32 {
+        let _ = file;
+        0
+    }
+
     /// Writes consecutive blocks, starting at `first`. The pages are private copies, so this is the
     /// place to stamp a checksum, and to flush a write-ahead log first.
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error>;

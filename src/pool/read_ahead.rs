@@ -10,6 +10,9 @@ use super::{Page, PageId, PageStore, RUN_PAGES};
 /// and none is evicted before it is used.
 const FRAMES_PER_RUN_PAGE: u32 = 128;
 
+/// The load is taken to want a whole run once this many of its pages are cached.
+const READ_AROUND_PAGES: usize = RUN_PAGES / 4;
+
 impl<S: PageStore> Handle<S> {
     /// Loads consecutive pages that are about to be used in order. Those that are not cached come in
     /// as few [runs](PageStore::read_run) as possible.
@@ -34,6 +37,24 @@ impl<S: PageStore> Handle<S> {
         }
         self.read_run(&mut run);
         blocks
+    }
+
+    /// For a miss. A pool that was too small has gaps all over its working set, and after a grow the load
+    /// would find them one miss at a time. So while the new frames last, this loads the rest of a run that
+    /// is in use. Returns whether it tried.
+    pub(super) fn read_around(&self, active: &Active<'_>, id: PageId) -> bool {
+        let (hands, run) = (&self.me.control().hands, RUN_PAGES as u32);
+        if hands.free_frames(active.layout().allocatable).0 < run || !hands.have_turned() {
+            return false;
+        }
+        let first = PageId { block: id.block - id.block % run, ..id };
+        let blocks = self.store.blocks_to_read_around(id.file).saturating_sub(first.block).min(run);
+        let cached = consecutive(first, blocks).filter(|&id| table::probe(active, id).is_some());
+        let is_wanted = id.block - first.block < blocks && cached.count() >= READ_AROUND_PAGES;
+        if is_wanted {
+            self.read_ahead(first, blocks, Access::Normal);
+        }
+        is_wanted
     }
 
     fn read_run(&self, run: &mut Vec<Loading<'_, '_>>) {

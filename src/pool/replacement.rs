@@ -51,6 +51,11 @@ impl Hands {
         let _ = self.free.0.fetch_update(AcqRel, Acquire, rewind);
     }
 
+    /// Whether a miss has ever found no free frame.
+    pub fn have_turned(&self) -> bool {
+        self.clock.0.load(Relaxed) > 0
+    }
+
     /// At most so many of the `allocatable` frames are free.
     pub fn free_frames(&self, allocatable: Frames) -> Frames {
         Frames(allocatable.0.saturating_sub(self.free.0.load(Acquire) as u32))

@@ -83,9 +83,9 @@ impl<'a> WriteRun<'a> {
         PushOutcome::Taken
     }
 
-    fn submit<S: PageStore>(&mut self, store: &S, write: WriteFn<S>) -> Result<(), S::Error> {
+    fn submit<E>(&mut self, write: impl Fn(PageId, &mut [Page]) -> Result<(), E>) -> Result<(), E> {
         if !self.frames.is_empty() {
-            write(store, self.first, &mut self.pages[..self.frames.len()])?;
+            write(self.first, &mut self.pages[..self.frames.len()])?;
             self.finish(true);
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Drop for WriteRun<'_> {
     }
 }
 
-fn room_for_runs(pages: usize) -> Vec<Page> {
+pub fn room_for_runs(pages: usize) -> Vec<Page> {
     iter::repeat_with(Page::new_zeroed).take(pages.min(RUN_PAGES)).collect()
 }
 
@@ -177,23 +177,24 @@ impl<S: PageStore> Handle<S> {
     ) -> Result<(), S::Error> {
         let mut copies = room_for_runs(ids.len());
         let mut run = WriteRun::new(&mut copies);
+        let write = |first, pages: &mut [Page]| self.store.write(first, pages);
         for (done, &id) in ids.iter().enumerate() {
             if !run.frames.is_empty() && !run.continues_with(id) {
-                run.submit(&self.store, S::write)?;
+                run.submit(write)?;
                 pace(done, ids.len());
             }
             let active = self.me.enter();
             if table::find(&active, id)
                 .is_some_and(|frame| run.try_push(&active, id, frame) == PushOutcome::Busy)
             {
-                run.submit(&self.store, S::write)?;
+                run.submit(write)?;
                 drop(active);
                 self.when_quiet(id, LockMode::Shared, |active, pin| {
                     run.push(active, id, pin) != PushOutcome::Busy
                 });
             }
         }
-        run.submit(&self.store, S::write)
+        run.submit(write)
     }
 
     /// Writes out dirty pages that are about to be evicted, looking `max_pages` ahead, so that
@@ -209,7 +210,9 @@ impl<S: PageStore> Handle<S> {
         drop(active);
         ids.sort_unstable();
         let mut copies = room_for_runs(ids.len());
-        self.write_unless_busy(ids.into_iter(), &mut copies, S::write)
+        self.write_unless_busy(ids.into_iter(), &mut copies, |first, pages| {
+            self.store.write(first, pages)
+        })
     }
 
     /// Drops pages without writing them, as when their file is deleted. Nobody may load one of
@@ -265,12 +268,12 @@ impl<S: PageStore> Handle<S> {
         &self,
         ids: impl Iterator<Item = PageId>,
         copies: &mut [Page],
-        write: WriteFn<S>,
+        write: impl Fn(PageId, &mut [Page]) -> Result<(), S::Error>,
     ) -> Result<usize, S::Error> {
         let (mut run, mut written, mut ids) = (WriteRun::new(copies), 0, ids.peekable());
         while let Some(id) = ids.next() {
             if !run.continues_with(id) {
-                run.submit(&self.store, write)?;
+                run.submit(&write)?;
             }
             let active = self.me.enter();
             if let Some(&next) = ids.peek() {
@@ -279,7 +282,7 @@ impl<S: PageStore> Handle<S> {
             let attempt = table::probe(&active, id).map(|frame| run.try_push(&active, id, frame));
             written += usize::from(attempt == Some(PushOutcome::Taken));
         }
-        run.submit(&self.store, write)?;
+        run.submit(&write)?;
         Ok(written)
     }
 

@@ -38,6 +38,7 @@ impl BackgroundTask<'_> {
     pub fn step(&mut self) -> Result<Option<Duration>> {
         match self {
             Self::Checkpointer(checkpointer) => checkpointer.step(),
+            Self::Writer(buffers) if buffers.pool().help_shrink()? => Ok(Some(Duration::ZERO)),
             Self::Writer(buffers) => {
                 Ok((buffers.pool().clean_ahead(CLEAN_AHEAD_PAGES)? > 0).then_some(WRITER_NAP))
             }

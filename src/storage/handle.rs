@@ -131,6 +131,10 @@ impl StorageHandle {
         Recovery::new(&self.shared.dirs, &self.transaction, self.catalog(), self.checkpoints())
     }
 
+    pub fn wake(&self, duty: Duty) {
+        self.shared.wakeups.wake(duty);
+    }
+
     /// Makes this the process that does `duty`, so that work for it sets this process's latch.
     pub fn background_task(&self, duty: Duty) -> BackgroundTask<'_> {
         let wakeups = &self.shared.wakeups;

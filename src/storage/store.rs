@@ -138,6 +138,12 @@ impl PageStore for PageFiles {
         }
     }
 
+    /// Otherwise the kernel's cache serves most misses, and reads ahead by itself.
+    fn blocks_to_read_around(&self, file: u32) -> u32 {
+        let state = self.files.find(FileId(file)).filter(|_| self.files.is_direct());
+        state.map_or(0, |state| state.blocks.load(SeqCst))
+    }
+
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<()> {
         self.flush_wal_for(pages);
         self.write_pages(first, pages)

@@ -8,16 +8,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::losers::LoserWriter;
 use super::ranking::Ranking;
 use super::{LOCK_WAIT, PageCounts, PoolResize, ResizeError, Result, slices, tail};
-use crate::ipc::{LockMode, MutexGuard};
-use crate::pool::frame::Descriptor;
+use crate::ipc::LockMode;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
 use crate::pool::table::{self, Partition};
 use crate::pool::writeback::WriteFn;
-use crate::pool::{Handle, PageId, PageStore, RUN_PAGES, replacement};
+use crate::pool::{Handle, Page, PageId, PageStore, replacement};
 use crate::resize::{Blocked, Driver, Phase};
 
 /// A victim is passed over if someone holds its partition lock.
@@ -43,17 +43,23 @@ pub fn drain<S: PageStore>(
 ) -> Result<(), S> {
     let (handle, counts) = (driver.subject.handle, driver.subject.counts);
     let mut end = handle.me.core.layout().live;
-    let mut ranking = Ranking::new(driver, end, target)?;
+    let (mut ranking, mut dirty_losers) = Ranking::new(driver, end, target)?;
+    let writes = &handle.me.control().loser_writes;
+    // A helper may have finished a write after the last shrink gave up.
+    writes.take_count();
     for effort in [Effort::Copy, Effort::Write, Effort::Wait] {
         let memory = &handle.me.core.memory;
-        let is_short = end > target && !memory.has_room_to_cache(ranking.dirty_losers);
+        let is_short = end > target && !memory.has_room_to_cache(dirty_losers);
         let in_swap = memory.may_be_in_swap();
         let mut sweep =
             Sweep { handle, counts, ranking, effort, is_short, in_swap, next_vacancy: FrameId(0) };
+        // While memory is short, the kernel may put a helper to sleep in the middle of a write.
+        let wants_help = effort == Effort::Write && dirty_losers.0 > 0 && !is_short;
+        let _help = wants_help.then(|| writes.ask_for_help(ranking));
         end = sweep.run(driver, end)?;
         if sweep.packs_dirty_losers() && end > target {
             // A page's grade depends on its frame, and losers have moved.
-            ranking = Ranking::new(driver, end, target)?;
+            (ranking, dirty_losers) = Ranking::new(driver, end, target)?;
         }
     }
     Ok(())
@@ -98,6 +104,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
                         occupied = occupied.max(Frames(frame.0 + 1));
                     }
                 }
+                self.count_loser_writes();
                 tail::release_retired(&self.handle.me.enter(), slice.clone());
                 driver.advance(Frames(slice.len() as u32).bytes())?;
             }
@@ -108,43 +115,30 @@ impl<'a, S: PageStore> Sweep<'a, S> {
     /// Starts fetching the buckets of a slice's pages, and writes its dirty losers in sorted runs.
     fn prepare(&self, slice: Range<u32>) -> Result<(), S> {
         let active = self.handle.me.enter();
-        let mut dirty = Vec::new();
-        for frame in slice.map(FrameId) {
-            let descriptor = active.descriptor(frame);
-            let Some(id) = descriptor.page() else { continue };
-            table::expect(&active, id);
-            if self.effort != Effort::Copy && self.is_dirty_loser(frame, descriptor) {
-                dirty.push(id);
-            }
-        }
-        dirty.sort_unstable();
-        dirty.into_iter().try_for_each(|id| self.write_run_around(&active, id))
-    }
-
-    fn is_dirty_loser(&self, frame: FrameId, descriptor: &Descriptor) -> bool {
-        descriptor.io().is_dirty() && self.ranking.loses(frame, descriptor)
-    }
-
-    /// Writes a dirty loser together with those that adjoin it in its file, whatever their frames.
-    /// Looking the neighbours up gives long runs without a sorted list of all dirty pages.
-    fn write_run_around(&self, active: &Active<'a>, id: PageId) -> Result<(), S> {
-        let is_due = |block: &u32| {
-            table::probe(active, PageId { block: *block, ..id })
-                .is_some_and(|frame| self.is_dirty_loser(frame, active.descriptor(frame)))
-        };
-        let within = RUN_PAGES as u32 - 1;
-        let Some(last) = (id.block..=id.block | within).take_while(is_due).last() else {
+        let pages = slice.clone().filter_map(|frame| active.descriptor(FrameId(frame)).page());
+        pages.for_each(|id| table::expect(&active, id));
+        if self.effort == Effort::Copy {
             return Ok(());
-        };
-        let first = (id.block & !within..id.block).rev().take_while(is_due).last();
-        let run = (first.unwrap_or(id.block)..=last).map(|block| PageId { block, ..id });
-        let mut copies: MutexGuard<_> = self.handle.me.core.shrink_copies.lock();
-        let written = self
-            .handle
-            .write_unless_busy(run, &mut copies[..], self.write_fn())
-            .map_err(ResizeError::Store)?;
-        self.counts.written.update(|count| count + written as u64);
-        Ok(())
+        }
+        self.write_losers(|writer, copies| writer.write_slice(&active, slice, copies))
+    }
+
+    fn write_losers(
+        &self,
+        work: impl FnOnce(LoserWriter<'a, S>, &mut [Page]) -> std::result::Result<(), S::Error>,
+    ) -> Result<(), S> {
+        let (handle, ranking) = (self.handle, self.ranking);
+        let mut copies = handle.me.core.shrink_copies.lock();
+        let outcome =
+            work(LoserWriter { handle, ranking, write: self.write_fn() }, &mut copies[..]);
+        self.count_loser_writes();
+        outcome.map_err(ResizeError::Store)
+    }
+
+    /// The helpers' writes count too.
+    fn count_loser_writes(&self) {
+        let written = self.handle.me.control().loser_writes.take_count();
+        self.counts.written.update(|count| count + written);
     }
 
     fn write_fn(&self) -> WriteFn<S> {
@@ -234,7 +228,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
                 if self.effort == Effort::Copy {
                     continue;
                 }
-                self.write_run_around(active, id)?;
+                self.write_losers(|writer, copies| writer.write_run_around(active, id, copies))?;
             }
             if let Some(pin) = Pin::try_new(active, frame, LockMode::Exclusive)
                 && is_usable()

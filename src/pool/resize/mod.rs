@@ -1,6 +1,7 @@
 //! The pool's part in a resize. [`crate::resize`] has the protocol, and drives it.
 
 mod drain;
+mod losers;
 mod on_demand;
 mod ranking;
 mod report;
@@ -10,6 +11,7 @@ use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
+pub use self::losers::LoserWrites;
 pub use self::on_demand::signal_demand;
 pub use self::report::{Progress, ResizeError, ResizeReport};
 use super::geometry::{FrameId, Frames};
@@ -124,6 +126,7 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
     }
 
     fn observe(&mut self, status: PhaseStatus) -> Result<(), S> {
+        let core = &self.handle.me.core;
         let progress = Progress {
             phase: status.phase,
             bytes_done: status.bytes_done,
@@ -132,6 +135,7 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
             pages_moved: self.counts.moved.get(),
             pages_written: self.counts.written.get(),
             pages_evicted: self.counts.evicted.get(),
+            wants_help: core.control.loser_writes.wants_help(core.layout()),
         };
         (self.observe)(&progress).continue_value().ok_or(ResizeError::Cancelled)
     }

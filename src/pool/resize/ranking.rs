@@ -3,6 +3,9 @@
 //! The frames are counted by coldness, on a logarithmic scale. That finds the cutoff between winners
 //! and losers in a few kilobytes, whatever the size of the pool.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::{PoolResize, Result, slices};
 use crate::pool::PageStore;
 use crate::pool::frame::{Descriptor, Tick};
@@ -47,19 +50,18 @@ pub struct Ranking {
     ranked_at: Tick,
     /// Among frames of one grade the higher ones lose, which saves moves.
     first_loser: (usize, FrameId),
-    /// How many losers were dirty.
-    pub dirty_losers: Frames,
 }
 
 impl Ranking {
-    /// Ranks the frames below `end`, of which `target` are to keep their pages.
-    pub fn new<S: PageStore>(
+    /// Ranks the frames below `end`, of which `target` are to keep their pages. Also returns how many
+    /// losers are dirty.
+    pub(super) fn new<S: PageStore>(
         driver: &mut Driver<PoolResize<'_, S>>,
         end: Frames,
         target: Frames,
-    ) -> Result<Self, S> {
+    ) -> Result<(Self, Frames), S> {
         let (ranked_at, first_loser) = (driver.subject.handle.me.now(), (FREE, FrameId(0)));
-        let mut ranking = Self { target, ranked_at, first_loser, dirty_losers: Frames(0) };
+        let (mut ranking, mut dirty_losers) = (Self { target, ranked_at, first_loser }, Frames(0));
         driver.phase(Phase::Ranking, 2 * end.bytes(), |driver| {
             let mut census = Census([0; FREE + 1]);
             visit(driver, end, |frame, descriptor| {
@@ -74,11 +76,11 @@ impl Ranking {
                     (ties, ranking.first_loser.1) = (ties - 1, frame);
                 }
                 if (grade > cutoff || loses_a_tie) && descriptor.io().is_dirty() {
-                    ranking.dirty_losers.0 += 1;
+                    dirty_losers.0 += 1;
                 }
             })
         })?;
-        Ok(ranking)
+        Ok((ranking, dirty_losers))
     }
 
     pub fn loses(&self, frame: FrameId, descriptor: &Descriptor) -> bool {
@@ -92,6 +94,33 @@ impl Ranking {
                 grade_of(descriptor.heat().coldness(self.ranked_at).saturating_mul(handicap))
             }
             None => FREE,
+        }
+    }
+}
+
+/// A ranking's cutoff, where other participants can read it.
+#[derive(Default)]
+#[repr(C)]
+pub struct SharedRanking {
+    ranked_at: AtomicU32,
+    grade: AtomicU32,
+    frame: AtomicU32,
+}
+
+impl SharedRanking {
+    pub fn store(&self, Ranking { ranked_at, first_loser: (grade, frame), .. }: Ranking) {
+        self.ranked_at.store(ranked_at.0, Relaxed);
+        self.grade.store(grade as u32, Relaxed);
+        self.frame.store(frame.0, Relaxed);
+    }
+
+    pub fn load(&self, target: Frames) -> Ranking {
+        let [ranked_at, grade, frame] =
+            [&self.ranked_at, &self.grade, &self.frame].map(|part| part.load(Relaxed));
+        Ranking {
+            target,
+            ranked_at: Tick(ranked_at),
+            first_loser: (grade as usize, FrameId(frame)),
         }
     }
 }

@@ -22,6 +22,8 @@ pub struct Progress {
     pub pages_written: u64,
     /// Pages dropped from the pool.
     pub pages_evicted: u64,
+    /// Whether [`Handle::help_shrink`](crate::pool::Handle::help_shrink) has work to do.
+    pub wants_help: bool,
 }
 
 /// What a finished resize did.

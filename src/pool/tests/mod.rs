@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, process, thread};
@@ -30,6 +30,7 @@ struct Disk {
     read_runs: Mutex<Vec<(u32, usize)>>,
     prefetches: Mutex<Vec<(u32, u32)>>,
     uncached_pages: AtomicU64,
+    blocks_to_read_around: AtomicU32,
     broken: AtomicBool,
     /// Only writes fail.
     full: AtomicBool,
@@ -59,6 +60,10 @@ impl PageStore for Store {
 
     fn prefetch(&self, first: PageId, blocks: u32) {
         self.0.prefetches.lock().push((first.block, blocks));
+    }
+
+    fn blocks_to_read_around(&self, _: u32) -> u32 {
+        self.0.blocks_to_read_around.load(Relaxed)
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> io::Result<()> {
@@ -490,6 +495,7 @@ fn an_audit_finds_a_page_that_cannot_be_looked_up() {
 fn no_update_is_lost_while_threads_flush_and_resize() {
     const PAGES: u32 = 600;
     let (pool, handle, store) = pool(256);
+    store.0.blocks_to_read_around.store(PAGES, Relaxed);
     let counts: Vec<_> = (0..PAGES).map(|_| AtomicU64::new(0)).collect();
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
@@ -528,6 +534,13 @@ fn no_update_is_lost_while_threads_flush_and_resize() {
                     before.iter().zip(0..).all(|(&count, block)| store.value(id(block)) >= count)
                 );
                 assert_eq!(flusher.audit(), Ok(()));
+            }
+        });
+        scope.spawn(|| {
+            let helper = pool.attach(store.clone()).unwrap();
+            while !stop.load(Relaxed) {
+                helper.help_shrink().unwrap();
+                thread::yield_now();
             }
         });
         let mut seed = 99;

@@ -64,3 +64,22 @@ fn the_store_hears_only_of_pages_that_are_not_cached() {
     assert_eq!(reads_during(&pool, || handle.prefetch(id(0), 10)), 0);
     assert_eq!(*store.0.prefetches.lock(), [(1, 2), (5, 5)]);
 }
+
+#[test]
+fn after_a_grow_a_miss_loads_the_rest_of_a_run_that_is_in_use() {
+    let (pool, handle, store) = pool(4096);
+    store.0.blocks_to_read_around.store(50, Relaxed);
+    assert_eq!(reads_during(&pool, || touch(&handle, 0..12)), 12, "it has never been full");
+    touch(&handle, 1000..6000);
+    handle.discard(|id| id.block < 64);
+    touch(&handle, 6000..12_000);
+    assert_eq!(reads_during(&pool, || touch(&handle, (0..12).chain(32..39))), 19, "it is full");
+
+    resize(&handle, 8192);
+    assert_eq!(reads_during(&pool, || drop(handle.read_with(id(12), Access::Bulk))), 1);
+    touch(&handle, [20, 39].into_iter());
+    assert_eq!(*store.0.read_runs.lock(), [(13, 19)], "7 pages of the second run were too few");
+    touch(&handle, [50, 45].into_iter());
+    assert_eq!(*store.0.read_runs.lock(), [(13, 19), (40, 10)]);
+    assert_eq!(reads_during(&pool, || touch(&handle, 0..51)), 0);
+}

@@ -267,3 +267,32 @@ fn memory_that_a_failed_resize_has_restored_is_used() {
     assert_eq!((limited.held(), limited.pool.sizes().active), (64 * MB, Frames(8192)));
     limited.assert_nothing_is_lost();
 }
+
+#[test]
+fn a_helper_writes_only_losers_and_only_while_memory_is_not_short() {
+    for is_short in [false, true] {
+        let limited = Limited::full_pool(HugePages::Off, |_| true);
+        let helper = limited.pool.attach(limited.store.clone()).unwrap();
+        limited.set_short(is_short);
+        let before = limited.pool.stats().writes;
+        let help = |progress: &Progress| {
+            assert_eq!(helper.help_shrink().unwrap(), progress.wants_help);
+            while helper.help_shrink().unwrap() {}
+            true
+        };
+        let report = limited.shrink(help).unwrap();
+        assert_eq!(report.pages_written, 7168);
+        assert_eq!(limited.pool.stats().writes - before, 7168);
+        assert_eq!(helper.stats().writes > 6000, !is_short, "{:?}", helper.stats());
+        assert_eq!(helper.stats().writes == 0, is_short);
+        limited.assert_nothing_is_lost();
+    }
+}
+
+#[test]
+fn a_helper_finds_no_work_after_a_shrink_is_cancelled() {
+    let limited = Limited::full_pool(HugePages::Off, |_| true);
+    assert!(limited.shrink(|progress| progress.phase != Phase::Writing).is_err());
+    assert!(!limited.handle.help_shrink().unwrap());
+    limited.assert_nothing_is_lost();
+}

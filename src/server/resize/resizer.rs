@@ -21,7 +21,7 @@ use crate::server::{log, pool_setup};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
 };
-use crate::storage::StorageHandle;
+use crate::storage::{Duty, StorageHandle};
 
 /// At start-up the pool doubles, or grows by this much if that is less, before clients get the
 /// new frames.
@@ -163,6 +163,9 @@ impl ResizerProcess<'_> {
             let outranked = self.mailbox.report(job.id, progress);
             #[cfg(feature = "faults")]
             crate::faults::reach(progress.phase.name(), || self.must_stop(job));
+            if progress.wants_help {
+                self.storage.wake(Duty::Writer);
+            }
             stop_if(outranked || self.must_stop(job))
         });
         let mut record = ResizeRecord { duration: started.elapsed(), ..self.done(job) };
