@@ -338,15 +338,39 @@ impl<S: PageStore> Handle<S> {
         let Some(pin) = self.claim(active, !returning)? else {
             return Ok(FrameAssignment::NoFrame);
         };
-        if !Partition::of(active, id).insert(id, &pin) {
-            self.me.note_free(pin.frame());
-            return Ok(FrameAssignment::AlreadyCached);
-        }
-        pin.descriptor().set_heat(match access {
+        let heat = match access {
             Access::Normal => Heat::new(self.me.now(), returning.into()),
             Access::Bulk => Heat::stale(self.me.now()),
-        });
-        Ok(FrameAssignment::Made(pin))
+        };
+        Ok(self.insert_page(active, id, pin, heat))
+    }
+
+    /// Like [`assign_frame`](Self::assign_frame), for a page that nobody has asked for. It evicts
+    /// nothing, and is the first to go unless it is used.
+    pub(super) fn assign_free_frame<'a>(
+        &self,
+        active: &Active<'a>,
+        id: PageId,
+    ) -> FrameAssignment<'a> {
+        signal_demand(active);
+        replacement::take_free(active).map_or(FrameAssignment::NoFrame, |pin| {
+            self.insert_page(active, id, pin, Heat::stale(self.me.now()))
+        })
+    }
+
+    fn insert_page<'a>(
+        &self,
+        active: &Active<'a>,
+        id: PageId,
+        pin: Pin<'a>,
+        heat: Heat,
+    ) -> FrameAssignment<'a> {
+        if !Partition::of(active, id).insert(id, &pin) {
+            self.me.note_free(pin.frame());
+            return FrameAssignment::AlreadyCached;
+        }
+        pin.descriptor().set_heat(heat);
+        FrameAssignment::Made(pin)
     }
 
     /// Pins a free frame exclusively, evicting a page if need be.

@@ -27,15 +27,9 @@ impl<S: PageStore> Handle<S> {
         if blocks < 2 {
             return blocks;
         }
-        let mut run = Vec::new();
-        for id in consecutive(first, blocks) {
-            let is_missing = table::probe(&active, id).is_none();
-            match is_missing.then(|| self.assign_frame(&active, id, access)) {
-                Some(Ok(FrameAssignment::Made(pin))) => run.push(Loading::new(&active, id, pin)),
-                _ => self.read_run(&mut run),
-            }
-        }
-        self.read_run(&mut run);
+        let assign =
+            |id| self.assign_frame(&active, id, access).unwrap_or(FrameAssignment::NoFrame);
+        self.read_missing(&active, consecutive(first, blocks), assign);
         blocks
     }
 
@@ -52,9 +46,28 @@ impl<S: PageStore> Handle<S> {
         let cached = consecutive(first, blocks).filter(|&id| table::probe(active, id).is_some());
         let is_wanted = id.block - first.block < blocks && cached.count() >= READ_AROUND_PAGES;
         if is_wanted {
-            self.read_ahead(first, blocks, Access::Normal);
+            let assign = |id| self.assign_free_frame(active, id);
+            self.read_missing(active, consecutive(first, blocks), assign);
         }
         is_wanted
+    }
+
+    /// Reads those that are not cached, in runs, until `assign` has no frame.
+    fn read_missing<'a>(
+        &self,
+        active: &Active<'a>,
+        ids: impl Iterator<Item = PageId>,
+        assign: impl Fn(PageId) -> FrameAssignment<'a>,
+    ) {
+        let mut run = Vec::new();
+        for id in ids {
+            match table::probe(active, id).is_none().then(|| assign(id)) {
+                Some(FrameAssignment::Made(pin)) => run.push(Loading::new(active, id, pin)),
+                Some(FrameAssignment::NoFrame) => break,
+                Some(FrameAssignment::AlreadyCached) | None => self.read_run(&mut run),
+            }
+        }
+        self.read_run(&mut run);
     }
 
     fn read_run(&self, run: &mut Vec<Loading<'_, '_>>) {

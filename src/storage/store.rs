@@ -138,9 +138,11 @@ impl PageStore for PageFiles {
         }
     }
 
-    /// Otherwise the kernel's cache serves most misses, and reads ahead by itself.
+    /// Without direct I/O the kernel's cache serves most misses. During replay, a page cannot yet be
+    /// checked against the end of the WAL.
     fn blocks_to_read_around(&self, file: u32) -> u32 {
-        let state = self.files.find(FileId(file)).filter(|_| self.files.is_direct());
+        let is_wanted = self.files.is_direct() && self.wal.has_resumed();
+        let state = self.files.find(FileId(file)).filter(|_| is_wanted);
         state.map_or(0, |state| state.blocks.load(SeqCst))
     }
 

@@ -90,3 +90,28 @@ fn memory_that_has_gone_meanwhile_is_one_warning_and_is_taken_once_it_is_back() 
     assert_eq!(server.log().matches(warning).count(), 1);
     assert!(held(client) <= 64);
 }
+
+#[test]
+fn with_direct_io_a_grown_pool_reads_around_its_misses() {
+    for direct_io in [true, false] {
+        let setting = format!("direct_io={direct_io}");
+        let mut server = Server::start_with(&["shared_buffers=512kB", &setting]);
+        let client = &mut server.connect();
+        create_table(client);
+        client.run("CREATE INDEX ON t (id)");
+        client.run("SELECT pg_prewarm('t')");
+        client.run("SELECT pg_resize_shared_buffers('64MB')");
+        // One row of every third page.
+        for id in (1..2000).step_by(6) {
+            client.run(&format!("UPDATE t SET filler = 'x' WHERE id = {id}"));
+        }
+        let cached = client.number(
+            "SELECT count(*) FROM pg_buffercache
+             WHERE relfilenode = pg_relation_filenode('t') AND relblocknumber < 992",
+        );
+        assert!(if direct_io { cached == 992 } else { cached < 500 }, "{cached} with {setting}");
+        server.kill();
+        server.launch();
+        assert_eq!(server.connect().number("SELECT count(*) FROM t WHERE filler = 'x'"), 334);
+    }
+}

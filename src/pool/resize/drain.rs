@@ -17,7 +17,7 @@ use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
 use crate::pool::table::{self, Partition};
 use crate::pool::writeback::WriteFn;
-use crate::pool::{Handle, Page, PageId, PageStore, replacement};
+use crate::pool::{Handle, PageId, PageStore, replacement};
 use crate::resize::{Blocked, Driver, Phase};
 
 /// A victim is passed over if someone holds its partition lock.
@@ -45,14 +45,21 @@ pub fn drain<S: PageStore>(
     let mut end = handle.me.core.layout().live;
     let (mut ranking, mut dirty_losers) = Ranking::new(driver, end, target)?;
     let writes = &handle.me.control().loser_writes;
-    // A helper may have finished a write after the last shrink gave up.
-    writes.take_count();
+    writes.reset();
     for effort in [Effort::Copy, Effort::Write, Effort::Wait] {
         let memory = &handle.me.core.memory;
         let is_short = end > target && !memory.has_room_to_cache(dirty_losers);
         let in_swap = memory.may_be_in_swap();
-        let mut sweep =
-            Sweep { handle, counts, ranking, effort, is_short, in_swap, next_vacancy: FrameId(0) };
+        let mut sweep = Sweep {
+            handle,
+            counts,
+            ranking,
+            effort,
+            is_short,
+            in_swap,
+            next_vacancy: FrameId(0),
+            passed_a_loser: false,
+        };
         // While memory is short, the kernel may put a helper to sleep in the middle of a write.
         let wants_help = effort == Effort::Write && dirty_losers.0 > 0 && !is_short;
         let _help = wants_help.then(|| writes.ask_for_help(ranking));
@@ -76,6 +83,8 @@ struct Sweep<'a, S> {
     /// Whether any of the pool may be in swap.
     in_swap: bool,
     next_vacancy: FrameId,
+    /// Whether the cursor has passed a loser that was busy, as one is while a helper writes it.
+    passed_a_loser: bool,
 }
 
 impl<'a, S: PageStore> Sweep<'a, S> {
@@ -84,6 +93,11 @@ impl<'a, S: PageStore> Sweep<'a, S> {
     /// before anything is written.
     fn packs_dirty_losers(&self) -> bool {
         self.is_short && self.effort == Effort::Copy
+    }
+
+    /// Whether a winner that finds no loser's frame is left to the next sweep, which will find more.
+    fn defers_moves(&self) -> bool {
+        self.effort == Effort::Copy || self.effort == Effort::Write && self.passed_a_loser
     }
 
     /// Sweeps the tail below `end`, and returns the size beyond which all frames are now retired.
@@ -120,17 +134,17 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         if self.effort == Effort::Copy {
             return Ok(());
         }
-        self.write_losers(|writer, copies| writer.write_slice(&active, slice, copies))
+        self.write_runs_around(&self.loser_writer().dirty_losers(&active, slice))
     }
 
-    fn write_losers(
-        &self,
-        work: impl FnOnce(LoserWriter<'a, S>, &mut [Page]) -> std::result::Result<(), S::Error>,
-    ) -> Result<(), S> {
-        let (handle, ranking) = (self.handle, self.ranking);
-        let mut copies = handle.me.core.shrink_copies.lock();
+    fn loser_writer(&self) -> LoserWriter<'a, S> {
+        LoserWriter { handle: self.handle, ranking: self.ranking, write: self.write_fn() }
+    }
+
+    fn write_runs_around(&self, losers: &[PageId]) -> Result<(), S> {
+        let (writer, mut copies) = (self.loser_writer(), self.handle.me.core.shrink_copies.lock());
         let outcome =
-            work(LoserWriter { handle, ranking, write: self.write_fn() }, &mut copies[..]);
+            losers.iter().try_for_each(|&id| writer.write_run_around(id, &mut copies[..]));
         self.count_loser_writes();
         outcome.map_err(ResizeError::Store)
     }
@@ -156,7 +170,7 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         let moves = wins || self.packs_dirty_losers() && descriptor.io().is_dirty();
         // The destination comes first: freeing it may take a write, which a warm page must not wait for.
         let destination = if moves { self.vacancy(&active, frame)? } else { None };
-        if moves && destination.is_none() && self.effort == Effort::Copy {
+        if moves && destination.is_none() && self.defers_moves() {
             return Ok(Err(Blocked { pid: None }));
         }
         let source = self.pin_idle(&active, frame);
@@ -195,11 +209,11 @@ impl<'a, S: PageStore> Sweep<'a, S> {
     /// A free frame below `source`, ready to be overwritten: a loser's, or the clock's choice if the
     /// load has taken all of those. With `None`, all are in use.
     fn vacancy(&mut self, active: &Active<'a>, source: FrameId) -> Result<Option<Pin<'a>>, S> {
-        let mut clock_tries = 0..if self.effort == Effort::Copy { 0 } else { CLOCK_TRIES };
-        while let Some(pin) = self
-            .next_loser(active, source)?
-            .or_else(|| clock_tries.next().and_then(|_| replacement::take_victim(active, false)))
-        {
+        let mut clock_tries = 0..CLOCK_TRIES;
+        while let Some(pin) = self.next_loser(active, source)?.or_else(|| {
+            let may_try = !self.defers_moves() && clock_tries.next().is_some();
+            may_try.then(|| replacement::take_victim(active, false))?
+        }) {
             if self.evict(active, &pin)?.is_ok() {
                 if self.in_swap {
                     tail::forget_swapped_page(active, &pin)?;
@@ -215,28 +229,32 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         while self.next_vacancy < end {
             let frame = self.next_vacancy;
             self.next_vacancy.0 += 1;
-            let descriptor = active.descriptor(frame);
-            let is_usable = || {
-                let io = descriptor.io();
-                let loses = descriptor.page().is_none() || self.ranking.loses(frame, descriptor);
-                loses && io.is_claimable() && (self.effort != Effort::Copy || !io.is_dirty())
-            };
-            if !is_usable() {
-                continue;
-            }
-            if let Some(id) = descriptor.page().filter(|_| descriptor.io().is_dirty()) {
-                if self.effort == Effort::Copy {
-                    continue;
-                }
-                self.write_losers(|writer, copies| writer.write_run_around(active, id, copies))?;
-            }
-            if let Some(pin) = Pin::try_new(active, frame, LockMode::Exclusive)
-                && is_usable()
-            {
+            if let Some(pin) = self.pin_loser(active, frame)? {
                 return Ok(Some(pin));
             }
+            self.passed_a_loser |= self.ranking.loses(frame, active.descriptor(frame));
         }
         Ok(None)
+    }
+
+    /// Pins a frame if it is free or holds a loser, which is first written if need be.
+    fn pin_loser(&self, active: &Active<'a>, frame: FrameId) -> Result<Option<Pin<'a>>, S> {
+        let descriptor = active.descriptor(frame);
+        let is_usable = || {
+            let io = descriptor.io();
+            let loses = descriptor.page().is_none() || self.ranking.loses(frame, descriptor);
+            loses && io.is_claimable() && (self.effort != Effort::Copy || !io.is_dirty())
+        };
+        if !is_usable() {
+            return Ok(None);
+        }
+        if let Some(id) = descriptor.page().filter(|_| descriptor.io().is_dirty()) {
+            if self.effort == Effort::Copy {
+                return Ok(None);
+            }
+            self.write_runs_around(&[id])?;
+        }
+        Ok(Pin::try_new(active, frame, LockMode::Exclusive).filter(|_| is_usable()))
     }
 
     fn evict(&self, active: &Active<'a>, pin: &Pin<'a>) -> Attempt<S> {

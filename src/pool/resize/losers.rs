@@ -15,20 +15,22 @@ use crate::pool::writeback::{WriteFn, room_for_runs};
 use crate::pool::{Handle, Page, PageId, PageStore, RUN_PAGES, table};
 
 impl<S: PageStore> Handle<S> {
-    /// Writes a few megabytes of the dirty pages that a shrink is about to evict, and returns whether
-    /// there may be more. A shrink does not depend on this. It is quicker if another handle repeats it
-    /// whenever the shrink [wants help](crate::pool::Progress::wants_help).
+    /// Writes some of the dirty pages that a shrink is about to evict, and returns whether there may be
+    /// more. A shrink needs no help, but is quicker if another handle repeats this whenever it
+    /// [wants help](crate::pool::Progress::wants_help). As with a flush, the shrink waits for a write
+    /// that is in flight.
     ///
     /// The handle must hold no guard.
     pub fn help_shrink(&self) -> Result<bool, S::Error> {
         assert_eq!(self.pins_held(), 0, "a shrink is helped without guards");
-        let active = self.me.enter();
-        let Some((ranking, slice)) = self.me.control().loser_writes.take_slice(active.layout())
-        else {
-            return Ok(false);
-        };
+        let (active, writes) = (self.me.enter(), &self.me.control().loser_writes);
+        let Some((ranking, slice)) = writes.take_slice(active.layout()) else { return Ok(false) };
         let writer = LoserWriter { handle: self, ranking, write: S::write };
-        writer.write_slice(&active, slice, &mut room_for_runs(RUN_PAGES)).map(|()| true)
+        let dirty = writer.dirty_losers(&active, slice);
+        drop(active);
+        let mut copies = room_for_runs(RUN_PAGES);
+        let mut due = dirty.into_iter().take_while(|_| writes.next.load(Acquire) != 0);
+        due.try_for_each(|id| writer.write_run_around(id, &mut copies)).map(|()| true)
     }
 }
 
@@ -45,6 +47,12 @@ pub struct LoserWrites {
 }
 
 impl LoserWrites {
+    /// The last resizer may have died, and a helper may have finished a write after it gave up.
+    pub fn reset(&self) {
+        self.next.store(0, Release);
+        self.written.store(0, Relaxed);
+    }
+
     pub fn ask_for_help(&self, ranking: Ranking) -> HelpWanted<'_> {
         self.ranking.store(ranking);
         self.next.store(ranking.target.0, Release);
@@ -88,13 +96,8 @@ pub struct LoserWriter<'a, S: PageStore> {
 }
 
 impl<S: PageStore> LoserWriter<'_, S> {
-    /// Writes the dirty losers of some frames, in sorted runs.
-    pub fn write_slice(
-        &self,
-        active: &Active<'_>,
-        frames: Range<u32>,
-        copies: &mut [Page],
-    ) -> Result<(), S::Error> {
+    /// The pages of those among `frames`, sorted.
+    pub fn dirty_losers(&self, active: &Active<'_>, frames: Range<u32>) -> Vec<PageId> {
         let frames = frames.map(FrameId).map(|frame| (frame, active.descriptor(frame)));
         let mut dirty: Vec<_> = frames
             .filter(|&(frame, descriptor)| self.is_dirty_loser(frame, descriptor))
@@ -102,17 +105,13 @@ impl<S: PageStore> LoserWriter<'_, S> {
             .inspect(|&id| table::expect(active, id))
             .collect();
         dirty.sort_unstable();
-        dirty.into_iter().try_for_each(|id| self.write_run_around(active, id, copies))
+        dirty
     }
 
     /// Writes a dirty loser together with those that adjoin it in its file, whatever their frames.
     /// Looking the neighbours up gives long runs without a sorted list of all dirty pages.
-    pub fn write_run_around(
-        &self,
-        active: &Active<'_>,
-        id: PageId,
-        copies: &mut [Page],
-    ) -> Result<(), S::Error> {
+    pub fn write_run_around(&self, id: PageId, copies: &mut [Page]) -> Result<(), S::Error> {
+        let active = &self.handle.me.enter();
         let is_due = |block: &u32| {
             table::probe(active, PageId { block: *block, ..id })
                 .is_some_and(|frame| self.is_dirty_loser(frame, active.descriptor(frame)))

@@ -83,3 +83,39 @@ fn after_a_grow_a_miss_loads_the_rest_of_a_run_that_is_in_use() {
     assert_eq!(*store.0.read_runs.lock(), [(13, 19), (40, 10)]);
     assert_eq!(reads_during(&pool, || touch(&handle, 0..51)), 0);
 }
+
+const EVEN_PAGES: u32 = 4096;
+
+fn even_blocks() -> impl Iterator<Item = u32> {
+    (0..2 * EVEN_PAGES).step_by(2)
+}
+
+/// It has had to evict, and holds the even blocks in order.
+fn full_of_even_blocks() -> (Pool, Handle<Store>) {
+    let (pool, handle, store) = pool(EVEN_PAGES);
+    touch(&handle, 0..=EVEN_PAGES);
+    handle.discard(|_| true);
+    touch(&handle, even_blocks());
+    store.0.blocks_to_read_around.store(2 * EVEN_PAGES, Relaxed);
+    (pool, handle)
+}
+
+#[test]
+fn reading_around_evicts_nothing() {
+    let (pool, handle) = full_of_even_blocks();
+    // After these the pool cannot tell that the frames above them are in use.
+    [0, 2].into_iter().for_each(|block| handle.discard_page(id(block)));
+    let evictions = pool.stats().evictions;
+    touch(&handle, 127..128);
+    assert!(pool.stats().evictions - evictions <= 1);
+}
+
+#[test]
+fn pages_that_were_read_around_and_never_used_go_first_in_a_shrink() {
+    let (pool, handle) = full_of_even_blocks();
+    resize(&handle, 4 * EVEN_PAGES);
+    let one_of_each_run = (1..2 * EVEN_PAGES).step_by(32);
+    assert_eq!(reads_during(&pool, || touch(&handle, one_of_each_run)), u64::from(EVEN_PAGES));
+    resize(&handle, EVEN_PAGES + EVEN_PAGES / 16);
+    assert_eq!(reads_during(&pool, || touch(&handle, even_blocks())), 0);
+}

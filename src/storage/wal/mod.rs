@@ -179,6 +179,11 @@ impl Wal {
         Lsn(self.shared.state.flushed.load(SeqCst))
     }
 
+    /// Whether recovery has found the end.
+    pub(super) fn has_resumed(&self) -> bool {
+        self.flushed() != Lsn(u64::MAX)
+    }
+
     pub(super) fn redo(&self) -> Lsn {
         Lsn(self.shared.state.redo.load(Acquire))
     }
