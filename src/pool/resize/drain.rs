@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::losers::LoserWriter;
 use super::ranking::Ranking;
 use super::{LOCK_WAIT, PageCounts, PoolResize, ResizeError, Result, slices, tail};
-use crate::ipc::LockMode;
+use crate::ipc::{LockMode, MutexGuard};
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
@@ -142,7 +142,8 @@ impl<'a, S: PageStore> Sweep<'a, S> {
     }
 
     fn write_runs_around(&self, losers: &[PageId]) -> Result<(), S> {
-        let (writer, mut copies) = (self.loser_writer(), self.handle.me.core.shrink_copies.lock());
+        let writer = self.loser_writer();
+        let mut copies: MutexGuard<_> = self.handle.me.core.shrink_copies.lock();
         let outcome =
             losers.iter().try_for_each(|&id| writer.write_run_around(id, &mut copies[..]));
         self.count_loser_writes();
