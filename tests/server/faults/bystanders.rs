@@ -128,7 +128,7 @@ fn a_backend_that_holds_a_pin_or_is_stopped_with_one_is_named_and_a_retry_works(
 
 #[test]
 fn dirty_pages_that_move_in_mid_checkpoint_survive_a_crash() {
-    let mut rig = Rig::new(&[]);
+    let mut rig = Rig::new(&["autoprewarm=off"]);
     rig.admin.run("CREATE TABLE hot (id int, version int, filler char(1000))");
     rig.admin.run("INSERT INTO hot SELECT n, 0, '' FROM generate_series(1, 300) n");
     for version in 1..=rounds(3, 30) {
