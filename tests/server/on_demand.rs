@@ -105,8 +105,10 @@ fn with_direct_io_a_grown_pool_reads_around_its_misses() {
         for id in (1..2000).step_by(6) {
             client.run(&format!("UPDATE t SET filler = 'x' WHERE id = {id}"));
         }
+        // The new versions are beyond these blocks.
         let cached = client.number(
-            "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('t')",
+            "SELECT count(*) FROM pg_buffercache
+             WHERE relfilenode = pg_relation_filenode('t') AND relblocknumber < 1000",
         );
         assert!(if direct_io { cached > 900 } else { cached < 500 }, "{cached} with {setting}");
         server.kill();
