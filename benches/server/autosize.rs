@@ -32,8 +32,10 @@ impl<'a> Subject<'a> {
         let common = vec![
             format!("cgroup_directory={}", cgroup.path().display()),
             format!("direct_io={direct_io}"),
+            "autoprewarm=off".to_owned(),
         ];
-        let server = Instance::new(options, Kind::Elasticbuf, &[&common[0], &common[1]])?;
+        let settings: Vec<_> = common.iter().map(String::as_str).collect();
+        let server = Instance::new(options, Kind::Elasticbuf, &settings)?;
         server.initialise(SCALE)?;
         Ok(Self { session: server.connect()?, server, cgroup, common })
     }
@@ -160,6 +162,8 @@ pub fn lowered_limit(options: &Options) -> Result<()> {
         })?;
         figures.add("memory under the limit, ms", started.elapsed().as_secs_f64() * 1e3);
 
+        // The memory goes back before the size falls.
+        wait_for("the shrink to end", || Ok((subject.size_mb()? < 200.0).then_some(())))?;
         subject.set_limit("max")?;
         let started = Instant::now();
         wait_for("a grow", || Ok((subject.size_mb()? >= 290.0).then_some(())))?;
