@@ -352,8 +352,7 @@ impl<S: PageStore> Handle<S> {
         active: &Active<'a>,
         id: PageId,
     ) -> FrameAssignment<'a> {
-        signal_demand(active);
-        replacement::take_free(active).map_or(FrameAssignment::NoFrame, |pin| {
+        claim_free(active).map_or(FrameAssignment::NoFrame, |pin| {
             self.insert_page(active, id, pin, Heat::stale(self.me.now()))
         })
     }
@@ -379,8 +378,7 @@ impl<S: PageStore> Handle<S> {
         active: &Active<'a>,
         on_probation: bool,
     ) -> Result<Option<Pin<'a>>, S::Error> {
-        signal_demand(active);
-        if let Some(pin) = replacement::take_free(active) {
+        if let Some(pin) = claim_free(active) {
             return Ok(Some(pin));
         }
         let Some(pin) = replacement::take_victim(active, on_probation) else { return Ok(None) };
@@ -396,4 +394,10 @@ impl<S: PageStore> Handle<S> {
         }
         Ok(Some(pin))
     }
+}
+
+/// Pins a free frame exclusively, and asks for more if a grow on demand is running short of them.
+fn claim_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
+    signal_demand(active);
+    replacement::take_free(active)
 }

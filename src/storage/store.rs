@@ -141,9 +141,10 @@ impl PageStore for PageFiles {
     /// Without direct I/O the kernel's cache serves most misses. During replay, a page cannot yet be
     /// checked against the end of the WAL.
     fn blocks_to_read_around(&self, file: u32) -> u32 {
-        let is_wanted = self.files.is_direct() && self.wal.has_resumed();
-        let state = self.files.find(FileId(file)).filter(|_| is_wanted);
-        state.map_or(0, |state| state.blocks.load(SeqCst))
+        if !self.files.is_direct() || !self.wal.has_resumed() {
+            return 0;
+        }
+        self.files.find(FileId(file)).map_or(0, |state| state.blocks.load(SeqCst))
     }
 
     fn write(&self, first: PageId, pages: &mut [Page]) -> Result<()> {

@@ -54,6 +54,9 @@ pub const BACKLOG: u64 = BUFFER_SIZE / 4;
 const SMALL_RECORD_BYTES: usize = 1024;
 const COPY_LOCKS: usize = 8;
 
+/// Whatever recovery replays is durable already.
+const FLUSHED_DURING_REPLAY: Lsn = Lsn(u64::MAX);
+
 struct WalState {
     /// Where the next record goes. Its holder alone gives out parts of the buffer.
     insert: Mutex<WalPosition>,
@@ -102,8 +105,7 @@ impl SharedWal {
             inserted: AtomicU64::new(0),
             redo: AtomicU64::new(0),
             flushing: Mutex::new(()),
-            // Whatever recovery replays is durable already.
-            flushed: AtomicU64::new(u64::MAX),
+            flushed: AtomicU64::new(FLUSHED_DURING_REPLAY.0),
             flush_ended: EventCount::default(),
             async_commit: AtomicBool::new(false),
             checkpoint_requests: CheckpointRequests::default(),
@@ -181,7 +183,7 @@ impl Wal {
 
     /// Whether recovery has found the end.
     pub(super) fn has_resumed(&self) -> bool {
-        self.flushed() != Lsn(u64::MAX)
+        self.flushed() != FLUSHED_DURING_REPLAY
     }
 
     pub(super) fn redo(&self) -> Lsn {
