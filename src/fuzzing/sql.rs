@@ -77,15 +77,15 @@ fn create_database() -> (Rc<StorageHandle>, TempDir) {
 
 fn connect(storage: &Rc<StorageHandle>) -> Session {
     let role = sql::find_role(storage, "postgres").unwrap().unwrap();
-    Session::new(storage.clone(), Rc::new(BareHost { budget: ROW_BUDGET.into() }), role)
+    Session::new(storage.clone(), Rc::new(BareServer { budget: ROW_BUDGET.into() }), role)
 }
 
 /// A server with no settings, views or functions.
-struct BareHost {
+struct BareServer {
     budget: Cell<u32>,
 }
 
-impl sql::Interruptible for BareHost {
+impl sql::Interruptible for BareServer {
     fn check_interrupts(&self) -> Result<()> {
         let left = self.budget.get().checked_sub(1);
         self.budget.set(left.ok_or_else(|| Error::new(SqlState::QUERY_CANCELED, "too long"))?);
@@ -94,7 +94,7 @@ impl sql::Interruptible for BareHost {
 }
 
 #[rustfmt::skip]
-impl sql::Host for BareHost {
+impl sql::Server for BareServer {
     fn notice(&self, _: sql::NoticeLevel, _: Error) {}
     fn show(&self, name: &str, _: &Role) -> Result<Shown> { Err(Error::unsupported(name)) }
     fn show_all(&self, _: &Role) -> Vec<Shown> { Vec::new() }
@@ -114,8 +114,8 @@ impl sql::Host for BareHost {
     fn start_workers(&self, _: u32, _: &[u8]) -> Option<Box<dyn sql::Workers + '_>> { None }
     fn hash_password(&self, password: &str) -> Result<String> { Ok(password.into()) }
     fn view_names(&self) -> Vec<&'static str> { Vec::new() }
-    fn view(self: Rc<Self>, _: &str) -> Option<sql::HostView> { None }
-    fn functions(self: Rc<Self>, _: &str) -> Vec<sql::HostFunction> { Vec::new() }
+    fn view(self: Rc<Self>, _: &str) -> Option<sql::ServerView> { None }
+    fn functions(self: Rc<Self>, _: &str) -> Vec<sql::ServerFunction> { Vec::new() }
 }
 
 /// Checks that each value is of the type announced for its column.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::Session;
-use super::host::RowSink;
+use super::interface::RowSink;
 use super::pg_catalog::CatalogTable;
 use super::relation::{ColumnDefault, Commented, Relation, SequenceDefinition, Use, quote_literal};
 use super::types::{Type, quote_identifier};

@@ -10,7 +10,7 @@ mod dump;
 mod exec;
 mod explain;
 pub mod functions;
-mod host;
+mod interface;
 mod pg_catalog;
 mod plan;
 mod planner;
@@ -28,9 +28,9 @@ pub mod types;
 mod upgrade;
 
 pub use exec::run_task;
-pub use host::{
-    Client, ColumnDefs, Host, HostFunction, HostView, Interruptible, NoticeLevel, Returns, RowSink,
-    Shown, Workers,
+pub use interface::{
+    Client, ColumnDefs, Interruptible, NoticeLevel, Returns, RowSink, Server, ServerFunction,
+    ServerView, Shown, Workers,
 };
 pub use plan::Column;
 pub use portal::{Outcome, Portal};

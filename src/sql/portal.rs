@@ -3,8 +3,8 @@
 use std::fmt;
 use std::rc::Rc;
 
-use super::exec::{Executor, Frame, QueuedRows, RowQueue, Rows};
-use super::host::Client;
+use super::exec::{ExecState, Executor, QueuedRows, RowQueue, Rows};
+use super::interface::Client;
 use super::plan::{Plan, Root};
 use super::relation::Relation;
 use super::syntax::{ast, locate};
@@ -22,7 +22,7 @@ pub struct Portal {
 enum PortalState {
     Ready(Vec<Value>),
     /// A SELECT that has stopped part way.
-    Suspended(Box<(Rc<SuspendedRead>, Frame, Rows)>),
+    Suspended(Box<(Rc<SuspendedRead>, ExecState, Rows)>),
     /// The statement has run, and these rows are still to be sent.
     Buffered(Unsent, Tag),
     Done,
@@ -116,8 +116,8 @@ impl Session {
                 self.start(&portal.prepared, parameters, max_rows, client)?
             }
             PortalState::Suspended(suspended) => {
-                let (reading, frame, rows) = *suspended;
-                self.stream(&reading.0, Executor::new(self, frame), rows, max_rows, client)?
+                let (reading, state, rows) = *suspended;
+                self.stream(&reading.0, Executor::new(self, state), rows, max_rows, client)?
             }
             PortalState::Buffered(rows, tag) => self.send_buffered(rows, tag, max_rows, client)?,
             PortalState::Done => {
@@ -177,7 +177,7 @@ impl Session {
             self.require_writable(plan.root.command())?;
         }
         self.spill_space.begin_statement();
-        Ok(Executor::new(self, Frame::new(self, plan, parameters)))
+        Ok(Executor::new(self, ExecState::new(self, plan, parameters)))
     }
 
     fn stream(
@@ -203,7 +203,7 @@ impl Session {
         let mut suspended = self.suspended.borrow_mut();
         suspended.retain(|reading| reading.strong_count() > 0);
         suspended.push(Rc::downgrade(&reading));
-        Ok((Outcome::Suspended, PortalState::Suspended(Box::new((reading, executor.frame, rows)))))
+        Ok((Outcome::Suspended, PortalState::Suspended(Box::new((reading, executor.state, rows)))))
     }
 
     /// A session's own locks do not stop it, so this must.
@@ -228,7 +228,7 @@ impl Session {
         max_rows: u64,
         client: &mut dyn Client,
     ) -> Result<(Outcome, PortalState)> {
-        let executor = Executor::new(self, Frame::default());
+        let executor = Executor::new(self, ExecState::default());
         for sent in 0..max_rows {
             let row = match &mut rows {
                 Unsent::Listed(rows) => rows.next(),

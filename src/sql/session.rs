@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
 use super::exec::SpillSpace;
-use super::host::{Host, HostFunction, HostView, NoticeLevel};
+use super::interface::{NoticeLevel, Server, ServerFunction, ServerView};
 use super::pg_catalog;
 use super::planner::StatisticsCache;
 use super::portal::SuspendedRead;
@@ -20,7 +20,7 @@ use crate::storage::{StorageHandle, Table, TableLockMode};
 
 pub struct Session {
     storage: Rc<StorageHandle>,
-    host: Rc<dyn Host>,
+    server: Rc<dyn Server>,
     /// The role as it was at login.
     role: Role,
     /// The role as it is now, once this statement has looked.
@@ -35,10 +35,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(storage: Rc<StorageHandle>, host: Rc<dyn Host>, role: Role) -> Self {
+    pub fn new(storage: Rc<StorageHandle>, server: Rc<dyn Server>, role: Role) -> Self {
         Self {
             storage,
-            host,
+            server,
             role,
             caller: RefCell::default(),
             block: TransactionBlock::default(),
@@ -51,7 +51,7 @@ impl Session {
     }
 
     pub fn parse(&self, text: &str) -> Result<Vec<ParsedStatement>> {
-        syntax::parse(text, &|| self.host.check_interrupts())
+        syntax::parse(text, &|| self.server.check_interrupts())
     }
 
     pub fn context(&self) -> &dyn Context {
@@ -62,16 +62,16 @@ impl Session {
         &self.storage
     }
 
-    pub(super) fn host(&self) -> &dyn Host {
-        &*self.host
+    pub(super) fn server(&self) -> &dyn Server {
+        &*self.server
     }
 
-    pub(super) fn host_view(&self, name: &str) -> Option<HostView> {
-        Rc::clone(&self.host).view(name)
+    pub(super) fn server_view(&self, name: &str) -> Option<ServerView> {
+        Rc::clone(&self.server).view(name)
     }
 
-    pub(super) fn host_functions(&self, name: &str) -> Vec<HostFunction> {
-        Rc::clone(&self.host).functions(name)
+    pub(super) fn server_functions(&self, name: &str) -> Vec<ServerFunction> {
+        Rc::clone(&self.server).functions(name)
     }
 
     pub(super) fn role_oid(&self) -> u32 {
@@ -114,21 +114,21 @@ impl Session {
     }
 
     pub(super) fn notice(&self, code: SqlState, message: impl Into<String>) {
-        self.host.notice(NoticeLevel::Notice, Error::new(code, message));
+        self.server.notice(NoticeLevel::Notice, Error::new(code, message));
     }
 
     pub(super) fn warn(&self, code: SqlState, message: impl Into<String>) {
-        self.host.notice(NoticeLevel::Warning, Error::new(code, message));
+        self.server.notice(NoticeLevel::Warning, Error::new(code, message));
     }
 }
 
 impl Context for Session {
     fn check_interrupts(&self) -> Result<()> {
-        self.host.check_interrupts()
+        self.server.check_interrupts()
     }
 
     fn time_zone(&self) -> TimeZone {
-        self.host.time_zone()
+        self.server.time_zone()
     }
 
     fn transaction_start(&self) -> i64 {

@@ -43,7 +43,7 @@ struct Savepoint {
     /// The first epoch after it.
     epoch: Epoch,
     read_only: bool,
-    /// From [`Host::mark_settings`](super::Host::mark_settings).
+    /// From [`Server::mark_settings`](super::Server::mark_settings).
     settings: usize,
 }
 
@@ -135,11 +135,11 @@ impl Session {
     pub(super) fn enter(&self, statement: &ParsedStatement) -> Result<()> {
         self.forget_caller();
         let transaction = self.storage().transaction();
-        transaction.set_lock_timeout(self.host().lock_timeout());
+        transaction.set_lock_timeout(self.server().lock_timeout());
         if self.block.state.get() == BlockState::Idle {
             self.block.state.set(BlockState::Implicit);
             self.block.start.set(timestamp_from(SystemTime::now()));
-            transaction.set_repeatable_read(self.host().defaults_to_repeatable_read());
+            transaction.set_repeatable_read(self.server().defaults_to_repeatable_read());
         } else if self.status() == BlockStatus::Failed && !statement.runs_after_failure() {
             return Err(Error::new(
                 SqlState::IN_FAILED_SQL_TRANSACTION,
@@ -158,7 +158,7 @@ impl Session {
     }
 
     pub(super) fn commit(&self) -> Result<()> {
-        let committed = self.storage().transaction().commit(self.host().synchronous_commit());
+        let committed = self.storage().transaction().commit(self.server().synchronous_commit());
         self.end_transaction(committed.is_ok());
         committed
     }
@@ -170,9 +170,9 @@ impl Session {
 
     fn end_transaction(&self, committed: bool) {
         let block = &self.block;
-        // A block that failed without a savepoint ended for the host then.
+        // A block that failed without a savepoint ended for the server then.
         if !matches!(block.state.take(), BlockState::Idle | BlockState::Failed) {
-            self.host().end_transaction(committed);
+            self.server().end_transaction(committed);
         }
         block.read_only.set(false);
         block.has_queried.set(false);
@@ -222,7 +222,7 @@ impl Session {
                     name: name.clone(),
                     epoch: block.begin_epoch(),
                     read_only: block.read_only.get(),
-                    settings: self.host().mark_settings(),
+                    settings: self.server().mark_settings(),
                 });
                 Ok("SAVEPOINT")
             }
@@ -256,7 +256,7 @@ impl Session {
         undone.truncate(earlier);
         undone.push(epoch..self.block.begin_epoch());
         self.block.read_only.set(read_only);
-        self.host().roll_back_settings(settings);
+        self.server().roll_back_settings(settings);
         Ok(())
     }
 

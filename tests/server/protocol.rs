@@ -44,7 +44,7 @@ fn an_error_in_a_pipeline_skips_to_the_next_sync() {
 }
 
 #[test]
-fn a_portal_gives_rows_in_portions_and_ends_with_its_transaction() {
+fn a_portal_gives_a_few_rows_at_a_time_and_ends_with_its_transaction() {
     let (_server, mut client) = with_table();
     client.query("BEGIN").until_ready();
     client.parse("s", "SELECT n FROM t ORDER BY n").bind("p", "s").send(b'D', b"Pp\0");

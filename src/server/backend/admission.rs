@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::host::Backend;
+use super::sql_interface::Backend;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::socket::Peer;
 use crate::server::POSTGRES;

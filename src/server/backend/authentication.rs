@@ -2,7 +2,7 @@
 
 use nix::unistd::geteuid;
 
-use super::host::Backend;
+use super::sql_interface::Backend;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::procfs;
 use crate::runtime::socket::Peer;

@@ -3,10 +3,10 @@
 mod admission;
 mod authentication;
 mod client_socket;
-mod host;
 mod names;
 mod protocol;
 mod results;
+mod sql_interface;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -14,8 +14,8 @@ use std::time::Instant;
 
 pub use self::authentication::Authenticator;
 use self::client_socket::{ClientSocket, SessionPhase, flush_without_waiting};
-use self::host::Backend;
 use self::protocol::MessageLoop;
+use self::sql_interface::Backend;
 use super::activity::ActivityTable;
 use super::child::Child;
 use super::instance::Instance;

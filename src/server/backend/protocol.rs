@@ -5,9 +5,9 @@ use std::mem;
 use std::rc::Rc;
 
 use super::client_socket::SessionPhase;
-use super::host::Backend;
 use super::names::{NameTable, NamedPortal, NamedStatement};
 use super::results::{self, ResultSender};
+use super::sql_interface::Backend;
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::server::activity::BackendState;

@@ -12,14 +12,14 @@ use crate::server::interrupts::check_termination;
 use crate::server::pool_setup;
 use crate::server::settings::Settings;
 use crate::sizing::{ResizeCause, ResizeJob, format_size};
-use crate::sql::{Host, NoticeLevel};
+use crate::sql::{NoticeLevel, Server};
 
 /// How long a cancelled caller waits to learn where the resize stopped.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// A session that asks for a resize.
 pub struct Requester<'a> {
-    pub host: &'a dyn Host,
+    pub server: &'a dyn Server,
     pub child: &'a Child,
     pub mailbox: &'a Mailbox,
     pub pool: &'a Pool,
@@ -68,7 +68,7 @@ impl Requester<'_> {
                 Err(error)
             }
             Err(error) => {
-                self.host.notice(NoticeLevel::Warning, error);
+                self.server.notice(NoticeLevel::Warning, error);
                 Ok(false)
             }
         }
@@ -77,7 +77,7 @@ impl Requester<'_> {
     fn mention_consequences(&self) {
         self.mention_autosize();
         let consequence = "The new size lasts until the next restart";
-        warn_if_overridden(self.host, &self.child.settings(), "shared_buffers", consequence);
+        warn_if_overridden(self.server, &self.child.settings(), "shared_buffers", consequence);
     }
 
     fn mention_autosize(&self) {
@@ -85,7 +85,7 @@ impl Requester<'_> {
             let message = "this resize pauses autosize until the next reload or restart";
             let hint =
                 "Resume it with SELECT pg_reload_conf(), or set autosize = off to keep the size.";
-            self.host.notice(
+            self.server.notice(
                 NoticeLevel::Notice,
                 Error::new(SqlState::WARNING, message).with_hint(hint),
             );
@@ -118,7 +118,7 @@ impl Requester<'_> {
     /// on the latch alone: the socket is not watched, so a lost client cancels nothing.
     pub fn wait(&self, id: u64, timeout: Option<Duration>) -> Result<bool> {
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let interruption = match self.sleep(id, deadline, || self.host.check_interrupts()) {
+        let interruption = match self.sleep(id, deadline, || self.server.check_interrupts()) {
             Ok(true) => None,
             Ok(false) => return Ok(false),
             Err(error) if self.is_requester_of(id) => {
@@ -132,13 +132,13 @@ impl Requester<'_> {
         if let Some(warning) = out_of_use(self.pool.sizes())
             && self.mailbox.current().is_none()
         {
-            self.host.notice(NoticeLevel::Warning, warning);
+            self.server.notice(NoticeLevel::Warning, warning);
         }
         match (self.mailbox.record(id), interruption) {
             // The size has changed, and the caller must be told so even if a cancel has come since.
             (Some(record), _) if failure(&record).is_none() => {
                 if let Some(warning) = unsaved(&record) {
-                    self.host.notice(NoticeLevel::Warning, warning);
+                    self.server.notice(NoticeLevel::Warning, warning);
                 }
                 Ok(true)
             }
@@ -180,12 +180,12 @@ impl Requester<'_> {
 }
 
 /// Warns that the command line hides the value in `postgresql.auto.conf`, if it does.
-pub fn warn_if_overridden(host: &dyn Host, settings: &Settings, name: &str, consequence: &str) {
+pub fn warn_if_overridden(server: &dyn Server, settings: &Settings, name: &str, consequence: &str) {
     if settings.is_on_command_line(name) {
         let name = name.to_ascii_lowercase();
         let saved = if name == "shared_buffers" { "size" } else { "value" };
         let message = format!("-c {name} on the server's command line overrides the saved {saved}");
         let hint = format!("{consequence}, unless the server is started without that option.");
-        host.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
+        server.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message).with_hint(hint));
     }
 }

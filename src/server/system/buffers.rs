@@ -53,7 +53,7 @@ fn cache(caller: &Caller, sink: RowSink) -> Result<()> {
     let mut result = Ok(());
     caller.storage.pool().buffers(|buffer| {
         if result.is_ok() {
-            result = caller.host.check_interrupts().and_then(|()| sink(&cache_row(buffer)));
+            result = caller.server.check_interrupts().and_then(|()| sink(&cache_row(buffer)));
         }
     });
     result

@@ -29,7 +29,7 @@ fn hold_page(caller: &Caller, args: Arguments) -> Result<Value> {
     faults::spring();
     // Until it is cancelled. It answers barriers, so only the page is in a resize's way.
     loop {
-        caller.host.check_interrupts()?;
+        caller.server.check_interrupts()?;
         caller.child.latch().wait(None);
     }
 }

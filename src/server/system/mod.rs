@@ -21,7 +21,7 @@ use super::child::Child;
 use super::instance::Instance;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{Type, Value};
-use crate::sql::{ColumnDefs, Host, Returns, Role, RowSink};
+use crate::sql::{ColumnDefs, Returns, Role, RowSink, Server};
 use crate::storage::StorageHandle;
 
 const VIEWS: &[&[SystemView]] = &[
@@ -62,7 +62,7 @@ pub fn functions() -> impl Iterator<Item = &'static SystemFunction> {
 /// The session that reads a view or calls a function.
 pub struct Caller<'a> {
     pub role: &'a Role,
-    pub host: &'a dyn Host,
+    pub server: &'a dyn Server,
     pub child: &'a Child,
     pub instance: &'a Instance,
     pub storage: &'a StorageHandle,

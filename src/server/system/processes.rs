@@ -118,13 +118,13 @@ fn reset_statistics(instance: &Instance) {
 }
 
 fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {
-    let Caller { role, host, instance, .. } = caller;
+    let Caller { role, server, instance, .. } = caller;
     let target = u32::try_from(pid).ok().and_then(|pid| instance.activity.find(pid));
     let Some(target) =
         target.filter(|target| matches!(target.kind, BackendType::Client | BackendType::Resizer))
     else {
         let message = format!("PID {pid} is not a backend process");
-        host.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message));
+        server.notice(NoticeLevel::Warning, Error::new(SqlState::WARNING, message));
         return Ok(false);
     };
     if !role.superuser && (target.kind != BackendType::Client || target.role != role.oid) {
@@ -137,14 +137,14 @@ fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {
     }
     let sent = process::send(target.pid, signal);
     // A session that has signalled itself fails in this statement, not in some later one.
-    host.check_interrupts().map(|()| sent)
+    server.check_interrupts().map(|()| sent)
 }
 
 fn sleep(caller: &Caller, seconds: f64) -> Result<()> {
     let start = Instant::now();
     let length = Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
     while let Some(left) = length.checked_sub(start.elapsed()) {
-        caller.host.check_interrupts()?;
+        caller.server.check_interrupts()?;
         caller.child.latch().wait(Some(left.min(Duration::from_secs(86_400))));
     }
     Ok(())

@@ -59,8 +59,8 @@ pub const FUNCTIONS: &[SystemFunction] = &[
     row_function("pg_get_buffer_resize_status", STATUS, status),
 ];
 
-fn requester<'a>(&Caller { host, child, instance, .. }: &Caller<'a>) -> Requester<'a> {
-    Requester { host, child, mailbox: &instance.mailbox, pool: &instance.pool, on_demand: false }
+fn requester<'a>(&Caller { server, child, instance, .. }: &Caller<'a>) -> Requester<'a> {
+    Requester { server, child, mailbox: &instance.mailbox, pool: &instance.pool, on_demand: false }
 }
 
 fn start(

@@ -23,7 +23,7 @@ pub const FUNCTIONS: &[SystemFunction] = &[
         current_setting(caller, args.text(0)?, args.bool(1)?)
     }),
     function("set_config", &[Text, Text, Bool], Text, |caller, args| {
-        caller.host.set(args.text(0)?, Some(args.text(1)?), args.bool(2)?, caller.role)?;
+        caller.server.set(args.text(0)?, Some(args.text(1)?), args.bool(2)?, caller.role)?;
         current_setting(caller, args.text(0)?, false)
     }),
     function("pg_reload_conf", &[], Bool, reload).superuser_only(),
@@ -131,16 +131,16 @@ fn current_setting(caller: &Caller, name: &str, missing_ok: bool) -> Result<Valu
 }
 
 /// Waits until the postmaster has read the files, so that the next statement can rely on them.
-fn reload(Caller { host, child, instance, .. }: &Caller, _: Arguments) -> Result<Value> {
+fn reload(Caller { server, child, instance, .. }: &Caller, _: Arguments) -> Result<Value> {
     let counters = &instance.counters;
     let ticket = counters.reloads_asked.fetch_add(1, AcqRel) + 1;
     process::send(child.postmaster_pid, Signal::SIGHUP);
     while counters.reloads_done.load(Acquire) < ticket {
-        host.check_interrupts()?;
+        server.check_interrupts()?;
         child.latch().wait(None);
     }
     if let Err(error) = child.reload_settings() {
-        host.notice(NoticeLevel::Warning, error.with_detail("The old settings stay in force."));
+        server.notice(NoticeLevel::Warning, error.with_detail("The old settings stay in force."));
     }
     Ok(true.into())
 }

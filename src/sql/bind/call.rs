@@ -1,4 +1,4 @@
-//! Binds calls: of built-in functions, the host's functions, aggregates, and functions that return sets.
+//! Binds calls: of built-in functions, the server's functions, aggregates, and functions that return sets.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use crate::sql::functions::{
     Function, choose_overload, is_aggregate, resolve_aggregate, resolve_function,
     undefined_function,
 };
-use crate::sql::host::Returns;
+use crate::sql::interface::Returns;
 use crate::sql::pg_catalog;
 use crate::sql::plan::{AggregateCall, Expr, FromItem, Op, Source};
 use crate::sql::relation::{ColumnDef, Columns};
@@ -64,14 +64,14 @@ impl Binder<'_> {
         if let Some(function) = SequenceFunction::named(name) {
             return self.sequence_call(function, args);
         }
-        let of_host = self.session.host_functions(name).into_iter().map(|f| {
+        let of_server = self.session.server_functions(name).into_iter().map(|f| {
             // There is no record type, so a row is given in its text form.
             let ty = if let Returns::Value(ty) = f.result { ty } else { Type::Text };
-            (f.args, (Op::Host(Rc::new(f)), ty))
+            (f.args, (Op::Server(Rc::new(f)), ty))
         });
         let of_catalog = pg_catalog::functions().iter().filter(|f| f.name == name);
         let of_catalog = of_catalog.map(|f| (f.args, (Op::Catalog(f), f.result)));
-        let (signatures, mut overloads): (Vec<_>, Vec<_>) = of_host.chain(of_catalog).unzip();
+        let (signatures, mut overloads): (Vec<_>, Vec<_>) = of_server.chain(of_catalog).unzip();
         if overloads.is_empty() {
             let function = resolve_function(name, &types_of(&args))?;
             return self.apply(name.to_owned().into(), function, args);
@@ -79,7 +79,7 @@ impl Binder<'_> {
         let (op, ty) =
             overloads.swap_remove(self.choose_signature(name, &signatures, &mut args)?);
         // A table's owner writes a default or check, but it runs with the rights of whoever inserts.
-        if let (Some(place), Op::Host(_)) = (self.scope.clause.stored_in(), &op) {
+        if let (Some(place), Op::Server(_)) = (self.scope.clause.stored_in(), &op) {
             let message = format!("cannot use function {name} in {place}");
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
         }
@@ -153,7 +153,7 @@ impl Binder<'_> {
         }
         let (source, ty) = self.set_source(name, args)?;
         let columns = Columns::from([ColumnDef::plain(name, ty)]);
-        let series = FromItem::new(source, columns, self.planner.new_slots(1));
+        let series = FromItem::new(source, columns, self.planner.new_registers(1));
         Ok(self.scope.series.insert(series).fetch(0))
     }
 
@@ -195,7 +195,7 @@ impl Binder<'_> {
         }
         // By the standard such an aggregate would belong to the outer query.
         if args.iter().any(|arg| arg.reads(|_| true))
-            && !args.iter().any(|arg| arg.reads(|slot| self.scope.fills(slot)))
+            && !args.iter().any(|arg| arg.reads(|register| self.scope.fills(register)))
         {
             return Err(Error::unsupported("an aggregate over only an outer query's columns"));
         }
@@ -208,11 +208,11 @@ impl Binder<'_> {
                 && Expr::all_same(&known.args, &args)
         };
         if let Some(known) = self.scope.aggregates.iter().find(same) {
-            return Ok(Expr::slot(known.slot, ty));
+            return Ok(Expr::register(known.register, ty));
         }
         super::select::check_list_length(self.scope.aggregates.len() + 1)?;
-        let slot = self.planner.new_slots(1);
-        self.scope.aggregates.push(AggregateCall { name, aggregate, args, distinct, slot });
-        Ok(Expr::slot(slot, ty))
+        let register = self.planner.new_registers(1);
+        self.scope.aggregates.push(AggregateCall { name, aggregate, args, distinct, register });
+        Ok(Expr::register(register, ty))
     }
 }

@@ -14,9 +14,9 @@ pub type Opened = (Source, Columns);
 
 impl Binder<'_> {
     pub fn subquery_source(&mut self, select: &ast::Select) -> Result<Opened> {
-        let Selected { query, columns, outer_slots } = self.derived_query(select, &[])?;
+        let Selected { query, columns, outer_registers } = self.derived_query(select, &[])?;
         let columns = columns.iter().map(|column| ColumnDef::plain(&column.name, column.ty));
-        Ok((Source::Derived(DerivedTable::new(vec![query], outer_slots)), columns.collect()))
+        Ok((Source::Derived(DerivedTable::new(vec![query], outer_registers)), columns.collect()))
     }
 
     /// The first arm names the columns, and all the arms have a say in their types.
@@ -43,9 +43,10 @@ impl Binder<'_> {
             }
             columns.push(ColumnDef::plain(&arms[0].columns[position].name, ty));
         }
-        let outer_slots = arms.iter_mut().flat_map(|arm| arm.outer_slots.drain(..)).collect();
+        let outer_registers =
+            arms.iter_mut().flat_map(|arm| arm.outer_registers.drain(..)).collect();
         let arms = arms.into_iter().map(|arm| arm.query).collect();
-        Ok((Source::Derived(DerivedTable::new(arms, outer_slots)), columns.into()))
+        Ok((Source::Derived(DerivedTable::new(arms, outer_registers)), columns.into()))
     }
 
     /// The query sees the queries around this one, but not the other items of this FROM.

@@ -19,7 +19,7 @@ fn boolean(op: Op, args: Vec<Expr>) -> Expr {
 
 impl Binder<'_> {
     pub fn expression(&mut self, source: &ast::Expr) -> Result<Expr> {
-        self.session.host().check_interrupts()?;
+        self.session.server().check_interrupts()?;
         // Each arm is a call, to keep this frame small: it is on the stack once per level.
         let bound = match &source.kind {
             ExprKind::Column { table, name } => self.column(table.as_deref(), name, source.at),
@@ -200,7 +200,7 @@ impl Binder<'_> {
             SubqueryKind::Exists => SubqueryUse::Exists,
             SubqueryKind::Array => SubqueryUse::Array,
         };
-        let Selected { query, outer_slots, .. } = self.subquery(kind, source)?;
+        let Selected { query, outer_registers, .. } = self.subquery(kind, source)?;
         if kind == SubqueryUse::Exists
             && let Some((operand, values)) = self.planner.exists_as_in(&query)?
         {
@@ -212,12 +212,12 @@ impl Binder<'_> {
             (SubqueryUse::Array, Some(element)) => array_of(element)?,
             _ => Type::Bool,
         };
-        Ok(Expr::new(self.plan_subquery(kind, query)?, outer_slots, ty))
+        Ok(Expr::new(self.plan_subquery(kind, query)?, outer_registers, ty))
     }
 
     fn in_select(&mut self, operand: &ast::Expr, source: &ast::Select) -> Result<Expr> {
         let operand = self.expression(operand)?;
-        let Selected { mut query, outer_slots: mut args, .. } =
+        let Selected { mut query, outer_registers: mut args, .. } =
             self.subquery(SubqueryUse::In, source)?;
         let mut compared = [operand, query.outputs[0].clone()];
         self.make_comparable("=", &mut compared)?;

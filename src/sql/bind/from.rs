@@ -7,7 +7,7 @@ use super::call::returns_set;
 use super::derived::Opened;
 use super::scope::Clause;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::host::{ColumnDefs, Returns};
+use crate::sql::interface::{ColumnDefs, Returns};
 use crate::sql::pg_catalog;
 use crate::sql::plan::{Expr, LeftJoin, Op, Source};
 use crate::sql::relation::{ColumnDef, Columns, Use};
@@ -149,7 +149,7 @@ impl Binder<'_> {
                 described(table.columns),
             ));
         }
-        let view = Rc::new(self.session.host_view(&name.name)?);
+        let view = Rc::new(self.session.server_view(&name.name)?);
         let columns = described(view.columns);
         Some((Source::View { view, memo: self.planner.new_memo() }, columns))
     }
@@ -178,7 +178,7 @@ impl Binder<'_> {
             return Err(Error::unsupported(format_args!("WITH ORDINALITY for function {name}")));
         }
         let call = self.function(&name.name, args)?;
-        if let Op::Host(function) = &call.op
+        if let Op::Server(function) = &call.op
             && let Returns::Row(columns) | Returns::Rows(columns) = function.result
         {
             return Ok((Source::Function(Rc::clone(function), call.args), described(columns)));

@@ -4,12 +4,12 @@ use super::Binder;
 use super::scope::Clause;
 use super::select::{Outputs, check_list_length};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::{Expr, FromItem, Grouping, Op, Slot};
+use crate::sql::plan::{Expr, FromItem, Grouping, Op, Register};
 use crate::sql::syntax::ast::{self, ExprKind};
 use crate::sql::types::Type;
 
 impl Binder<'_> {
-    /// The grouping and HAVING, if the query aggregates. Then it also rewrites `outputs` to read the slots of a finished group.
+    /// The grouping and HAVING, if the query aggregates. Then it also rewrites `outputs` to read the registers of a finished group.
     pub fn grouping(
         &mut self,
         source: &ast::Select,
@@ -29,9 +29,9 @@ impl Binder<'_> {
             if keys.iter().any(|(known, _)| key.same_as(known)) {
                 continue;
             }
-            // A column stays in its own slot, where subqueries expect it.
-            let slot = key.as_slot().unwrap_or_else(|| self.planner.new_slots(1));
-            keys.push((key, slot));
+            // A column stays in its own register, where subqueries expect it.
+            let register = key.as_register().unwrap_or_else(|| self.planner.new_registers(1));
+            keys.push((key, register));
         }
         for expr in outputs.exprs.iter_mut().chain(&mut having) {
             self.read_from_group(expr, &mut keys)?;
@@ -47,7 +47,9 @@ impl Binder<'_> {
             if self.scope.matches(None, name).next().is_some());
         if !is_input && let Some(output) = outputs.referred_to("GROUP BY", item)? {
             let key = &outputs.exprs[output];
-            if key.reads(|slot| self.scope.aggregates.iter().any(|call| call.slot == slot)) {
+            if key.reads(|register| {
+                self.scope.aggregates.iter().any(|call| call.register == register)
+            }) {
                 let message = "aggregate functions are not allowed in GROUP BY";
                 return Err(item.at.error(SqlState::GROUPING_ERROR, message));
             }
@@ -58,17 +60,17 @@ impl Binder<'_> {
         Ok(key)
     }
 
-    fn read_from_group(&self, expr: &mut Expr, keys: &mut Vec<(Expr, Slot)>) -> Result<()> {
-        self.session.host().check_interrupts()?;
-        if let Some(&(_, slot)) = keys.iter().find(|(key, _)| key.same_as(expr)) {
-            *expr = Expr::slot(slot, expr.ty);
+    fn read_from_group(&self, expr: &mut Expr, keys: &mut Vec<(Expr, Register)>) -> Result<()> {
+        self.session.server().check_interrupts()?;
+        if let Some(&(_, register)) = keys.iter().find(|(key, _)| key.same_as(expr)) {
+            *expr = Expr::register(register, expr.ty);
             return Ok(());
         }
-        let Op::Slot(slot) = expr.op else {
+        let Op::Register(register) = expr.op else {
             return expr.args.iter_mut().try_for_each(|arg| self.read_from_group(arg, keys));
         };
         for (item, table) in self.scope.items.iter().zip(&self.scope.names) {
-            let Some(column) = item.column_in(slot) else { continue };
+            let Some(column) = item.column_in(register) else { continue };
             if !groups_by_primary_key(item, keys) {
                 let message = format!(
                     "column \"{table}.{}\" must appear in the GROUP BY clause or be used in an aggregate function",
@@ -77,15 +79,16 @@ impl Binder<'_> {
                 return Err(Error::new(SqlState::GROUPING_ERROR, message));
             }
             // The key determines the column, so grouping by it too changes no group.
-            keys.push((expr.clone(), slot));
+            keys.push((expr.clone(), register));
         }
         Ok(())
     }
 }
 
-fn groups_by_primary_key(item: &FromItem, keys: &[(Expr, Slot)]) -> bool {
+fn groups_by_primary_key(item: &FromItem, keys: &[(Expr, Register)]) -> bool {
     let Some(relation) = item.relation() else { return false };
-    let is_key = |column| keys.iter().any(|&(_, slot)| item.column_in(slot) == Some(column));
+    let is_key =
+        |column| keys.iter().any(|&(_, register)| item.column_in(register) == Some(column));
     let mut primary = relation.table.indexes.iter().filter(|index| index.primary);
     primary.any(|index| index.columns.iter().all(|key| is_key(usize::from(key.column))))
 }

@@ -20,7 +20,7 @@ use stored::SettledLiterals;
 pub use stored::{check, default};
 
 use super::Session;
-use super::plan::{BoundTarget, Column, Expr, Plan, Root, Slot};
+use super::plan::{BoundTarget, Column, Expr, Plan, Register, Root};
 use super::planner::Planner;
 use super::relation::{Relation, Use};
 use super::syntax::ast;
@@ -53,10 +53,10 @@ pub fn query(session: &Session, query: &ast::Query, parameters: Vec<Type>) -> Re
         let message = format!("could not determine data type of parameter ${}", index + 1);
         return Err(Error::new(SqlState::INDETERMINATE_DATATYPE, message));
     }
-    let (slots, memos) = (planner.slot_count(), planner.memo_count());
+    let (registers, memos) = (planner.register_count(), planner.memo_count());
     let plan = Plan {
         root,
-        slots,
+        registers,
         memos,
         tables,
         assumed_sizes: planner.assumed_sizes(),
@@ -82,7 +82,7 @@ pub fn target(session: &Session, relation: Rc<Relation>, given: Vec<usize>) -> R
     let target = binder.target(relation, given)?;
     Ok(BoundTarget {
         target,
-        slots: binder.planner.slot_count(),
+        registers: binder.planner.register_count(),
         memos: binder.planner.memo_count(),
     })
 }
@@ -120,14 +120,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Returns the first of `count` slots in a row.
-    fn new_slots(&mut self, count: usize) -> Result<Slot> {
+    /// Returns the first of `count` registers in a row.
+    fn new_registers(&mut self, count: usize) -> Result<Register> {
         self.grow(count * size_of::<Value>())?;
-        Ok(self.planner.new_slots(count))
+        Ok(self.planner.new_registers(count))
     }
 
     /// Accounts for a part of the plan whose size the limits on SQL text do not bound: a padded
-    /// constant, one more copy of a default, or the slots for a table's columns.
+    /// constant, one more copy of a default, or the registers for a table's columns.
     fn grow(&mut self, bytes: usize) -> Result<()> {
         self.extra_bytes += bytes;
         if self.extra_bytes <= MAX_EXTRA_BYTES {

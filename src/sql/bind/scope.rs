@@ -2,7 +2,7 @@
 
 use super::Binder;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::plan::{AggregateCall, Expr, FromItem, Slot, Source};
+use crate::sql::plan::{AggregateCall, Expr, FromItem, Register, Source};
 use crate::sql::relation::Columns;
 use crate::sql::syntax::Offset;
 
@@ -18,8 +18,8 @@ pub struct QueryScope {
     pub first_visible: usize,
     pub clause: Clause,
     pub aggregates: Vec<AggregateCall>,
-    /// The slots of enclosing queries that this one, or one inside it, reads.
-    pub outer_slots: Vec<Expr>,
+    /// The registers of enclosing queries that this one, or one inside it, reads.
+    pub outer_registers: Vec<Expr>,
     /// A function in the select list that returns a set.
     pub series: Option<FromItem>,
 }
@@ -63,8 +63,8 @@ impl QueryScope {
         })
     }
 
-    pub fn fills(&self, slot: Slot) -> bool {
-        self.items.iter().any(|item| item.fills(slot))
+    pub fn fills(&self, register: Register) -> bool {
+        self.items.iter().any(|item| item.fills(register))
     }
 }
 
@@ -76,10 +76,10 @@ impl Binder<'_> {
         source: Source,
         columns: Columns,
     ) -> Result<&mut FromItem> {
-        // Its first slot tells an item from the others, so even one without columns has a slot.
-        let first_slot = self.new_slots(columns.len().max(1))?;
+        // Its first register tells an item from the others, so even one without columns has a register.
+        let first_register = self.new_registers(columns.len().max(1))?;
         self.scope.names.push(name.to_owned());
-        Ok(self.scope.items.push_mut(FromItem::new(source, columns, first_slot)))
+        Ok(self.scope.items.push_mut(FromItem::new(source, columns, first_register)))
     }
 
     pub fn column(&mut self, table: Option<&str>, name: &str, at: Offset) -> Result<Expr> {
@@ -97,8 +97,8 @@ impl Binder<'_> {
                 ((Some((item, column)), None), _) => {
                     let column = scope.items[item].fetch(column);
                     for inner in scopes {
-                        if !inner.outer_slots.iter().any(|known| known.same_as(&column)) {
-                            inner.outer_slots.push(column.clone());
+                        if !inner.outer_registers.iter().any(|known| known.same_as(&column)) {
+                            inner.outer_registers.push(column.clone());
                         }
                     }
                     return Ok(column);

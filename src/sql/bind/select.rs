@@ -16,8 +16,8 @@ pub const MAX_LIST_LENGTH: usize = 1664;
 pub struct Selected {
     pub query: Query,
     pub columns: Vec<Column>,
-    /// The slots of enclosing queries that it reads.
-    pub outer_slots: Vec<Expr>,
+    /// The registers of enclosing queries that it reads.
+    pub outer_registers: Vec<Expr>,
 }
 
 /// A bound select list or RETURNING list.
@@ -42,8 +42,8 @@ impl Binder<'_> {
         self.enclosing.push(std::mem::take(&mut self.scope));
         let selected = self.select_in_scope(source, wanted);
         let outer = self.enclosing.pop().unwrap_or_default();
-        let QueryScope { outer_slots, .. } = std::mem::replace(&mut self.scope, outer);
-        selected.map(|(query, columns)| Selected { query, columns, outer_slots })
+        let QueryScope { outer_registers, .. } = std::mem::replace(&mut self.scope, outer);
+        selected.map(|(query, columns)| Selected { query, columns, outer_registers })
     }
 
     fn select_in_scope(
@@ -95,7 +95,7 @@ impl Binder<'_> {
             limit,
             offset,
             for_update: source.for_update,
-            correlated: !self.scope.outer_slots.is_empty(),
+            correlated: !self.scope.outer_registers.is_empty(),
         };
         Ok((query, outputs.columns))
     }
@@ -189,7 +189,7 @@ impl Binder<'_> {
         let Some(source) = count else { return Ok(None) };
         let count =
             self.within(Clause::Plain(clause), |b| b.argument_of(clause, Type::Int8, source))?;
-        if count.reads(|slot| self.scope.fills(slot)) {
+        if count.reads(|register| self.scope.fills(register)) {
             let message = format!("argument of {clause} must not contain variables");
             return Err(source.at.error(SqlState::INVALID_COLUMN_REFERENCE, message));
         }

@@ -51,7 +51,7 @@ impl Session {
         let mut cursor =
             self.storage().table(&relation.table).scan(&transaction.current_snapshot());
         while let Some(row) = cursor.next(transaction)? {
-            self.host().check_interrupts()?;
+            self.server().check_interrupts()?;
             visit(&row)?;
         }
         Ok(())

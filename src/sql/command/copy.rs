@@ -3,7 +3,7 @@
 use crate::error::{Error, Result, SqlState};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
 use crate::sql::exec::{Executor, Inserter, RowQueue, Rows};
-use crate::sql::host::Client;
+use crate::sql::interface::Client;
 use crate::sql::plan::{BoundTarget, Root};
 use crate::sql::syntax::ast::{self, CopyDirection, OptionValue};
 use crate::sql::types::Value;

@@ -109,7 +109,7 @@ impl Session {
 
     pub(super) fn may_create(&self, name: &Name, if_not_exists: bool) -> Result<bool> {
         let message = match name.schema.as_deref() {
-            None if !self.host().searches_public() => {
+            None if !self.server().searches_public() => {
                 "no schema has been selected to create in".into()
             }
             None | Some("public") => return self.is_free(&name.name, if_not_exists),

@@ -10,7 +10,7 @@ mod sequence;
 mod table;
 
 use super::Session;
-use super::host::{Client, Shown};
+use super::interface::{Client, Shown};
 use super::portal::Tag;
 use super::relation::Use;
 use super::syntax::ParsedStatement;
@@ -18,7 +18,7 @@ use super::syntax::ast::{self, Discard, Setting};
 use super::types::Value;
 use crate::error::{Error, Result, SqlState};
 
-/// The one setting that is the session's state and not the host's.
+/// The one setting that is the session's state and not the server's.
 const READ_ONLY: &str = "transaction_read_only";
 
 /// PostgreSQL's extensions whose functions and views are always there.
@@ -57,7 +57,7 @@ impl Session {
             ast::Statement::Show(None) => {
                 let row =
                     |shown: Shown| [shown.name, shown.value, shown.description].map(Value::from);
-                let all = self.host().show_all(&*self.caller()?);
+                let all = self.server().show_all(&*self.caller()?);
                 rows.extend(all.into_iter().map(|shown| row(shown).to_vec()));
                 "SHOW"
             }
@@ -107,7 +107,7 @@ impl Session {
             Discard::All => {
                 self.require_own_transaction("DISCARD ALL", in_batch)?;
                 client.deallocate(None)?;
-                self.host().reset_all();
+                self.server().reset_all();
                 self.sequence_history.clear();
                 // An error later in a pipeline must not bring the last client's settings back.
                 self.commit().map(|()| "DISCARD ALL")?
@@ -124,14 +124,14 @@ impl Session {
 
     pub(super) fn show(&self, name: &str) -> Result<Shown> {
         if name != READ_ONLY {
-            return self.host().show(name, &*self.caller()?);
+            return self.server().show(name, &*self.caller()?);
         }
         let value = if self.is_read_only() { "on" } else { "off" }.to_owned();
         Ok(Shown { name: name.to_owned(), value, description: String::new() })
     }
 
     fn change_setting(&self, setting: &Setting, in_batch: bool) -> Result<&'static str> {
-        let host = self.host();
+        let server = self.server();
         match setting {
             Setting::Set { name, .. } if name == READ_ONLY => {
                 Err(Error::unsupported("SET transaction_read_only")
@@ -152,19 +152,19 @@ impl Session {
                 if *local {
                     self.warn_outside_block("SET LOCAL", in_batch);
                 }
-                host.set(name, value.as_deref(), *local, &*self.caller()?).map(|()| "SET")
+                server.set(name, value.as_deref(), *local, &*self.caller()?).map(|()| "SET")
             }
             Setting::Reset(Some(name)) => {
-                host.set(name, None, false, &*self.caller()?).map(|()| "RESET")
+                server.set(name, None, false, &*self.caller()?).map(|()| "RESET")
             }
             Setting::Reset(None) => {
-                host.reset_all();
+                server.reset_all();
                 Ok("RESET")
             }
             Setting::AlterSystem { name, value } => {
                 self.require_own_transaction("ALTER SYSTEM", in_batch)?;
                 self.require_superuser("execute ALTER SYSTEM")?;
-                host.alter_system(name.as_deref(), value.as_deref())?;
+                server.alter_system(name.as_deref(), value.as_deref())?;
                 self.commit().map(|()| "ALTER SYSTEM")
             }
         }

@@ -38,7 +38,7 @@ impl Session {
                 self.notice(SqlState::SUCCESSFUL_COMPLETION, message);
                 Some(None)
             }
-            Some(Some(password)) => Some(Some(self.host().hash_password(password)?)),
+            Some(Some(password)) => Some(Some(self.server().hash_password(password)?)),
         })
     }
 

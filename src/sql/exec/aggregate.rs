@@ -81,7 +81,7 @@ impl Operator for AggregateOperator {
 }
 
 impl Executor<'_> {
-    /// Puts the keys and the results of a finished group into their slots.
+    /// Puts the keys and the results of a finished group into their registers.
     pub(super) fn load_group(
         &mut self,
         grouping: &Grouping,
@@ -91,14 +91,14 @@ impl Executor<'_> {
         let (keys, accumulators) = table.group(grouping, group);
         self.load_group_keys(grouping, keys);
         for (call, accumulator) in grouping.aggregates.iter().zip(accumulators) {
-            self.frame.slots[call.slot.0] = accumulator.finish()?;
+            self.state.registers[call.register.0] = accumulator.finish()?;
         }
         Ok(())
     }
 
     pub(super) fn load_group_keys(&mut self, grouping: &Grouping, keys: &[Value]) {
-        for ((_, slot), value) in grouping.keys.iter().zip(keys) {
-            self.frame.slots[slot.0] = value.clone();
+        for ((_, register), value) in grouping.keys.iter().zip(keys) {
+            self.state.registers[register.0] = value.clone();
         }
     }
 }

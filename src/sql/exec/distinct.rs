@@ -39,7 +39,7 @@ impl DistinctOperator {
                 self.seen.add(&self.key);
                 return Ok(true);
             }
-            executor.frame.save(&self.plan.row, &mut self.payload)?;
+            executor.state.save(&self.plan.row, &mut self.payload)?;
             let overflow = self.overflow.get_or_insert_with(|| RecordSorter::unique(executor));
             overflow.push(executor, KeyedRecord { key: &self.key, payload: &self.payload })?;
         }
@@ -57,7 +57,7 @@ impl Operator for DistinctOperator {
         let Some(sorted) = &mut self.sorted else { return Ok(false) };
         let found = sorted.advance(executor)?;
         if found {
-            executor.frame.restore(&self.plan.row, sorted.record().payload)?;
+            executor.state.restore(&self.plan.row, sorted.record().payload)?;
         }
         Ok(found)
     }

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::functions::Function;
-use crate::sql::host::{HostFunction, Returns};
+use crate::sql::interface::{Returns, ServerFunction};
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::plan::{Comparison, Expr, ListSearch, Op};
 use crate::sql::types::{Context, Type, Value};
@@ -37,8 +37,8 @@ impl Executor<'_> {
     pub(super) fn known_value<'v>(&'v self, expr: &'v Expr) -> Option<&'v Value> {
         match &expr.op {
             Op::Const(value) => Some(value),
-            Op::Slot(slot) => Some(&self.frame.slots[slot.0]),
-            Op::Parameter(index) => Some(&self.frame.parameters[*index]),
+            Op::Register(register) => Some(&self.state.registers[register.0]),
+            Op::Parameter(index) => Some(&self.state.parameters[*index]),
             _ => None,
         }
     }
@@ -49,7 +49,7 @@ impl Executor<'_> {
         self.check_interrupts()?;
         let args = &expr.args[..];
         match &expr.op {
-            Op::Const(_) | Op::Slot(_) | Op::Parameter(_) => self.eval(expr),
+            Op::Const(_) | Op::Register(_) | Op::Parameter(_) => self.eval(expr),
             Op::Cast(cast) => cast.apply(self.eval(&args[0])?, self.context),
             Op::Compare(how) => self.comparison(*how, args).map(Value::from),
             Op::IsDistinct => self.pair(args).map(|[left, right]| (left != right).into()),
@@ -78,7 +78,7 @@ impl Executor<'_> {
                 None => self.function(&call.function, args),
             },
             Op::Catalog(function) => self.catalog_call(function, args),
-            Op::Host(function) => self.host_value(function, args),
+            Op::Server(function) => self.server_value(function, args),
             Op::Sequence(function) => {
                 self.session()?.call_sequence_function(*function, &self.eval_all(args)?)
             }
@@ -248,12 +248,12 @@ impl Executor<'_> {
     }
 
     fn kept_result(&mut self, memo: usize, function: &Function, args: &[Expr]) -> Result<Value> {
-        if let Some(Memo::Value(value)) = &self.frame.memos[memo] {
+        if let Some(Memo::Value(value)) = &self.state.memos[memo] {
             return Ok(value.clone());
         }
         let value = self.function(function, args)?;
         if value.memory_size() <= MAX_KEPT_RESULT_BYTES {
-            self.frame.memos[memo] = Some(Memo::Value(value.clone()));
+            self.state.memos[memo] = Some(Memo::Value(value.clone()));
         }
         Ok(value)
     }
@@ -268,9 +268,9 @@ impl Executor<'_> {
     }
 
     /// The row or the single value that `function` returns. `None` if an argument is NULL.
-    pub(super) fn host_call(
+    pub(super) fn server_call(
         &mut self,
-        function: &HostFunction,
+        function: &ServerFunction,
         args: &[Expr],
     ) -> Result<Option<Vec<Value>>> {
         let caller = self.session()?.caller()?;
@@ -287,8 +287,8 @@ impl Executor<'_> {
         }))
     }
 
-    fn host_value(&mut self, function: &HostFunction, args: &[Expr]) -> Result<Value> {
-        let Some(mut values) = self.host_call(function, args)? else { return Ok(Value::Null) };
+    fn server_value(&mut self, function: &ServerFunction, args: &[Expr]) -> Result<Value> {
+        let Some(mut values) = self.server_call(function, args)? else { return Ok(Value::Null) };
         Ok(match function.result {
             Returns::Value(_) => values.pop().unwrap_or(Value::Null),
             Returns::Rows(_) => {

@@ -7,7 +7,7 @@ use std::iter::zip;
 use std::rc::Rc;
 
 use super::reference::Reference;
-use super::{Executor, Frame, RowBuffer, RowQueue};
+use super::{ExecState, Executor, RowBuffer, RowQueue};
 use crate::error::Result;
 use crate::sql::plan::BoundTarget;
 use crate::sql::relation::{Relation, Use};
@@ -58,7 +58,7 @@ impl KeyChanges {
         if self.0.is_none() {
             return Ok(());
         }
-        let executor = Executor::new(session, Frame::default());
+        let executor = Executor::new(session, ExecState::default());
         let mut enforcer =
             Enforcer { session, changes: self, locked: HashMap::new(), targets: HashMap::new() };
         while let Some(queue) = enforcer.changes.0.take() {
@@ -175,7 +175,8 @@ impl Enforcer<'_> {
     }
 
     fn delete_children(&mut self, reference: &Reference, key: &[Value]) -> Result<()> {
-        let (executor, child) = (Executor::new(self.session, Frame::default()), reference.child);
+        let (executor, child) =
+            (Executor::new(self.session, ExecState::default()), reference.child);
         reference.claim_children(key, |row| {
             executor.storage.transaction().check_visible(&child.table, row.id())?;
             executor.delete_row(child, row, &mut self.changes)

@@ -59,7 +59,7 @@ impl GroupTable {
         self.overflow.is_some() || self.bytes + self.numbers.memory_size() > executor.work_memory
     }
 
-    /// Evaluates the row that is in the slots.
+    /// Evaluates the row that is in the registers.
     pub fn read_row(executor: &mut Executor, grouping: &Grouping) -> Result<GroupInput> {
         let keys = executor.eval_all(grouping.keys.iter().map(|key| &key.0))?;
         Ok((keys, Self::read_args(executor, grouping)?))
@@ -70,7 +70,7 @@ impl GroupTable {
         executor.eval_all(args).map(Contribution::Row)
     }
 
-    /// Like [`add`](Self::add) for the row that is in the slots, whose values it does not copy.
+    /// Like [`add`](Self::add) for the row that is in the registers, whose values it does not copy.
     #[inline]
     pub fn add_current_row(
         &mut self,

@@ -62,7 +62,7 @@ struct Instrumented {
 
 impl Executor<'_> {
     pub(super) fn open_instrumented(&mut self, node: &Node) -> Result<BoxedOperator> {
-        let measures = self.frame.instruments.get_or_insert_default().counter(node);
+        let measures = self.state.instruments.get_or_insert_default().counter(node);
         let (operator, mut spent) = self.measure(|executor| executor.open_plain(node))?;
         (spent.loops, spent.time_to_first_row) = (1, spent.time);
         measures.borrow_mut().add(spent);
@@ -71,7 +71,7 @@ impl Executor<'_> {
 
     /// Counts a run of `node` that did not go through its operator.
     pub(super) fn record_run(&mut self, node: &Node, spent: Measures) {
-        if let Some(instruments) = &mut self.frame.instruments {
+        if let Some(instruments) = &mut self.state.instruments {
             instruments.counter(node).borrow_mut().add(Measures { loops: 1, ..spent });
         }
     }
@@ -81,7 +81,7 @@ impl Executor<'_> {
         &mut self,
         work: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<(T, Measures)> {
-        let timing = self.frame.instruments.as_ref().is_some_and(|instruments| instruments.timing);
+        let timing = self.state.instruments.as_ref().is_some_and(|instruments| instruments.timing);
         let (start, before) = (timing.then(Instant::now), self.buffer_usage());
         let result = work(self)?;
         let buffers = self.buffer_usage().combine(before, u64::wrapping_sub);

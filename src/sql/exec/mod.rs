@@ -50,13 +50,13 @@ pub struct Executor<'a> {
     session: Option<&'a Session>,
     /// The bytes that one sort or hash table may hold before it spills.
     work_memory: usize,
-    pub frame: Frame,
+    pub state: ExecState,
 }
 
 /// The variables of one execution.
 #[derive(Default)]
-pub struct Frame {
-    slots: Vec<Value>,
+pub struct ExecState {
+    registers: Vec<Value>,
     parameters: Vec<Value>,
     memos: Vec<Option<Memo>>,
     /// Absent if no table is read, so that `pg_sleep` or a resize does not hold back vacuum.
@@ -75,7 +75,7 @@ enum Memo {
     Rows(Rc<scan::StoredRows>),
 }
 
-impl Frame {
+impl ExecState {
     /// The plan's tables must be locked already, or the snapshot could predate a TRUNCATE.
     pub fn new(session: &Session, plan: &Plan, parameters: Vec<Value>) -> Self {
         let transaction = session.storage().transaction();
@@ -83,7 +83,7 @@ impl Frame {
         let needs_snapshot =
             !plan.tables.is_empty() || transaction.is_repeatable_read() && !plan.defers_snapshot;
         Self {
-            slots: vec![Value::Null; plan.slots],
+            registers: vec![Value::Null; plan.registers],
             parameters,
             memos: empty_memos(plan.memos),
             snapshot: needs_snapshot.then(|| transaction.snapshot()),
@@ -97,21 +97,21 @@ fn empty_memos(count: usize) -> Vec<Option<Memo>> {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(session: &'a Session, frame: Frame) -> Self {
+    pub fn new(session: &'a Session, state: ExecState) -> Self {
         Self {
-            process: session.host(),
+            process: session.server(),
             storage: session.storage(),
             context: session,
             session: Some(session),
-            work_memory: session.host().work_memory(),
-            frame,
+            work_memory: session.server().work_memory(),
+            state,
         }
     }
 
     /// Evaluates the checks and defaults of a table.
     pub fn for_target(session: &'a Session, target: &BoundTarget) -> Self {
-        let (slots, memos) = (vec![Value::Null; target.slots], empty_memos(target.memos));
-        Self::new(session, Frame { slots, memos, ..Frame::default() })
+        let (registers, memos) = (vec![Value::Null; target.registers], empty_memos(target.memos));
+        Self::new(session, ExecState { registers, memos, ..ExecState::default() })
     }
 
     /// For the parts of a plan that are never given to a parallel worker.
@@ -124,6 +124,6 @@ impl<'a> Executor<'a> {
     }
 
     fn snapshot(&mut self) -> &Snapshot {
-        self.frame.snapshot.get_or_insert_with(|| self.storage.transaction().snapshot())
+        self.state.snapshot.get_or_insert_with(|| self.storage.transaction().snapshot())
     }
 }

@@ -84,13 +84,13 @@ impl Executor<'_> {
     /// the row is gone or no longer qualifies.
     ///
     /// This is READ COMMITTED: if another transaction changed the row first, its newest version is
-    /// tested again and takes the old one's place, in the slots too.
+    /// tested again and takes the old one's place, in the registers too.
     fn claim_target(
         &mut self,
         recheck: &Scan,
         mut claim: impl FnMut(&mut Self, &Row) -> Result<ModifyResult>,
     ) -> Result<bool> {
-        let mut row = self.frame.target.take().expect("the input has yielded a target row");
+        let mut row = self.state.target.take().expect("the input has yielded a target row");
         loop {
             row = match claim(self, &row)? {
                 ModifyResult::Done => return Ok(true),
@@ -99,10 +99,10 @@ impl Executor<'_> {
             };
             self.check_interrupts()?;
             self.load(&recheck.item.fetches, row.fields())?;
-            // A subquery among the quals may also be a join that is under way, in the same slots.
-            let slots = self.frame.slots.clone();
+            // A subquery among the quals may also be a join that is under way, in the same registers.
+            let registers = self.state.registers.clone();
             let qualifies = self.all_hold(&recheck.filter)?;
-            self.frame.slots = slots;
+            self.state.registers = registers;
             if !qualifies {
                 return Ok(false);
             }

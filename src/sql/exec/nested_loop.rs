@@ -32,7 +32,7 @@ impl Operator for NestedLoopOperator {
             let mut inner = executor.open(&self.plan.inner)?;
             match (self.plan.kind, inner.advance(executor)?) {
                 (JoinKind::Inner | JoinKind::Left, true) => self.inner = Some(inner),
-                (JoinKind::Left, false) => executor.frame.fill_with_nulls(&self.plan.inner_row),
+                (JoinKind::Left, false) => executor.state.fill_with_nulls(&self.plan.inner_row),
                 (JoinKind::Semi, true) | (JoinKind::Anti, false) => {}
                 (JoinKind::Inner | JoinKind::Semi, false) | (JoinKind::Anti, true) => continue,
             }

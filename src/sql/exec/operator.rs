@@ -13,7 +13,7 @@ use crate::sql::plan::Node;
 
 /// The state of one run of a node. It owns all that it needs, and pins no page between calls.
 pub trait Operator {
-    /// Puts the next row into the slots. Returns false if there is none, and is not called again.
+    /// Puts the next row into the registers. Returns false if there is none, and is not called again.
     fn advance(&mut self, executor: &mut Executor) -> Result<bool>;
 
     /// Says, before the first row, that at most `rows` will be asked for.
@@ -32,9 +32,9 @@ impl Operator for Empty {
 }
 
 impl Executor<'_> {
-    /// Starts a run of `node`, under the values that the outer slots have now.
+    /// Starts a run of `node`, under the values that the outer registers have now.
     pub(super) fn open(&mut self, node: &Node) -> Result<BoxedOperator> {
-        match self.frame.instruments {
+        match self.state.instruments {
             None => self.open_plain(node),
             Some(_) => self.open_instrumented(node),
         }

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::group_table::{Contribution, GroupInput, GroupTable};
-use super::{Executor, Frame, Measures, empty_memos};
+use super::{ExecState, Executor, Measures, empty_memos};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::parallel::workers_for;
 use crate::sql::plan::{Aggregate, Expr, Fetch, Grouping, Node};
@@ -20,7 +20,7 @@ struct Task {
     filter: Vec<Expr>,
     grouping: Grouping,
     /// For those of an enclosing query.
-    slots: Vec<Value>,
+    registers: Vec<Value>,
     parameters: Vec<Value>,
     memos: usize,
     work_memory: usize,
@@ -108,7 +108,7 @@ impl Executor<'_> {
             return Ok(None);
         }
         let Some(task) = self.task(plan, LeaderContext::of(session)?) else { return Ok(None) };
-        let Some(workers) = session.host().start_workers(count, &encode(&task)?) else {
+        let Some(workers) = session.server().start_workers(count, &encode(&task)?) else {
             return Ok(None);
         };
         let (mut groups, scanned) = self.aggregate_portions(&task, &|| workers.claim_portion())?;
@@ -131,9 +131,9 @@ impl Executor<'_> {
             fetches: scan.item.fetches.clone(),
             filter: scan.filter.clone(),
             grouping: plan.grouping.clone(),
-            slots: self.frame.slots.clone(),
-            parameters: self.frame.parameters.clone(),
-            memos: self.frame.memos.len(),
+            registers: self.state.registers.clone(),
+            parameters: self.state.parameters.clone(),
+            memos: self.state.memos.len(),
             work_memory: self.work_memory,
             context,
         })
@@ -174,10 +174,10 @@ impl Executor<'_> {
     }
 }
 
-/// Does a worker's share of a task that was given to [`Host::start_workers`], and returns its result.
+/// Does a worker's share of a task that was given to [`Server::start_workers`], and returns its result.
 /// `claim_portion` is as [`Workers::claim_portion`].
 ///
-/// [`Host::start_workers`]: crate::sql::Host::start_workers
+/// [`Server::start_workers`]: crate::sql::Server::start_workers
 /// [`Workers::claim_portion`]: crate::sql::Workers::claim_portion
 pub fn run_task(
     process: &dyn Interruptible,
@@ -186,17 +186,17 @@ pub fn run_task(
     claim_portion: &dyn Fn() -> Option<u64>,
 ) -> Result<Vec<u8>> {
     let mut task: Task = decode(task)?;
-    let frame = Frame {
-        slots: std::mem::take(&mut task.slots),
+    let state = ExecState {
+        registers: std::mem::take(&mut task.registers),
         parameters: std::mem::take(&mut task.parameters),
         memos: empty_memos(task.memos),
         snapshot: Some(task.scan.join(storage.transaction())),
-        ..Frame::default()
+        ..ExecState::default()
     };
     // The leader has checked permissions. The worker opens nothing, and has no role.
     let (context, work_memory) =
         (&WorkerContext { leader: &task.context, process }, task.work_memory);
-    let mut executor = Executor { process, storage, context, session: None, work_memory, frame };
+    let mut executor = Executor { process, storage, context, session: None, work_memory, state };
     let (table, scanned) = executor.aggregate_portions(&task, claim_portion)?;
     let groups = (0..table.len()).map(|group| {
         let (key, accumulators) = table.group(&task.grouping, group);

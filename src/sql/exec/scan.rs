@@ -1,4 +1,4 @@
-//! Reads the rows of one item of FROM into slots, and filters them.
+//! Reads the rows of one item of FROM into registers, and filters them.
 
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use super::operator::{BoxedOperator, Empty, Operator};
 use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::Session;
-use crate::sql::host::RowSink;
+use crate::sql::interface::RowSink;
 use crate::sql::plan::{Expr, Fetch, FromItem, Scan, ScanMethod, Source};
 use crate::sql::relation::Relation;
 use crate::sql::types::Value;
@@ -93,7 +93,7 @@ impl Position {
             (Source::Sequence(relation), _) => listed(&executor.session()?.sequence_row(relation)?),
             (Source::Value(call), _) => listed(&[executor.eval(call)?]),
             (Source::Function(function, args), _) => {
-                return Ok(executor.host_call(function, args)?.map(|values| listed(&values)));
+                return Ok(executor.server_call(function, args)?.map(|values| listed(&values)));
             }
             (Source::Catalog { table, memo }, _) => {
                 Self::system(executor, item, *memo, table.rows)?
@@ -135,7 +135,7 @@ impl Position {
         memo: usize,
         read: impl FnOnce(&Session, RowSink) -> Result<()>,
     ) -> Result<Self> {
-        if let Some(Memo::Rows(rows)) = &executor.frame.memos[memo] {
+        if let Some(Memo::Rows(rows)) = &executor.state.memos[memo] {
             return Ok(Self::Stored { rows: rows.clone(), next: 0 });
         }
         let mut rows = StoredRows::default();
@@ -144,7 +144,7 @@ impl Position {
             executor.check_interrupts()
         })?;
         let rows = Rc::new(rows);
-        executor.frame.memos[memo] = Some(Memo::Rows(rows.clone()));
+        executor.state.memos[memo] = Some(Memo::Rows(rows.clone()));
         Ok(Self::Stored { rows, next: 0 })
     }
 }
@@ -164,7 +164,7 @@ impl ScanOperator {
         }
     }
 
-    /// Loads the next row into the item's slots. Returns false if there is none.
+    /// Loads the next row into the item's registers. Returns false if there is none.
     fn next_unfiltered(&mut self, executor: &mut Executor) -> Result<bool> {
         let (item, fetches) = (&*self.plan.item, &self.plan.item.fetches[..]);
         match (&mut self.position, &item.source, &self.plan.access) {
@@ -174,7 +174,7 @@ impl ScanOperator {
             }
             (Position::Stored { rows, next }, ..) if *next < rows.count => {
                 for (fetch, value) in fetches.iter().zip(&rows.values[*next * fetches.len()..]) {
-                    executor.frame.slots[fetch.slot.0] = value.clone();
+                    executor.state.registers[fetch.register.0] = value.clone();
                 }
                 *next += 1;
             }
@@ -198,7 +198,7 @@ impl ScanOperator {
                 };
                 *next += 1;
                 for (column, value) in row.iter().enumerate() {
-                    executor.frame.slots[item.slot_of(column).0] = executor.eval(value)?;
+                    executor.state.registers[item.register_of(column).0] = executor.eval(value)?;
                 }
             }
             _ => return Ok(false),
@@ -261,7 +261,7 @@ fn next_in_heap(executor: &mut Executor, plan: &Scan, cursor: &mut Cursor) -> Re
     while let Some(row) = cursor.next_borrowed(executor.storage.transaction())? {
         executor.load(&plan.item.fetches, row.fields())?;
         if plan.item.is_target {
-            executor.frame.target = Some(row.clone());
+            executor.state.target = Some(row.clone());
         }
         if executor.all_hold(&plan.filter)? {
             return Ok(true);
@@ -274,7 +274,7 @@ impl Executor<'_> {
     /// Loads a row of a function that returns a set: its value, and its number for WITH ORDINALITY.
     fn load_numbered(&mut self, fetches: &[Fetch], value: &Value, number: i64) {
         for fetch in fetches {
-            self.frame.slots[fetch.slot.0] =
+            self.state.registers[fetch.register.0] =
                 if fetch.column == 0 { value.clone() } else { number.into() };
         }
     }
@@ -285,12 +285,12 @@ impl Executor<'_> {
         let Some(row) = row else { return Ok(false) };
         self.load(&item.fetches, row.fields())?;
         if item.is_target {
-            self.frame.target = Some(row);
+            self.state.target = Some(row);
         }
         Ok(true)
     }
 
-    /// Decodes the fetched columns into their slots, in one pass over `fields`. Those may end early.
+    /// Decodes the fetched columns into their registers, in one pass over `fields`. Those may end early.
     #[inline]
     pub(super) fn load<'r>(
         &mut self,
@@ -301,10 +301,10 @@ impl Executor<'_> {
         for fetch in fetches {
             let field = fields.nth(fetch.column - next_column).flatten();
             next_column = fetch.column + 1;
-            let slot = &mut self.frame.slots[fetch.slot.0];
+            let register = &mut self.state.registers[fetch.register.0];
             match field {
-                Some(bytes) => fetch.ty.decode_into(bytes, slot)?,
-                None => *slot = Value::Null,
+                Some(bytes) => fetch.ty.decode_into(bytes, register)?,
+                None => *register = Value::Null,
             }
         }
         Ok(())

@@ -37,7 +37,7 @@ fn sort(executor: &mut Executor, plan: &Sort, bound: usize) -> Result<SortedReco
         }
         executor.sort_key(&plan.keys, &mut key)?;
         if sorter.wants(&key) {
-            executor.frame.save(&plan.row, &mut payload)?;
+            executor.state.save(&plan.row, &mut payload)?;
             sorter.push(executor, KeyedRecord { key: &key, payload: &payload })?;
         }
     }
@@ -53,7 +53,7 @@ impl Operator for SortOperator {
         };
         let found = sorted.advance(executor)?;
         if found {
-            executor.frame.restore(&self.plan.row, sorted.record().payload)?;
+            executor.state.restore(&self.plan.row, sorted.record().payload)?;
         }
         Ok(found)
     }

@@ -35,7 +35,7 @@ impl Operator for SortedAggregateOperator {
     fn advance(&mut self, executor: &mut Executor) -> Result<bool> {
         let Some(first) = self.next.take() else { return Ok(false) };
         let plan = self.plan.clone();
-        // A key is a column's own slot, which the last group has overwritten and a join below may read.
+        // A key is a column's own register, which the last group has overwritten and a join below may read.
         executor.load_group_keys(&plan.grouping, &first.0);
         let mut group = GroupTable::new(&plan.grouping);
         group.add(executor, &plan.grouping, &first, false)?;

@@ -49,8 +49,8 @@ impl Operator for ProjectOperator {
 impl Executor<'_> {
     pub(super) fn project(&mut self, projection: &Projection) -> Result<()> {
         let mut bytes = 0;
-        for (expr, slot) in projection {
-            self.frame.slots[slot.0] = self.eval_part_of_row(expr, &mut bytes)?;
+        for (expr, register) in projection {
+            self.state.registers[register.0] = self.eval_part_of_row(expr, &mut bytes)?;
         }
         Ok(())
     }

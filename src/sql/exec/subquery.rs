@@ -53,11 +53,11 @@ impl Executor<'_> {
             }),
             (_, None) => self.subquery_value(*kind, select),
             (_, Some(memo)) => {
-                if let Some(Memo::Value(value)) = &self.frame.memos[memo] {
+                if let Some(Memo::Value(value)) = &self.state.memos[memo] {
                     return Ok(value.clone());
                 }
                 let value = self.subquery_value(*kind, select)?;
-                self.frame.memos[memo] = Some(Memo::Value(value.clone()));
+                self.state.memos[memo] = Some(Memo::Value(value.clone()));
                 Ok(value)
             }
         }
@@ -101,13 +101,13 @@ impl Executor<'_> {
         fill: impl FnOnce(&mut Self, &mut ValueSet) -> Result<()>,
     ) -> Result<Value> {
         let operand = self.eval(operand)?;
-        if let Some(Memo::Set(set)) = &mut self.frame.memos[memo] {
+        if let Some(Memo::Set(set)) = &mut self.state.memos[memo] {
             return Ok(set.test(&operand));
         }
         let mut set = Box::default();
         fill(self, &mut set)?;
         let result = set.test(&operand);
-        self.frame.memos[memo] = Some(Memo::Set(set));
+        self.state.memos[memo] = Some(Memo::Set(set));
         Ok(result)
     }
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use crate::sql::Session;
-use crate::sql::plan::{Expr, Node, Op, Slot, Source, Subquery, SubqueryUse};
+use crate::sql::plan::{Expr, Node, Op, Register, Source, Subquery, SubqueryUse};
 use crate::sql::types::Value;
 
 pub struct Deparser<'a> {
     session: &'a Session,
-    /// What to call each slot, after its table if it holds a column.
-    names: HashMap<Slot, (Option<String>, String)>,
+    /// What to call each register, after its table if it holds a column.
+    names: HashMap<Register, (Option<String>, String)>,
     /// Whether a column needs its table's name.
     pub qualify: bool,
     /// Those met so far, in the order of their numbers.
@@ -36,16 +36,16 @@ impl<'a> Deparser<'a> {
         Self { session, names: HashMap::new(), qualify: false, subqueries: Vec::new() }
     }
 
-    /// Learns the names of the slots that `node` and the nodes below it fill.
-    pub fn name_slots(&mut self, node: &Node) {
+    /// Learns the names of the registers that `node` and the nodes below it fill.
+    pub fn name_registers(&mut self, node: &Node) {
         self.qualify |= matches!(node, Node::NestedLoop(_) | Node::HashJoin(_));
-        node.inputs().into_iter().for_each(|input| self.name_slots(input));
+        node.inputs().into_iter().for_each(|input| self.name_registers(input));
         match node {
             Node::Scan(scan) => {
                 let table = scan.item.alias.as_deref().unwrap_or(source_name(&scan.item.source));
                 for fetch in &scan.item.fetches {
                     let column = scan.item.columns[fetch.column].name.clone();
-                    self.names.insert(fetch.slot, (Some(table.to_owned()), column));
+                    self.names.insert(fetch.register, (Some(table.to_owned()), column));
                 }
             }
             Node::Project(project) => self.name_computed(&project.projection),
@@ -56,17 +56,17 @@ impl<'a> Deparser<'a> {
                     let args = if args.is_empty() { "*" } else { &args };
                     let distinct = if call.distinct { "DISTINCT " } else { "" };
                     self.names
-                        .insert(call.slot, (None, format!("{}({distinct}{args})", call.name)));
+                        .insert(call.register, (None, format!("{}({distinct}{args})", call.name)));
                 }
             }
             _ => {}
         }
     }
 
-    fn name_computed(&mut self, computed: &[(Expr, Slot)]) {
-        for (expr, slot) in computed {
+    fn name_computed(&mut self, computed: &[(Expr, Register)]) {
+        for (expr, register) in computed {
             let text = self.expr(expr);
-            self.names.entry(*slot).or_insert((None, text));
+            self.names.entry(*register).or_insert((None, text));
         }
     }
 
@@ -88,7 +88,7 @@ impl<'a> Deparser<'a> {
                 let text = expr.ty.to_text(value, self.session).replace('\'', "''");
                 format!("'{text}'::{}", expr.ty)
             }
-            Op::Slot(slot) => match self.names.get(slot) {
+            Op::Register(register) => match self.names.get(register) {
                 Some((Some(table), column)) if self.qualify => format!("{table}.{column}"),
                 name => name.map(|name| name.1.clone()).unwrap_or_default(),
             },
@@ -117,7 +117,7 @@ impl<'a> Deparser<'a> {
                 (symbol, _) => infix(symbol),
             },
             Op::Catalog(function) => call(function.name),
-            Op::Host(function) => call(function.name),
+            Op::Server(function) => call(function.name),
             Op::Sequence(function) => call(function.name()),
             Op::Subquery(subquery) => {
                 let known = self.subqueries.iter().position(|seen| Rc::ptr_eq(seen, subquery));

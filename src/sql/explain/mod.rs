@@ -31,13 +31,13 @@ impl Session {
             return Ok(tree::print(self, plan, None));
         }
         let mut executor = self.executor(plan, parameters)?;
-        executor.frame.instruments = Some(Box::new(Instruments::new(options.timing)));
+        executor.state.instruments = Some(Box::new(Instruments::new(options.timing)));
         let start = Instant::now();
         let (rows, spent) =
             executor.measure(|executor| run_without_output(executor, &plan.root))?;
         let elapsed = start.elapsed();
         let statement = Measures { loops: 1, rows, time_to_first_row: spent.time, ..spent };
-        let nodes = *executor.frame.instruments.unwrap_or_default();
+        let nodes = *executor.state.instruments.unwrap_or_default();
         let mut lines = tree::print(self, plan, Some(&Analysis { nodes, statement, options }));
         if options.summary {
             lines.push(format!("Execution Time: {:.3} ms", elapsed.as_secs_f64() * 1e3));

@@ -30,7 +30,7 @@ pub fn print(session: &Session, plan: &Plan, analysis: Option<&Analysis>) -> Vec
         Root::Change(change) => {
             let verb = if change.assignments.is_some() { "Update" } else { "Delete" };
             printer.statement(format!("{verb} on {}", source_name(&change.recheck.item.source)));
-            printer.text.name_slots(&change.input);
+            printer.text.name_registers(&change.input);
             printer.node(&change.input, 1);
             printer.text.each(change.assignments.iter().flatten().map(|(_, value)| value));
         }
@@ -93,7 +93,7 @@ impl Printer<'_> {
     }
 
     fn select(&mut self, select: &Select, depth: usize) {
-        self.text.name_slots(&select.root);
+        self.text.name_registers(&select.root);
         self.text.each(&select.outputs);
         self.node(&select.root, depth);
     }

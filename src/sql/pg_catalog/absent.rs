@@ -2,7 +2,7 @@
 //! statistics and triggers. psql reads them to describe a table or a role, and they are always empty.
 
 use super::CatalogTable;
-use crate::sql::host::ColumnDefs;
+use crate::sql::interface::ColumnDefs;
 use crate::sql::types::Type::{self, Bool, Char, Int2, Int4, Name, Oid, Text};
 
 const fn empty(name: &'static str, columns: ColumnDefs) -> CatalogTable {

@@ -100,7 +100,7 @@ pub(super) fn with_constraint(
         None => (oid, usize::MAX),
     };
     for id in (first_id..DERIVED_OID).step_by(step) {
-        session.host().check_interrupts()?;
+        session.server().check_interrupts()?;
         if let Some(table) = relation_with(session, id)?
             && let Some(constraint) =
                 constraints_of(&table).find(|constraint| constraint.oid == oid)

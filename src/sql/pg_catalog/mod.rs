@@ -27,7 +27,7 @@ mod relations;
 pub use functions::{CatalogFunction, functions};
 
 use super::Session;
-use super::host::{ColumnDefs, RowSink};
+use super::interface::{ColumnDefs, RowSink};
 use crate::error::Result;
 
 /// Catalog tables and system views are numbered from here, which is below every stored table.
@@ -58,7 +58,7 @@ pub fn find(name: &str) -> Option<&'static CatalogTable> {
 
 /// The oid and name of every relation that has no storage.
 fn builtins(session: &Session) -> impl Iterator<Item = (u32, &'static str)> {
-    let views = session.host().view_names();
+    let views = session.server().view_names();
     (FIRST_BUILTIN_OID..).zip(tables().map(|table| table.name).chain(views))
 }
 

@@ -136,7 +136,7 @@ fn classes(session: &Session) -> Result<Vec<ClassEntry>> {
     let mut classes: Vec<_> =
         builtins(session).map(|(oid, name)| builtin_class(session, oid, name)).collect();
     for relation in session.relations()? {
-        session.host().check_interrupts()?;
+        session.server().check_interrupts()?;
         let (table, is_sequence) = (&relation.table, relation.sequence.is_some());
         let stored = |oid, name: &str, file| ClassEntry {
             oid,
@@ -169,7 +169,7 @@ fn classes(session: &Session) -> Result<Vec<ClassEntry>> {
 fn builtin_class(session: &Session, oid: u32, name: &str) -> ClassEntry {
     let (kind, columns) = match find(name) {
         Some(table) => ("r", table.columns),
-        None => ("v", session.host_view(name).map_or(&[][..], |view| view.columns)),
+        None => ("v", session.server_view(name).map_or(&[][..], |view| view.columns)),
     };
     let columns = columns.iter().map(|&(name, ty)| ColumnDef::plain(name, ty)).collect();
     let (name, schema, owner) = (name.to_owned(), CATALOG_SCHEMA, FIRST_SUPERUSER);

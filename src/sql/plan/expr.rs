@@ -1,4 +1,4 @@
-//! Typed expressions over slots.
+//! Typed expressions over registers.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Query, Select};
 use crate::sql::functions::{Function, Volatility};
-use crate::sql::host::HostFunction;
+use crate::sql::interface::ServerFunction;
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::sequence::SequenceFunction;
 use crate::sql::syntax::ast::OperatorName;
@@ -17,7 +17,7 @@ use crate::sql::types::{Cast, Type, Value};
 /// A statement and all its subqueries share one array of them, so an outer reference is an
 /// ordinary read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Slot(pub usize);
+pub struct Register(pub usize);
 
 /// Every node keeps its operands in `args`, so one walk serves all kinds.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Expr {
 #[derive(Clone)]
 pub enum Op {
     Const(Value),
-    Slot(Slot),
+    Register(Register),
     Parameter(usize),
     Cast(Cast),
     /// The operands of this and the next seven have one type, and are compared as [`Value`]s.
@@ -67,9 +67,9 @@ pub enum Op {
     /// A built-in function or operator.
     Function(Rc<BuiltinCall>),
     Catalog(&'static CatalogFunction),
-    Host(Rc<HostFunction>),
+    Server(Rc<ServerFunction>),
     Sequence(SequenceFunction),
-    /// `args` holds the operand of IN, if any, and then the outer slots that the query reads.
+    /// `args` holds the operand of IN, if any, and then the outer registers that the query reads.
     Subquery(Rc<Subquery>),
 }
 
@@ -87,7 +87,7 @@ pub enum ListSearch {
     Linear,
     /// The list is sorted, and holds only constants.
     Binary,
-    /// The list reads no slot, so it is made into a set once per execution.
+    /// The list reads no register, so it is made into a set once per execution.
     Hashed {
         memo: usize,
     },
@@ -163,7 +163,7 @@ pub struct Subquery {
     /// Kept for IN and EXISTS, which the query around them may turn into joins.
     pub query: Option<Box<Query>>,
     pub is_volatile: bool,
-    /// Where the result is kept for the rest of the statement, if it reads no outer slot.
+    /// Where the result is kept for the rest of the statement, if it reads no outer register.
     pub memo: Option<usize>,
 }
 
@@ -184,8 +184,8 @@ impl Expr {
         Self::new(Op::Const(value), Vec::new(), ty)
     }
 
-    pub fn slot(slot: Slot, ty: Type) -> Self {
-        Self::new(Op::Slot(slot), Vec::new(), ty)
+    pub fn register(register: Register, ty: Type) -> Self {
+        Self::new(Op::Register(register), Vec::new(), ty)
     }
 
     pub fn compare(left: Self, how: Comparison, right: Self) -> Self {
@@ -200,8 +200,8 @@ impl Expr {
         matches!(self.op, Op::Compare(Comparison::Equal)).then(|| (&self.args[0], &self.args[1]))
     }
 
-    pub fn as_slot(&self) -> Option<Slot> {
-        if let Op::Slot(slot) = self.op { Some(slot) } else { None }
+    pub fn as_register(&self) -> Option<Register> {
+        if let Op::Register(register) = self.op { Some(register) } else { None }
     }
 
     pub fn as_constant(&self) -> Option<&Value> {
@@ -212,15 +212,15 @@ impl Expr {
         test(self) || self.args.iter().any(|arg| arg.any(test))
     }
 
-    pub fn reads(&self, test: impl Fn(Slot) -> bool) -> bool {
-        self.any(&|node| node.as_slot().is_some_and(&test))
+    pub fn reads(&self, test: impl Fn(Register) -> bool) -> bool {
+        self.any(&|node| node.as_register().is_some_and(&test))
     }
 
-    /// Whether two evaluations over the same slots may differ, or have an effect.
+    /// Whether two evaluations over the same registers may differ, or have an effect.
     pub fn is_volatile(&self) -> bool {
         self.any(&|node| match &node.op {
             Op::Function(call) => call.function.volatility == Volatility::Volatile,
-            Op::Host(_) | Op::Sequence(_) => true,
+            Op::Server(_) | Op::Sequence(_) => true,
             // A result that is kept does not change.
             Op::Subquery(subquery) => subquery.is_volatile && subquery.memo.is_none(),
             _ => false,
@@ -231,7 +231,7 @@ impl Expr {
     pub fn same_as(&self, other: &Self) -> bool {
         let same_op = match (&self.op, &other.op) {
             (Op::Const(a), Op::Const(b)) => self.ty == other.ty && a == b,
-            (Op::Slot(a), Op::Slot(b)) => a == b,
+            (Op::Register(a), Op::Register(b)) => a == b,
             (Op::Parameter(a), Op::Parameter(b)) => a == b,
             (Op::Cast(_), Op::Cast(_)) => self.ty == other.ty,
             (Op::Compare(a), Op::Compare(b)) | (Op::Any { how: a, .. }, Op::Any { how: b, .. }) => {
@@ -244,7 +244,7 @@ impl Expr {
             }
             (Op::Catalog(a), Op::Catalog(b)) => a.name == b.name,
             (Op::Sequence(a), Op::Sequence(b)) => a == b,
-            (Op::Host(a), Op::Host(b)) => a.name == b.name,
+            (Op::Server(a), Op::Server(b)) => a.name == b.name,
             (Op::Subquery(a), Op::Subquery(b)) => Rc::ptr_eq(a, b),
             (a, b) => std::mem::discriminant(a) == std::mem::discriminant(b),
         };

@@ -7,10 +7,10 @@ mod query;
 
 use std::rc::Rc;
 
-pub use expr::{BuiltinCall, Comparison, Expr, ListSearch, Op, Slot, Subquery, SubqueryUse};
+pub use expr::{BuiltinCall, Comparison, Expr, ListSearch, Op, Register, Subquery, SubqueryUse};
 pub use node::{
     Aggregate, Append, Filter, HashInput, HashJoin, IndexScan, JoinKind, KeyValues, Limit,
-    LockRows, NestedLoop, Node, Project, Projection, RowSlots, Scan, ScanMethod, Sort, SortKey,
+    LockRows, NestedLoop, Node, Project, Projection, RowRegisters, Scan, ScanMethod, Sort, SortKey,
 };
 pub use query::{
     AggregateCall, DerivedTable, Fetch, FromItem, Grouping, LeftJoin, OrderBy, Query, Source,
@@ -29,7 +29,7 @@ pub struct Column {
 
 pub struct Plan {
     pub root: Root,
-    pub slots: usize,
+    pub registers: usize,
     /// The number of subquery results and system views that an execution keeps.
     pub memos: usize,
     /// To be locked, and checked for permission, before each execution.
@@ -54,7 +54,7 @@ pub enum Root {
 #[derive(Clone)]
 pub struct Select {
     pub root: Node,
-    /// The result's columns, over the slots that `root` fills.
+    /// The result's columns, over the registers that `root` fills.
     pub outputs: Vec<Expr>,
     pub for_update: bool,
 }
@@ -69,10 +69,10 @@ pub struct InsertTarget {
     pub checks: Checks,
 }
 
-/// A target that is bound by itself, with the size of the frame that its expressions need.
+/// A target that is bound by itself, with the size of the state that its expressions need.
 pub struct BoundTarget {
     pub target: InsertTarget,
-    pub slots: usize,
+    pub registers: usize,
     pub memos: usize,
 }
 

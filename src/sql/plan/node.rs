@@ -1,8 +1,8 @@
-//! The nodes of a plan tree. A node yields a row by filling slots, where the nodes above read it.
+//! The nodes of a plan tree. A node yields a row by filling registers, where the nodes above read it.
 
 use std::rc::Rc;
 
-use super::{Comparison, Expr, FromItem, Grouping, Slot};
+use super::{Comparison, Expr, FromItem, Grouping, Register};
 
 /// Cheap to clone: candidate plans share their subtrees, and so does a running statement.
 #[derive(Clone)]
@@ -74,12 +74,12 @@ pub enum JoinKind {
     Anti,
 }
 
-/// Runs `inner` anew for each outer row. The join's quals are inside it, reading the outer slots.
+/// Runs `inner` anew for each outer row. The join's quals are inside it, reading the outer registers.
 pub struct NestedLoop {
     pub kind: JoinKind,
     pub outer: Node,
     pub inner: Node,
-    pub inner_row: RowSlots,
+    pub inner_row: RowRegisters,
 }
 
 /// Without keys, every pair of rows is tried: a nested loop over a materialized input.
@@ -96,18 +96,18 @@ pub struct HashJoin {
 pub struct HashInput {
     pub node: Node,
     pub keys: Vec<Expr>,
-    pub row: RowSlots,
+    pub row: RowRegisters,
 }
 
 /// What a node must save in order to yield a row later.
 #[derive(Default)]
-pub struct RowSlots {
-    pub slots: Vec<Slot>,
+pub struct RowRegisters {
+    pub registers: Vec<Register>,
     /// Whether the stored row that the statement will update, delete or lock goes with them.
     pub has_target: bool,
 }
 
-/// The rows of each input in turn. All the inputs fill the same slots.
+/// The rows of each input in turn. All the inputs fill the same registers.
 pub struct Append {
     pub inputs: Vec<Node>,
 }
@@ -122,8 +122,8 @@ pub struct Project {
     pub projection: Projection,
 }
 
-/// Expressions, each with the slot that takes its value.
-pub type Projection = Vec<(Expr, Slot)>;
+/// Expressions, each with the register that takes its value.
+pub type Projection = Vec<(Expr, Register)>;
 
 pub struct Aggregate {
     pub input: Node,
@@ -137,7 +137,7 @@ pub struct Sort {
     pub keys: Vec<SortKey>,
     /// How many of the leading keys the input is sorted by already.
     pub presorted: usize,
-    pub row: RowSlots,
+    pub row: RowRegisters,
 }
 
 #[derive(Clone)]
@@ -208,12 +208,12 @@ impl Node {
     }
 }
 
-impl RowSlots {
+impl RowRegisters {
     /// The fetched columns of `items`.
     pub fn of_items<'a>(items: impl IntoIterator<Item = &'a Rc<FromItem>>) -> Self {
         let mut row = Self::default();
         for item in items {
-            row.slots.extend(item.fetches.iter().map(|fetch| fetch.slot));
+            row.registers.extend(item.fetches.iter().map(|fetch| fetch.register));
             row.has_target |= item.is_target;
         }
         row

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Aggregate, AggregateCall, BuiltinCall, Comparison, Expr, ListSearch, Node, Op, ScanMethod, Slot,
+    Aggregate, AggregateCall, BuiltinCall, Comparison, Expr, ListSearch, Node, Op, Register,
+    ScanMethod,
 };
 use crate::sql::Session;
 use crate::sql::functions::{Function, Volatility, resolve_function, resolve_operator};
@@ -26,7 +27,7 @@ pub fn workers_for(session: &Session, Aggregate { input, grouping, .. }: &Aggreg
         return 0;
     };
     let worthwhile = session.storage().table(&relation.table).blocks() / BLOCKS_PER_WORKER;
-    let workers = worthwhile.min(session.host().max_parallel_workers());
+    let workers = worthwhile.min(session.server().max_parallel_workers());
     let can_merge = |call: &AggregateCall| !call.distinct && !call.aggregate.depends_on_order();
     let mut inputs = scan.filter.iter().chain(grouping.inputs());
     let possible = workers > 0
@@ -39,7 +40,7 @@ pub fn workers_for(session: &Session, Aggregate { input, grouping, .. }: &Aggreg
 #[derive(Serialize, Deserialize)]
 enum PortableOp {
     Const(Value),
-    Slot(Slot),
+    Register(Register),
     Parameter(usize),
     Cast(Cast),
     Compare(Comparison),
@@ -70,7 +71,7 @@ impl PortableOp {
     fn of(op: &Op) -> Option<Self> {
         Some(match op {
             Op::Const(value) => Self::Const(value.clone()),
-            Op::Slot(slot) => Self::Slot(*slot),
+            Op::Register(register) => Self::Register(*register),
             Op::Parameter(index) => Self::Parameter(*index),
             Op::Cast(cast) => cast.is_immutable().then_some(Self::Cast(*cast))?,
             Op::Compare(how) => Self::Compare(*how),
@@ -96,14 +97,14 @@ impl PortableOp {
                     && find_function(name, &function.args)? == *function;
                 portable.then(|| Self::Function(name.clone(), function.args.clone(), *memo))?
             }
-            Op::Catalog(_) | Op::Host(_) | Op::Sequence(_) | Op::Subquery(_) => return None,
+            Op::Catalog(_) | Op::Server(_) | Op::Sequence(_) | Op::Subquery(_) => return None,
         })
     }
 
     fn into_op(self) -> Option<Op> {
         Some(match self {
             Self::Const(value) => Op::Const(value),
-            Self::Slot(slot) => Op::Slot(slot),
+            Self::Register(register) => Op::Register(register),
             Self::Parameter(index) => Op::Parameter(index),
             Self::Cast(cast) => Op::Cast(cast),
             Self::Compare(how) => Op::Compare(how),

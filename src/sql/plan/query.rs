@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Expr, Op, Slot, SortKey};
+use super::{Expr, Op, Register, SortKey};
 use crate::sql::functions::AggregateFunction;
-use crate::sql::host::{HostFunction, HostView};
+use crate::sql::interface::{ServerFunction, ServerView};
 use crate::sql::pg_catalog::CatalogTable;
 use crate::sql::relation::{Columns, Relation};
 use crate::sql::types::Type;
@@ -47,8 +47,8 @@ pub struct FromItem {
     pub source: Source,
     pub alias: Option<String>,
     pub columns: Columns,
-    /// The slot of the first column. The others follow it.
-    pub first_slot: Slot,
+    /// The register of the first column. The others follow it.
+    pub first_register: Register,
     /// The columns that the statement uses, in the table's order. No other is decoded.
     pub fetches: Vec<Fetch>,
     /// Present if the right side of a LEFT JOIN begins with this item.
@@ -69,7 +69,7 @@ pub struct LeftJoin {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Fetch {
     pub column: usize,
-    pub slot: Slot,
+    pub register: Register,
     pub ty: Type,
 }
 
@@ -84,7 +84,7 @@ pub enum Source {
         memo: usize,
     },
     View {
-        view: Rc<HostView>,
+        view: Rc<ServerView>,
         memo: usize,
     },
     /// `generate_series`, with its start, stop and step. A second column numbers the rows.
@@ -93,7 +93,7 @@ pub enum Source {
     Unnest(Box<Expr>),
     /// The rows of VALUES, end to end.
     Values(Vec<Expr>),
-    Function(Rc<HostFunction>, Vec<Expr>),
+    Function(Rc<ServerFunction>, Vec<Expr>),
     /// A function with one value.
     Value(Box<Expr>),
     Derived(DerivedTable),
@@ -102,21 +102,21 @@ pub enum Source {
 /// A subquery in FROM, or the arms of a UNION ALL.
 pub struct DerivedTable {
     pub arms: Vec<Query>,
-    /// The slots of enclosing queries that they read.
-    pub outer_slots: Vec<Expr>,
+    /// The registers of enclosing queries that they read.
+    pub outer_registers: Vec<Expr>,
     is_volatile: bool,
 }
 
 impl DerivedTable {
-    pub fn new(arms: Vec<Query>, outer_slots: Vec<Expr>) -> Self {
-        Self { is_volatile: arms.iter().any(Query::is_volatile), arms, outer_slots }
+    pub fn new(arms: Vec<Query>, outer_registers: Vec<Expr>) -> Self {
+        Self { is_volatile: arms.iter().any(Query::is_volatile), arms, outer_registers }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grouping {
-    /// Each key, and the slot in which outputs find it.
-    pub keys: Vec<(Expr, Slot)>,
+    /// Each key, and the register in which outputs find it.
+    pub keys: Vec<(Expr, Register)>,
     pub aggregates: Vec<AggregateCall>,
 }
 
@@ -126,7 +126,7 @@ pub struct AggregateCall {
     pub aggregate: AggregateFunction,
     pub args: Vec<Expr>,
     pub distinct: bool,
-    pub slot: Slot,
+    pub register: Register,
 }
 
 impl Query {
@@ -168,9 +168,9 @@ impl OrderBy {
 }
 
 impl FromItem {
-    pub fn new(source: Source, columns: Columns, first_slot: Slot) -> Self {
+    pub fn new(source: Source, columns: Columns, first_register: Register) -> Self {
         let (alias, fetches, left_join, is_nullable, is_target) = Default::default();
-        Self { source, alias, columns, first_slot, fetches, left_join, is_nullable, is_target }
+        Self { source, alias, columns, first_register, fetches, left_join, is_nullable, is_target }
     }
 
     pub fn relation(&self) -> Option<&Rc<Relation>> {
@@ -189,25 +189,25 @@ impl FromItem {
         ) || self.exprs().any(Expr::is_volatile)
     }
 
-    pub fn slot_of(&self, column: usize) -> Slot {
-        Slot(self.first_slot.0 + column)
+    pub fn register_of(&self, column: usize) -> Register {
+        Register(self.first_register.0 + column)
     }
 
-    pub fn column_in(&self, slot: Slot) -> Option<usize> {
-        slot.0.checked_sub(self.first_slot.0).filter(|&column| column < self.columns.len())
+    pub fn column_in(&self, register: Register) -> Option<usize> {
+        register.0.checked_sub(self.first_register.0).filter(|&column| column < self.columns.len())
     }
 
-    pub fn fills(&self, slot: Slot) -> bool {
-        self.column_in(slot).is_some()
+    pub fn fills(&self, register: Register) -> bool {
+        self.column_in(register).is_some()
     }
 
     /// Has scans of this item decode a column, and returns the expression that reads it.
     pub fn fetch(&mut self, column: usize) -> Expr {
-        let (slot, ty) = (self.slot_of(column), self.columns[column].ty);
+        let (register, ty) = (self.register_of(column), self.columns[column].ty);
         if let Err(position) = self.fetches.binary_search_by_key(&column, |fetch| fetch.column) {
-            self.fetches.insert(position, Fetch { column, slot, ty });
+            self.fetches.insert(position, Fetch { column, register, ty });
         }
-        Expr::slot(slot, ty)
+        Expr::register(register, ty)
     }
 
     /// What its rows depend on. A function's arguments may read the items that are written before it.
@@ -215,7 +215,7 @@ impl FromItem {
         match &self.source {
             Source::Series(args) | Source::Function(_, args) | Source::Values(args) => args,
             Source::Value(arg) | Source::Unnest(arg) => std::slice::from_ref(arg),
-            Source::Derived(derived) => &derived.outer_slots,
+            Source::Derived(derived) => &derived.outer_registers,
             _ => &[],
         }
     }

@@ -8,7 +8,7 @@ use super::cost::{Cost, FUNCTION_CALL, Path, clamp_rows};
 use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
-    Expr, FromItem, IndexScan, KeyValues, Node, Op, ScanMethod, Slot, SortKey, Source,
+    Expr, FromItem, IndexScan, KeyValues, Node, Op, Register, ScanMethod, SortKey, Source,
 };
 use crate::storage::Index;
 
@@ -29,24 +29,28 @@ impl Goal<'_> {
 }
 
 fn tests_on<'e>(item: &FromItem, quals: impl IntoIterator<Item = &'e Expr>) -> Vec<ColumnTest<'e>> {
-    quals.into_iter().flat_map(|qual| column_tests(qual, &|slot| item.fills(slot))).collect()
+    quals
+        .into_iter()
+        .flat_map(|qual| column_tests(qual, &|register| item.fills(register)))
+        .collect()
 }
 
 fn indexes(item: &FromItem) -> &[Index] {
     item.relation().map_or(&[], |relation| &relation.table.indexes)
 }
 
-fn key_columns(item: &FromItem, index: &Index) -> impl Iterator<Item = Slot> {
-    index.columns.iter().map(|key| item.slot_of(key.column.into()))
+fn key_columns(item: &FromItem, index: &Index) -> impl Iterator<Item = Register> {
+    index.columns.iter().map(|key| item.register_of(key.column.into()))
 }
 
 /// The lookup of one row in a unique index, if `quals` give a whole key. Nothing beats it, so it
 /// needs no estimate.
 pub fn unique_lookup(item: &FromItem, quals: &[Expr]) -> Option<IndexScan> {
     let value_of = |column| {
-        let mut tests = quals.iter().flat_map(|qual| column_tests(qual, &|slot| slot == column));
+        let mut tests =
+            quals.iter().flat_map(|qual| column_tests(qual, &|register| register == column));
         tests.find_map(|found| match found.test {
-            Test::Equal(value) if !value.reads(|slot| item.fills(slot)) => {
+            Test::Equal(value) if !value.reads(|register| item.fills(register)) => {
                 Some(KeyValues::One(value.clone()))
             }
             _ => None,
@@ -61,24 +65,24 @@ pub fn unique_lookup(item: &FromItem, quals: &[Expr]) -> Option<IndexScan> {
 
 /// False if no index begins with a column that `exprs` read, which leaves nothing to choose from.
 pub fn may_use_index<'e>(item: &FromItem, mut exprs: impl Iterator<Item = &'e Expr>) -> bool {
-    exprs.any(|expr| expr.reads(|slot| leads_an_index(item, slot)))
+    exprs.any(|expr| expr.reads(|register| leads_an_index(item, register)))
 }
 
-fn leads_an_index(item: &FromItem, column: Slot) -> bool {
+fn leads_an_index(item: &FromItem, column: Register) -> bool {
     indexes(item).iter().any(|index| key_columns(item, index).next() == Some(column))
 }
 
 /// Whether an index has `column` after only columns whose values `quals` give.
-pub fn is_served(item: &FromItem, column: Slot, quals: &[Expr]) -> bool {
+pub fn is_served(item: &FromItem, column: Register, quals: &[Expr]) -> bool {
     let tests = tests_on(item, quals);
     let is_given =
-        |key: &Slot| tests.iter().any(|test| test.column == *key && test.key_count().is_some());
+        |key: &Register| tests.iter().any(|test| test.column == *key && test.key_count().is_some());
     indexes(item)
         .iter()
         .any(|index| key_columns(item, index).take_while(is_given).any(|key| key == column))
 }
 
-pub fn is_indexed(item: &FromItem, column: Slot) -> bool {
+pub fn is_indexed(item: &FromItem, column: Register) -> bool {
     indexes(item).iter().any(|index| key_columns(item, index).any(|key| key == column))
 }
 
@@ -94,7 +98,8 @@ impl Planner<'_> {
             return self.derived_path(item, table, &quals, goal);
         }
         if let Some(lookup) = unique_lookup(item, &quals) {
-            let is_own = |key: &SortKey| key.expr.as_slot().is_some_and(|slot| item.fills(slot));
+            let is_own =
+                |key: &SortKey| key.expr.as_register().is_some_and(|register| item.fills(register));
             let node = Node::scan(item, ScanMethod::Index(lookup), quals);
             let path = Path { node, rows: 1.0, cost: Cost::index_scan(1.0, 1.0, 0.0) };
             return Ok(goal.order.iter().all(is_own).then_some(path));
@@ -120,7 +125,7 @@ struct IndexMatch<'e> {
     tests: Vec<ColumnTest<'e>>,
     descents: usize,
     /// The last column that is tested, or else the first. Rows come in its order.
-    last_column: Slot,
+    last_column: Register,
 }
 
 impl AccessChooser<'_> {
@@ -170,7 +175,7 @@ impl AccessChooser<'_> {
 
     fn match_index<'e>(&self, position: usize, tests: &[ColumnTest<'e>]) -> IndexMatch<'e> {
         let index = &indexes(self.item)[position];
-        let last_column = self.item.slot_of(index.columns[0].column.into());
+        let last_column = self.item.register_of(index.columns[0].column.into());
         let mut matched =
             IndexMatch { index: position, tests: Vec::new(), descents: 1, last_column };
         for column in key_columns(self.item, index) {
@@ -216,7 +221,7 @@ impl AccessChooser<'_> {
         let has_no_ties = index.unique && key_columns(self.item, index).all(never_null);
         let mut backward = None;
         for key in order {
-            let column = key.expr.as_slot().filter(|&slot| self.item.fills(slot))?;
+            let column = key.expr.as_register().filter(|&register| self.item.fills(register))?;
             if !varies(column) || has_no_ties && columns.peek().is_none() {
                 continue;
             }
@@ -239,8 +244,8 @@ impl AccessChooser<'_> {
         let Op::Or = qual.op else { return Ok(None) };
         let (mut arms, mut run) = (Vec::new(), 0.0);
         for arm in &qual.args {
-            self.estimator.planner.session.host().check_interrupts()?;
-            if !arm.is_volatile() && !arm.reads(|slot| self.item.fills(slot)) {
+            self.estimator.planner.session.server().check_interrupts()?;
+            if !arm.is_volatile() && !arm.reads(|register| self.item.fills(register)) {
                 arms.push(None);
                 continue;
             }

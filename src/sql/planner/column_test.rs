@@ -1,13 +1,13 @@
 //! Recognises the quals that compare a bare column with a fixed value. An index can serve these,
 //! and a histogram can estimate them.
 
-use crate::sql::plan::{Comparison, Expr, Op, Slot};
+use crate::sql::plan::{Comparison, Expr, Op, Register};
 
 const UNKNOWN_ARRAY_LENGTH: usize = 10;
 
 #[derive(Clone, Copy)]
 pub struct ColumnTest<'e> {
-    pub column: Slot,
+    pub column: Register,
     pub test: Test<'e>,
 }
 
@@ -24,15 +24,15 @@ pub enum Test<'e> {
     Null,
 }
 
-/// The tests that `qual` implies. Columns are the slots that are `local`, and a value is fixed if
+/// The tests that `qual` implies. Columns are the registers that are `local`, and a value is fixed if
 /// it reads none of those and is not volatile.
 pub fn column_tests<'e>(
     qual: &'e Expr,
-    local: &dyn Fn(Slot) -> bool,
+    local: &dyn Fn(Register) -> bool,
 ) -> impl Iterator<Item = ColumnTest<'e>> + use<'e> {
     let is_fixed = |value: &Expr| !value.reads(local) && !value.is_volatile();
     let on = |operand: &Expr, test| {
-        let column = operand.as_slot().filter(|&slot| local(slot))?;
+        let column = operand.as_register().filter(|&register| local(register))?;
         Some(ColumnTest { column, test })
     };
     let compare = |operand, how, value| {

@@ -14,7 +14,7 @@ use super::selectivity::Estimator;
 use super::upper::EstimatedSelect;
 use crate::error::Result;
 use crate::sql::plan::{
-    Append, DerivedTable, Expr, FromItem, Node, Op, OrderBy, Project, Query, Slot, SortKey,
+    Append, DerivedTable, Expr, FromItem, Node, Op, OrderBy, Project, Query, Register, SortKey,
 };
 
 /// For one statement. Nested tables would otherwise be planned in every combination of ways.
@@ -22,8 +22,8 @@ const MAX_PUSHDOWNS: usize = 256;
 
 #[derive(Default)]
 pub struct DerivedPlans {
-    /// The plans of each table's arms as they were written, by the table's first slot.
-    plain: RefCell<HashMap<Slot, Rc<[EstimatedSelect]>>>,
+    /// The plans of each table's arms as they were written, by the table's first register.
+    plain: RefCell<HashMap<Register, Rc<[EstimatedSelect]>>>,
     pushdowns: Cell<usize>,
 }
 
@@ -34,12 +34,12 @@ impl Planner<'_> {
         item: &FromItem,
         table: &DerivedTable,
     ) -> Result<Rc<[EstimatedSelect]>> {
-        if let Some(known) = self.derived_plans.plain.borrow().get(&item.first_slot) {
+        if let Some(known) = self.derived_plans.plain.borrow().get(&item.first_register) {
             return Ok(known.clone());
         }
         let plans = table.arms.iter().map(|arm| self.estimated_select(arm.clone(), f64::INFINITY));
         let plans: Rc<[_]> = plans.collect::<Result<_>>()?;
-        self.derived_plans.plain.borrow_mut().insert(item.first_slot, plans.clone());
+        self.derived_plans.plain.borrow_mut().insert(item.first_register, plans.clone());
         Ok(plans)
     }
 
@@ -103,12 +103,16 @@ impl Planner<'_> {
                 filter.push(qual.clone());
                 continue;
             }
-            arm.correlated |= qual.reads(|slot| !item.fills(slot));
+            arm.correlated |= qual.reads(|register| !item.fills(register));
             if arm.grouping.is_some() { &mut arm.having } else { &mut arm.quals }.push(pushed);
         }
         if !goal.order.is_empty() {
             let by_column = |&SortKey { ref expr, descending, nulls_first }: &SortKey| {
-                Some(OrderBy { output: item.column_in(expr.as_slot()?)?, descending, nulls_first })
+                Some(OrderBy {
+                    output: item.column_in(expr.as_register()?)?,
+                    descending,
+                    nulls_first,
+                })
             };
             let Some(order_by) = goal.order.iter().map(by_column).collect() else {
                 return Ok((None, filter));
@@ -122,10 +126,10 @@ impl Planner<'_> {
 }
 
 /// Makes `expr` read an arm's `outputs` in place of the item's columns. Returns false if it cannot:
-/// a computed output would be computed twice, and a correlated subplan has its slots fixed.
+/// a computed output would be computed twice, and a correlated subplan has its registers fixed.
 fn substitute(expr: &mut Expr, item: &FromItem, outputs: &[Expr]) -> bool {
     match expr.op {
-        Op::Slot(slot) => item.column_in(slot).is_none_or(|column| {
+        Op::Register(register) => item.column_in(register).is_none_or(|column| {
             expr.op = outputs[column].op.clone();
             outputs[column].args.is_empty()
         }),
@@ -139,6 +143,6 @@ fn project_columns(item: &FromItem, plan: EstimatedSelect) -> Node {
     let is_used = |column| item.fetches.binary_search_by_key(&column, |fetch| fetch.column).is_ok();
     let outputs = plan.select.outputs.into_iter().enumerate();
     let wanted = outputs.filter(|(column, output)| is_used(*column) || output.is_volatile());
-    let projection = wanted.map(|(column, output)| (output, item.slot_of(column))).collect();
+    let projection = wanted.map(|(column, output)| (output, item.register_of(column))).collect();
     Node::Project(Rc::new(Project { input: plan.select.root, projection }))
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::sql::plan::{Comparison, Expr, FromItem, Slot};
+use crate::sql::plan::{Comparison, Expr, FromItem, Register};
 
 #[derive(Default)]
 struct Class {
@@ -20,14 +20,14 @@ struct Class {
 struct Classes {
     /// A class that was merged into another is left empty.
     classes: Vec<Class>,
-    class_of: HashMap<Slot, usize>,
+    class_of: HashMap<Register, usize>,
 }
 
 /// Replaces the equalities among `quals` with all that follow from them. Join quals that come from
 /// one class are given its number: a join needs only one of those.
 pub fn derive_equalities(items: &[Rc<FromItem>], quals: Vec<Expr>) -> Vec<(Expr, Option<usize>)> {
-    let item_of = |slot| items.iter().position(|item| item.fills(slot));
-    let column = |expr: &Expr| expr.as_slot().and_then(item_of);
+    let item_of = |register| items.iter().position(|item| item.fills(register));
+    let column = |expr: &Expr| expr.as_register().and_then(item_of);
     let is_constant = |expr: &Expr| !expr.reads(|s| item_of(s).is_some()) && !expr.is_volatile();
     let (mut classes, mut others) = (Classes::default(), Vec::new());
     for qual in quals {
@@ -56,8 +56,8 @@ pub fn derive_equalities(items: &[Rc<FromItem>], quals: Vec<Expr>) -> Vec<(Expr,
 
 impl Classes {
     fn find(&mut self, column: &Expr, item: usize) -> usize {
-        let slot = column.as_slot().expect("a member is a column");
-        *self.class_of.entry(slot).or_insert_with(|| {
+        let register = column.as_register().expect("a member is a column");
+        *self.class_of.entry(register).or_insert_with(|| {
             self.classes.push(Class { columns: vec![(column.clone(), item)], constants: vec![] });
             self.classes.len() - 1
         })
@@ -70,8 +70,8 @@ impl Classes {
         let size = |class: usize| self.classes[class].columns.len();
         let (kept, absorbed) = if size(a) >= size(b) { (a, b) } else { (b, a) };
         let Class { columns, constants } = std::mem::take(&mut self.classes[absorbed]);
-        let slots = columns.iter().filter_map(|(column, _)| column.as_slot());
-        self.class_of.extend(slots.map(|slot| (slot, kept)));
+        let registers = columns.iter().filter_map(|(column, _)| column.as_register());
+        self.class_of.extend(registers.map(|register| (register, kept)));
         self.classes[kept].columns.extend(columns);
         self.classes[kept].constants.extend(constants);
     }

@@ -61,7 +61,8 @@ impl Planner<'_> {
         let keys = || grouping.keys.iter().map(|key| &key.0);
         let is_ordered = |key: &&Expr| demand.order.iter().any(|by| by.expr.same_as(key));
         let has_index = |key: &Expr| {
-            key.as_slot().is_some_and(|slot| from.iter().any(|item| is_indexed(item, slot)))
+            key.as_register()
+                .is_some_and(|register| from.iter().any(|item| is_indexed(item, register)))
         };
         if demand.rows.is_infinite()
             || !keys().any(has_index)
@@ -87,9 +88,9 @@ impl Planner<'_> {
 
 /// Such a term of HAVING passes all the rows of a group or none, and so can be tested with WHERE.
 fn tests_only_key_columns(term: &Expr, grouping: &Grouping) -> bool {
-    let is_computed = |slot| {
-        grouping.aggregates.iter().any(|call| call.slot == slot)
-            || grouping.keys.iter().any(|key| key.1 == slot && key.0.as_slot().is_none())
+    let is_computed = |register| {
+        grouping.aggregates.iter().any(|call| call.register == register)
+            || grouping.keys.iter().any(|key| key.1 == register && key.0.as_register().is_none())
     };
     !grouping.keys.is_empty() && !term.is_volatile() && !term.reads(is_computed)
 }

@@ -24,15 +24,15 @@ impl Planner<'_> {
         {
             return Ok(None);
         }
-        let reads_outer = |expr: &Expr| expr.reads(|slot| !item.fills(slot));
+        let reads_outer = |expr: &Expr| expr.reads(|register| !item.fills(register));
         let (correlated, own): (Vec<_>, Vec<_>) =
             query.quals.iter().partition(|qual| reads_outer(qual));
         let [link] = correlated[..] else { return Ok(None) };
         let Some((left, right)) = link.as_equality() else { return Ok(None) };
         let (inner, outer) = if reads_outer(left) { (right, left) } else { (left, right) };
-        let is_separable = !reads_outer(inner) && !outer.reads(|slot| item.fills(slot));
+        let is_separable = !reads_outer(inner) && !outer.reads(|register| item.fills(register));
         if !is_separable
-            || inner.as_slot().is_some_and(|column| is_served(item, column, &query.quals))
+            || inner.as_register().is_some_and(|column| is_served(item, column, &query.quals))
         {
             return Ok(None);
         }
@@ -49,6 +49,6 @@ impl Planner<'_> {
         let estimator = Estimator { planner: self, items: &query.from };
         let bytes =
             estimator.rows_of(item)? * estimator.selectivity(&values.quals)? * BYTES_PER_VALUE;
-        Ok((bytes <= self.session.host().work_memory() as f64).then(|| (outer.clone(), values)))
+        Ok((bytes <= self.session.server().work_memory() as f64).then(|| (outer.clone(), values)))
     }
 }

@@ -38,7 +38,7 @@ fn regex_prefix(pattern: &str) -> Option<&str> {
 }
 
 fn has_index(items: &[Rc<FromItem>], column: &Expr) -> bool {
-    column.as_slot().is_some_and(|slot| items.iter().any(|item| is_indexed(item, slot)))
+    column.as_register().is_some_and(|register| items.iter().any(|item| is_indexed(item, register)))
 }
 
 fn bound(column: &Expr, side: IndexBound, value: &Expr) -> Expr {
@@ -62,8 +62,8 @@ fn of_like(items: &[Rc<FromItem>], column: &Expr, pattern: &Expr) -> Vec<Expr> {
     }
     let known_start = start.as_constant().and_then(|text| text.as_str());
     let may_have_prefix = known_start.is_none_or(|text| !like_prefix(text).is_empty());
-    let is_fixed =
-        !pattern.is_volatile() && !pattern.reads(|slot| items.iter().any(|item| item.fills(slot)));
+    let is_fixed = !pattern.is_volatile()
+        && !pattern.reads(|register| items.iter().any(|item| item.fills(register)));
     if column.ty != Type::Text || !has_index(items, column) || !may_have_prefix || !is_fixed {
         return Vec::new();
     }
@@ -90,15 +90,16 @@ fn of_converted_time(items: &[Rc<FromItem>], qual: &Expr) -> Vec<Expr> {
     let Some(position) = qual.args.iter().position(is_converted) else { return Vec::new() };
     let (column, mut bare) = (&qual.args[position].args[0], qual.clone());
     bare.args[position] = column.clone();
-    let tests = column_tests(&bare, &|slot| items.iter().any(|item| item.fills(slot)));
-    let bounds = tests.filter(|found| Some(found.column) == column.as_slot()).flat_map(|found| {
-        let (sides, value): (&[_], _) = match found.test {
-            Test::Equal(value) => (&[IndexBound::Lower, IndexBound::Upper], value),
-            Test::Bound(Greater | GreaterOrEqual, value) => (&[IndexBound::Lower], value),
-            Test::Bound(_, value) => (&[IndexBound::Upper], value),
-            _ => unreachable!("a comparison gives an equality or a bound"),
-        };
-        sides.iter().map(move |&side| bound(column, side, value))
-    });
+    let tests = column_tests(&bare, &|register| items.iter().any(|item| item.fills(register)));
+    let bounds =
+        tests.filter(|found| Some(found.column) == column.as_register()).flat_map(|found| {
+            let (sides, value): (&[_], _) = match found.test {
+                Test::Equal(value) => (&[IndexBound::Lower, IndexBound::Upper], value),
+                Test::Bound(Greater | GreaterOrEqual, value) => (&[IndexBound::Lower], value),
+                Test::Bound(_, value) => (&[IndexBound::Upper], value),
+                _ => unreachable!("a comparison gives an equality or a bound"),
+            };
+            sides.iter().map(move |&side| bound(column, side, value))
+        });
     bounds.collect()
 }

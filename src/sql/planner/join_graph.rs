@@ -125,7 +125,7 @@ fn add_rels(items: &[Rc<FromItem>], quals: &mut Vec<Expr>, rels: &mut Vec<(Rel, 
 }
 
 impl JoinGraph {
-    /// `rescanned` says that the plan will run many times, for different values of outer slots.
+    /// `rescanned` says that the plan will run many times, for different values of outer registers.
     pub fn new(
         planner: &Planner,
         items: &[Rc<FromItem>],
@@ -142,7 +142,7 @@ impl JoinGraph {
         }
         let mut filters = Vec::new();
         for qual in planner.rewrite_quals(items, quals)? {
-            planner.session.host().check_interrupts()?;
+            planner.session.server().check_interrupts()?;
             let has_room = rels.len() < RelSet::CAPACITY;
             match has_room.then(|| planner.pull_up(&qual, items, rescanned)).transpose()?.flatten()
             {
@@ -167,20 +167,21 @@ impl JoinGraph {
             quals.into_iter().for_each(|qual| graph.add_owned_qual(owner, qual));
         }
         for (qual, class) in derive_equalities(items, filters) {
-            planner.session.host().check_interrupts()?;
+            planner.session.server().check_interrupts()?;
             graph.add_filter(qual, class);
         }
         Ok(graph)
     }
 
     fn rels_read_by(&self, expr: &Expr) -> RelSet {
-        let Some(slot) = expr.as_slot() else {
+        let Some(register) = expr.as_register() else {
             return expr
                 .args
                 .iter()
                 .fold(RelSet::default(), |set, arg| set.union(self.rels_read_by(arg)));
         };
-        let rel = self.rels.iter().position(|rel| rel.items.iter().any(|item| item.fills(slot)));
+        let rel =
+            self.rels.iter().position(|rel| rel.items.iter().any(|item| item.fills(register)));
         rel.map_or(RelSet::default(), RelSet::only)
     }
 

@@ -14,7 +14,7 @@ use super::join_graph::{JoinGraph, RelSet};
 use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
-    Expr, Filter, HashInput, HashJoin, JoinKind, NestedLoop, Node, RowSlots, Sort, SortKey,
+    Expr, Filter, HashInput, HashJoin, JoinKind, NestedLoop, Node, RowRegisters, Sort, SortKey,
 };
 
 /// Divided by the square of the number of relations, it gives the sets that a round keeps.
@@ -145,7 +145,7 @@ impl<'a> JoinSearch<'a> {
         let cost = Cost::distinct(&input);
         let keys = keys.into_iter().cloned().map(SortKey::ascending).collect();
         let distinct =
-            Sort { input: input.node, keys, presorted: 0, row: RowSlots::of_items(&rel.items) };
+            Sort { input: input.node, keys, presorted: 0, row: RowRegisters::of_items(&rel.items) };
         Ok(Some(Path { node: Node::Distinct(Rc::new(distinct)), rows, cost }))
     }
 
@@ -154,7 +154,7 @@ impl<'a> JoinSearch<'a> {
         let mut steps = Vec::new();
         for (outer, (joined, path)) in paths.iter().enumerate() {
             for rel in (0..self.graph.rels.len()).filter(|&rel| !joined.contains(rel)) {
-                self.planner.session.host().check_interrupts()?;
+                self.planner.session.server().check_interrupts()?;
                 self.add_steps((outer, *joined, path), rel, goal, &mut steps)?;
             }
         }
@@ -267,13 +267,13 @@ impl<'a> JoinSearch<'a> {
     fn take_step(&self, paths: &[(RelSet, Path)], step: JoinStep) -> (RelSet, Path) {
         let JoinStep { rel, join: JoinSpec { kind, matching, filters }, rows, cost, .. } = step;
         let (joined, outer) = (paths[step.outer].0, paths[step.outer].1.node.clone());
-        let inner_row = RowSlots::of_items(&self.graph.rels[rel].items);
+        let inner_row = RowRegisters::of_items(&self.graph.rels[rel].items);
         let node = match step.method {
             JoinMethod::NestedLoop { inner } => {
                 Node::NestedLoop(Rc::new(NestedLoop { kind, outer, inner: inner.node, inner_row }))
             }
             JoinMethod::Hash { inner, builds_outer } => {
-                let outer_row = RowSlots::of_items(self.graph.items_of(joined));
+                let outer_row = RowRegisters::of_items(self.graph.items_of(joined));
                 let mut outer = HashInput { node: outer, keys: Vec::new(), row: outer_row };
                 let mut inner = HashInput { node: inner.node, keys: Vec::new(), row: inner_row };
                 let mut join_filter = Vec::new();

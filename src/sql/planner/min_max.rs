@@ -24,7 +24,7 @@ impl Planner<'_> {
             let descending = call.aggregate.extreme()?.is_gt();
             let column = &call.args[0];
             let key = SortKey { expr: column.clone(), descending, nulls_first: false };
-            (is_indexed(item, column.as_slot()?) || item.derived().is_some()).then_some(key)
+            (is_indexed(item, column.as_register()?) || item.derived().is_some()).then_some(key)
         });
         let keys: Option<Vec<_>> = keys.collect();
         let Some(keys) = keys.filter(|keys| !keys.is_empty()) else { return Ok(None) };

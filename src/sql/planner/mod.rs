@@ -26,7 +26,7 @@ pub use statistics::StatisticsCache;
 
 use super::Session;
 use super::functions::{Function, Volatility};
-use super::plan::{AssumedSize, BuiltinCall, Comparison, Expr, ListSearch, Op, Slot};
+use super::plan::{AssumedSize, BuiltinCall, Comparison, Expr, ListSearch, Op, Register};
 use super::syntax::ast::OperatorName;
 use super::types::{Type, Value};
 use crate::storage::TableId;
@@ -39,7 +39,7 @@ const MAX_SORTED_LIST: usize = 10_000;
 /// The state that a statement and all its subqueries share while they are planned.
 pub struct Planner<'a> {
     session: &'a Session,
-    slots: Cell<usize>,
+    registers: Cell<usize>,
     memos: Cell<usize>,
     /// How many subqueries have become joins.
     pulled_up: Cell<usize>,
@@ -49,21 +49,21 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(session: &'a Session) -> Self {
-        let (slots, memos, pulled_up, derived_plans, tables) = Default::default();
-        Self { session, slots, memos, pulled_up, derived_plans, tables }
+        let (registers, memos, pulled_up, derived_plans, tables) = Default::default();
+        Self { session, registers, memos, pulled_up, derived_plans, tables }
     }
 
-    /// Returns the first of `count` slots in a row.
-    pub fn new_slots(&self, count: usize) -> Slot {
-        Slot(self.slots.replace(self.slots.get() + count))
+    /// Returns the first of `count` registers in a row.
+    pub fn new_registers(&self, count: usize) -> Register {
+        Register(self.registers.replace(self.registers.get() + count))
     }
 
     pub fn new_memo(&self) -> usize {
         self.memos.replace(self.memos.get() + 1)
     }
 
-    pub fn slot_count(&self) -> usize {
-        self.slots.get()
+    pub fn register_count(&self) -> usize {
+        self.registers.get()
     }
 
     pub fn memo_count(&self) -> usize {

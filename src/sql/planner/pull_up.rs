@@ -46,7 +46,7 @@ impl Planner<'_> {
         let Some((kind, sublink, subquery)) = as_sublink(qual) else { return Ok(None) };
         let Some(query) = subquery.query.as_deref() else { return Ok(None) };
         let operand = sublink.args.first().filter(|_| subquery.kind == SubqueryUse::In);
-        let is_join = sublink.reads(|slot| items.iter().any(|item| item.fills(slot)));
+        let is_join = sublink.reads(|register| items.iter().any(|item| item.fills(register)));
         // A subplan that reads no outer column runs once, however often the query around it does.
         let is_better_kept = rescanned && !query.correlated;
         // With a NULL on either side, NOT IN is not the absence of a match.
@@ -82,14 +82,14 @@ impl Planner<'_> {
     fn subquery_item(&self, query: &Query) -> FromItem {
         let source = Source::Derived(DerivedTable::new(vec![query.clone()], Vec::new()));
         let columns = Columns::from([ColumnDef::plain("value", query.outputs[0].ty)]);
-        FromItem::new(source, columns, self.new_slots(1))
+        FromItem::new(source, columns, self.new_registers(1))
     }
 }
 
 /// Whether the subquery is only a join under quals, of which only the quals and the output read
 /// outer columns. Its DISTINCT and ORDER BY make no difference to IN or EXISTS.
 pub fn can_flatten(query: &Query, kind: SubqueryUse) -> bool {
-    let is_outer = |slot| !query.from.iter().any(|item| item.fills(slot));
+    let is_outer = |register| !query.from.iter().any(|item| item.fills(register));
     let limit_is_harmless = query.limit.as_ref().is_none_or(|limit| {
         kind == SubqueryUse::Exists && limit.as_constant().and_then(|n| n.as_int()) > Some(0)
     });
@@ -101,7 +101,7 @@ pub fn can_flatten(query: &Query, kind: SubqueryUse) -> bool {
 }
 
 fn is_never_null(expr: &Expr, items: &[Rc<FromItem>]) -> bool {
-    let Some(slot) = expr.as_slot() else { return false };
+    let Some(register) = expr.as_register() else { return false };
     let mut inner_joined = items.iter().filter(|item| !item.is_nullable);
-    inner_joined.any(|item| item.column_in(slot).is_some_and(|at| item.columns[at].not_null))
+    inner_joined.any(|item| item.column_in(register).is_some_and(|at| item.columns[at].not_null))
 }

@@ -24,12 +24,12 @@ impl Planner<'_> {
             self.simplify(qual, false)?.split_conjuncts(&mut terms);
         }
         for qual in terms {
-            self.session.host().check_interrupts()?;
+            self.session.server().check_interrupts()?;
             let qual = self.or_as_in_list(items, &qual).unwrap_or(qual);
             if items.len() > 1 {
                 rewritten.extend(common_terms(&qual).cloned());
                 for item in items {
-                    self.session.host().check_interrupts()?;
+                    self.session.server().check_interrupts()?;
                     rewritten.extend(implied_restriction(&qual, item));
                 }
             }
@@ -42,9 +42,9 @@ impl Planner<'_> {
     /// `a = 1 OR a = 2` is `a IN (1, 2)`.
     fn or_as_in_list(&self, items: &[Rc<FromItem>], qual: &Expr) -> Option<Expr> {
         let Op::Or = qual.op else { return None };
-        let is_local = |slot| items.iter().any(|item| item.fills(slot));
+        let is_local = |register| items.iter().any(|item| item.fills(register));
         let first = column_tests(&qual.args[0], &is_local).next()?.column;
-        let operand = qual.args[0].args.iter().find(|arg| arg.as_slot() == Some(first))?;
+        let operand = qual.args[0].args.iter().find(|arg| arg.as_register() == Some(first))?;
         let mut args = vec![operand.clone()];
         for arm in &qual.args {
             match column_tests(arm, &is_local).find(|found| found.column == first)?.test {
@@ -70,7 +70,7 @@ fn common_terms(qual: &Expr) -> impl Iterator<Item = &Expr> {
 /// `(x.a = 1 AND y.b = 2) OR (x.a = 3 AND y.b = 4)` implies `x.a = 1 OR x.a = 3`, which can be tested
 /// before the join.
 fn implied_restriction(qual: &Expr, item: &FromItem) -> Option<Expr> {
-    let is_own = |expr: &Expr| !expr.reads(|slot| !item.fills(slot));
+    let is_own = |expr: &Expr| !expr.reads(|register| !item.fills(register));
     if !matches!(qual.op, Op::Or) || is_own(qual) || qual.is_volatile() {
         return None;
     }
@@ -96,7 +96,7 @@ fn is_null_with(expr: &Expr, item: &FromItem) -> bool {
     let any_operand = || expr.args.iter().any(|arg| is_null_with(arg, item));
     match &expr.op {
         Op::Const(value) => *value == Value::Null,
-        Op::Slot(slot) => item.fills(*slot),
+        Op::Register(register) => item.fills(*register),
         Op::Cast(_) | Op::Compare(_) | Op::Not => any_operand(),
         Op::Function(call) => call.function.is_strict() && any_operand(),
         Op::Between | Op::In(_) => is_null_with(&expr.args[0], item),

@@ -10,7 +10,7 @@ use super::cost::clamp_rows;
 use super::statistics::ColumnStatistics;
 use crate::error::Result;
 use crate::sql::functions::Volatility;
-use crate::sql::plan::{Comparison, Expr, FromItem, Op, Slot, Source};
+use crate::sql::plan::{Comparison, Expr, FromItem, Op, Register, Source};
 use crate::sql::types::Value;
 
 const DEFAULT_DISTINCT: f64 = 200.0;
@@ -27,7 +27,7 @@ const UNKNOWN_SERIES_ROWS: f64 = 1000.0;
 /// Of a longer IN list or OR, only about this many items are looked at.
 const MAX_ITEMS_ESTIMATED: usize = 100;
 
-/// Estimates over the columns of `items`. Any other slot holds one value, which is not known.
+/// Estimates over the columns of `items`. Any other register holds one value, which is not known.
 #[derive(Clone, Copy)]
 pub struct Estimator<'a> {
     pub planner: &'a Planner<'a>,
@@ -65,9 +65,9 @@ impl Estimator<'_> {
     pub fn selectivity<'e>(self, quals: impl IntoIterator<Item = &'e Expr>) -> Result<f64> {
         let (mut tests, mut others) = (Vec::new(), 1.0);
         for qual in quals {
-            self.planner.session.host().check_interrupts()?;
+            self.planner.session.server().check_interrupts()?;
             let before = tests.len();
-            tests.extend(column_tests(qual, &|slot| self.item_of(slot).is_some()));
+            tests.extend(column_tests(qual, &|register| self.item_of(register).is_some()));
             if tests.len() == before {
                 others *= self.of_other(qual)?;
             }
@@ -112,7 +112,7 @@ impl Estimator<'_> {
         Ok(product * ranges.values().map(Range::selectivity).product::<f64>())
     }
 
-    fn of_equality(self, column: Slot, value: &Expr) -> Result<f64> {
+    fn of_equality(self, column: Register, value: &Expr) -> Result<f64> {
         Ok(match (self.statistics(column)?, self.constant(value)) {
             (_, Some(Value::Null)) => 0.0,
             (Some(statistics), value) => statistics.fraction_equal(value.as_ref()),
@@ -145,7 +145,7 @@ impl Estimator<'_> {
 
     /// In a join, each value of the side with fewer is taken to occur on the other side.
     fn of_equal_exprs(self, left: &Expr, right: &Expr) -> Result<f64> {
-        let is_local = |expr: &Expr| expr.reads(|slot| self.item_of(slot).is_some());
+        let is_local = |expr: &Expr| expr.reads(|register| self.item_of(register).is_some());
         if !is_local(left) || !is_local(right) {
             return Ok(1.0 / DEFAULT_DISTINCT);
         }
@@ -154,8 +154,8 @@ impl Estimator<'_> {
 
     /// An expression is taken to have as many values as the most varied column in it.
     pub fn distinct_values(self, expr: &Expr) -> Result<f64> {
-        match expr.as_slot() {
-            Some(slot) => self.distinct_in(slot),
+        match expr.as_register() {
+            Some(register) => self.distinct_in(register),
             None => {
                 expr.args.iter().try_fold(1.0, |most, arg| Ok(self.distinct_values(arg)?.max(most)))
             }
@@ -168,7 +168,7 @@ impl Estimator<'_> {
         Ok(combinations.product::<Result<f64>>()?.min(rows))
     }
 
-    fn distinct_in(self, column: Slot) -> Result<f64> {
+    fn distinct_in(self, column: Register) -> Result<f64> {
         let Some(item) = self.item_of(column) else { return Ok(1.0) };
         Ok(match (self.statistics(column)?, &item.source) {
             (Some(statistics), _) => statistics.distinct.min(self.rows_of(item)?).max(1.0),
@@ -177,14 +177,14 @@ impl Estimator<'_> {
         })
     }
 
-    pub fn statistics(self, column: Slot) -> Result<Option<Rc<ColumnStatistics>>> {
+    pub fn statistics(self, column: Register) -> Result<Option<Rc<ColumnStatistics>>> {
         let found = self.item_of(column).and_then(|item| Some((item, item.column_in(column)?)));
         let Some((item, column)) = found else { return Ok(None) };
         match (&item.source, item.derived().map(|table| &table.arms[..])) {
             (Source::Table(relation), _) => {
                 self.planner.table_estimates(relation)?.column(self.planner.session, column)
             }
-            (_, Some([only])) => match only.outputs[column].as_slot() {
+            (_, Some([only])) => match only.outputs[column].as_register() {
                 Some(inner) => Estimator { items: &only.from, ..self }.statistics(inner),
                 None => Ok(None),
             },
@@ -192,8 +192,8 @@ impl Estimator<'_> {
         }
     }
 
-    fn item_of(&self, slot: Slot) -> Option<&FromItem> {
-        self.items.iter().find(|item| item.fills(slot)).map(Rc::as_ref)
+    fn item_of(&self, register: Register) -> Option<&FromItem> {
+        self.items.iter().find(|item| item.fills(register)).map(Rc::as_ref)
     }
 
     /// The value of `expr`, if it can be known now. An error is left for the execution to meet.

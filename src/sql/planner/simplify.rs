@@ -13,7 +13,7 @@ impl Planner<'_> {
     /// Moves NOT inward, flattens nested ANDs and ORs, and drops the terms that constants settle.
     /// `negated` says that `expr` stands under a NOT.
     pub(super) fn simplify(&self, mut expr: Expr, negated: bool) -> Result<Expr> {
-        self.session.host().check_interrupts()?;
+        self.session.server().check_interrupts()?;
         let constant = |at: usize| expr.args.get(at).and_then(Expr::as_constant);
         Ok(match (&expr.op, constant(0), constant(1)) {
             (Op::Const(value), ..) => truth(value.as_bool() == Some(!negated)),
@@ -25,12 +25,12 @@ impl Planner<'_> {
             }
             (Op::Compare(how), Some(a), Some(b)) => truth(how.holds(a.cmp(b)) != negated),
             (Op::Compare(Comparison::Equal), _, Some(Value::Bool(true)))
-                if expr.args[0].as_slot().is_none() =>
+                if expr.args[0].as_register().is_none() =>
             {
                 self.simplify(expr.args.remove(0), negated)?
             }
             (&Op::Compare(how), ..) if negated => Expr { op: Op::Compare(how.negated()), ..expr },
-            (Op::Between, ..) if negated && expr.args[0].as_slot().is_some() => {
+            (Op::Between, ..) if negated && expr.args[0].as_register().is_some() => {
                 let beyond = |how, end: usize| {
                     Expr::compare(expr.args[0].clone(), how, expr.args[end].clone())
                 };

@@ -12,7 +12,7 @@ use super::selectivity::Estimator;
 use crate::error::Result;
 use crate::sql::plan::{
     Expr, FromItem, JoinKind, Limit, LockRows, NestedLoop, Node, Project, Projection, Query,
-    RowSlots, Scan, ScanMethod, Select, Sort, SortKey,
+    RowRegisters, Scan, ScanMethod, Select, Sort, SortKey,
 };
 use crate::sql::types::Value;
 
@@ -62,7 +62,7 @@ impl Planner<'_> {
         rows: f64,
         needs_estimate: bool,
     ) -> Result<EstimatedSelect> {
-        self.session.host().check_interrupts()?;
+        self.session.server().check_interrupts()?;
         let limit = self.rows_wanted(&query);
         let projection = self.project_outputs(&mut query);
         let order: Vec<_> = query.order_by.iter().map(|by| by.to_key(&query.outputs)).collect();
@@ -95,9 +95,9 @@ impl Planner<'_> {
                 rows *= estimator.rows_of(series)?;
             }
             if query.distinct
-                && outputs
-                    .iter()
-                    .all(|output| output.reads(|slot| from.iter().any(|item| item.fills(slot))))
+                && outputs.iter().all(|output| {
+                    output.reads(|register| from.iter().any(|item| item.fills(register)))
+                })
             {
                 rows = estimator.groups(&outputs, rows)?;
             }
@@ -106,15 +106,15 @@ impl Planner<'_> {
 
         if let Some(series) = &query.series {
             let inner = Node::scan(series, ScanMethod::Sequential, Vec::new());
-            let (kind, inner_row) = (JoinKind::Inner, RowSlots::default());
+            let (kind, inner_row) = (JoinKind::Inner, RowRegisters::default());
             node = Node::NestedLoop(Rc::new(NestedLoop { kind, outer: node, inner, inner_row }));
         }
         if !projection.is_empty() {
             node = Node::Project(Rc::new(Project { input: node, projection: projection.clone() }));
         }
         let row = || {
-            let slots = outputs.iter().filter_map(Expr::as_slot).collect();
-            RowSlots { slots, has_target: for_update }
+            let registers = outputs.iter().filter_map(Expr::as_register).collect();
+            RowRegisters { registers, has_target: for_update }
         };
         if query.distinct {
             let is_ordered = |at: usize| query.order_by.iter().any(|by| by.output == at);
@@ -168,16 +168,16 @@ impl Planner<'_> {
     }
 
     /// Outputs are computed last, unless a node must compare or keep them, or skip rows whose
-    /// outputs have effects. Then they are computed into slots, which the outputs are made to read.
+    /// outputs have effects. Then they are computed into registers, which the outputs are made to read.
     fn project_outputs(&self, query: &mut Query) -> Projection {
         let skips_effects = query.offset.is_some() && query.outputs.iter().any(Expr::is_volatile);
         if query.order_by.is_empty() && !query.distinct && !skips_effects {
             return Vec::new();
         }
-        let computed = query.outputs.iter_mut().filter(|output| output.as_slot().is_none());
+        let computed = query.outputs.iter_mut().filter(|output| output.as_register().is_none());
         let project = |output: &mut Expr| {
-            let slot = self.new_slots(1);
-            (std::mem::replace(output, Expr::slot(slot, output.ty)), slot)
+            let register = self.new_registers(1);
+            (std::mem::replace(output, Expr::register(register, output.ty)), register)
         };
         computed.map(project).collect()
     }

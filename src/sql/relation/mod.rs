@@ -210,7 +210,8 @@ impl Session {
             return self.refuse_index(name).map(|()| None);
         };
         let relation = self.decoded(table)?;
-        let is_hidden = name.schema.is_none() && !relation.system && !self.host().searches_public();
+        let is_hidden =
+            name.schema.is_none() && !relation.system && !self.server().searches_public();
         if is_hidden || !name.may_be_in(relation.schema()) {
             return Ok(None);
         }

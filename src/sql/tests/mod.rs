@@ -62,15 +62,15 @@ impl Database {
     }
 
     fn connect(&self, user: &str) -> Connection {
-        let (storage, host) = (self.attach(), Rc::new(TestHost::default()));
+        let (storage, server) = (self.attach(), Rc::new(TestServer::default()));
         let role = find_role(&storage, user).unwrap().unwrap();
-        Connection { session: Session::new(Rc::new(storage), host.clone(), role), host }
+        Connection { session: Session::new(Rc::new(storage), server.clone(), role), server }
     }
 }
 
 struct Connection {
     session: Session,
-    host: Rc<TestHost>,
+    server: Rc<TestServer>,
 }
 
 impl Connection {
@@ -133,7 +133,7 @@ impl Connection {
 }
 
 #[derive(Default)]
-struct TestHost {
+struct TestServer {
     work_memory: Cell<Option<usize>>,
     notices: RefCell<Vec<&'static str>>,
     /// Whether each transaction committed.
@@ -145,7 +145,7 @@ struct TestHost {
     cancel_at: Cell<Option<u64>>,
 }
 
-impl Interruptible for TestHost {
+impl Interruptible for TestServer {
     fn check_interrupts(&self) -> Result<()> {
         self.interrupt_checks.update(|count| count + 1);
         if self.cancel_at.get() == Some(self.interrupt_checks.get()) {
@@ -155,7 +155,7 @@ impl Interruptible for TestHost {
     }
 }
 
-impl Host for TestHost {
+impl Server for TestServer {
     fn notice(&self, _: NoticeLevel, report: Error) {
         self.notices.borrow_mut().push(report.code.as_str());
     }
@@ -228,12 +228,12 @@ impl Host for TestHost {
         Vec::new()
     }
 
-    fn view(self: Rc<Self>, _: &str) -> Option<HostView> {
+    fn view(self: Rc<Self>, _: &str) -> Option<ServerView> {
         None
     }
 
-    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction> {
-        let tick = HostFunction {
+    fn functions(self: Rc<Self>, name: &str) -> Vec<ServerFunction> {
+        let tick = ServerFunction {
             name: "tick",
             args: &[],
             result: Returns::Value(Type::Int8),

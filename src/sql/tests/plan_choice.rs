@@ -231,13 +231,13 @@ fn work_is_linear_in_the_number_of_parameters() {
     ] {
         let work = |count: usize| {
             let terms: Vec<_> = (1..=count).map(|n| term.replace('$', &format!("${n}"))).collect();
-            let before = db.host.interrupt_checks.get();
+            let before = db.server.interrupt_checks.get();
             let query =
                 format!("select count(*) from big where {open}{}{close}", terms.join(separator));
             let parameters = (1..=count as i64).map(Value::from).collect();
             let mut portal = db.session.bind(&db.prepare(&query).unwrap(), parameters).unwrap();
             assert_eq!(db.fetch(&mut portal, 0)[0], count.to_string());
-            db.host.interrupt_checks.get() - before
+            db.server.interrupt_checks.get() - before
         };
         let (few, many) = (work(400), work(4000));
         // The longer list may be worth one scan of the whole table.

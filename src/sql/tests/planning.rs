@@ -160,7 +160,7 @@ fn nested_subqueries_are_not_planned_in_every_combination() {
         db.ok("create table t (a int primary key); insert into t values (1)");
         let level = |n| format!("exists (select from t t{} where t{0}.a = t{n}.a and ", n + 1);
         let levels: String = (0..60).map(level).collect();
-        db.host.cancel_at.set(Some(db.host.interrupt_checks.get() + 200_000));
+        db.server.cancel_at.set(Some(db.server.interrupt_checks.get() + 200_000));
         db.expect(
             &format!("select a from t t0 where {levels}true{}", ")".repeat(60)),
             &["1", "SELECT 1"],
@@ -172,7 +172,7 @@ fn nested_subqueries_are_not_planned_in_every_combination() {
 fn a_long_statement_can_be_cancelled_while_it_is_parsed() {
     let database = Database::new();
     let db = database.connect("postgres");
-    db.host.cancel_at.set(Some(100));
+    db.server.cancel_at.set(Some(100));
     let error = db.session.parse(&format!("select 1 in (0{})", ", 0".repeat(100))).unwrap_err();
     assert_eq!(error.code.as_str(), "57014");
 }
@@ -197,10 +197,10 @@ fn a_call_that_cannot_change_is_made_once_in_each_execution_and_only_if_it_is_re
     let db = database.connect("postgres");
     // Each node that is evaluated looks for interrupts.
     let work = |bound: &str| {
-        let before = db.host.interrupt_checks.get();
+        let before = db.server.interrupt_checks.get();
         let count = format!("select count(*) from generate_series(1, 1000) g where g < {bound}");
         db.expect(&count, &["4", "SELECT 1"]);
-        db.host.interrupt_checks.get() - before
+        db.server.interrupt_checks.get() - before
     };
     assert!(work("abs(abs(abs(1 - 6)))") < work("abs(5)") + 100);
     db.expect(

@@ -1,4 +1,4 @@
-//! Parameters, cached plans, and fetching in portions.
+//! Parameters, cached plans, and fetching a few rows at a time.
 
 use super::Database;
 use crate::error::SqlState;

@@ -42,7 +42,7 @@ fn a_role_reaches_only_its_own_tables() {
         ann.expect(text, &["42501"]);
     }
     ann.expect("vacuum secret", &["VACUUM"]);
-    assert_eq!(ann.host.notices.take(), ["01000"]);
+    assert_eq!(ann.server.notices.take(), ["01000"]);
 }
 
 #[test]

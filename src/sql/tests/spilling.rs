@@ -28,7 +28,7 @@ fn temporary_files(database: &Database) -> usize {
 #[track_caller]
 fn assert_spills_to_the_same_result(db: &Connection, query: &str) -> String {
     let run = |work_memory| {
-        db.host.work_memory.set(work_memory);
+        db.server.work_memory.set(work_memory);
         let mut rows = db.run(query);
         assert!(rows.len() > 1, "{query}: {rows:?}");
         if !query.contains("order by") {
@@ -100,7 +100,7 @@ fn every_kind_of_hash_join_spills_even_when_one_key_is_too_large() {
 fn a_sort_under_a_small_limit_stays_in_memory() {
     let database = Database::new();
     let db = fill(&database);
-    db.host.work_memory.set(Some(SMALL_WORK_MEM));
+    db.server.work_memory.set(Some(SMALL_WORK_MEM));
     let query = "select id from t order by -id limit 2 offset 1";
     db.expect(query, &["5999", "5998", "SELECT 2"]);
     assert!(!db.analyze(query).contains("temp"));
@@ -110,19 +110,19 @@ fn a_sort_under_a_small_limit_stays_in_memory() {
 fn the_file_goes_with_its_portal_an_error_or_a_cancel() {
     let database = Database::new();
     let db = fill(&database);
-    db.host.work_memory.set(Some(SMALL_WORK_MEM));
+    db.server.work_memory.set(Some(SMALL_WORK_MEM));
     let query =
         "select x.s, count(distinct y.id) from t x join t y on x.id = y.id group by 1 order by 1";
     let mut portal = db.session.bind(&db.prepare(query).unwrap(), vec![]).unwrap();
-    let before = db.host.interrupt_checks.get();
+    let before = db.server.interrupt_checks.get();
     assert_eq!(db.fetch(&mut portal, 1)[1], "suspended");
-    let checks = db.host.interrupt_checks.get() - before;
+    let checks = db.server.interrupt_checks.get() - before;
     assert_eq!(temporary_files(&database), 1);
     drop(portal);
     assert_eq!(temporary_files(&database), 0);
 
     for sixth in 1..6 {
-        db.host.cancel_at.set(Some(db.host.interrupt_checks.get() + checks * sixth / 6));
+        db.server.cancel_at.set(Some(db.server.interrupt_checks.get() + checks * sixth / 6));
         db.expect(query, &["57014"]);
         assert_eq!(temporary_files(&database), 0);
     }

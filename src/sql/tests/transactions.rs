@@ -26,7 +26,7 @@ fn the_statements_of_one_message_are_one_transaction_unless_they_say_otherwise()
     let database = Database::new();
     let db = database.connect("postgres");
     db.ok("create table t (a int)");
-    db.host.endings.take();
+    db.server.endings.take();
     db.expect("insert into t values (1); select 1 / 0", &["22012"]);
     db.expect(
         "insert into t values (2); commit; insert into t values (3); select 1 / 0",
@@ -34,8 +34,8 @@ fn the_statements_of_one_message_are_one_transaction_unless_they_say_otherwise()
     );
     db.expect("insert into t values (4); begin; begin", &["BEGIN"]);
     db.expect("rollback", &["ROLLBACK"]);
-    assert_eq!(db.host.endings.take(), [false, true, false, false]);
-    assert_eq!(db.host.notices.take(), ["25P01", "25001"]);
+    assert_eq!(db.server.endings.take(), [false, true, false, false]);
+    assert_eq!(db.server.notices.take(), ["25P01", "25001"]);
     db.expect("select * from t", &["2", "SELECT 1"]);
 }
 

@@ -70,11 +70,11 @@ impl Type {
     /// Like [`decode`](Self::decode). A value that is built and then moved stalls the processor, so in a
     /// scan the commonest types overwrite the last row's number where it is.
     #[inline]
-    pub fn decode_into(self, field: &[u8], slot: &mut Value) -> Result<()> {
-        match (self, slot) {
+    pub fn decode_into(self, field: &[u8], register: &mut Value) -> Result<()> {
+        match (self, register) {
             (Self::Int4, Value::Int(old)) if let Some(new) = int4(field) => *old = new.into(),
             (Self::Int8, Value::Int(old)) if let Some(new) = int8(field) => *old = new,
-            (_, slot) => *slot = self.decode(field)?,
+            (_, register) => *register = self.decode(field)?,
         }
         Ok(())
     }

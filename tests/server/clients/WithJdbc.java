@@ -2,7 +2,7 @@ import java.math.BigDecimal;
 import java.sql.*;
 import java.util.Objects;
 
-/** JDBC: parameters, prepared statements, batches, fetching in portions and errors. */
+/** JDBC: parameters, prepared statements, batches, fetching a few rows at a time and errors. */
 public class WithJdbc {
     static final Object[] ROW = {
         true, 0.1, new BigDecimal("-12345.67800"), "\u00e9".repeat(200), new byte[] {0, -1},

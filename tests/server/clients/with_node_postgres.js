@@ -1,4 +1,4 @@
-// node-postgres: parameters, named statements, fetching in portions and errors.
+// node-postgres: parameters, named statements, fetching a few rows at a time and errors.
 const assert = require('node:assert/strict');
 const { Client } = require('pg');
 

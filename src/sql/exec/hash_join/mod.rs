@@ -37,7 +37,7 @@ pub struct HashJoinOperator {
 enum JoinPhase {
     Start,
     NextProbeRow,
-    /// The slots hold a probe row, which has yet to be tried with `candidate` and those after it.
+    /// The registers hold a probe row, which has yet to be tried with `candidate` and those after it.
     Matching {
         candidate: Option<usize>,
         matched: bool,
@@ -127,7 +127,7 @@ impl HashJoinOperator {
                 }
                 return Ok(JoinPhase::NextProbeRow);
             }
-            executor.frame.save(&plan.build.row, &mut payload)?;
+            executor.state.save(&plan.build.row, &mut payload)?;
             self.table.insert(KeyedRecord { key, payload: &payload });
         }
         let mut split = Split::new(executor);
@@ -135,14 +135,14 @@ impl HashJoinOperator {
             split.push_build(executor, record)?;
         }
         while plan.next_keyed(executor, &mut build, true, key)? {
-            executor.frame.save(&plan.build.row, &mut payload)?;
+            executor.state.save(&plan.build.row, &mut payload)?;
             split.push_build(executor, KeyedRecord { key, payload: &payload })?;
         }
         drop(build);
         split.end_build(executor)?;
         let mut probe = executor.open(&plan.probe.node)?;
         while plan.next_keyed(executor, &mut probe, false, key)? {
-            executor.frame.save(&plan.probe.row, &mut payload)?;
+            executor.state.save(&plan.probe.row, &mut payload)?;
             split.push_probe(executor, KeyedRecord { key, payload: &payload })?;
         }
         self.pending = split.finish(executor)?;
@@ -210,14 +210,14 @@ impl HashJoinOperator {
                 if matched && !plan.builds_outer && !plan.yields_pairs() {
                     return Ok(JoinPhase::NextProbeRow);
                 }
-                executor.frame.restore(&plan.probe.row, batch.probe.record().payload)?;
+                executor.state.restore(&plan.probe.row, batch.probe.record().payload)?;
                 (batch.probe.record().key, matched)
             }
         };
         Ok(JoinPhase::Matching { candidate: self.table.first_with(key, only_marks), matched })
     }
 
-    /// Tries the probe row with one build row. Returns whether the slots hold a row of the result.
+    /// Tries the probe row with one build row. Returns whether the registers hold a row of the result.
     fn try_candidate(
         &mut self,
         executor: &mut Executor,
@@ -227,7 +227,7 @@ impl HashJoinOperator {
         let plan = &*self.plan;
         let candidate = self.table.next_after(row);
         executor.check_interrupts()?;
-        executor.frame.restore(&plan.build.row, self.table.payload(row))?;
+        executor.state.restore(&plan.build.row, self.table.payload(row))?;
         let is_match = executor.all_hold(&plan.join_filter)?;
         self.phase = JoinPhase::Matching { candidate, matched: matched || is_match };
         if !is_match {
@@ -254,7 +254,7 @@ impl HashJoinOperator {
         }
         let is_kept = !matched && self.plan.keeps_unmatched(false);
         if is_kept {
-            executor.frame.fill_with_nulls(&self.plan.build.row);
+            executor.state.fill_with_nulls(&self.plan.build.row);
         }
         is_kept
     }
@@ -270,8 +270,8 @@ impl HashJoinOperator {
         };
         self.phase = JoinPhase::BuildRows { next: row + 1 };
         executor.check_interrupts()?;
-        executor.frame.fill_with_nulls(&plan.probe.row);
-        executor.frame.restore(&plan.build.row, self.table.payload(row))?;
+        executor.state.fill_with_nulls(&plan.probe.row);
+        executor.state.restore(&plan.build.row, self.table.payload(row))?;
         Ok(true)
     }
 }

@@ -1,10 +1,10 @@
-//! Puts values and slots into records, and takes them out again.
+//! Puts values and registers into records, and takes them out again.
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, SqlState};
-use crate::sql::exec::{Executor, Frame};
-use crate::sql::plan::{RowSlots, SortKey};
+use crate::sql::exec::{ExecState, Executor};
+use crate::sql::plan::{RowRegisters, SortKey};
 use crate::sql::types::Value;
 use crate::storage::Row;
 
@@ -24,7 +24,7 @@ pub fn take_item<'a, T: Deserialize<'a>>(payload: &mut &'a [u8]) -> Result<T> {
 }
 
 impl Executor<'_> {
-    /// Replaces `key` with that of the row in the slots.
+    /// Replaces `key` with that of the row in the registers.
     pub fn sort_key(&mut self, by: &[SortKey], key: &mut Vec<u8>) -> Result<()> {
         key.clear();
         for SortKey { expr, descending, nulls_first } in by {
@@ -34,20 +34,22 @@ impl Executor<'_> {
     }
 }
 
-impl Frame {
-    /// Replaces `payload` with the row in the slots.
-    pub fn save(&self, row: &RowSlots, payload: &mut Vec<u8>) -> Result<()> {
+impl ExecState {
+    /// Replaces `payload` with the row in the registers.
+    pub fn save(&self, row: &RowRegisters, payload: &mut Vec<u8>) -> Result<()> {
         payload.clear();
-        row.slots.iter().try_for_each(|slot| push_item(payload, &self.slots[slot.0]))?;
+        row.registers
+            .iter()
+            .try_for_each(|register| push_item(payload, &self.registers[register.0]))?;
         if let Some(target) = self.target.as_ref().filter(|_| row.has_target) {
             target.serialize_into(payload);
         }
         Ok(())
     }
 
-    pub fn restore(&mut self, row: &RowSlots, mut payload: &[u8]) -> Result<()> {
-        for slot in &row.slots {
-            self.slots[slot.0] = take_item(&mut payload)?;
+    pub fn restore(&mut self, row: &RowRegisters, mut payload: &[u8]) -> Result<()> {
+        for register in &row.registers {
+            self.registers[register.0] = take_item(&mut payload)?;
         }
         if row.has_target {
             self.target = Row::deserialize(payload);
@@ -55,7 +57,7 @@ impl Frame {
         Ok(())
     }
 
-    pub fn fill_with_nulls(&mut self, row: &RowSlots) {
-        row.slots.iter().for_each(|slot| self.slots[slot.0] = Value::Null);
+    pub fn fill_with_nulls(&mut self, row: &RowRegisters) {
+        row.registers.iter().for_each(|register| self.registers[register.0] = Value::Null);
     }
 }

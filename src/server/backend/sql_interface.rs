@@ -17,7 +17,9 @@ use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
 use crate::server::{parallel, resize};
 use crate::sql::types::{TimeZone, parse_time_zone};
-use crate::sql::{Host, HostFunction, HostView, Interruptible, NoticeLevel, Role, Shown, Workers};
+use crate::sql::{
+    Interruptible, NoticeLevel, Role, Server, ServerFunction, ServerView, Shown, Workers,
+};
 use crate::storage::StorageHandle;
 use crate::wire::{self, Connection};
 
@@ -56,7 +58,7 @@ impl Backend {
 
     fn caller<'a>(&'a self, role: &'a Role) -> Caller<'a> {
         let Self { child, instance, storage, .. } = self;
-        Caller { role, host: self, child, instance, storage }
+        Caller { role, server: self, child, instance, storage }
     }
 }
 
@@ -70,7 +72,7 @@ impl Interruptible for Backend {
     }
 }
 
-impl Host for Backend {
+impl Server for Backend {
     fn notice(&self, severity: NoticeLevel, report: Error) {
         let severity = match severity {
             NoticeLevel::Notice => wire::Severity::Notice,
@@ -177,20 +179,20 @@ impl Host for Backend {
         names
     }
 
-    fn view(self: Rc<Self>, name: &str) -> Option<HostView> {
+    fn view(self: Rc<Self>, name: &str) -> Option<ServerView> {
         let view = system::views().find(|view| view.name == name)?;
-        Some(HostView {
+        Some(ServerView {
             name: view.name,
             columns: view.columns,
             rows: Box::new(move |role, sink| view.read(&self.caller(role), sink)),
         })
     }
 
-    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction> {
+    fn functions(self: Rc<Self>, name: &str) -> Vec<ServerFunction> {
         let overloads = system::functions().filter(|function| function.name == name);
         let bound = overloads.map(|function| {
             let backend = Rc::clone(&self);
-            HostFunction {
+            ServerFunction {
                 name: function.name,
                 args: function.args,
                 result: function.result,

@@ -17,8 +17,8 @@ pub enum NoticeLevel {
 /// The name and type of each column of a system view or function.
 pub type ColumnDefs = &'static [(&'static str, Type)];
 
-/// A system view whose rows the host supplies.
-pub struct HostView {
+/// A system view whose rows the server supplies.
+pub struct ServerView {
     pub name: &'static str,
     pub columns: ColumnDefs,
     pub rows: Box<ViewBody>,
@@ -26,17 +26,17 @@ pub struct HostView {
 
 type ViewBody = dyn Fn(&Role, RowSink) -> Result<()>;
 
-impl fmt::Debug for HostView {
+impl fmt::Debug for ServerView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name)
     }
 }
 
-/// One overload of a function that the host implements.
+/// One overload of a function that the server implements.
 ///
 /// It is called once per evaluation, never ahead of time, and a NULL argument gives NULL without
 /// a call.
-pub struct HostFunction {
+pub struct ServerFunction {
     pub name: &'static str,
     pub args: &'static [Type],
     pub result: Returns,
@@ -48,7 +48,7 @@ pub struct HostFunction {
 /// [`Returns::Rows`] it holds one row after another.
 type FunctionBody = dyn Fn(&Role, &[Value]) -> Result<Value>;
 
-impl fmt::Debug for HostFunction {
+impl fmt::Debug for ServerFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.name, self.args)
     }
@@ -83,7 +83,7 @@ pub trait Interruptible {
 }
 
 /// The server, as a session sees it.
-pub trait Host: Interruptible {
+pub trait Server: Interruptible {
     fn notice(&self, severity: NoticeLevel, report: Error);
 
     fn show(&self, name: &str, caller: &Role) -> Result<Shown>;
@@ -136,10 +136,10 @@ pub trait Host: Interruptible {
     /// The names of all system views, in the order of their oids.
     fn view_names(&self) -> Vec<&'static str>;
 
-    fn view(self: Rc<Self>, name: &str) -> Option<HostView>;
+    fn view(self: Rc<Self>, name: &str) -> Option<ServerView>;
 
     /// The overloads of the function `name`.
-    fn functions(self: Rc<Self>, name: &str) -> Vec<HostFunction>;
+    fn functions(self: Rc<Self>, name: &str) -> Vec<ServerFunction>;
 }
 
 /// The workers on one task, as their leader sees them. None reads the table once this is dropped.
