@@ -14,6 +14,7 @@ use crate::ipc::{Registration, Roster};
 use crate::resize::{Blocked, Driver, Layout, PhaseStatus, Reach, Resizable, ResizeGoal, Slice};
 use crate::shmem::{
     Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
+    system_error,
 };
 
 /// How many handles may be attached at once.
@@ -68,7 +69,7 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         let mapping = Arc::clone(&segment);
         let remap =
             move |from, to| mapping.remap(<Layout>::from(from).mapped, <Layout>::from(to).mapped);
-        let failed = MemoryError::system("lay out");
+        let failed = system_error("lay out");
         let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::SLOT_BYTES + 4096)?;
         let roster =
             Arc::new(Roster::new(&arena, PARTICIPANTS, None, Box::new(remap)).map_err(&failed)?);

@@ -9,13 +9,15 @@
 //!
 //! The crate runs on Linux only. It starts no thread and installs no signal handler.
 
+#[cfg(feature = "server")]
+use elasticbuf_core::error;
+#[cfg(test)]
+use elasticbuf_core::test_rounds;
+use elasticbuf_core::{ipc, resize, shmem, sys};
+
 mod array;
-mod ipc;
 pub mod pool;
-mod resize;
-mod shmem;
 pub mod sizing;
-mod sys;
 
 /// A resizable segment of shared memory.
 pub mod segment {
@@ -27,8 +29,6 @@ pub mod segment {
 mod allowance;
 #[cfg(feature = "server")]
 mod cli;
-#[cfg(feature = "server")]
-mod error;
 #[cfg(feature = "faults")]
 mod faults;
 #[cfg(feature = "fuzzing")]
@@ -51,9 +51,3 @@ pub use cli::run_command_line;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub use runtime::heap::CountingAllocator;
-
-/// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
-#[cfg(test)]
-fn test_rounds(usual: u32) -> u32 {
-    if std::env::var_os("ELASTICBUF_LONG").is_some() { usual * 50 } else { usual }
-}

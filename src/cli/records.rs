@@ -24,13 +24,12 @@ pub fn progress(client: &mut Client) -> Result<Option<ResizeProgress>> {
     let Some(row) = client.query_typed_opt("SELECT * FROM pg_stat_progress_resize", &[])? else {
         return Ok(None);
     };
-    Ok(Some(ResizeProgress {
-        job: job(&row)?,
-        phase: InlineText::new(row.try_get("phase")?),
-        bytes_done: unsigned(&row, "bytes_done")?,
-        bytes_total: unsigned(&row, "bytes_total")?,
-        waiting_for_pid: pid(&row, "waiting_for_pid")?,
-    }))
+    let mut progress = ResizeProgress::new(job(&row)?);
+    progress.phase = InlineText::new(row.try_get("phase")?);
+    progress.bytes_done = unsigned(&row, "bytes_done")?;
+    progress.bytes_total = unsigned(&row, "bytes_total")?;
+    progress.waiting_for_pid = pid(&row, "waiting_for_pid")?;
+    Ok(Some(progress))
 }
 
 /// `None` until the job has ended.
@@ -71,30 +70,26 @@ pub fn advice(client: &mut Client) -> Result<Vec<AdvicePoint>> {
 }
 
 fn job(row: &Row) -> Result<ResizeJob> {
-    Ok(ResizeJob {
-        id: unsigned(row, "id")?,
-        cause: named(row, "cause", ResizeCause::from_name)?,
-        requested_by: pid(row, "requested_by")?,
-        started_at: row.try_get("started_at")?,
-        old_size_bytes: unsigned(row, "old_size")?,
-        target_size_bytes: unsigned(row, "target_size")?,
-    })
+    let (id, cause) = (unsigned(row, "id")?, named(row, "cause", ResizeCause::from_name)?);
+    let mut job =
+        ResizeJob::new(id, cause, unsigned(row, "old_size")?, unsigned(row, "target_size")?);
+    job.requested_by = pid(row, "requested_by")?;
+    job.started_at = row.try_get("started_at")?;
+    Ok(job)
 }
 
 fn record(row: &Row) -> Result<ResizeRecord> {
     let text = |column| row.try_get::<_, Option<&str>>(column);
     let duration_ms: f64 = row.try_get("duration_ms")?;
-    Ok(ResizeRecord {
-        job: job(row)?,
-        outcome: named(row, "outcome", ResizeOutcome::from_name)?,
-        new_size_bytes: unsigned(row, "new_size")?,
-        duration: Duration::from_micros((duration_ms * 1e3).round() as u64),
-        pages_moved: unsigned(row, "pages_moved")?,
-        pages_written: unsigned(row, "pages_written")?,
-        pages_evicted: unsigned(row, "pages_evicted")?,
-        message: text("message")?.map(InlineText::new),
-        reason: text("reason")?.map(InlineText::new),
-    })
+    let outcome = named(row, "outcome", ResizeOutcome::from_name)?;
+    let mut record = ResizeRecord::new(job(row)?, outcome, unsigned(row, "new_size")?);
+    record.duration = Duration::from_micros((duration_ms * 1e3).round() as u64);
+    record.pages_moved = unsigned(row, "pages_moved")?;
+    record.pages_written = unsigned(row, "pages_written")?;
+    record.pages_evicted = unsigned(row, "pages_evicted")?;
+    record.message = text("message")?.map(InlineText::new);
+    record.reason = text("reason")?.map(InlineText::new);
+    Ok(record)
 }
 
 fn pid(row: &Row, column: &str) -> Result<Option<u32>> {
@@ -112,7 +107,7 @@ fn named<T>(row: &Row, column: &str, from_name: fn(&str) -> Option<T>) -> Result
 
 impl fmt::Display for Printed<ResizeProgress> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid } = self.0;
+        let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid, .. } = self.0;
         let [old, target] = [job.old_size_bytes, job.target_size_bytes].map(format_size);
         let [done, total] = [bytes_done, bytes_total].map(approximate_size);
         write!(f, "{old} to {target}: {phase}, ")?;

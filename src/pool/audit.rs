@@ -5,7 +5,7 @@ use super::frame::Descriptor;
 use super::geometry::FrameId;
 use super::guard::Pin;
 use super::handle::Handle;
-use super::layout::Layout;
+use super::layout::{InFrames, Layout};
 use super::participant::Active;
 use super::table::{Partition, bucket_of};
 use super::{PageId, PageStore};

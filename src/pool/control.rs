@@ -10,7 +10,7 @@ use super::advice::{Histogram, Sampler};
 use super::config::{DemandHook, PoolConfig, PoolError};
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
-use super::layout::Layout;
+use super::layout::{InFrames, Layout};
 use super::memory::PoolMemory;
 use super::replacement::Hands;
 use super::resize::LoserWrites;
@@ -18,7 +18,7 @@ use super::slot::ParticipantSlot;
 use super::table::TableState;
 use super::{PAGE_SIZE, Page, RUN_PAGES};
 use crate::ipc::{self, EventCount, Latch, Mutex, Roster};
-use crate::shmem::{Arena, MemoryError, SegmentStats, Shared};
+use crate::shmem::{Arena, SegmentStats, Shared, system_error};
 use crate::sizing::MemoryLimits;
 use crate::sys::cache::Padded;
 
@@ -83,7 +83,7 @@ impl Core {
         if config.initial > config.max {
             return Err(PoolError::AboveMaximum { initial: config.initial, max: config.max });
         }
-        let failed = MemoryError::system("lay out");
+        let failed = system_error("lay out");
         let slots_bytes =
             config.participants.saturating_mul(size_of::<ParticipantSlot>() + Roster::SLOT_BYTES);
         let fixed_bytes = size_of::<PoolControl>()
@@ -95,8 +95,9 @@ impl Core {
 
         let memory = Arc::new(PoolMemory::new(config)?);
         let mappings = Arc::clone(&memory);
-        let remap =
-            move |from, to| mappings.remap(Layout::from(from).mapped, Layout::from(to).mapped);
+        let remap = move |from, to| {
+            mappings.remap(Layout::from_notice(from).mapped, Layout::from_notice(to).mapped)
+        };
         let roster =
             Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(&failed)?;
         let control = arena.place(PoolControl::default()).map_err(&failed)?;
@@ -111,7 +112,7 @@ impl Core {
         shrink_copies.lock().iter_mut().for_each(|page| page.fill(0));
 
         control.table.start_with(config.initial.buckets());
-        roster.publish(Layout::steady(config.initial, config.participants).into());
+        roster.publish(Layout::steady(config.initial, config.participants).notice());
         Ok(Self {
             memory,
             roster: Arc::new(roster),
@@ -133,7 +134,7 @@ impl Core {
 
     /// The latest layout published.
     pub fn layout(&self) -> Layout {
-        self.roster.latest().1.into()
+        Layout::from_notice(self.roster.latest().1)
     }
 
     pub fn segments(&self) -> Vec<SegmentStats> {

@@ -10,6 +10,7 @@ use super::config::PoolError;
 use super::control::{Core, Stats};
 use super::frame::Heat;
 use super::guard::{Pin, ReadGuard, WriteGuard};
+use super::layout::InFrames;
 use super::participant::{Active, Participant, RECHECK};
 use super::read_ahead::Loading;
 use super::resize::signal_demand;

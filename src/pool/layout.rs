@@ -7,33 +7,34 @@ use crate::resize;
 
 pub type Layout = resize::Layout<Frames>;
 
-impl Layout {
+/// What the core's layout means once it counts frames.
+pub trait InFrames {
     /// What a participant knows before it has absorbed anything.
-    pub const NONE: Self = Self::at_rest(Frames(0), 0);
-
-    /// The frames that can be given pages now, or once they are backed.
-    pub fn usable(self) -> Frames {
-        Frames(self.allocatable.0 + (self.size.0 - self.live.0))
-    }
+    const NONE: Layout = Layout::at_rest(Frames(0), 0);
 
     /// A pool at rest.
-    pub fn steady(size: Frames, participants: usize) -> Self {
+    fn steady(size: Frames, participants: usize) -> Layout {
         let permits = size.0 / MAX_PINS as u32;
-        Self::at_rest(
-            size,
-            if permits as usize >= participants { Self::UNLIMITED } else { permits },
-        )
+        let is_room_for_all = permits as usize >= participants;
+        Layout::at_rest(size, if is_room_for_all { Layout::UNLIMITED } else { permits })
     }
-}
 
-impl From<Layout> for Notice {
-    fn from(layout: Layout) -> Self {
-        layout.map(Frames::bytes).into()
-    }
-}
-
-impl From<Notice> for Layout {
-    fn from(notice: Notice) -> Self {
+    fn from_notice(notice: Notice) -> Layout {
         resize::Layout::<u64>::from(notice).map(Frames::holding)
+    }
+
+    fn notice(self) -> Notice;
+
+    /// The frames that can be given pages now, or once they are backed.
+    fn usable(self) -> Frames;
+}
+
+impl InFrames for Layout {
+    fn notice(self) -> Notice {
+        self.map(Frames::bytes).into()
+    }
+
+    fn usable(self) -> Frames {
+        Frames(self.allocatable.0 + (self.size.0 - self.live.0))
     }
 }

@@ -32,7 +32,7 @@ impl PoolMemory {
     pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
         let budget =
             Budget::new(config.cgroup.as_deref(), config.files.directory(), config.names_limits);
-        budget.limits().warn_of_unreadable_files();
+        budget.warn_of_unreadable_files();
         let maximum = |backing| Geometry::of(config.max).footprint(backing);
         let offer = Offer::read(config.huge_pages, config.huge_page_size, &budget, maximum);
         let (memory, small_page_cause) =
@@ -59,7 +59,7 @@ impl PoolMemory {
 
     pub fn small_pages(&self) -> Option<SmallPages> {
         let pages = self.pages();
-        let all = self.small_page_cause.map(|cause| SmallPages { bytes: pages.len(), cause });
+        let all = self.small_page_cause.map(|cause| pages.all_on_small_pages(cause));
         all.or_else(|| pages.refused_huge_pages())
     }
 
@@ -93,7 +93,7 @@ impl PoolMemory {
         whole: Range<Frames>,
     ) -> Result<(), MemoryError> {
         if slice.start == whole.start && whole.start > Frames(0) {
-            self.budget.limits().warn_of_unreadable_files();
+            self.budget.warn_of_unreadable_files();
         }
         let growth = self.growth([whole.start, slice.start, whole.end]);
         self.budget.spend(growth, || self.grow(slice.start, slice.end))

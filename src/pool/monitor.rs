@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::advice::SampleCounts;
+use super::layout::InFrames;
 use super::{PageKind, Pool, Sizes};
 use crate::sizing::{Cache, Traffic};
 
@@ -46,8 +47,9 @@ impl Cache for PoolMonitor {
     fn take_traffic(&mut self) -> Traffic {
         let earlier = std::mem::replace(&mut self.taken, tally(&self.pool));
         let earlier_reads = std::mem::replace(&mut self.reads_taken, self.pool.stats().reads);
-        let reads = self.reads_taken.saturating_sub(earlier_reads);
-        Traffic { reads, ..self.taken.since(&earlier) }
+        let mut traffic = self.taken.since(&earlier);
+        traffic.reads = self.reads_taken.saturating_sub(earlier_reads);
+        traffic
     }
 
     fn hugetlb_page_bytes(&self) -> Option<u64> {

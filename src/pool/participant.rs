@@ -13,7 +13,7 @@ use super::config::PoolError;
 use super::control::{Core, PoolControl};
 use super::frame::{Descriptor, Tick};
 use super::geometry::FrameId;
-use super::layout::Layout;
+use super::layout::{InFrames, Layout};
 use super::memory::Window;
 use super::reclaim::reclaim;
 use super::slot::{ParticipantSlot, PinMark};
@@ -137,9 +137,10 @@ impl Participant {
     #[cold]
     fn absorb(&self) {
         let accept = |notice| {
-            self.depth.get() == 0 || Layout::from(notice).permits >= self.layout.get().permits
+            self.depth.get() == 0
+                || Layout::from_notice(notice).permits >= self.layout.get().permits
         };
-        if let Some(layout) = self.registration.absorb(accept).map(Layout::from) {
+        if let Some(layout) = self.registration.absorb(accept).map(Layout::from_notice) {
             self.layout.set(layout);
             self.window.set(self.core.memory.window(layout.mapped));
         }

@@ -1,6 +1,8 @@
 //! The size at which the pool starts. Without autosize, one that cannot be had is refused. With it,
 //! the pool starts smaller.
 
+use elasticbuf_core::sizing::warn_of_limit_file;
+
 use super::pool_setup::{autosize_config, expected_hugetlb_page_bytes, limits};
 use super::settings::{SettingSource, Settings};
 use crate::error::{Error, Result, SqlState};
@@ -45,7 +47,7 @@ fn exceeded_limit(settings: &Settings, size: u64) -> Option<String> {
     }
     let limits = limits(settings, None);
     let least = limits.on_memory().into_iter().min_by_key(|limit| limit.limit_bytes);
-    limits.file_problem().inspect(|problem| tracing::warn!("{problem}"));
+    warn_of_limit_file(&limits);
     // hugetlb pages have limits of their own, and are all taken before the server listens.
     let is_exceeded = |bytes| size > bytes && expected_hugetlb_page_bytes(settings).is_none();
     least.filter(|limit| is_exceeded(limit.limit_bytes)).map(|limit| limit.to_string())

@@ -5,6 +5,8 @@ use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
+use elasticbuf_core::sizing::warn_of_limit_file;
+
 use super::settings::Settings;
 use super::slots::{BackendType, background_slot};
 use crate::error::{Error, Result, SqlState};
@@ -39,24 +41,11 @@ pub fn check_limit_file(
         return Ok(());
     }
     let limits = limits(settings, file_bytes);
-    let on_file = limits.on_memory().into_iter().find(|limit| limit.source == LimitSource::File);
+    let fits = crate::shmem::check_limit_file(&limits, from.bytes(), to.bytes());
     if !settings.autosize() {
-        limits.file_problem().inspect(|problem| tracing::warn!("{problem}"));
+        warn_of_limit_file(&limits);
     }
-    let Some(limit) = on_file else { return Ok(()) };
-    let mut with_pool = limit.clone();
-    with_pool.used_bytes = limit.used_bytes.max(from.bytes());
-    let (needed, available) = (to.bytes() - from.bytes(), with_pool.spare_bytes());
-    if needed <= available {
-        return Ok(());
-    }
-    Err(MemoryError::OverLimit {
-        resource: "memory",
-        needed,
-        hugetlb_pages: None,
-        available,
-        limit,
-    })
+    fits
 }
 
 /// The least and the greatest size that autosize may choose.

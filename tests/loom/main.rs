@@ -3,16 +3,16 @@
 //! loom reports two unordered accesses to a cell as a failure, so "memory" here is a cell, and
 //! truncating it is a write.
 
-#[path = "../../src/ipc/barrier.rs"]
+#[path = "../../src/core/ipc/barrier.rs"]
 mod barrier;
-#[path = "../../src/ipc/event.rs"]
+#[path = "../../src/core/ipc/event.rs"]
 mod event;
-#[path = "../../src/ipc/latch.rs"]
+#[path = "../../src/core/ipc/latch.rs"]
 mod latch;
 mod primitives;
-#[path = "../../src/ipc/raw_lock.rs"]
+#[path = "../../src/core/ipc/raw_lock.rs"]
 mod raw_lock;
-#[path = "../../src/ipc/raw_mutex.rs"]
+#[path = "../../src/core/ipc/raw_mutex.rs"]
 mod raw_mutex;
 #[path = "../../src/storage/txn/seqlock.rs"]
 mod seqlock;

@@ -1,4 +1,4 @@
-//! What `src/ipc` is built from, in loom's terms.
+//! What `src/core/ipc` is built from, in loom's terms.
 
 pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 

@@ -6,13 +6,11 @@ mod password_file;
 mod tls;
 mod verifier;
 
-use std::error::Error as _;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use postgres::config::{self, Host};
-use postgres::error::DbError;
 use postgres::{CancelToken, Client, Config, NoTls, Row};
 
 pub use self::conninfo::is_connection_string;
@@ -159,34 +157,6 @@ impl Endpoint {
 /// The driver shows the kind of its error only in the message.
 fn is_tls_failure(error: &Error) -> bool {
     error.message.starts_with("error performing TLS handshake")
-}
-
-impl From<postgres::Error> for Error {
-    fn from(cause: postgres::Error) -> Self {
-        match cause.as_db_error() {
-            Some(error) => from_server(error),
-            None => Error::new(SqlState::CONNECTION_FAILURE, describe(&cause)),
-        }
-    }
-}
-
-/// Commands print what the server said. Of its codes they keep only those that they act on.
-fn from_server(said: &DbError) -> Error {
-    const KEPT: [SqlState; 4] = [
-        SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
-        SqlState::INVALID_CATALOG_NAME,
-        SqlState::QUERY_CANCELED,
-        SqlState::UNDEFINED_FUNCTION,
-    ];
-    let code = KEPT.into_iter().find(|code| code.as_str() == said.code().code());
-    let mut error = Error::new(code.unwrap_or(SqlState::SYSTEM_ERROR), said.message());
-    error.detail = said.detail().map(str::to_owned);
-    error.hint = said.hint().map(str::to_owned);
-    error
-}
-
-fn describe(error: &postgres::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
 /// Reads a `bigint` that counts something.

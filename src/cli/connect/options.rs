@@ -10,8 +10,9 @@ use postgres::Config;
 use super::conninfo::{self, Keywords, is_connection_string};
 use super::password_file::{self, Login};
 use super::tls::{SslMode, TlsSettings};
-use super::{DEFAULT_PORT, Endpoint, describe, from_server};
+use super::{DEFAULT_PORT, Endpoint};
 use crate::cli::{bad_usage, output};
+use crate::error::driver::{describe, from_server};
 
 const VARIABLES: [(&str, &str); 13] = [
     ("host", "PGHOST"),

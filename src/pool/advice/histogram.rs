@@ -198,13 +198,12 @@ impl SampleCounts {
         let scaled = |counter: usize| (between.counts[counter] * between.weight()) as u64;
         let middle = |bin| Frames(self.sampling).bytes() * (start_of(bin) + start_of(bin + 1)) / 2;
         let reuses = (0..BINS).map(|bin| (middle(bin), scaled(bin)));
-        Traffic {
-            sampling: self.sampling,
-            references: between.counts[REFERENCES] as u64,
-            first_uses: scaled(FIRST_USES),
-            reuses: reuses.filter(|&(_, count)| count > 0).collect(),
-            ..Traffic::default()
-        }
+        let mut traffic = Traffic::default();
+        traffic.sampling = self.sampling;
+        traffic.references = between.counts[REFERENCES] as u64;
+        traffic.first_uses = scaled(FIRST_USES);
+        traffic.reuses = reuses.filter(|&(_, count)| count > 0).collect();
+        traffic
     }
 }
 

@@ -16,7 +16,7 @@ pub use self::on_demand::signal_demand;
 pub use self::report::{Progress, ResizeError, ResizeReport};
 use super::geometry::{FrameId, Frames};
 use super::handle::Handle;
-use super::layout::Layout;
+use super::layout::{InFrames, Layout};
 use super::reclaim::reclaim;
 use super::{MemoryError, PAGE_SIZE, PageStore, table};
 use crate::ipc::Roster;

@@ -1,5 +1,6 @@
 //! The metrics of autosize and of its group.
 
+use elasticbuf_core::sizing::AUTOSIZE_STATES;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
@@ -7,11 +8,11 @@ use super::series::{gauge, labelled};
 use crate::server::instance::Instance;
 use crate::server::pool_setup::group_members;
 use crate::server::settings::Settings;
-use crate::sizing::{AutosizeState, GroupMember};
+use crate::sizing::GroupMember;
 
 pub fn register(registry: &mut Registry, settings: &Settings, instance: &Instance) {
     let status = instance.mailbox.autosize_status(settings);
-    let states = AutosizeState::ALL.map(|state| (state.name(), u64::from(state == status.state)));
+    let states = AUTOSIZE_STATES.map(|state| (state.name(), u64::from(state == status.state)));
     let states = labelled("state", ConstGauge::new, states);
     registry.register("autosize_state", "1 for the state that autosize is in", states);
     let limit = [(status.limit_source.name(), status.limit_bytes)];

@@ -26,7 +26,7 @@ pub fn failure(record: &ResizeRecord) -> Option<Error> {
         ResizeOutcome::OutOfMemory => {
             (SqlState::OUT_OF_MEMORY, Some("Ask for a smaller size, or free some memory."))
         }
-        ResizeOutcome::Failed => (SqlState::IO_ERROR, Some("Remove the cause, then try again.")),
+        _ => (SqlState::IO_ERROR, Some("Remove the cause, then try again.")),
     };
     let target = format_size(record.job.target_size_bytes);
     let cause = record.message.as_deref().unwrap_or(record.outcome.name());

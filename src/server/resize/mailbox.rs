@@ -90,7 +90,7 @@ struct MailboxState {
     /// The id of the latest job to be cancelled, for each cause: both can be waiting to be seen.
     cancelled: [AtomicU64; 2],
     /// How many jobs have ended in each way.
-    outcomes: [AtomicU64; ResizeOutcome::NAMED.len()],
+    outcomes: [AtomicU64; elasticbuf_core::sizing::NAMED_OUTCOMES.len()],
     settled_bytes: AtomicU64,
     configured_bytes: AtomicU64,
     overtaken_bytes: AtomicU64,
@@ -306,7 +306,10 @@ impl Mailbox {
     }
 
     fn outcome_counts(&self) -> impl Iterator<Item = (&'static str, &AtomicU64)> {
-        ResizeOutcome::NAMED.map(ResizeOutcome::name).into_iter().zip(&self.state.outcomes)
+        elasticbuf_core::sizing::NAMED_OUTCOMES
+            .map(ResizeOutcome::name)
+            .into_iter()
+            .zip(&self.state.outcomes)
     }
 
     /// How many jobs have ended, by the name of their outcome.

@@ -100,9 +100,9 @@ impl Requester<'_> {
     ) -> Result<ResizeJob> {
         let timeout = timeout.unwrap_or(self.child.settings().resize_timeout());
         let submitted = self.mailbox.submit(|id| {
-            let job =
+            let mut job =
                 ResizeJob::new(id, ResizeCause::Request, self.pool.size().bytes(), target.bytes());
-            let job = ResizeJob { requested_by: Some(self.child.pid), ..job };
+            job.requested_by = Some(self.child.pid);
             PostedJob { persist, on_demand: self.on_demand, ..PostedJob::new(job, timeout) }
         });
         submitted.map_err(|running| {

@@ -135,7 +135,7 @@ impl ResizerProcess<'_> {
         record
     }
 
-    fn serve_autosize(&self, Decision { target_bytes, reason }: Decision) {
+    fn serve_autosize(&self, Decision { target_bytes, reason, .. }: Decision) {
         let (old, timeout) = (self.size(), self.child.settings().resize_timeout());
         let job = |id| ResizeJob::new(id, ResizeCause::Autosize, old.bytes(), target_bytes);
         let Some(posted) = self.mailbox.post_own(|id| PostedJob::new(job(id), timeout)) else {
@@ -168,7 +168,8 @@ impl ResizerProcess<'_> {
             }
             stop_if(outranked || self.must_stop(job))
         });
-        let mut record = ResizeRecord { duration: started.elapsed(), ..self.done(job) };
+        let mut record = self.done(job);
+        record.duration = started.elapsed();
         match result {
             Ok(report) => pages = (report.pages_moved, report.pages_written, report.pages_evicted),
             Err(error) => record_failure(&mut record, &error),

@@ -122,7 +122,8 @@ const PROGRESS: ColumnDefs = &[
 
 fn progress(Caller { instance, .. }: &Caller, sink: RowSink) -> Result<()> {
     let Some(posted) = instance.mailbox.current() else { return Ok(()) };
-    let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid } = posted.progress;
+    let ResizeProgress { job, phase, bytes_done, bytes_total, waiting_for_pid, .. } =
+        posted.progress;
     sink(&[
         bigint(job.id),
         instance.mailbox.resizer().pid.load(Acquire).into(),

@@ -135,7 +135,7 @@ impl Connection {
 #[derive(Default)]
 struct TestServer {
     work_memory: Cell<Option<usize>>,
-    notices: RefCell<Vec<&'static str>>,
+    notices: RefCell<Vec<String>>,
     /// Whether each transaction committed.
     endings: RefCell<Vec<bool>>,
     calls: Cell<i64>,
@@ -157,7 +157,7 @@ impl Interruptible for TestServer {
 
 impl Server for TestServer {
     fn notice(&self, _: NoticeLevel, report: Error) {
-        self.notices.borrow_mut().push(report.code.as_str());
+        self.notices.borrow_mut().push(report.code.as_str().to_owned());
     }
 
     fn show(&self, name: &str, _: &Role) -> Result<Shown> {

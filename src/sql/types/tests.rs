@@ -225,7 +225,7 @@ fn the_session_zone_applies_across_daylight_saving() {
 fn regclass_reads_and_prints_quoted_names() {
     let table = Type::RegClass.parse(" PUBLIC . \"My table\" ", CX).unwrap();
     assert_eq!(Type::RegClass.to_text(&table, CX), "\"My table\"");
-    let code = |text| Type::RegClass.parse(text, CX).unwrap_err().code.as_str();
+    let code = |text| Type::RegClass.parse(text, CX).unwrap_err().code.as_str().to_owned();
     assert_eq!(
         ["absent", "My table", "\"open", "a.b"].map(code),
         ["42P01", "42602", "42602", "3F000"]

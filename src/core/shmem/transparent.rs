@@ -9,6 +9,7 @@ use std::{fmt, io};
 use super::arena::{Arena, Shared};
 use super::error::MemoryError;
 use super::page_size::PageSize;
+use super::system_error;
 use crate::sizing::format_size;
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
@@ -123,7 +124,7 @@ impl Extents {
     pub fn new(page: PageSize, reserved_bytes: u64) -> Result<Self, MemoryError> {
         let count = (reserved_bytes / page.bytes()) as usize;
         let refusals = Arena::with_capacity("extents", count)?.zeroed(count);
-        Ok(Self { page, refusals: refusals.map_err(MemoryError::system("lay out"))? })
+        Ok(Self { page, refusals: refusals.map_err(system_error("lay out"))? })
     }
 
     /// Backs whole pages of the file: with a huge page where the kernel agrees, else with small ones.

@@ -25,7 +25,7 @@ pub enum MemoryError {
         available: u64,
     },
     /// As `Exhausted`, with the limit that is in the way. Only a pool that was made with
-    /// [`name_limits`](crate::pool::PoolConfig::name_limits) fails like this.
+    /// `PoolConfig::name_limits` fails like this.
     #[error(
         "not enough {resource} under the limit of {limit}: {}{}",
         hugetlb_pages.map_or(String::new(), |count| format!("{count} pages or ")),
@@ -65,10 +65,8 @@ pub enum MemoryError {
     },
 }
 
-impl MemoryError {
-    pub(crate) fn system(action: &'static str) -> impl Fn(io::Error) -> Self {
-        move |source| Self::System { action, source }
-    }
+pub fn system_error(action: &'static str) -> impl Fn(io::Error) -> MemoryError {
+    move |source| MemoryError::System { action, source }
 }
 
 /// In kilobytes if rounding would make the two look the same.

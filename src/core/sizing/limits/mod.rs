@@ -153,6 +153,11 @@ impl MemoryReading {
     }
 }
 
+/// Logs why the limit file could not be used at the last look, if it could not.
+pub fn warn_of_limit_file(limits: &MemoryLimits) {
+    limits.file_problem().inspect(|problem| tracing::warn!("{problem}"));
+}
+
 /// Reads the limits of the machine, and those of a cgroup (v1 or v2) and all its ancestors.
 #[derive(Clone, Debug)]
 pub struct MemoryLimits {
@@ -249,12 +254,7 @@ impl MemoryLimits {
         Some(limits)
     }
 
-    /// Logs each file that is missing or malformed, so that a limit is not kept as it should be.
-    pub(crate) fn warn_of_unreadable_files(&self) {
-        self.unreadable_files().iter().for_each(|problem| tracing::warn!("{problem}"));
-    }
-
-    fn unreadable_files(&self) -> Vec<String> {
+    pub(crate) fn unreadable_files(&self) -> Vec<String> {
         match &self.named_cgroup {
             Some(named) if !self.has_cgroup() => vec![format!(
                 "\"{}\" has neither memory.max nor memory.limit_in_bytes, so it sets no memory limit",

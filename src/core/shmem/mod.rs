@@ -11,10 +11,9 @@ mod transparent;
 
 pub use arena::{Arena, Shared};
 pub use backing::{Backing, Memfds, PageKind, SegmentFiles};
-pub use budget::{Budget, Footprint, Growth};
+pub use budget::{Budget, Footprint, Growth, check_limit_file};
 pub use choice::{HugePages, Offer};
-pub use error::MemoryError;
-#[cfg(test)]
+pub use error::{MemoryError, system_error};
 pub use page_size::PageSize;
 pub use segment::{Segment, SegmentStats};
 pub use transparent::{SmallPageCause, SmallPages};

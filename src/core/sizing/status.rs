@@ -18,10 +18,16 @@ pub enum AutosizeState {
     WantingMore,
 }
 
-impl AutosizeState {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Off, Self::Steady, Self::Paused, Self::ShortOfMemory, Self::WantingMore];
+/// Every state.
+pub const AUTOSIZE_STATES: [AutosizeState; 5] = [
+    AutosizeState::Off,
+    AutosizeState::Steady,
+    AutosizeState::Paused,
+    AutosizeState::ShortOfMemory,
+    AutosizeState::WantingMore,
+];
 
+impl AutosizeState {
     /// As the `state` column shows it.
     pub fn name(self) -> &'static str {
         match self {
@@ -35,7 +41,7 @@ impl AutosizeState {
 
     /// The state that has this [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|state| state.name() == name)
+        AUTOSIZE_STATES.into_iter().find(|state| state.name() == name)
     }
 }
 

@@ -106,6 +106,11 @@ impl Budget {
         &self.limits
     }
 
+    /// Logs each file that is missing or malformed, so that a limit is not kept as it should be.
+    pub fn warn_of_unreadable_files(&self) {
+        self.limits.unreadable_files().iter().for_each(|problem| tracing::warn!("{problem}"));
+    }
+
     /// Calls `allocate` for the next slice if all that is left of the grow fits, so that a grow which
     /// cannot finish takes nothing more. Either way, a shortage is stated for the whole grow.
     pub fn spend(
@@ -210,6 +215,22 @@ fn file_system_limit(directory: &Path) -> Option<MemoryLimit> {
         limit_bytes: bytes(figures.blocks()),
         used_bytes: bytes(figures.blocks().saturating_sub(figures.blocks_available())),
     })
+}
+
+/// Whether a grow fits under the limit file. A [`Budget`] checks the limits that the kernel keeps.
+pub fn check_limit_file(
+    limits: &MemoryLimits,
+    from_bytes: u64,
+    to_bytes: u64,
+) -> Result<(), MemoryError> {
+    let on_file = limits.on_memory().into_iter().find(|limit| limit.source == LimitSource::File);
+    let Some(limit) = on_file else { return Ok(()) };
+    let with_pool = MemoryLimit { used_bytes: limit.used_bytes.max(from_bytes), ..limit.clone() };
+    let (needed, available) = (to_bytes.saturating_sub(from_bytes), with_pool.spare_bytes());
+    if needed <= available {
+        return Ok(());
+    }
+    Err(MemoryError::OverLimit { resource: MEMORY, needed, hugetlb_pages: None, available, limit })
 }
 
 #[cfg(test)]

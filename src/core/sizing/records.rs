@@ -93,11 +93,16 @@ pub enum ResizeOutcome {
     OutOfMemory,
 }
 
-impl ResizeOutcome {
-    /// One outcome for each name.
-    pub(crate) const NAMED: [Self; 5] =
-        [Self::Done, Self::Cancelled, Self::TimedOut, Self::Failed, Self::Superseded];
+/// One outcome for each name.
+pub const NAMED_OUTCOMES: [ResizeOutcome; 5] = [
+    ResizeOutcome::Done,
+    ResizeOutcome::Cancelled,
+    ResizeOutcome::TimedOut,
+    ResizeOutcome::Failed,
+    ResizeOutcome::Superseded,
+];
 
+impl ResizeOutcome {
     /// As the `outcome` column shows it.
     pub fn name(self) -> &'static str {
         match self {
@@ -111,7 +116,7 @@ impl ResizeOutcome {
 
     /// The outcome that has this [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::NAMED.into_iter().find(|outcome| outcome.name() == name)
+        NAMED_OUTCOMES.into_iter().find(|outcome| outcome.name() == name)
     }
 }
 
@@ -248,7 +253,7 @@ mod tests {
     #[test]
     fn lack_of_memory_reads_back_as_a_failure() {
         let read_back = |outcome: ResizeOutcome| ResizeOutcome::from_name(outcome.name());
-        assert_eq!(ResizeOutcome::NAMED.map(read_back), ResizeOutcome::NAMED.map(Some));
+        assert_eq!(NAMED_OUTCOMES.map(read_back), NAMED_OUTCOMES.map(Some));
         assert_eq!(read_back(ResizeOutcome::OutOfMemory), Some(ResizeOutcome::Failed));
     }
 

@@ -11,6 +11,7 @@ use std::ptr::NonNull;
 
 use super::backing::{Backing, PageKind, SegmentFiles};
 use super::error::{FILE_SIZE_ROOM, FILE_SYSTEM_ROOM, HUGETLB_PAGES, MEMORY, MemoryError};
+use super::system_error;
 use super::transparent::{Extents, SmallPages};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
@@ -57,9 +58,8 @@ impl Segment {
         let reserved_bytes = backing.page.round_up(max_bytes.max(1));
         let reserved_bytes =
             reserved_bytes.ok_or_else(|| no_room(io::ErrorKind::OutOfMemory.into()))?;
-        let file = files
-            .create(&format!("elasticbuf-{name}"), backing)
-            .map_err(MemoryError::system("create"))?;
+        let file =
+            files.create(&format!("elasticbuf-{name}"), backing).map_err(system_error("create"))?;
         let mapping =
             Mapping::reserve(&file, 0..reserved_bytes, backing.page.bytes()).map_err(no_room)?;
         let extents = (backing.kind == PageKind::Transparent)
@@ -125,7 +125,7 @@ impl Segment {
     /// Backs the holes in a range of the file, and leaves the contents of the rest alone.
     pub fn fill(&self, range: Range<u64>) -> Result<(), MemoryError> {
         let start = range.start - range.start % self.backing.page.bytes();
-        self.allocate(start..self.rounded(range.end)).map_err(MemoryError::system("allocate"))
+        self.allocate(start..self.rounded(range.end)).map_err(system_error("allocate"))
     }
 
     pub fn may_be_in_swap(&self) -> bool {
@@ -142,7 +142,7 @@ impl Segment {
         }
         mapping::punch_hole(&self.file, range.clone())
             .and_then(|()| mapping::allocate(&self.file, range))
-            .map_err(MemoryError::system("allocate"))
+            .map_err(system_error("allocate"))
     }
 
     /// Gives back the memory between two sizes, ahead of a truncation that will cover it. Done slice
@@ -164,7 +164,7 @@ impl Segment {
         if needed > available && needed > self.len() {
             return Err(MemoryError::Exhausted { resource: FILE_SIZE_ROOM, needed, available });
         }
-        self.file.set_len(needed).map_err(MemoryError::system("resize"))
+        self.file.set_len(needed).map_err(system_error("resize"))
     }
 
     /// Moves the end of this process's open prefix. Never extends the file, as a fresh writable
@@ -187,6 +187,7 @@ impl Segment {
     }
 
     /// The length of the file.
+    #[expect(clippy::len_without_is_empty, reason = "it is the length of a file")]
     pub fn len(&self) -> u64 {
         self.metadata().len()
     }
@@ -198,6 +199,11 @@ impl Segment {
 
     fn metadata(&self) -> Metadata {
         self.file.metadata().expect("fstat of an open memory file")
+    }
+
+    /// The whole segment, which has no huge pages for `cause`.
+    pub fn all_on_small_pages(&self, cause: super::SmallPageCause) -> SmallPages {
+        SmallPages { bytes: self.len(), cause }
     }
 
     /// The part of a segment on transparent huge pages for which the kernel had none.

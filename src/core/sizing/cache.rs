@@ -1,7 +1,7 @@
 //! What autosize needs to know of the cache that it steers.
 
 /// A cache whose size an [`Autosizer`](super::Autosizer) can choose.
-/// [`Pool::monitor`](crate::pool::Pool::monitor) gives one for this crate's pool.
+/// `Pool::monitor` gives one for this crate's pool.
 pub trait Cache {
     /// Its present size.
     fn size_bytes(&self) -> u64;

@@ -1,0 +1,21 @@
+//! What the pool, the server and the PostgreSQL extension share. Nothing here knows which of them
+//! it runs in.
+//!
+//! This crate is internal, and any release may change any of it. Programs use `elasticbuf`, which
+//! re-exports the part that is public.
+
+// Only what `elasticbuf` re-exports is documented item by item.
+#![allow(missing_docs)]
+
+pub mod error;
+pub mod ipc;
+pub mod resize;
+pub mod shmem;
+#[warn(missing_docs)]
+pub mod sizing;
+pub mod sys;
+
+/// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
+pub fn test_rounds(usual: u32) -> u32 {
+    if std::env::var_os("ELASTICBUF_LONG").is_some() { usual * 50 } else { usual }
+}
