@@ -3,23 +3,15 @@
 //!
 //! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round.
 
-#[path = "../tests/common/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
-mod common;
-#[path = "../tests/guest/harness/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
-mod harness;
-
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use elasticbuf_harness::guest::{BOTH, Cgroup, Contents, Guest, is_in_guest};
+use elasticbuf_harness::{Rng, Server, Sql};
 use nix::sys::signal::Signal;
 use postgres::Client;
-
-use crate::common::{Random, Server, Sql};
-use crate::harness::{BOTH, Cgroup, Guest, is_in_guest};
 
 const POOL_BYTES: u64 = 400 << 20;
 /// Three to a page, and as many pages as the pool has frames.
@@ -65,7 +57,8 @@ fn main() {
     admin.run("VACUUM accounts");
     assert!(server.stop(Signal::SIGINT).success());
     for &linux in BOTH.iter().rev() {
-        let mut guest = Guest::boot(linux, Some(&server.data_dir()));
+        let mut guest =
+            Guest::boot(linux, Contents { data: Some(&server.data_dir()), postgresql: None });
         guest.run_self(if shows_log { &["--log"] } else { &[] });
     }
 }
@@ -117,7 +110,7 @@ fn lower_the_limit(
     let (lowered, over, transactions) = thread::scope(|scope| {
         let session = |seed| {
             let client = server.connect();
-            scope.spawn(move || deposit_until(stop, client, Random(seed)))
+            scope.spawn(move || deposit_until(stop, client, Rng::with_seed(seed)))
         };
         let sessions: Vec<_> = (0..SESSIONS).map(|n| session(round * SESSIONS + n)).collect();
         thread::sleep(SETTLING);
@@ -156,11 +149,11 @@ fn lower_the_limit(
 fn deposit_until(
     stop: &AtomicBool,
     mut client: Client,
-    mut random: Random,
+    mut random: Rng,
 ) -> Vec<(Instant, Instant)> {
     let mut transactions = Vec::new();
     while !stop.load(Relaxed) {
-        let (began, id) = (Instant::now(), 1 + random.below(ROWS));
+        let (began, id) = (Instant::now(), 1 + random.u64(..ROWS));
         client.run(&format!("UPDATE accounts SET balance = balance + 1 WHERE id = {id}"));
         transactions.push((began, Instant::now()));
     }

@@ -18,7 +18,6 @@ mod resize;
 mod speed;
 mod start;
 mod storage;
-mod tpcc;
 
 use std::path::PathBuf;
 
@@ -90,7 +89,6 @@ enum Measure {
     Speed,
     Uncached,
     Queries,
-    Tpcc,
     Connections,
     ConnectionCost,
     Idle,
@@ -145,7 +143,6 @@ fn main() -> Result<()> {
             Measure::Speed => speed::cached,
             Measure::Uncached => speed::uncached,
             Measure::Queries => queries::processor_time,
-            Measure::Tpcc => tpcc::compare,
             Measure::Connections => speed::connections,
             Measure::ConnectionCost => processes::connection_cost,
             Measure::Idle => processes::idle,

@@ -2,11 +2,8 @@
 
 use std::fs;
 
+use elasticbuf_harness::{Cluster, MB, Pool, Repeater, Sql, on_each_version, wait_until};
 use postgres::Client;
-
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Sql, wait_until};
-use crate::load::Repeater;
 
 /// Reads pages of a 125MB table at random. Of three references, two are to the index and always hit.
 const READ: &[&str] = &["SELECT (SELECT n FROM pages WHERE id = wanted) FROM (
@@ -56,7 +53,7 @@ fn autosize_follows_the_working_set_and_the_memory_limit() {
         let settings = "elasticbuf.shared_buffers = 40MB\nelasticbuf.autosize = on
                         elasticbuf.cgroup_directory = '..'";
         let mut cluster = Cluster::stopped(bin, settings);
-        let directory = cluster.directory().to_owned();
+        let directory = cluster.root().to_owned();
         let set = |file: &str, megabytes: i64| {
             fs::write(directory.join("next"), (megabytes * MB).to_string()).unwrap();
             fs::rename(directory.join("next"), directory.join(file)).unwrap();

@@ -4,10 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::{Arc, Mutex};
 
+use elasticbuf_harness::{
+    Cluster, MB, Pool, Rng, Server, Sql, elasticbuf, on_each_version, stdout_of, wait_until,
+};
 use postgres::{Client, NoTls};
-
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Random, Server, Sql, elasticbuf, stdout_of, wait_until};
 
 fn size_mb(client: &mut Client) -> i64 {
     client.number("SELECT size FROM pg_stat_autosize") / MB
@@ -19,7 +19,7 @@ fn it_starts_within_the_limit_in_a_file_and_keeps_to_it_while_paused() {
         let settings =
             "elasticbuf.cgroup_directory = '..'\nelasticbuf.memory_limit_file = '../wanted'";
         let mut cluster = Cluster::stopped(bin, settings);
-        let directory = cluster.directory().to_owned();
+        let directory = cluster.root().to_owned();
         let set = |file: &str, text: &str| {
             fs::write(directory.join("next"), text).unwrap();
             fs::rename(directory.join("next"), directory.join(file)).unwrap();
@@ -72,13 +72,13 @@ fn memory_moves_both_ways_between_postgresql_and_the_server() {
             "CREATE TABLE pages (id int PRIMARY KEY, n int, filler text);
              INSERT INTO pages SELECT id, 0, repeat('x', 4100) FROM generate_series(1, 3000) AS id",
         );
-        let mut random = Random(1);
+        let mut random = Rng::with_seed(1);
         for (pages, enough_mb) in [(7200, 56), (3000, 24)] {
             let [busy, idle] = &mut members;
             assert!(size_mb(busy) < enough_mb);
             wait_until("the memory to move", || {
                 for _ in 0..200 {
-                    busy.run(&format!("SELECT n FROM pages WHERE id = {}", random.below(pages)));
+                    busy.run(&format!("SELECT n FROM pages WHERE id = {}", random.u64(..pages)));
                 }
                 let (taken, left) = (size_mb(busy), size_mb(idle));
                 assert!(taken + left <= 72, "{taken} and {left}");
@@ -87,7 +87,7 @@ fn memory_moves_both_ways_between_postgresql_and_the_server() {
             members.reverse();
         }
         let mut advise = elasticbuf();
-        advise.args(["advise", "-p", "5432", "-h"]).arg(cluster.directory());
+        advise.args(["advise", "-p", "5432", "-h"]).arg(cluster.root());
         let advice = stdout_of(advise.output().unwrap());
         for part in [":5432 (this)", &format!(":{} ", server.port()), "a budget of 72MB"] {
             assert!(advice.contains(part), "{advice}");

@@ -2,10 +2,8 @@
 
 use std::fs;
 
+use elasticbuf_harness::{Cluster, MB, Pool, Sql, on_each_version};
 use postgres::{Client, NoTls};
-
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::Sql;
 
 #[track_caller]
 fn assert_refused(client: &mut Client, sql: &str, code: &str, cause: &str, remedy: &str) {
@@ -104,7 +102,7 @@ fn a_grow_counts_the_memory_that_the_pool_has_yet_to_take() {
         let settings = "elasticbuf.shared_buffers = 64MB\nelasticbuf.cgroup_directory = '..'";
         let cluster = Cluster::start(bin, settings);
         for (file, megabytes) in [("memory.max", 320), ("memory.current", 150)] {
-            fs::write(cluster.directory().join(file), (megabytes * MB).to_string()).unwrap();
+            fs::write(cluster.root().join(file), (megabytes * MB).to_string()).unwrap();
         }
         let mut client = cluster.connect();
         assert_eq!(client.resize("40%"), "128MB");

@@ -2,17 +2,16 @@
 
 use std::process::Output;
 
+use elasticbuf_harness::{Cluster, MB, Pool, Sql, elasticbuf, on_each_version, stdout_of};
 use postgres::NoTls;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Sql, elasticbuf, stdout_of};
 use crate::stopping::hold_pins;
 
 fn run(cluster: &Cluster, words: &str) -> Output {
     let mut command = elasticbuf();
-    command.args(words.split(' ')).args(["-p", "5432", "-h"]).arg(cluster.directory());
-    command.current_dir(cluster.directory()).output().unwrap()
+    command.args(words.split(' ')).args(["-p", "5432", "-h"]).arg(cluster.root());
+    command.current_dir(cluster.root()).output().unwrap()
 }
 
 fn json(cluster: &Cluster, words: &str) -> Value {

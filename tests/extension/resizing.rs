@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Sql, wait_until};
-use crate::load::create_bank;
+use elasticbuf_harness::{Cluster, MB, Pgbench, Pool, Sql, on_each_version, wait_until};
 
 #[test]
 fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
@@ -80,7 +78,7 @@ fn a_reload_resizes_only_if_the_size_in_the_files_has_changed() {
 
         // With a mistake in the files, PostgreSQL keeps the value from before this resize.
         client.resize("96MB");
-        let path = cluster.directory().join("data/postgresql.conf");
+        let path = cluster.root().join("data/postgresql.conf");
         let sound = fs::read(&path).unwrap();
         cluster.configure("not a setting");
         client.run("SELECT pg_reload_conf()");
@@ -107,7 +105,7 @@ fn a_reload_resizes_only_if_the_size_in_the_files_has_changed() {
 fn the_command_line_overrides_a_saved_size_only_at_the_next_start() {
     on_each_version(|bin| {
         let mut cluster = Cluster::start(bin, "");
-        cluster.stop();
+        cluster.shut_down();
         assert!(cluster.try_launch(&["-c", "elasticbuf.shared_buffers=64MB"]));
         let mut client = cluster.connect();
         client.resize("80MB");
@@ -122,7 +120,7 @@ fn the_command_line_overrides_a_saved_size_only_at_the_next_start() {
 fn at_the_ceiling_the_resizer_does_not_wake() {
     on_each_version(|bin| {
         let cluster = Cluster::start(bin, "");
-        create_bank(&cluster, 1);
+        Pgbench::initialize(&cluster, 1);
         let status = format!("/proc/{}/status", cluster.resizer());
         let sleeps = || {
             let status = fs::read_to_string(&status).unwrap();

@@ -3,12 +3,12 @@
 
 use std::{fs, thread};
 
+use elasticbuf_harness::{
+    Cluster, MB, Pgbench, Pool, Repeater, Sql, is_stopped, on_each_version, rounds, seeded_rng,
+    signal, wait_for, wait_until,
+};
 use nix::sys::signal::Signal;
 use postgres::NoTls;
-
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Random, Sql, is_stopped, rounds, signal, wait_for, wait_until};
-use crate::load::{Pgbench, Repeater, create_bank};
 
 /// Changes 6,000 pages over and over, so that some are dirtied just as they are retired.
 const COUNT_UP: &[&str] = &["UPDATE counters SET n = n + 1"];
@@ -16,7 +16,7 @@ const COUNTS: &str = "SELECT count(*), min(n), max(n) FROM counters";
 
 fn start_with_tables(bin: &std::path::Path, settings: &str) -> Cluster {
     let cluster = Cluster::start(bin, settings);
-    create_bank(&cluster, 1);
+    Pgbench::initialize(&cluster, 1);
     cluster.connect().create_pages("counters", 6000);
     cluster
 }
@@ -55,7 +55,7 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
     ];
     on_each_version(|bin| {
         let cluster = start_with_tables(bin, "");
-        let file = cluster.directory().join("data/accounts.copy");
+        let file = cluster.root().join("data/accounts.copy");
         let accounts = "SELECT * FROM pgbench_accounts WHERE aid <= 100000";
         cluster.connect().run(&format!("COPY ({accounts}) TO '{}'", file.display()));
         let pgbench = Pgbench::start(&cluster, &["--client=2", "--rate=200"]);
@@ -131,13 +131,13 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
 fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
     on_each_version(|bin| {
         let (mut cluster, mut random) =
-            (start_with_tables(bin, "max_wal_size = 128MB"), Random::seeded());
+            (start_with_tables(bin, "max_wal_size = 128MB"), seeded_rng());
         let mut counted = 0;
         for round in 0..rounds(3, 51) {
             let pgbench = Pgbench::start(&cluster, &["--client=2"]);
             let (counter, resizes) =
                 (Repeater::statements(&cluster, COUNT_UP), Repeater::resizes(&cluster));
-            resizes.advance(2 + random.below(4));
+            resizes.advance(2 + random.u64(..4));
             let mut client = cluster.connect();
             let backend = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'";
             let backend = wait_for("pgbench", || client.rows(backend).first()?[0].parse().ok());
@@ -174,7 +174,7 @@ fn hundreds_of_clients_at_the_minimum_size_always_find_a_buffer() {
         let cluster = Cluster::start(bin, settings);
         let mut client = cluster.connect();
         let pages = 2 * client.minimum() / 8192;
-        create_bank(&cluster, 1);
+        Pgbench::initialize(&cluster, 1);
         client.create_pages("large", pages);
         client.run("CREATE TABLE appended (filler char(1000))");
         // Each client stops in the middle of a scan of its own pages, until all have got there.
@@ -187,7 +187,7 @@ fn hundreds_of_clients_at_the_minimum_size_always_find_a_buffer() {
              COMMIT;
              INSERT INTO appended SELECT '' FROM generate_series(1, 50);"
         );
-        fs::write(cluster.directory().join("script"), script).unwrap();
+        fs::write(cluster.root().join("script"), script).unwrap();
         let transactions = format!("--transactions={}", rounds(2, 20));
         let options = ["-n", "--client=200", &transactions, "--file=script"];
         let run = || {

@@ -2,10 +2,8 @@
 
 use std::io::BufRead;
 
+use elasticbuf_harness::{Cluster, Pool, Sql, on_each_version};
 use postgres::Client;
-
-use crate::cluster::{Cluster, Pool, on_each_version};
-use crate::common::Sql;
 
 /// `large` is 62MB: more than the pool, and less than a quarter of the ceiling. None of it is cached.
 fn start_with_large_table(bin: &std::path::Path) -> Cluster {

@@ -4,11 +4,11 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
+use elasticbuf_harness::{
+    Cluster, MB, Pool, Sql, is_stopped, on_each_version, signal, wait_for, wait_until,
+};
 use nix::sys::signal::Signal;
 use postgres::Client;
-
-use crate::cluster::{Cluster, MB, Pool, on_each_version};
-use crate::common::{Sql, is_stopped, signal, wait_for, wait_until};
 
 pub const SHRINK: &str = "SELECT pg_resize_shared_buffers('40MB')";
 const LAST_OUTCOME: &str = "SELECT outcome FROM pg_resize_history ORDER BY id DESC LIMIT 1";
@@ -89,7 +89,7 @@ fn a_page_that_cannot_be_written_stays_and_the_failed_shrink_takes_no_memory() {
         client.resize("140MB");
 
         let file = client.value("SELECT pg_relation_filepath('stuck')");
-        let file = cluster.directory().join("data").join(file);
+        let file = cluster.root().join("data").join(file);
         fs::set_permissions(&file, Permissions::from_mode(0o400)).unwrap();
         let error = client.error(SHRINK);
         assert_eq!(error.code().code(), "58030");

@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use elasticbuf_harness::guest::{Cgroup, Linux, in_guest_with_data};
+use elasticbuf_harness::{Rng, Server, Sql, stdout_of, wait_until};
 use postgres::Client;
 
-use crate::common::{Random, Server, Sql, stdout_of, wait_until};
-use crate::harness::{Cgroup, Linux, in_guest_with_data};
 use crate::{MB, resize_to};
 
 /// One to a page, so 156MB.
@@ -30,9 +30,9 @@ fn under_load(server: &Server, watch: impl FnOnce()) {
     thread::scope(|scope| {
         let _stop = Stop(&is_over);
         scope.spawn(|| {
-            let mut random = Random(1);
+            let mut random = Rng::with_seed(1);
             while !is_over.load(Relaxed) {
-                let ids = [(); 40].map(|()| random.below(ROWS).to_string()).join(",");
+                let ids = [(); 40].map(|()| random.u64(..ROWS).to_string()).join(",");
                 reader.run(&format!("SELECT sum(n) FROM t WHERE id IN ({ids})"));
             }
         });

@@ -1,7 +1,8 @@
 //! hugetlb pages, and the limits that count them.
 
-use crate::common::{Load, Sql, audit_bank, create_bank};
-use crate::harness::{Cgroup, Linux, Restore, field, in_guests};
+use elasticbuf_harness::guest::{Cgroup, Linux, Restore, in_guests};
+use elasticbuf_harness::{Load, Sql, audit_bank, create_bank, field};
+
 use crate::{MB, assert_says, refusal, refusal_to_start, resize_to};
 
 fn free_pages() -> u64 {

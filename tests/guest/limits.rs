@@ -3,10 +3,10 @@
 use std::process::Command;
 use std::thread;
 
+use elasticbuf_harness::guest::{BOTH, Cgroup, Linux, Restore, in_guests, meminfo, shell};
+use elasticbuf_harness::{Load, Server, Sql, audit_bank, create_bank, stdout_of, wait_until};
 use postgres::Client;
 
-use crate::common::{Load, Server, Sql, audit_bank, create_bank, stdout_of, wait_until};
-use crate::harness::{BOTH, Cgroup, Linux, Restore, in_guests, meminfo, shell};
 use crate::{MB, assert_says, refusal, refusal_to_start, resize_to};
 
 fn segment_bytes(admin: &mut Client) -> u64 {

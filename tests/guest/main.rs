@@ -2,21 +2,15 @@
 //!
 //! `.ci/install-guests` installs what they need, and `cargo test --features faults --test guest` runs them.
 
-#[path = "../common/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the tests of the server use the rest")]
-mod common;
-mod harness;
-
 mod autosize;
 mod hugetlb;
 mod limits;
 mod swap;
 mod transparent;
 
+use elasticbuf_harness::guest::Cgroup;
+use elasticbuf_harness::{Server, Sql, stdout_of};
 use postgres::Client;
-
-use crate::common::{Server, Sql, stdout_of};
-use crate::harness::Cgroup;
 
 const MB: u64 = 1 << 20;
 

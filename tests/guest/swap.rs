@@ -2,8 +2,9 @@
 
 use std::fs;
 
-use crate::common::{Sql, wait_until};
-use crate::harness::{BOTH, Cgroup, Restore, field, in_guests};
+use elasticbuf_harness::guest::{BOTH, Cgroup, Restore, in_guests};
+use elasticbuf_harness::{Sql, field, wait_until};
+
 use crate::{MB, assert_says, refusal, resize_to};
 
 #[test]

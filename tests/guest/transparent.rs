@@ -1,7 +1,8 @@
 //! Transparent huge pages, by the kernel's own count.
 
-use crate::common::{Load, Server, Sql, audit_bank, create_bank};
-use crate::harness::{BOTH, Cgroup, Restore, field, in_guests, meminfo};
+use elasticbuf_harness::guest::{BOTH, Cgroup, Restore, in_guests, meminfo};
+use elasticbuf_harness::{Load, Server, Sql, audit_bank, create_bank, field};
+
 use crate::{MB, assert_says, resize_to, status};
 
 #[test]

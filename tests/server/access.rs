@@ -3,9 +3,8 @@
 use std::net::{Shutdown, TcpListener};
 use std::{io, thread};
 
+use elasticbuf_harness::{RawClient, Server, Sql, wait_for};
 use postgres::{Client, Config, NoTls};
-
-use crate::common::{RawClient, Server, Sql, wait_for};
 
 const PASSWORDS: &str = "auth_method=scram-sha-256";
 

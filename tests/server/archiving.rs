@@ -5,13 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::sys::signal::Signal;
-use postgres::Client;
-
-use crate::common::{
+use elasticbuf_harness::{
     Load, Server, Sql, audit_bank, create_bank, elasticbuf, is_running, stdout_of, wait_for,
     wait_until,
 };
+use nix::sys::signal::Signal;
+use postgres::Client;
 
 const FIRST: &str = "0000000000000001";
 const SECOND: &str = "0000000000000002";

@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use elasticbuf_harness::{Server, Sql, wait_until};
 use nix::sys::signal::Signal;
-
-use crate::common::{Server, Sql, wait_until};
 
 const LIST: &str = "autoprewarm.blocks";
 

@@ -9,9 +9,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use elasticbuf_harness::{Server, Sql, stdout_of, wait_until};
 use postgres::{Client, NoTls};
-
-use crate::common::{Server, Sql, stdout_of, wait_until};
 
 const MB: i64 = 1 << 20;
 /// Four to a page, so about 16MB.

@@ -7,9 +7,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use elasticbuf_harness::{
+    Load, Server, Sql, audit_bank, create_bank, elasticbuf, limited, stdout_of,
+};
 use nix::sys::signal::Signal;
-
-use crate::common::{Load, Server, Sql, audit_bank, create_bank, elasticbuf, limited, stdout_of};
 
 fn backup(server: &Server, dir: &Path) -> Command {
     let mut command = server.client(elasticbuf().get_program());
@@ -64,8 +65,8 @@ fn copies_made_under_load_and_resizes_pass_the_check_open_and_roll_forward() {
     let all = load.finish();
     assert!(server.stop(Signal::SIGINT).success());
 
-    copies.iter_mut().for_each(Server::launch);
-    let [mut plain, mut rolled_forward] = copies.each_ref().map(Server::connect);
+    copies.iter_mut().for_each(|server| server.launch());
+    let [mut plain, mut rolled_forward] = copies.each_ref().map(|server| server.connect());
     assert!((before..all).contains(&audit_bank(&mut plain)));
     assert_eq!(plain.error("SELECT * FROM late").code().code(), "42P01");
     assert_eq!(plain.value("SHOW work_mem"), "7MB");
@@ -91,7 +92,7 @@ fn a_copy_that_was_cut_short_is_refused_and_the_server_lets_go_of_its_wal() {
         assert_refused(output, "is a backup that did not finish");
     }
     client.run("SELECT pg_switch_wal()");
-    crate::common::wait_until("the first segment to be recycled", || {
+    elasticbuf_harness::wait_until("the first segment to be recycled", || {
         client.run("CHECKPOINT");
         !server.data_dir().join("pg_wal/0000000000000001").exists()
     });

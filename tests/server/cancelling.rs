@@ -1,6 +1,6 @@
 //! Statements that would run for minutes inside one operation stop when their time is up.
 
-use crate::common::{Server, Sql};
+use elasticbuf_harness::{Server, Sql};
 
 #[test]
 fn a_timeout_reaches_into_every_long_operation() {

@@ -3,8 +3,7 @@
 //! `.ci/install-clients` installs them. The programs in `clients/` resize from a second connection
 //! while the first is in the middle of a transaction or of fetching a result.
 
-#[path = "../../benches/server/tpcc/load.rs"]
-mod tpcc_load;
+mod tpcc;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -13,13 +12,12 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
+use elasticbuf_harness::{
+    Cluster, PgBouncer, Server, Sql, pg_programs, signal, stdout_of, wait_until,
+};
 use nix::sys::signal::Signal;
 use postgres::Client;
 use postgres::error::SqlState;
-
-use crate::common::{
-    PgBouncer, PostgreSql, Server, Sql, pg_programs, signal, stdout_of, wait_until,
-};
 
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients");
 
@@ -123,7 +121,7 @@ fn pgbench_runs_with_foreign_keys() {
 #[test]
 #[ignore = "needs pgbench"]
 fn tpcc() {
-    let (server, scale) = (start(), tpcc_load::Scale { warehouses: 2, items: 500, customers: 30 });
+    let (server, scale) = (start(), tpcc::Scale { warehouses: 2, items: 500, customers: 30 });
     let mut client = server.connect();
     client.run(&scale.schema());
     drop(client);
@@ -132,7 +130,7 @@ fn tpcc() {
     run_while_resizing(&server, &mut load);
     let mut client = server.connect();
     assert_eq!(client.value("SELECT max(next_order) > 31, sum(ytd) > 0 FROM district"), "t|t");
-    for query in tpcc_load::INCONSISTENCIES {
+    for query in tpcc::INCONSISTENCIES {
         assert_eq!(client.number(query), 0, "{query}");
     }
 }
@@ -210,7 +208,7 @@ fn psql_lists_objects_and_copies_both_ways() {
 #[test]
 #[ignore = "needs psql and PostgreSQL 18"]
 fn psql_describes_tables_as_it_does_in_postgresql() {
-    let (server, postgresql) = (start(), PostgreSql::start());
+    let (server, postgresql) = (start(), Cluster::oracle());
     postgresql
         .connect()
         .run("CREATE FUNCTION pg_resize_shared_buffers(size text) RETURNS text RETURN size");

@@ -7,13 +7,12 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::{fs, thread};
 
-use nix::sys::signal::Signal;
-use serde_json::Value;
-
-use crate::common::{
+use elasticbuf_harness::{
     Server, Sql, children_of, create_bank, elasticbuf, is_running, is_stopped, signal, stdout_of,
     wait_for, wait_until,
 };
+use nix::sys::signal::Signal;
+use serde_json::Value;
 
 const MB: u64 = 1 << 20;
 

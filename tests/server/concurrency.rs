@@ -4,16 +4,15 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use elasticbuf_harness::{Load, Rng, Server, Sql, audit_bank, create_bank, rounds, seeded_rng};
 use postgres::Client;
 use postgres::error::SqlState;
 
-use crate::common::{Load, Random, Server, Sql, audit_bank, create_bank, rounds};
-
 /// Resizes to sizes of any number of pages, half of them tiny, and audits the pool after each.
-fn resize_awkwardly(admin: &mut Client, random: &mut Random, count: u64) {
+fn resize_awkwardly(admin: &mut Client, random: &mut Rng, count: u64) {
     for _ in 0..count {
-        let spread = [48, 1500][random.below(2) as usize];
-        let pages = 16 + random.below(spread);
+        let spread = [48, 1500][random.usize(..2)];
+        let pages = 16 + random.u64(..spread);
         admin.run(&format!("SELECT pg_resize_shared_buffers('{pages}')"));
         let state =
             "SELECT current_nbuffers, pg_check_buffers() FROM pg_get_buffer_resize_status()";
@@ -28,7 +27,7 @@ fn hundreds_of_resizes_to_awkward_sizes_fail_no_transaction() {
     create_bank(&mut admin);
     let load = Load::start(&server, 3);
     let resizes = rounds(200, 10_000);
-    resize_awkwardly(&mut admin, &mut Random::seeded(), resizes);
+    resize_awkwardly(&mut admin, &mut seeded_rng(), resizes);
     load.advance();
     let commits = load.finish();
     assert_eq!(audit_bank(&mut admin), commits);
@@ -56,12 +55,12 @@ const ACCOUNTS: u64 = 8;
 fn transfer_until(
     stop: &AtomicBool,
     mut client: Client,
-    mut random: Random,
+    mut random: Rng,
 ) -> [i64; ACCOUNTS as usize] {
     let mut net = [0; ACCOUNTS as usize];
     while !stop.load(Relaxed) {
-        let [from, to] = [(); 2].map(|()| random.below(ACCOUNTS) as usize);
-        let amount = random.below(100) as i64;
+        let [from, to] = [(); 2].map(|()| random.u64(..ACCOUNTS) as usize);
+        let amount = random.i64(0..100);
         let outcome = client.batch_execute(&format!(
             "UPDATE account SET balance = balance - {amount} WHERE id = {from};
              UPDATE account SET balance = balance + {amount} WHERE id = {to}"
@@ -95,11 +94,11 @@ fn transfers_keep_the_total_in_every_sum_and_no_update_is_lost() {
     admin.run(
         "INSERT INTO account SELECT n, 0, '' FROM generate_series(0, 199) n ORDER BY n % 8, n",
     );
-    let (stop, mut random) = (&AtomicBool::new(false), Random::seeded());
+    let (stop, mut random) = (&AtomicBool::new(false), seeded_rng());
     let nets = thread::scope(|scope| {
         let stopper = StopOnDrop(stop);
         let movers = [(); 4].map(|()| {
-            let (client, random) = (server.connect(), Random(random.below(1 << 30)));
+            let (client, random) = (server.connect(), Rng::with_seed(random.u64(..1 << 30)));
             scope.spawn(|| transfer_until(stop, client, random))
         });
         scope.spawn(|| {

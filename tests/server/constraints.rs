@@ -3,9 +3,10 @@
 
 use std::thread;
 
+use elasticbuf_harness::{
+    Cluster, Rng, Server, Sql, postgresql_18, rounds, seeded_rng, wait_until,
+};
 use postgres::{Client, Config, NoTls};
-
-use crate::common::{PostgreSql, Random, Server, Sql, rounds, wait_until};
 
 const TABLES: &str = "DROP TABLE IF EXISTS parent, child, dependent;
     CREATE TABLE parent (id int PRIMARY KEY, n int NOT NULL DEFAULT 0);
@@ -112,11 +113,11 @@ fn random_writes_leave_no_orphan_and_lose_no_upsert(config: &Config, mut meanwhi
     let mut admin = config.connect(NoTls).unwrap();
     admin.run(TABLES);
     admin.run("CREATE TABLE tally (id int PRIMARY KEY, n int)");
-    let session = |mut random: Random| {
+    let session = |mut random: Rng| {
         let (mut client, mut tallied) = (config.connect(NoTls).unwrap(), 0);
         for round in 0..rounds(150, 40_000) {
-            let (id, other) = (random.below(4), random.below(4));
-            let sql = match random.below(8) {
+            let (id, other) = (random.u64(..4), random.u64(..4));
+            let sql = match random.u64(..8) {
                 0 | 1 => {
                     format!("INSERT INTO parent VALUES ({id}) ON CONFLICT (id) DO UPDATE SET n = 1")
                 }
@@ -137,10 +138,10 @@ fn random_writes_leave_no_orphan_and_lose_no_upsert(config: &Config, mut meanwhi
         }
         tallied
     };
-    let mut seeds = Random::seeded();
+    let mut seeds = seeded_rng();
     let tallied: i64 = thread::scope(|scope| {
         let sessions = [(); 4]
-            .map(|()| Random(seeds.below(1 << 30)))
+            .map(|()| Rng::with_seed(seeds.u64(..1 << 30)))
             .map(|random| scope.spawn(|| session(random)));
         while !sessions.iter().all(|session| session.is_finished()) {
             meanwhile();
@@ -167,7 +168,7 @@ fn constraints_hold_under_random_writes_and_resizes() {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_does_the_same() {
-    let postgresql = PostgreSql::start_with(5432, &["deadlock_timeout=50ms".into()]);
+    let postgresql = Cluster::start_plain(&postgresql_18(), "deadlock_timeout = 50ms");
     let mut admin = postgresql.connect();
     one_waits_for_the_other(&postgresql.config());
     random_writes_leave_no_orphan_and_lose_no_upsert(&postgresql.config(), || {

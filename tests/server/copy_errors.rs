@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::common::{Server, Sql};
+use elasticbuf_harness::{Server, Sql};
 
 #[test]
 fn a_late_error_names_its_line_and_column() {

@@ -5,12 +5,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use nix::sys::signal::Signal;
-
-use crate::common::{
-    Load, PostgreSql, Server, Sql, audit_bank, create_bank, pg_programs, signal, stdout_of,
-    wait_until,
+use elasticbuf_harness::{
+    Cluster, Load, Server, Sql, audit_bank, create_bank, pg_programs, signal, stdout_of, wait_until,
 };
+use nix::sys::signal::Signal;
 
 const SHOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/clients/shop.sql");
 const ROLE: &str = "CREATE ROLE \"Shop Keeper\"";
@@ -53,7 +51,7 @@ fn while_resizing<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> 
 #[ignore = "needs PostgreSQL"]
 fn a_database_goes_from_postgresql_to_this_server_and_back_unchanged() {
     for postgres in pg_programs("postgres") {
-        let postgresql = PostgreSql::start_program(&postgres, 5432, &[]);
+        let postgresql = Cluster::start_plain(postgres.parent().unwrap(), "");
         let [psql, pg_dump] = ["psql", "pg_dump"].map(|name| postgres.with_file_name(name));
         let mut admin = postgresql.connect();
         admin.run(ROLE);

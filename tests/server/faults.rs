@@ -7,9 +7,8 @@ mod crashes;
 mod memory;
 mod on_demand;
 
+use elasticbuf_harness::{Rng, Server, Sql, create_bank, seeded_rng, wait_for, wait_until};
 use postgres::Client;
-
-use crate::common::{Random, Server, Sql, create_bank, wait_for, wait_until};
 
 /// Three of the resizer's slices apart.
 const SMALL: &str = "2MB";
@@ -60,7 +59,7 @@ impl Point {
 struct Rig {
     server: Server,
     admin: Client,
-    random: Random,
+    random: Rng,
 }
 
 impl Rig {
@@ -70,7 +69,7 @@ impl Rig {
         create_bank(&mut admin);
         admin.run("CREATE TABLE ballast (id int PRIMARY KEY, touched int, filler char(3000))");
         admin.run("INSERT INTO ballast SELECT n, 0, '' FROM generate_series(1, 4000) n");
-        Self { server, admin, random: Random::seeded() }
+        Self { server, admin, random: seeded_rng() }
     }
 
     /// Gives the pool the size that `point` starts from, full and partly dirty.
@@ -79,7 +78,7 @@ impl Rig {
         if point.from == LARGE {
             self.admin.run("SELECT pg_prewarm('ballast')");
         }
-        let first = self.random.below(3800);
+        let first = self.random.u64(..3800);
         self.admin.run(&format!(
             "UPDATE ballast SET touched = touched + 1 WHERE id BETWEEN {first} AND {first} + 100"
         ));
@@ -88,7 +87,7 @@ impl Rig {
     /// Makes the next resize pause at `point`.
     fn arm(&mut self, point: Point) {
         self.fill(point);
-        let passes = self.random.below(point.reports);
+        let passes = self.random.u64(..point.reports);
         println!(
             "{} to {}: {} after {:?}, report {passes}",
             point.from, point.to, point.phase, point.after

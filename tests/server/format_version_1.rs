@@ -11,10 +11,9 @@ use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
+use elasticbuf_harness::{Server, Sql, elasticbuf, stdout_of};
 use nix::sys::signal::Signal;
 use postgres::NoTls;
-
-use crate::common::{Server, Sql, elasticbuf, stdout_of};
 
 /// A line `file PATH SIZE` makes a file of zeroes. Each `OFFSET HEX` or `OFFSET HEX REPETITIONS`
 /// after it fills in a part.

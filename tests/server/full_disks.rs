@@ -5,10 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use elasticbuf_harness::{Server, Sql, elasticbuf, stdout_of, wait_until};
 use nix::sys::signal::Signal;
 use postgres::Client;
-
-use crate::common::{Server, Sql, elasticbuf, stdout_of, wait_until};
 
 const SEGMENT: u64 = 16 << 20;
 

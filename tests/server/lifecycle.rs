@@ -5,13 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
-use postgres::NoTls;
-
-use crate::common::{
+use elasticbuf_harness::{
     Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, is_stopped,
     limited, signal, wait_until,
 };
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
+use postgres::NoTls;
 
 /// What a server that must refuse to start has to say.
 #[track_caller]
@@ -51,7 +50,7 @@ fn a_directory_or_a_port_in_use_is_refused_and_nothing_changes() {
     assert!(server.data_dir().join("postmaster.pid").exists());
 
     let other = Server::stopped(&[]);
-    let mut serve = crate::common::elasticbuf();
+    let mut serve = elasticbuf_harness::elasticbuf();
     serve.arg("serve").arg("-D").arg(other.data_dir()).args(["-p", &server.port().to_string()]);
     let message = refusal(serve.args(["-c", "unix_socket_directories="]));
     assert!(message.contains("already in use") && message.contains("-p"), "{message}");

@@ -2,10 +2,9 @@
 
 use std::io::Write;
 
+use elasticbuf_harness::{RawClient, Server, Sql, limited};
 use nix::sys::signal::Signal;
 use postgres::Client;
-
-use crate::common::{RawClient, Server, Sql, limited};
 
 #[track_caller]
 fn refused(client: &mut Client, sql: &str) -> String {

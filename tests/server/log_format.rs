@@ -1,8 +1,7 @@
 //! `log_format = json`.
 
+use elasticbuf_harness::{Server, Sql};
 use serde_json::Value;
-
-use crate::common::{Server, Sql};
 
 #[test]
 fn each_line_is_an_object_with_the_fields_of_its_spans_and_error() {

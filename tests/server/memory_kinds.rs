@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::common::{Load, Server, Sql, audit_bank, create_bank, stdout_of};
+use elasticbuf_harness::{Load, Server, Sql, audit_bank, create_bank, stdout_of};
 
 /// Takes a loaded server through `sizes`, and calls `check` with each number of megabytes.
 fn resize_through(server: &Server, sizes: [i64; 3], mut check: impl FnMut(i64)) {

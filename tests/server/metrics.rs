@@ -5,9 +5,8 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
+use elasticbuf_harness::{PATIENCE, Server, Sql, free_address, signal, stdout_of, wait_until};
 use nix::sys::signal::Signal;
-
-use crate::common::{PATIENCE, Server, Sql, free_address, signal, stdout_of, wait_until};
 
 fn start() -> (Server, SocketAddr) {
     let address = free_address();

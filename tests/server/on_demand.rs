@@ -2,9 +2,8 @@
 
 use std::fs;
 
+use elasticbuf_harness::{Server, Sql, stdout_of, wait_until};
 use postgres::Client;
-
-use crate::common::{Server, Sql, stdout_of, wait_until};
 
 /// The size and its active part, in megabytes.
 pub fn sizes(client: &mut Client) -> [i64; 2] {

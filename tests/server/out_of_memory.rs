@@ -4,9 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 
+use elasticbuf_harness::{Server, Sql, children_of, limited, wait_until};
 use postgres::Client;
-
-use crate::common::{Server, Sql, children_of, limited, wait_until};
 
 #[track_caller]
 fn assert_out_of_memory<T>(result: Result<T, postgres::Error>, what: &str) {

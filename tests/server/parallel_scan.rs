@@ -4,12 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use nix::sys::signal::Signal;
-use postgres::{Client, NoTls};
-
-use crate::common::{
+use elasticbuf_harness::{
     RawClient, Server, Sql, children_of, is_running, signal, wait_for, wait_until,
 };
+use nix::sys::signal::Signal;
+use postgres::{Client, NoTls};
 
 const KINDS: [&str; 3] = ["posix", "sysv", "mmap"];
 const TOTALS: &str = "SELECT count(*), sum(id) FROM big";

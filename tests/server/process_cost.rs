@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use crate::common::{RawClient, Server, Sql, children_of, create_bank, free_address, wait_until};
+use elasticbuf_harness::{
+    RawClient, Server, Sql, children_of, create_bank, free_address, wait_until,
+};
 
 fn context_switches(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();

@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::thread;
 
+use elasticbuf_harness::{RawClient, Server, Sql, signal, wait_until};
 use nix::sys::signal::Signal;
 use postgres::NoTls;
 use postgres::error::SqlState;
-
-use crate::common::{RawClient, Server, Sql, signal, wait_until};
 
 fn with_table() -> (Server, RawClient) {
     let server = Server::start();

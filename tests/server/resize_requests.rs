@@ -2,12 +2,11 @@
 
 use std::thread;
 
-use nix::sys::signal::Signal::{self, SIGCONT, SIGSTOP};
-use postgres::{Client, NoTls};
-
-use crate::common::{
+use elasticbuf_harness::{
     Load, RawClient, Server, Sql, create_bank, is_stopped, signal, wait_for, wait_until,
 };
+use nix::sys::signal::Signal::{self, SIGCONT, SIGSTOP};
+use postgres::{Client, NoTls};
 
 const STATUS: &str = "SELECT * FROM pg_get_buffer_resize_status()";
 const GROW: &str = "SELECT pg_resize_shared_buffers('200MB')";

@@ -4,9 +4,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
+use elasticbuf_harness::{Load, Server, Sql, audit_bank, create_bank, pg_programs, stdout_of};
 use postgres::Client;
-
-use crate::common::{Load, Server, Sql, audit_bank, create_bank, pg_programs, stdout_of};
 
 const MB: u64 = 1 << 20;
 

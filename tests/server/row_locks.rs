@@ -2,9 +2,8 @@
 
 use std::thread;
 
+use elasticbuf_harness::{Server, Sql};
 use postgres::Client;
-
-use crate::common::{Server, Sql};
 
 fn with_jobs() -> (Server, Client) {
     let server = Server::start();

@@ -1,6 +1,6 @@
 //! The queries that people paste to look at PostgreSQL's buffer pool.
 
-use crate::common::{Server, Sql};
+use elasticbuf_harness::{Server, Sql};
 
 #[test]
 fn the_statistics_functions_of_postgresql_agree_with_the_views() {

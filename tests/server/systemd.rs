@@ -3,9 +3,8 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use elasticbuf_harness::{PATIENCE, Server, Sql, signal, wait_until};
 use nix::sys::signal::Signal;
-
-use crate::common::{PATIENCE, Server, Sql, signal, wait_until};
 
 fn launch(server: &mut Server, socket: &str) {
     server.launch_as(|mut serve| {

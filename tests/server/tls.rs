@@ -6,9 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use elasticbuf_harness::{Server, Sql, pg_programs, stdout_of};
 use postgres::NoTls;
-
-use crate::common::{Server, Sql, pg_programs, stdout_of};
 
 /// Returns the files of the certificate and the key.
 fn give_certificate(server: &mut Server) -> [PathBuf; 2] {

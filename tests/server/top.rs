@@ -2,9 +2,8 @@
 
 use std::process::{Command, Output};
 
+use elasticbuf_harness::{Server, Sql, create_bank, stdout_of, wait_until};
 use nix::sys::signal::Signal;
-
-use crate::common::{Server, Sql, create_bank, stdout_of, wait_until};
 
 const ELASTICBUF: &str = env!("CARGO_BIN_EXE_elasticbuf");
 

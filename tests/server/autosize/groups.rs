@@ -1,10 +1,10 @@
 //! Servers that share a budget.
 
+use elasticbuf_harness::{Sql, signal, wait_until};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::{ROWS, Subject};
-use crate::common::{Sql, signal, wait_until};
 
 /// The budget holds one table and one minimum.
 fn member(group: &TempDir, settings: &[&str]) -> Subject {

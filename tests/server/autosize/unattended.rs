@@ -3,11 +3,11 @@
 use std::fs;
 use std::sync::{Arc, Mutex};
 
+use elasticbuf_harness::{Server, Sql, is_stopped, limited, signal, wait_until};
 use nix::sys::signal::Signal;
 use postgres::NoTls;
 
 use super::{MB, ROWS, Subject};
-use crate::common::{Server, Sql, is_stopped, limited, signal, wait_until};
 
 #[test]
 fn a_saved_size_that_no_longer_fits_is_lowered_at_a_start_and_after_a_crash() {

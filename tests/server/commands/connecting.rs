@@ -6,12 +6,11 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::process::{Command, Output};
 
-use tempfile::TempDir;
-
-use crate::common::{
-    PgBouncer, PostgreSql, Server, Sql, elasticbuf, free_address, pg_programs, stdout_of,
-    unprivileged_user, wait_for, without_pg_environment,
+use elasticbuf_harness::{
+    Cluster, PgBouncer, Server, Sql, elasticbuf, free_address, pg_programs, postgresql_18,
+    stdout_of, unprivileged_user, wait_for, without_pg_environment,
 };
+use tempfile::TempDir;
 
 fn stderr_of(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
@@ -130,17 +129,18 @@ fn the_commands_log_in_to_postgresql_and_say_what_it_lacks() {
         ("ssl_cert_file", "named.crt"),
         ("ssl_key_file", "named.key"),
     ];
-    let mut settings =
-        files.map(|(name, file)| format!("{name}={}/{file}", dir.path().display())).to_vec();
-    settings.extend(["ssl=on".to_owned(), format!("listen_addresses={}", address.ip())]);
-    let postgresql = PostgreSql::start_with(address.port(), &settings);
-    let mut admin = postgresql.connect();
+    let lines = files.map(|(name, file)| format!("{name} = '{}/{file}'\n", dir.path().display()));
+    let mut postgresql = Cluster::stopped_plain(&postgresql_18(), &(lines.concat() + "ssl = on"));
+    postgresql.listen_on(address);
+    postgresql.launch();
+    let local =
+        format!("host={} port={} user=postgres", postgresql.root().display(), address.port());
+    let mut admin = postgres::Client::connect(&local, postgres::NoTls).unwrap();
     admin.run("CREATE USER ann; CREATE USER bob PASSWORD 'a:b'; CREATE USER eve");
     admin.run("CREATE DATABASE \"my shop\"");
     write_private(&dir.path().join("passwords"), "*:*:my shop:bob:a\\:b\n");
 
-    let socket =
-        format!("host={} user=postgres sslmode=require", postgresql.socket_directory().display());
+    let socket = format!("host={} user=postgres sslmode=require", postgresql.root().display());
     for version in ["TLSv1.3", "TLSv1.2"] {
         admin.run(&format!("ALTER SYSTEM SET ssl_max_protocol_version = '{version}'"));
         admin.run("SELECT pg_reload_conf()");

@@ -3,11 +3,11 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 
+use elasticbuf_harness::{Server, Sql, pg_programs, signal, stdout_of};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{MB, assert_fails, command, json, run, settled};
-use crate::common::{Server, Sql, pg_programs, signal, stdout_of};
 
 fn write(server: &Server, name: &str, text: &str) {
     fs::write(server.root().join(name), text).unwrap();

@@ -3,11 +3,13 @@
 use std::io::Write;
 use std::thread;
 
+use elasticbuf_harness::{
+    Load, RawClient, Sql, audit_bank, is_stopped, rounds, signal, wait_until,
+};
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use postgres::NoTls;
 
 use super::{LARGE, POINTS, Point, Rig, SMALL, ended, grow, shrink};
-use crate::common::{Load, RawClient, Sql, audit_bank, is_stopped, rounds, signal, wait_until};
 
 #[test]
 fn sessions_come_and_go_and_every_kind_of_statement_works_in_mid_resize() {
@@ -136,7 +138,7 @@ fn dirty_pages_that_move_in_mid_checkpoint_survive_a_crash() {
         rig.admin.run(&format!("SELECT pg_resize_shared_buffers('{LARGE}')"));
         rig.server.restart();
         rig.admin = rig.server.connect();
-        let passes = rig.random.below(30);
+        let passes = rig.random.u64(..30);
         rig.admin.run("SELECT pg_prewarm('ballast')");
         rig.admin.run(&format!("UPDATE hot SET version = {version}"));
         rig.admin.run(&format!("SELECT fault_set('', 'checkpoint', {passes})"));

@@ -3,11 +3,11 @@
 use std::process::Stdio;
 use std::thread;
 
+use elasticbuf_harness::{Load, RawClient, Sql, audit_bank, rounds, signal, stdout_of};
 use nix::sys::signal::Signal;
 use postgres::NoTls;
 
 use super::{POINTS, Point, Rig, ended};
-use crate::common::{Load, RawClient, Sql, audit_bank, rounds, signal, stdout_of};
 
 /// Runs `fault` at every point under load. It returns once it has struck, and `outcome` is then due.
 fn at_every_point(outcome: fn(Point) -> (String, String), fault: impl Fn(&mut Rig, Point)) {
@@ -97,7 +97,7 @@ fn the_resize_command_gets_ctrl_c_or_is_cancelled_by_another() {
         });
         let resize = resize.spawn().unwrap();
         rig.wait_for_pause();
-        if rig.random.below(2) == 0 {
+        if rig.random.u64(..2) == 0 {
             signal(resize.id(), Signal::SIGINT);
         } else if point.tentative {
             stdout_of(cancel.output().unwrap());

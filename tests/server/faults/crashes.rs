@@ -1,9 +1,9 @@
 //! Processes are killed, or the server is shut down, in mid-resize.
 
+use elasticbuf_harness::{Load, Sql, children_of, is_running, rounds, signal, wait_until};
 use nix::sys::signal::Signal::{self, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 
 use super::{POINTS, Rig};
-use crate::common::{Load, Sql, children_of, is_running, rounds, signal, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Blow {
@@ -17,7 +17,7 @@ enum Blow {
 fn strike(blows: &[Blow], laps: u64) {
     // A small WAL keeps checkpoints and the reuse of segments in play.
     let mut rig = Rig::new(&["max_wal_size=32MB"]);
-    let offset = rig.random.below(blows.len() as u64) as usize;
+    let offset = rig.random.usize(..blows.len());
     let (mut strikes, mut commits) = (0, 0);
     for (lap, (index, point)) in
         (0..laps).flat_map(|lap| POINTS.into_iter().enumerate().map(move |point| (lap, point)))

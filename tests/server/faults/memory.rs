@@ -2,8 +2,9 @@
 
 use std::{fs, thread};
 
+use elasticbuf_harness::{Load, Sql, audit_bank, wait_until};
+
 use super::{LARGE, Rig, SMALL, ended, grow, shrink};
-use crate::common::{Load, Sql, audit_bank, wait_until};
 
 #[test]
 fn a_grow_that_loses_its_headroom_says_how_much_it_lacks_and_keeps_nothing() {

@@ -1,9 +1,9 @@
 //! A shrink or a crash comes while the resizer is backing frames for a grow on demand.
 
+use elasticbuf_harness::{Load, Sql, audit_bank, signal};
 use nix::sys::signal::Signal;
 
 use super::{Rig, SMALL};
-use crate::common::{Load, Sql, audit_bank, signal};
 use crate::on_demand::sizes;
 
 const PHASES: [&str; 3] = ["allocating", "barrier", "rehashing"];

@@ -8,10 +8,9 @@ use std::collections::HashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
+use elasticbuf_harness::{Cluster, Server, Sql, signal, wait_for};
 use nix::sys::signal::Signal;
 use postgres::{Client, SimpleQueryMessage};
-
-use crate::common::{PostgreSql, Server, Sql, signal, wait_for};
 
 const SCRIPTS: [(&str, &str); 3] = [
     ("savepoints", include_str!("savepoints.txt")),
@@ -103,7 +102,7 @@ fn transactions_interleave_as_scripted_while_the_pool_grows_and_shrinks() {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_follows_the_same_scripts() {
-    let server = PostgreSql::start();
+    let server = Cluster::oracle();
     run_scripts(|| server.connect(), |_, _| {});
 }
 
@@ -150,7 +149,7 @@ fn a_crash_keeps_what_savepoints_kept() {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_keeps_the_same_across_a_crash() {
-    let server = PostgreSql::start();
+    let server = Cluster::oracle();
     check_savepoints_across_a_crash(|| server.connect(), || crash_backend(|| server.connect()));
 }
 

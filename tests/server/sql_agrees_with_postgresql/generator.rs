@@ -1,6 +1,6 @@
 //! Writes random tables, and statements over them whose results SQL fully defines.
 
-use crate::common::Random;
+use elasticbuf_harness::Rng;
 
 /// The most rows that a join is allowed to yield, and that subqueries are allowed to read in all.
 const JOIN_BUDGET: u64 = 6_000;
@@ -36,26 +36,26 @@ struct Scope {
 }
 
 pub struct Generator<'a> {
-    random: &'a mut Random,
+    random: &'a mut Rng,
     tables: Vec<Table>,
     aliases: usize,
 }
 
 impl<'a> Generator<'a> {
-    pub fn new(random: &'a mut Random) -> Self {
+    pub fn new(random: &'a mut Rng) -> Self {
         Self { random, tables: Vec::new(), aliases: 0 }
     }
 
     fn pick<T: Clone>(&mut self, among: &[T]) -> T {
-        among[self.random.below(among.len() as u64) as usize].clone()
+        among[self.random.usize(..among.len())].clone()
     }
 
     fn one_in(&mut self, count: u64) -> bool {
-        self.random.below(count) == 0
+        self.random.u64(..count) == 0
     }
 
     fn list(&mut self, most: u64, mut item: impl FnMut(&mut Self) -> String) -> Vec<String> {
-        (0..=self.random.below(most)).map(|_| item(self)).collect()
+        (0..=self.random.u64(..most)).map(|_| item(self)).collect()
     }
 
     /// Replaces the tables `t0` to `t3`.
@@ -79,7 +79,7 @@ impl<'a> Generator<'a> {
                 "CREATE TABLE t{number} (id int {key}, a {a}, b {b}, c {c}, s {text}, p char(3), n numeric(8, 2))"
             ));
             sql.push(self.insert(self.tables[number], 1, rows));
-            for _ in 0..self.random.below(4) {
+            for _ in 0..self.random.u64(..4) {
                 let columns =
                     self.pick(&["a", "b", "c", "s", "p", "n", "a, b", "b, c", "a, b, id", "a, s"]);
                 sql.push(format!("CREATE INDEX ON t{number} ({columns})"));
@@ -91,7 +91,7 @@ impl<'a> Generator<'a> {
     fn insert(&mut self, table: Table, first: u64, last: u64) -> String {
         let mut scatter = |domain: u64| {
             let value =
-                format!("(g * {} + {}) % {domain}", self.pick(&[1, 7, 7919]), self.random.below(9));
+                format!("(g * {} + {}) % {domain}", self.pick(&[1, 7, 7919]), self.random.u64(..9));
             match self.pick(&[0, 2, 11]) {
                 0 => value,
                 every => format!("CASE WHEN g % {every} > 0 THEN {value} END"),
@@ -133,7 +133,7 @@ impl<'a> Generator<'a> {
         let table = format!("t{} {}", source.table.number, source.alias);
         let scope = Scope { sources: vec![source.clone()], rows: source.table.rows, depth: 2 };
         let (all, filter) = (format!("SELECT * FROM {table} WHERE"), self.predicate(&scope));
-        let query = match self.random.below(30) {
+        let query = match self.random.u64(..30) {
             0 => format!("{all} {filter}"),
             1 => format!("{all} {filter} UNION {all} id % 3 = 0"),
             2 => format!(
@@ -153,8 +153,8 @@ impl<'a> Generator<'a> {
         let (table, target) = (source.table, format!("t{} {}", source.table.number, source.alias));
         let scope = Scope { sources: vec![source], rows: table.rows, depth: 0 };
         let (filter, returning) = (self.predicate(&scope), self.pick(&["", " RETURNING *"]));
-        let (first, value) = (self.random.below(2 * table.rows + 5), self.integer(&scope));
-        match self.random.below(5) {
+        let (first, value) = (self.random.u64(..2 * table.rows + 5), self.integer(&scope));
+        match self.random.u64(..5) {
             0 => self.insert(table, first, first + table.rows / 20),
             1 => {
                 format!("DELETE FROM {target} WHERE {filter} AND id % 5 = {}{returning}", first % 5)
@@ -168,7 +168,7 @@ impl<'a> Generator<'a> {
 
     fn query(&mut self) -> Statement {
         let (from, scope) = self.joins(&Scope { sources: Vec::new(), rows: 1, depth: 0 }, 4);
-        let (outputs, rest) = match self.random.below(6) {
+        let (outputs, rest) = match self.random.u64(..6) {
             0 => (self.list(3, |this| this.aggregate(&scope)), String::new()),
             1 => {
                 let (extreme, column) = (self.pick(&["min", "max"]), self.any_column(&scope));
@@ -206,9 +206,9 @@ impl<'a> Generator<'a> {
         let rows = first.table.rows.max(1) * outer.rows.max(1);
         let mut scope = Scope { sources: vec![first], rows, depth: outer.depth };
         let (mut quals, uses_commas) = (Vec::new(), self.one_in(3));
-        for _ in 0..self.random.below(most) {
+        for _ in 0..self.random.u64(..most) {
             let next = self.source(SUBQUERY_BUDGET / outer.rows.max(1));
-            let key = self.random.below(4) as usize;
+            let key = self.random.usize(..4);
             let fan_out = |key: usize| next.table.rows.div_ceil(next.table.domains[key]).max(1);
             let key = if scope.rows * fan_out(key) <= JOIN_BUDGET { key } else { 0 };
             let (left, right) =
@@ -256,7 +256,7 @@ impl<'a> Generator<'a> {
         if self.one_in(4) {
             visible.sources.extend(outer.sources.iter().cloned());
         }
-        quals.extend((0..self.random.below(3)).map(|_| self.predicate(&visible)));
+        quals.extend((0..self.random.u64(..3)).map(|_| self.predicate(&visible)));
         if !quals.is_empty() {
             sql += &format!(" WHERE {}", quals.join(" AND "));
         }
@@ -283,8 +283,8 @@ impl<'a> Generator<'a> {
 
     fn constant(&mut self) -> String {
         let range = self.pick(&[4, 20, 100, 2500]);
-        let number = self.random.below(range) as i64 - 1;
-        match self.random.below(24) {
+        let number = self.random.u64(..range) as i64 - 1;
+        match self.random.u64(..24) {
             0 => self.pick(&["NULL::int", "40000", "-40000", "5000000000", "2.5"]).to_owned(),
             // The planner cannot know this value, as it cannot a parameter's.
             1..4 => format!("(SELECT {number})"),
@@ -293,11 +293,11 @@ impl<'a> Generator<'a> {
     }
 
     fn integer(&mut self, scope: &Scope) -> String {
-        if self.one_in(2) { self.integer_column(scope) } else { self.random.below(50).to_string() }
+        if self.one_in(2) { self.integer_column(scope) } else { self.random.u64(..50).to_string() }
     }
 
     fn output(&mut self, scope: &Scope) -> String {
-        match self.random.below(14) {
+        match self.random.u64(..14) {
             0 => format!("coalesce({}, -1) * 2", self.column(scope)),
             1 => format!("({})", self.predicate(scope)),
             2 => self.scalar_subquery(scope),
@@ -307,7 +307,7 @@ impl<'a> Generator<'a> {
 
     fn aggregate(&mut self, scope: &Scope) -> String {
         let distinct = self.pick(&["", "DISTINCT "]);
-        match self.random.below(4) {
+        match self.random.u64(..4) {
             0 if self.one_in(3) => format!("count(*) FILTER (WHERE {} > 2)", self.column(scope)),
             0 => "count(*)".to_owned(),
             1 => format!("sum({distinct}{})", self.column_among(scope, &["id", "b", "c", "n"])),
@@ -321,7 +321,7 @@ impl<'a> Generator<'a> {
             (self.integer_column(scope), self.pick(&["=", "<", "<=", ">", ">=", "<>"]));
         let not = self.pick(&["", "", "NOT "]);
         let deeper = Scope { depth: scope.depth + 1, ..scope.clone() };
-        match self.random.below(if scope.depth < 2 { 20 } else { 11 }) {
+        match self.random.u64(..if scope.depth < 2 { 20 } else { 11 }) {
             0 | 1 => format!("{column} {how} {}", self.constant()),
             2 => format!("{} {how} {column}", self.constant()),
             3 => format!("{column} {not}BETWEEN {} AND {}", self.constant(), self.constant()),
@@ -350,12 +350,12 @@ impl<'a> Generator<'a> {
             9 => format!(
                 "{} {not}LIKE '{:x}%'",
                 self.column_among(scope, &["s"]),
-                self.random.below(40)
+                self.random.u64(..40)
             ),
             10 => format!(
                 "{} {how} '{}'",
                 self.column_among(scope, &["s", "p", "n"]),
-                self.random.below(30)
+                self.random.u64(..30)
             ),
             11 | 12 => format!("({})", self.list(3, |this| this.predicate(&deeper)).join(" OR ")),
             13 => format!("{not}({} AND {})", self.predicate(&deeper), self.predicate(&deeper)),
@@ -376,7 +376,7 @@ impl<'a> Generator<'a> {
         let is_correlated = self.one_in(3);
         let (from, scope) = self.joins(if is_correlated { outer } else { &uncorrelated }, 2);
         let column = self.integer_column(&scope);
-        match self.random.below(8) {
+        match self.random.u64(..8) {
             0 => format!("SELECT DISTINCT {column} {from}"),
             1 => format!("SELECT {column} {from} ORDER BY 1 LIMIT 20"),
             2 => format!("SELECT max({column}) {from} GROUP BY {}", self.column(&scope)),

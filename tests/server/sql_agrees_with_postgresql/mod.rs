@@ -10,12 +10,10 @@ mod random_statements;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use elasticbuf_harness::{Cluster, Server, Sql};
 use postgres::error::DbError;
 use postgres::{Client, Config, NoTls, SimpleQueryMessage};
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
-
-use self::postgresql::PostgreSql;
-use crate::common::{Server, Sql};
 
 #[test]
 fn elasticbuf_gives_the_expected_results() {
@@ -26,7 +24,7 @@ fn elasticbuf_gives_the_expected_results() {
 #[test]
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_gives_the_same_results() {
-    let postgresql = PostgreSql::start();
+    let postgresql = Cluster::oracle();
     let mut admin = postgresql.connect();
     let differences = files().flat_map(|file| {
         admin.run("DROP SCHEMA public CASCADE; CREATE SCHEMA public");

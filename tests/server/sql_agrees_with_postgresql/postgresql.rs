@@ -2,8 +2,6 @@
 
 use postgres::{Client, SimpleQueryMessage};
 
-pub use crate::common::PostgreSql;
-
 /// The rows and then the count of a statement, or else its SQLSTATE.
 pub fn outcome(client: &mut Client, sql: &str) -> Vec<String> {
     let line = |message: &SimpleQueryMessage| match message {

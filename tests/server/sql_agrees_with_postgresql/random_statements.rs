@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
+use elasticbuf_harness::{Cluster, Server, Sql, rounds, seeded_rng};
 use postgres::Client;
 
 use super::generator::{Generator, Statement};
-use super::postgresql::{PostgreSql, outcome};
-use crate::common::{Random, Server, Sql, rounds};
+use super::postgresql::outcome;
 
 const STATEMENTS_PER_SCHEMA: usize = 120;
 
@@ -17,10 +17,10 @@ const STATEMENTS_PER_SCHEMA: usize = 120;
 #[ignore = "needs PostgreSQL 18"]
 fn random_statements_give_postgresqls_results() {
     let server = Server::start_with(&["fsync=off", "shared_buffers=2MB", "work_mem=64kB"]);
-    let postgresql = PostgreSql::start();
+    let postgresql = Cluster::oracle();
     let (mut ours, mut theirs) = (server.connect(), postgresql.connect());
     theirs.run("SET jit = off");
-    let (mut random, done) = (Random::seeded(), &AtomicBool::new(false));
+    let (mut random, done) = (seeded_rng(), &AtomicBool::new(false));
     thread::scope(|scope| {
         let comparison = scope.spawn(|| {
             for _ in 0..rounds(12, 300) {

@@ -1,4 +1,4 @@
-//! Finding and signalling a server's processes.
+//! Finding, reading and signalling a server's processes.
 
 use std::fs;
 
@@ -30,4 +30,18 @@ pub fn is_stopped(pid: u32) -> bool {
 pub fn signal(pid: u32, signal: Signal) {
     assert!(pid > 1, "{pid} is not a server process");
     let _ = kill(Pid::from_raw(pid as i32), signal);
+}
+
+/// The number that follows the word `name` at the start of a line, in a file of the kernel's.
+#[track_caller]
+pub fn field(path: &str, name: &str) -> u64 {
+    try_field(path, name).unwrap_or_else(|| panic!("{path} has no {name}"))
+}
+
+/// As [`field`], for the file of a process that may have ended.
+pub fn try_field(path: &str, name: &str) -> Option<u64> {
+    fs::read_to_string(path).ok()?.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        (words.next()? == name).then(|| words.next()?.parse().ok())?
+    })
 }

@@ -1,10 +1,9 @@
 //! Reads and changes the state of the whole guest. Nothing here will change the host.
 
-use std::fs;
 use std::process::Command;
 
 use super::is_in_guest;
-use crate::common::stdout_of;
+use crate::{field, stdout_of};
 
 /// Runs a line of busybox's shell, which must succeed.
 #[track_caller]
@@ -39,17 +38,6 @@ impl Drop for Restore {
             shell(&self.0);
         }
     }
-}
-
-/// The number that follows the word `name` at the start of a line of the file.
-#[track_caller]
-pub fn field(path: &str, name: &str) -> u64 {
-    let text = fs::read_to_string(path).unwrap();
-    let value = text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        (words.next()? == name).then(|| words.next()?.parse().ok())?
-    });
-    value.unwrap_or_else(|| panic!("{path} has no {name}"))
 }
 
 /// A size from `/proc/meminfo`, in bytes.

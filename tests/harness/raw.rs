@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use super::{PATIENCE, Server};
+use crate::{PATIENCE, Server};
 
 pub struct RawClient(pub TcpStream);
 
@@ -60,6 +60,7 @@ impl RawClient {
     }
 
     /// The next message's tag and the gist of its body, or `closed`.
+    #[expect(clippy::should_implement_trait, reason = "the messages have no end")]
     pub fn next(&mut self) -> String {
         let mut header = [0; 5];
         if let Err(error) = self.0.read_exact(&mut header) {

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use super::disk;
+use super::disk::{self, Contents};
 
 /// Only a guest that hangs takes this long over one command.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -47,9 +47,8 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// A copy of the directory `data` is its `/data`. Making files is far quicker on the host.
-    pub fn boot(linux: Linux, data: Option<&Path>) -> Self {
-        let disk = disk::make_image(data);
+    pub fn boot(linux: Linux, contents: Contents) -> Self {
+        let disk = disk::make_image(contents);
         let mut command = qemu(linux, disk.path());
         let (spawned, started) = mpsc::channel();
         let (lines, console) = mpsc::channel();

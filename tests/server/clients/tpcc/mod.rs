@@ -1,7 +1,5 @@
 //! A load of TPC-C's shape, as pgbench scripts: its nine tables with their foreign keys, and its
 //! five transactions in their usual mix, under REPEATABLE READ. It is not the TPC's benchmark.
-//!
-//! The test `clients::tpcc` runs it too.
 
 use std::path::Path;
 use std::{fs, io};

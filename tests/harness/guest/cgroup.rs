@@ -7,8 +7,9 @@ use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{field, shell};
-use crate::common::{Server, wait_until};
+use super::shell;
+use crate::programs::after_shell_line;
+use crate::{Server, field, wait_until};
 
 const V1_ROOT: &str = "/cgroup";
 const V2_ROOT: &str = "/sys/fs/cgroup";
@@ -81,10 +82,7 @@ impl Cgroup {
 
     /// `command`, made to run in this cgroup from its start.
     pub fn enter(&self, command: &Command) -> Command {
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", "echo $$ >\"$0\"; exec \"$@\"", &self.file("cgroup.procs")]);
-        shell.arg(command.get_program()).args(command.get_args());
-        shell
+        after_shell_line(&format!("echo $$ >{}", self.file("cgroup.procs")), command)
     }
 
     /// A running server in this cgroup, with these `name=value` settings.

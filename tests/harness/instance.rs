@@ -1,6 +1,8 @@
-//! A server in a temporary directory.
+//! A postmaster in a temporary directory: all that the server and PostgreSQL have in common.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -10,9 +12,9 @@ use nix::sys::signal::Signal;
 use postgres::{Client, Config, NoTls};
 use tempfile::TempDir;
 
-use super::{Sql, children_of, elasticbuf, is_running, signal, wait_for, wait_until};
+use crate::{Sql, children_of, is_running, signal, wait_for, wait_until, without_pg_environment};
 
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
@@ -21,52 +23,68 @@ pub fn free_address() -> SocketAddr {
     TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap()
 }
 
-/// Killed when dropped. If the test is failing, the end of its log is printed.
-pub struct Server {
+/// What a [`Server`](crate::Server) or a [`Cluster`](crate::Cluster) dereferences to.
+///
+/// Ended when dropped. If the test is failing, the end of its log is printed.
+pub struct Instance {
     root: TempDir,
-    port: u16,
+    /// The program that serves, and its first arguments.
+    pub(crate) program: Vec<OsString>,
+    /// PostgreSQL's `bin` directory, or `None` for the server.
+    pub(crate) bin: Option<PathBuf>,
+    /// An address, or the directory of the socket.
+    pub(crate) host: String,
+    pub(crate) port: u16,
     postmaster: Option<Child>,
     /// `name=value`, each passed with `-c` at the next start.
     pub settings: Vec<String>,
 }
 
-impl Server {
-    /// A running server that trusts every client.
-    pub fn start() -> Self {
-        Self::start_with(&[])
-    }
-
-    /// As [`Server::start`], with more `name=value` settings.
-    pub fn start_with(settings: &[&str]) -> Self {
-        let mut server = Self::stopped(settings);
-        server.launch();
-        server
-    }
-
-    /// A server that has never run. Its data directory does not exist yet.
-    pub fn stopped(settings: &[&str]) -> Self {
+impl Instance {
+    /// Reached through a socket in its own directory, until `host` and `port` are changed.
+    pub(crate) fn new(program: Vec<OsString>, bin: Option<PathBuf>) -> Self {
         let root = tempfile::tempdir().unwrap();
-        let sockets = format!("unix_socket_directories={}", root.path().display());
-        let settings = ["auth_method=trust", &sockets].into_iter().chain(settings.iter().copied());
-        let settings = settings.map(str::to_owned).collect();
-        Self { root, port: free_port(), postmaster: None, settings }
+        let host = root.path().to_str().unwrap().to_owned();
+        let settings = vec![format!("unix_socket_directories={host}")];
+        Self { root, program, bin, host, port: 5432, postmaster: None, settings }
     }
 
-    /// The `serve` command for this server.
+    /// The command that starts the postmaster.
     pub fn serve(&self) -> Command {
-        let mut command = elasticbuf();
-        command.arg("serve").arg("-D").arg(self.data_dir()).arg("-p").arg(self.port.to_string());
+        let mut command = without_pg_environment(Command::new(&self.program[0]));
+        command.args(&self.program[1..]).current_dir(self.root());
+        command.arg("-D").arg(self.data_dir()).arg("-p").arg(self.port.to_string());
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         command
     }
 
-    /// Starts the server, or starts it again, and waits until it is ready.
+    /// Appends lines to `postgresql.conf`.
+    pub fn configure(&self, lines: &str) {
+        let path = self.data_dir().join("postgresql.conf");
+        writeln!(File::options().append(true).open(path).unwrap(), "{lines}").unwrap();
+    }
+
+    /// Starts it, or starts it again, and waits until it is ready.
+    #[track_caller]
     pub fn launch(&mut self) {
         self.launch_as(|serve| serve);
     }
 
-    /// As [`Server::launch`], with a changed command. It must exec the server.
+    /// As [`Instance::launch`], with a changed command. It must exec the postmaster.
+    #[track_caller]
     pub fn launch_as(&mut self, change: impl Fn(Command) -> Command) {
+        assert!(self.try_launch_as(change), "the server did not start");
+    }
+
+    /// With more options for this start. False if it exits before it is ready.
+    pub fn try_launch(&mut self, options: &[&str]) -> bool {
+        self.try_launch_as(|mut serve| {
+            serve.args(options);
+            serve
+        })
+    }
+
+    pub fn try_launch_as(&mut self, change: impl Fn(Command) -> Command) -> bool {
         assert!(self.postmaster.is_none(), "the server is running");
         loop {
             let log = File::options().create(true).append(true).open(self.log_path()).unwrap();
@@ -79,11 +97,13 @@ impl Server {
                 (exited || self.is_ready()).then_some(!exited)
             });
             if started {
-                return;
+                return true;
             }
             self.postmaster = None;
             // Another test may have taken the port since it was found free.
-            assert!(self.log()[earlier..].contains("already in use"), "the server did not start");
+            if !self.log()[earlier..].contains("already in use") {
+                return false;
+            }
             self.port = free_port();
         }
     }
@@ -107,9 +127,15 @@ impl Server {
         status
     }
 
-    /// A fast shutdown, then a start.
-    pub fn restart(&mut self) {
+    /// A fast shutdown, which must succeed.
+    #[track_caller]
+    pub fn shut_down(&mut self) {
         assert!(self.stop(Signal::SIGINT).success());
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.shut_down();
         self.launch();
     }
 
@@ -128,11 +154,21 @@ impl Server {
         self.postmaster.as_ref().expect("the server is stopped").id()
     }
 
+    /// The postmaster and its children.
+    pub fn pids(&self) -> Vec<u32> {
+        children_of(self.pid()).into_iter().chain([self.pid()]).collect()
+    }
+
     /// The pid of the process with this `backend_type`.
     pub fn background_process(&self, kind: &str) -> u32 {
         let query = format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{kind}'");
         let mut client = self.connect();
         wait_for(kind, || client.rows(&query).pop()?.pop()?.parse().ok())
+    }
+
+    /// An address, or the directory of the socket.
+    pub fn host(&self) -> &str {
+        &self.host
     }
 
     pub fn port(&self) -> u16 {
@@ -146,13 +182,6 @@ impl Server {
 
     pub fn data_dir(&self) -> PathBuf {
         self.root().join("data")
-    }
-
-    /// Does what an ALTER SYSTEM that has been stopped half way does, until the file is dropped.
-    pub fn lock_auto_file(&self) -> File {
-        let file = File::create(self.data_dir().join("postgresql.auto.conf.lock")).unwrap();
-        file.lock().unwrap();
-        file
     }
 
     fn log_path(&self) -> PathBuf {
@@ -169,10 +198,10 @@ impl Server {
         wait_until(&format!("{text:?} in the log"), || self.log().contains(text));
     }
 
-    /// Reaches the server over TCP as `postgres`.
+    /// Reaches it as `postgres`.
     pub fn config(&self) -> Config {
         let mut config = Config::new();
-        config.host("127.0.0.1").port(self.port).user("postgres").dbname("postgres");
+        config.host(&self.host).port(self.port).user("postgres").dbname("postgres");
         config
     }
 
@@ -191,17 +220,21 @@ impl Server {
 
     /// A client program, such as psql or `elasticbuf`, whose environment points at this server.
     pub fn client(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = super::without_pg_environment(Command::new(program.as_ref()));
-        command.env("PGHOST", "127.0.0.1").env("PGPORT", self.port.to_string());
+        let mut command = without_pg_environment(Command::new(program.as_ref()));
+        command.env("PGHOST", &self.host).env("PGPORT", self.port.to_string());
         command.env("PGUSER", "postgres").stdin(Stdio::null());
         command
     }
 }
 
-impl Drop for Server {
+impl Drop for Instance {
     fn drop(&mut self) {
-        if let Some(mut postmaster) = self.postmaster.take() {
-            let _ = postmaster.kill();
+        if let Some(mut postmaster) = self.postmaster.take()
+            && matches!(postmaster.try_wait(), Ok(None))
+        {
+            // After SIGKILL, PostgreSQL would leave its System V segment behind.
+            let how = if self.bin.is_some() { Signal::SIGQUIT } else { Signal::SIGKILL };
+            signal(postmaster.id(), how);
             let _ = postmaster.wait();
         }
         if thread::panicking() {

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use postgres::{Client, NoTls};
 use tempfile::TempDir;
 
-use super::{Server, free_address, unprivileged_user, wait_for};
+use crate::{Server, free_address, unprivileged_user, wait_for};
 
 /// Killed when dropped.
 pub struct PgBouncer {

@@ -1,22 +1,23 @@
 //! Runs a piece of this program in an emulated guest, on another kernel and with no network.
 //!
 //! The guest's disk holds this very executable and the server, under the paths that they have on
-//! the host. So code that runs there is ordinary Rust, and can use all of `tests/common`.
+//! the host. So code that runs there is ordinary Rust, and can use all of this crate.
 
 mod cgroup;
 mod disk;
-mod guest;
+mod qemu;
 mod system;
 
+use std::path::Path;
 use std::{env, fs, thread};
 
-use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 
 pub use self::cgroup::Cgroup;
-pub use self::guest::{Guest, Linux};
-pub use self::system::{Restore, field, meminfo, shell};
-use crate::common::Server;
+pub use self::disk::Contents;
+pub use self::qemu::{Guest, Linux};
+pub use self::system::{Restore, meminfo, shell};
+use crate::{Cluster, Server};
 
 /// The kernels that every case should hold on, with cgroup v2.
 pub const BOTH: &[Linux] = &[Linux::V6_1, Linux::V6_12];
@@ -39,8 +40,10 @@ pub fn in_guests(kernels: &[Linux], case: impl FnOnce()) {
     let mut idle = IDLE.lock();
     for &linux in kernels {
         let booted = idle.iter().position(|guest| guest.linux() == linux);
-        let mut guest =
-            booted.map_or_else(|| Guest::boot(linux, None), |index| idle.swap_remove(index));
+        let mut guest = booted.map_or_else(
+            || Guest::boot(linux, Contents::default()),
+            |index| idle.swap_remove(index),
+        );
         run_this_test(&mut guest);
         idle.push(guest);
     }
@@ -56,9 +59,31 @@ pub fn in_guest_with_data(linux: Linux, fill: impl FnOnce(&Server), case: impl F
     }
     let mut server = Server::start_with(&["fsync=off"]);
     fill(&server);
-    assert!(server.stop(Signal::SIGINT).success());
+    server.shut_down();
     let _alone = IDLE.lock();
-    run_this_test(&mut Guest::boot(linux, Some(&server.data_dir())));
+    let contents = Contents { data: Some(&server.data_dir()), postgresql: None };
+    run_this_test(&mut Guest::boot(linux, contents));
+}
+
+/// As [`in_guest_with_data`], for PostgreSQL. `prepare` runs on the host, and returns a running
+/// cluster. `case` gets that cluster, stopped.
+pub fn in_guest_with_cluster(
+    linux: Linux,
+    prepare: impl FnOnce() -> Cluster,
+    case: impl FnOnce(Cluster),
+) {
+    if is_in_guest() {
+        let cluster = Cluster::without_data(&Path::new(disk::POSTGRESQL).read_link().unwrap());
+        fs::rename("/data", cluster.data_dir()).unwrap();
+        return case(cluster);
+    }
+    let mut cluster = prepare();
+    cluster.shut_down();
+    // The guest has neither time zone files nor LLVM.
+    cluster.configure("timezone = GMT\nlog_timezone = GMT\njit = off");
+    let _alone = IDLE.lock();
+    let contents = Contents { data: Some(&cluster.data_dir()), postgresql: Some(cluster.bin()) };
+    run_this_test(&mut Guest::boot(linux, contents));
 }
 
 fn run_this_test(guest: &mut Guest) {

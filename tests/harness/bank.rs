@@ -8,7 +8,7 @@ use std::{fmt::Write as _, io::Write as _};
 
 use postgres::Client;
 
-use super::{Random, Server, Sql, wait_until};
+use crate::{Instance, Rng, Sql, wait_until};
 
 /// About 3 MB.
 const ACCOUNTS: u32 = 20_000;
@@ -83,16 +83,17 @@ impl Ledger {
 }
 
 impl Load {
-    pub fn start(server: &Server, sessions: u32) -> Self {
+    pub fn start(instance: &Instance, sessions: u32) -> Self {
         static SESSIONS: AtomicU32 = AtomicU32::new(0);
         let (stop, committed) = (Arc::<AtomicBool>::default(), Arc::<AtomicI64>::default());
         let mut backends = Vec::new();
         let spawn = |_| {
-            let (mut client, stop, committed) = (server.connect(), stop.clone(), committed.clone());
+            let (mut client, stop, committed) =
+                (instance.connect(), stop.clone(), committed.clone());
             backends.push(client.number("SELECT pg_backend_pid()") as u32);
             let session = SESSIONS.fetch_add(1, Relaxed);
             thread::spawn(move || {
-                let (mut random, mut commits) = (Random(session.into()), 0);
+                let (mut random, mut commits) = (Rng::with_seed(session.into()), 0);
                 while !stop.load(Relaxed) {
                     if let Err(error) = transfer(&mut client, &mut random, session, commits) {
                         return Receipts { session, commits, error: Some(error) };
@@ -139,13 +140,12 @@ impl Load {
 
 fn transfer(
     client: &mut Client,
-    random: &mut Random,
+    random: &mut Rng,
     session: u32,
     serial: i64,
 ) -> Result<(), postgres::Error> {
-    let [account, teller, branch] =
-        [ACCOUNTS, TELLERS, BRANCHES].map(|n| random.below(n.into()) as i32);
-    let delta = 1 + random.below(100) as i32;
+    let [account, teller, branch] = [ACCOUNTS, TELLERS, BRANCHES].map(|n| random.u32(..n) as i32);
+    let delta = 1 + random.i32(0..100);
     let mut transaction = client.transaction()?;
     let update = "UPDATE pgbench_accounts SET abalance = abalance + $1 WHERE aid = $2";
     assert_eq!(transaction.execute(update, &[&delta, &account])?, 1);
