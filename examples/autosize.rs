@@ -35,14 +35,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = AutosizeConfig::new(min, max, Duration::from_secs(2));
     let mut autosizer = Autosizer::new(pool.monitor(), &config);
 
-    let mut random = 1_u32;
     for working_set in [frames(32 << 20)?, frames(8 << 20)?] {
         println!("reading {working_set} at random");
         for _ in 0..8 {
             let due = Instant::now() + AUTOSIZE_INTERVAL;
             while Instant::now() < due {
-                random = random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-                handle.read(PageId { file: 0, block: (random >> 8) % working_set.get() })?;
+                handle.read(PageId { file: 0, block: fastrand::u32(..working_set.get()) })?;
             }
             if let Some(decision) = autosizer.step(&config) {
                 println!("  to {}: {}", format_size(decision.target_bytes), decision.reason);

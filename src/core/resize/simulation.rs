@@ -27,7 +27,7 @@ struct Actor {
 }
 
 struct Simulation {
-    seed: u64,
+    random: fastrand::Rng,
     reach: Reach,
     layouts: Vec<Layout>,
     /// The length of the segments.
@@ -65,7 +65,7 @@ enum RunEnd {
 impl Simulation {
     fn new(seed: u64, reach: Reach, size: u64) -> Self {
         Self {
-            seed: seed | 1,
+            random: fastrand::Rng::with_seed(seed),
             reach,
             layouts: vec![at_rest(size)],
             allocated: size,
@@ -80,13 +80,6 @@ impl Simulation {
         }
     }
 
-    fn below(&mut self, bound: u64) -> u64 {
-        self.seed ^= self.seed << 13;
-        self.seed ^= self.seed >> 7;
-        self.seed ^= self.seed << 17;
-        (self.seed >> 32) % bound
-    }
-
     fn layout(&self) -> Layout {
         self.layouts[self.layouts.len() - 1]
     }
@@ -98,11 +91,11 @@ impl Simulation {
 
     /// Lets some participants take a step each, then checks them all.
     fn run_participants(&mut self) -> Result<(), &'static str> {
-        for _ in 0..self.below(4) {
-            let index = self.below(PARTICIPANTS as u64) as usize;
+        for _ in 0..self.random.u8(..4) {
+            let index = self.random.usize(..PARTICIPANTS);
             let mut me = self.actors[index];
             let layout = self.layouts[me.absorbed];
-            match self.below(6) {
+            match self.random.u8(..6) {
                 action if !me.active || action == 0 => {
                     me = Actor { active: true, absorbed: self.layouts.len() - 1, highest: 0 };
                     self.open = self.layout().mapped;
@@ -184,8 +177,8 @@ impl Simulation {
         let (mut end, mut restore_failed) = (RunEnd::Done, false);
         while let Some((step, tentative)) = protocol.advance() {
             self.run_participants()?;
-            if faults && self.below(32) == 0 {
-                if self.below(2) == 0 {
+            if faults && self.random.u8(..32) == 0 {
+                if self.random.u8(..2) == 0 {
                     self.perform(step, true)?;
                 }
                 return Ok((RunEnd::Died, restore_failed));
@@ -193,8 +186,8 @@ impl Simulation {
             let fails = faults
                 && match step {
                     ResizeStep::Publish(_) => false,
-                    ResizeStep::Restore(_) => self.below(2) == 0,
-                    _ => tentative && self.below(8) == 0,
+                    ResizeStep::Restore(_) => self.random.u8(..2) == 0,
+                    _ => tentative && self.random.u8(..8) == 0,
                 };
             if !self.perform(step, fails)? {
                 restore_failed |= matches!(step, ResizeStep::Restore(_));
@@ -296,7 +289,6 @@ fn leaving_out_the_wait_of_any_barrier_is_caught() {
     // The barrier of a grow, then the two of a shrink that needs admission.
     for skipped in 0..3 {
         let caught = (1..2000_u64).any(|seed| {
-            let seed = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let mut simulation = Simulation::new(seed, Reach::SharedLinks, 32);
             simulation.skip_wait = Some(skipped);
             [64, 16, 16]

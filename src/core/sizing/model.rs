@@ -39,14 +39,20 @@ pub struct ModelPool {
     /// The same times in order. The pages of the last `cached` are in the pool.
     stack: Vec<u64>,
     cached: usize,
-    random: u64,
+    random: fastrand::Rng,
     pub miss_ratio: f64,
 }
 
 impl ModelPool {
     pub fn new(seed: u64) -> Self {
         let last_uses = vec![0; (1024 * MB / SAMPLE_BYTES) as usize];
-        Self { last_uses, stack: Vec::new(), cached: 0, random: seed, miss_ratio: 0.0 }
+        Self {
+            last_uses,
+            stack: Vec::new(),
+            cached: 0,
+            random: fastrand::Rng::with_seed(seed),
+            miss_ratio: 0.0,
+        }
     }
 
     /// The traffic of one interval, and whether a page was evicted.
@@ -58,8 +64,7 @@ impl ModelPool {
         self.cached = self.cached.min(capacity);
         let mut misses = 0;
         for _ in 0..lookups.div_ceil(SAMPLING) {
-            self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let unit = (self.random >> 11) as f64 / (1_u64 << 53) as f64;
+            let unit = self.random.f64();
             let page = (unit.powi(load.skew) * (load.table_mb * MB / SAMPLE_BYTES) as f64) as u64;
             let now = self.stack.last().map_or(1, |latest| latest + 1);
             let last_use = std::mem::replace(&mut self.last_uses[page as usize], now);

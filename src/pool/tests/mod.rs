@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 use std::{io, process, thread};
 
+use fastrand::Rng;
 use parking_lot::Mutex;
 use proptest::prelude::*;
 
@@ -143,13 +144,6 @@ fn reads_during(pool: &Pool, work: impl FnOnce()) -> u64 {
     let before = pool.stats().reads;
     work();
     pool.stats().reads - before
-}
-
-fn xorshift(state: &mut u64) -> u32 {
-    *state ^= *state << 13;
-    *state ^= *state >> 7;
-    *state ^= *state << 17;
-    (*state >> 32) as u32
 }
 
 /// Ends the threads of a scope even if the test panics.
@@ -294,8 +288,8 @@ fn a_new_working_set_takes_over_a_full_pool() {
 #[test]
 fn the_miss_curve_predicts_sizes_above_and_below_the_present_one() {
     let (pool, handle, _) = pool(4096);
-    let mut seed = 1;
-    touch(&handle, (0..200_000).map(|_| xorshift(&mut seed) % 8192));
+    let mut random = Rng::with_seed(1);
+    touch(&handle, (0..200_000).map(|_| random.u32(..8192)));
     let curve = pool.miss_curve();
     for (frames, expected) in [(1024, 0.875), (4096, 0.5), (6144, 0.25), (16384, 0.0)] {
         let predicted = curve.miss_ratio(Frames(frames));
@@ -306,9 +300,8 @@ fn the_miss_curve_predicts_sizes_above_and_below_the_present_one() {
 #[test]
 fn the_miss_curve_allows_for_the_policy_on_a_skewed_load() {
     let run = |frames| {
-        let ((pool, handle, _), mut seed) = (pool(frames), 1);
-        let mut skewed =
-            || ((f64::from(xorshift(&mut seed) % 65_536) / 65_536.0).powi(5) * 4e4) as u32;
+        let ((pool, handle, _), mut random) = (pool(frames), Rng::with_seed(1));
+        let mut skewed = || (random.f64().powi(5) * 4e4) as u32;
         touch(&handle, (0..100_000).map(|_| skewed()));
         let warm = pool.stats().reads;
         touch(&handle, (0..200_000).map(|_| skewed()));
@@ -500,13 +493,13 @@ fn no_update_is_lost_while_threads_flush_and_resize() {
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
         let _stop = Stop(&stop);
-        for mut seed in 1..=12 {
+        for mut random in (1..=12).map(Rng::with_seed) {
             let (worker, counts, stop) = (pool.attach(store.clone()).unwrap(), &counts, &stop);
             scope.spawn(move || {
                 while !stop.load(Relaxed) {
-                    let first = xorshift(&mut seed) % (PAGES - MAX_PINS as u32);
+                    let first = random.u32(..PAGES - MAX_PINS as u32);
                     let mut guards = Vec::new();
-                    for block in first..=first + xorshift(&mut seed) % MAX_PINS as u32 {
+                    for block in first..=first + random.u32(..MAX_PINS as u32) {
                         let mut page = worker.write(id(block)).unwrap();
                         let value = get(&page);
                         put(&mut page, value + 1);
@@ -543,9 +536,9 @@ fn no_update_is_lost_while_threads_flush_and_resize() {
                 thread::yield_now();
             }
         });
-        let mut seed = 99;
+        let mut random = Rng::with_seed(99);
         for _ in 0..100 {
-            resize(&handle, 16 + ((xorshift(&mut seed) % 2000) >> (xorshift(&mut seed) % 12)));
+            resize(&handle, 16 + (random.u32(..2000) >> random.u32(..12)));
             assert_eq!(handle.audit(), Ok(()));
         }
     });

@@ -32,13 +32,13 @@ fn archiving(disk: &SimulatedDisk) -> StorageHandle {
 #[test]
 fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), Rng::with_seed(seed));
         let (original, mut model) = (archiving(&disk), Tables::new());
         let mut work = |transactions| {
             for _ in 0..transactions {
                 let mut changed = model.clone();
                 (0..20).for_each(|_| run_statement(&original, &mut changed, &mut random));
-                match random.one_in(6) {
+                match random.u8(..6) == 0 {
                     true => original.transaction().abort(),
                     false => original.transaction().commit(true).map(|()| model = changed).unwrap(),
                 }
@@ -50,7 +50,7 @@ fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
         original.catalog().create_table("unfinished", Vec::new()).unwrap();
         original.wal().switch_segment().unwrap();
 
-        copy.crash_after(random.below(300));
+        copy.crash_after(random.u64(..300));
         roll_forward(&copy, &original).unwrap();
         copy = crash(&copy, &mut random);
         let server = roll_forward(&copy, &original).unwrap();
@@ -80,7 +80,7 @@ fn a_record_that_does_not_fit_starts_the_next_segment() {
     let table = backend.create_pairs("t", [(1, 2)]);
     assert_eq!(backend.wal().next_to_archive().unwrap().path(), "pg_wal/0000000000000001");
 
-    let backend = Server::start(&disk.after_power_loss(&mut SplitMix(0)), TINY).connect();
+    let backend = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), TINY).connect();
     assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), [(1, 2)]);
 }
 
@@ -94,6 +94,6 @@ fn a_copy_that_has_opened_takes_no_more_of_the_archive() {
     roll_forward(&copy, &original).unwrap();
     original.create_pairs("t", [(1, 2)]);
     original.wal().switch_segment().unwrap();
-    let server = roll_forward(&copy.after_power_loss(&mut SplitMix(0)), &original).unwrap();
+    let server = roll_forward(&copy.after_power_loss(&mut Rng::with_seed(0)), &original).unwrap();
     assert!(contents(&server.connect()).is_empty());
 }

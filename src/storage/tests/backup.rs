@@ -6,16 +6,16 @@ use super::*;
 /// A session that leaves transactions open across the steps of a backup.
 struct RandomWork {
     backend: StorageHandle,
-    random: SplitMix,
+    random: Rng,
     committed: Tables,
     current: Tables,
 }
 
 impl RandomWork {
     fn advance(&mut self) {
-        for _ in 0..self.random.below(100) {
+        for _ in 0..self.random.u64(..100) {
             run_statement(&self.backend, &mut self.current, &mut self.random);
-            match self.random.below(40) {
+            match self.random.u64(..40) {
                 0 => {
                     self.backend.transaction().abort();
                     self.current = self.committed.clone();
@@ -40,8 +40,12 @@ fn a_copy_has_the_commits_before_its_last_checkpoint_and_passes_the_check_unopen
         let server = Server::start_in(source.path(), false).unwrap();
         server.storage.tune(Tunables { fsync: false, ..Tunables::default() });
         let (committed, current) = Default::default();
-        let mut work =
-            RandomWork { backend: server.connect(), random: SplitMix(seed), committed, current };
+        let mut work = RandomWork {
+            backend: server.connect(),
+            random: Rng::with_seed(seed),
+            committed,
+            current,
+        };
         let (holder, loader) = (server.connect(), server.connect());
         for round in 0..3 {
             work.advance();

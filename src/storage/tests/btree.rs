@@ -38,15 +38,15 @@ fn entry(number: u64) -> Vec<u8> {
 #[test]
 fn a_tree_agrees_with_an_ordered_set() {
     for seed in seeds(2) {
-        let (server, mut random) = (Server::empty(TINY), SplitMix(seed));
+        let (server, mut random) = (Server::empty(TINY), Rng::with_seed(seed));
         let backend = server.connect();
         let mut model: BTreeSet<_> =
-            (0..seed % 2 * 900).map(|_| entry(random.below(2800))).collect();
+            (0..seed % 2 * 900).map(|_| entry(random.u64(..2800))).collect();
         let tree = tree_in(&backend, build(&backend, &model));
         for step in 0..6000 {
-            let key = entry(random.below(2800));
+            let key = entry(random.u64(..2800));
             // Phases of growth and of decay, so that nodes both split and empty.
-            if random.below(10) < [8, 1][step / 1500 % 2] {
+            if random.u64(..10) < [8, 1][step / 1500 % 2] {
                 tree.insert(&key).unwrap();
                 model.insert(key);
             } else {
@@ -55,7 +55,7 @@ fn a_tree_agrees_with_an_ordered_set() {
                 model.remove(&victim);
             }
             if step % 100 == 0 {
-                let (a, b) = (entry(random.below(2800)), entry(random.below(2800)));
+                let (a, b) = (entry(random.u64(..2800)), entry(random.u64(..2800)));
                 let range = a.clone().min(b.clone())..a.max(b);
                 let mut expected: Vec<_> = model.range(range.clone()).cloned().collect();
                 assert!(read(tree, range.clone(), ScanDirection::Forward) == expected);
@@ -112,9 +112,9 @@ fn scans_miss_nothing_while_others_reshape_the_tree() {
 #[test]
 fn a_sort_larger_than_its_memory_is_complete_and_leaves_no_file() {
     let disk = SimulatedDisk::initialised();
-    let (server, mut random) = (Server::start(&disk, TINY), SplitMix(1));
+    let (server, mut random) = (Server::start(&disk, TINY), Rng::with_seed(1));
     let backend = server.connect();
-    let mut string = || (0..random.below(30)).map(|_| random.below(3) as u8).collect::<Vec<_>>();
+    let mut string = || (0..random.u64(..30)).map(|_| random.u8(..3)).collect::<Vec<_>>();
     let mut strings: Vec<_> = (0..20_000).map(|_| string()).collect();
     let mut sorter =
         Sorter::new(backend.buffers(), &backend.shared.dirs.scratch, "sort".into(), sort_memory());

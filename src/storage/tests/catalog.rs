@@ -44,7 +44,7 @@ fn ddl_reads_as_many_pages_among_many_tables_and_leaves_other_definitions_cached
 #[test]
 fn every_cache_agrees_with_a_model_through_commits_rollbacks_and_lost_messages() {
     for seed in seeds(2) {
-        let (server, mut random) = (Server::empty(ROOMY), SplitMix(seed));
+        let (server, mut random) = (Server::empty(ROOMY), Rng::with_seed(seed));
         let backends = [(); 4].map(|()| server.connect());
         let mut committed: BTreeMap<String, Vec<u8>> = BTreeMap::new();
         let assert_agrees = |backend: &StorageHandle, model: &BTreeMap<_, _>, name: &str, all| {
@@ -59,16 +59,16 @@ fn every_cache_agrees_with_a_model_through_commits_rollbacks_and_lost_messages()
         };
         for _ in 0..300 {
             // The last backends come up seldom, and so miss messages.
-            let index = random.below(4).min(random.below(4)) as usize;
+            let index = random.u64(..4).min(random.u64(..4)) as usize;
             let (backend, mut model) = (&backends[index], committed.clone());
-            for _ in 0..random.below(6) {
-                let name = format!("t{}", random.below(12));
-                assert_agrees(backend, &model, &name, random.one_in(4));
-                let meta = vec![random.below(256) as u8; random.below(20_000) as usize];
+            for _ in 0..random.u64(..6) {
+                let name = format!("t{}", random.u64(..12));
+                assert_agrees(backend, &model, &name, random.u8(..4) == 0);
+                let meta = vec![random.u8(..); random.usize(..20_000)];
                 let catalog = backend.catalog();
                 if !model.contains_key(&name) {
                     catalog.create_table(&name, meta.clone()).unwrap();
-                } else if random.one_in(3) {
+                } else if random.u8(..3) == 0 {
                     catalog.drop_table(&backend.open(&name)).unwrap();
                     model.remove(&name);
                     continue;
@@ -77,7 +77,7 @@ fn every_cache_agrees_with_a_model_through_commits_rollbacks_and_lost_messages()
                 }
                 model.insert(name, meta);
             }
-            if random.one_in(5) {
+            if random.u8(..5) == 0 {
                 backend.transaction().abort();
             } else {
                 commit(backend);
@@ -125,7 +125,7 @@ fn a_definition_of_many_pages_is_found_by_each_of_its_names_after_a_crash() {
     }
     backend.transaction().commit(true).unwrap();
 
-    let server = Server::start(&disk.after_power_loss(&mut SplitMix(1)), ROOMY);
+    let server = Server::start(&disk.after_power_loss(&mut Rng::with_seed(1)), ROOMY);
     for number in [0, 60, 119] {
         let by_name = server.connect().catalog().table_with_name(&name(number)).unwrap();
         let by_id = server.connect().catalog().table_with_id(table.indexes[number].id).unwrap();

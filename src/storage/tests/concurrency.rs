@@ -37,17 +37,17 @@ fn with_background(server: &Server, work: impl FnOnce()) {
 
 /// Transfers in no particular order, so some deadlock. Each one that commits leaves a receipt.
 fn transfer(server: &Server, client: u64, accounts: u64, count: u64) {
-    let (backend, mut random) = (server.connect(), SplitMix(client));
+    let (backend, mut random) = (server.connect(), Rng::with_seed(client));
     let mut done = 0;
     while done < count {
         let (table, receipts) = (backend.open("accounts"), backend.open("receipts"));
-        let amount = random.below(100) as i64;
+        let amount = random.u64(..100) as i64;
         let result = [amount, -amount].into_iter().try_for_each(|by| {
-            backend.increase(&table, random.below(accounts), by).map(|found| assert!(found))
+            backend.increase(&table, random.u64(..accounts), by).map(|found| assert!(found))
         });
         match result.and_then(|()| backend.add(&receipts, (done * 100 + client, 0))) {
-            Ok(_) if !random.one_in(10) => {
-                backend.transaction().commit(random.one_in(2)).unwrap();
+            Ok(_) if random.u8(..10) != 0 => {
+                backend.transaction().commit(random.bool()).unwrap();
                 done += 1;
             }
             result => {

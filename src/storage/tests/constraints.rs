@@ -76,10 +76,10 @@ fn racing_writers_leave_no_child_without_its_parent() {
     let backend = server.connect();
     let (parents, children) = (backend.create_pairs("p", []), backend.create_pairs("c", []));
     let work = |client: u64| {
-        let (backend, mut random) = (server.connect(), SplitMix(client));
+        let (backend, mut random) = (server.connect(), Rng::with_seed(client));
         for round in 0..600 {
             let (parents, children) = (backend.open("p"), backend.open("c"));
-            let (txn, key) = (backend.transaction(), random.below(4));
+            let (txn, key) = (backend.transaction(), random.u64(..4));
             let step = |choice| match choice {
                 0 => backend.add(&parents, (key, 0)).map(drop),
                 1 => backend.increase(&parents, key, 1).map(drop),
@@ -94,7 +94,7 @@ fn racing_writers_leave_no_child_without_its_parent() {
                 }
                 _ => Ok(()),
             };
-            match step(random.below(5)).and_then(|()| step(random.below(3))) {
+            match step(random.u64(..5)).and_then(|()| step(random.u64(..3))) {
                 Ok(()) => txn.commit(false).unwrap(),
                 Err(error) => {
                     let expected = [SqlState::UNIQUE_VIOLATION, SqlState::DEADLOCK_DETECTED];
@@ -169,6 +169,6 @@ fn a_sequence_keeps_its_position_through_a_rollback_and_a_crash() {
     let call = |old: Option<_>| Ok(SequencePosition { is_called: true, ..old.unwrap() });
     let position = backend.sequence(&table).update(call).unwrap();
     backend.transaction().commit(true).unwrap();
-    let backend = Server::start(&disk.after_power_loss(&mut SplitMix(0)), ROOMY).connect();
+    let backend = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), ROOMY).connect();
     assert_eq!((backend.sequence(&table).read(), position.last_value), (Ok(Some(position)), -5));
 }

@@ -13,9 +13,9 @@ pub fn contents(backend: &StorageHandle) -> Tables {
     backend.catalog().tables().unwrap().iter().map(rows).collect()
 }
 
-pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut SplitMix) {
-    let name = format!("t{}", random.below(2));
-    let fresh_rows = |random: &mut SplitMix| (0..random.below(600)).map(|key| (key, key)).collect();
+pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut Rng) {
+    let name = format!("t{}", random.u64(..2));
+    let fresh_rows = |random: &mut Rng| (0..random.u64(..600)).map(|key| (key, key)).collect();
     let Some(rows) = model.get_mut(&name) else {
         let table = backend.catalog().create_table(&name, Vec::new()).unwrap();
         let rows: BTreeMap<u64, u64> = fresh_rows(random);
@@ -25,7 +25,7 @@ pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut S
         return;
     };
     let table = backend.open(&name);
-    match random.below(150) {
+    match random.u64(..150) {
         0 => {
             backend.catalog().drop_table(&table).unwrap();
             model.remove(&name);
@@ -43,15 +43,15 @@ pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut S
         }),
         4..8 => backend.vacuum().run(&table).unwrap(),
         8..12 => backend.checkpoints().run_now().unwrap(),
-        12..16 => drop(backend.resize_pool(TINY + random.below(100) as u32)),
+        12..16 => drop(backend.resize_pool(TINY + random.u32(..100))),
         // Empties the end of the heap, for vacuum to cut off.
         16 | 17 => {
-            for key in rows.split_off(&random.below(300)).into_keys() {
+            for key in rows.split_off(&random.u64(..300)).into_keys() {
                 assert!(backend.modify(&table, key, |_| None).unwrap());
             }
         }
         kind => {
-            let (key, value) = (random.below(1200), random.below(1000));
+            let (key, value) = (random.u64(..1200), random.u64(..1000));
             match rows.insert(key, value) {
                 None => drop(backend.add(&table, (key, value)).unwrap()),
                 Some(_) if kind % 3 == 0 => {
@@ -65,21 +65,16 @@ pub fn run_statement(backend: &StorageHandle, model: &mut Tables, random: &mut S
 }
 
 /// Works until the disk crashes. Returns the states that recovery may come back to.
-fn work(
-    server: &Server,
-    disk: &SimulatedDisk,
-    start: Tables,
-    random: &mut SplitMix,
-) -> Vec<Tables> {
+fn work(server: &Server, disk: &SimulatedDisk, start: Tables, random: &mut Rng) -> Vec<Tables> {
     let backend = server.connect();
     let mut allowed = vec![start];
     while !disk.has_crashed() {
         let mut model = allowed[allowed.len() - 1].clone();
         // The model as it was at each savepoint.
         let (txn, mut saved) = (backend.transaction(), Vec::new());
-        for _ in 0..=random.below(25) {
-            let depth = random.below(saved.len().max(1) as u64) as usize;
-            match random.below(12) {
+        for _ in 0..=random.u64(..25) {
+            let depth = random.usize(..saved.len().max(1));
+            match random.u64(..12) {
                 0 | 1 => {
                     txn.make_savepoint();
                     saved.push(model.clone());
@@ -98,11 +93,11 @@ fn work(
             }
             run_statement(&backend, &mut model, random);
         }
-        if random.one_in(6) {
+        if random.u8(..6) == 0 {
             backend.transaction().abort();
             continue;
         }
-        let synchronous = !random.one_in(4) && backend.transaction().xid() != txn::Xid::NONE;
+        let synchronous = random.u8(..4) != 0 && backend.transaction().xid() != txn::Xid::NONE;
         backend.transaction().commit(synchronous).unwrap();
         if synchronous && !disk.has_crashed() {
             allowed.clear();
@@ -112,23 +107,23 @@ fn work(
     allowed
 }
 
-pub fn crash(disk: &SimulatedDisk, random: &mut SplitMix) -> SimulatedDisk {
-    if random.one_in(4) { disk.after_kill() } else { disk.after_power_loss(random) }
+pub fn crash(disk: &SimulatedDisk, random: &mut Rng) -> SimulatedDisk {
+    if random.u8(..4) == 0 { disk.after_kill() } else { disk.after_power_loss(random) }
 }
 
 #[test]
 fn every_acknowledged_commit_survives_and_no_transaction_is_partial() {
     for seed in seeds(4) {
-        let (mut disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
+        let (mut disk, mut random) = (SimulatedDisk::initialised(), Rng::with_seed(seed));
         let (mut allowed, archiving) = (vec![Tables::new()], seed % 2 == 1);
         for _ in 0..10 {
             // Some crashes hit recovery itself.
-            while random.one_in(3) {
-                disk.crash_after(random.below(20));
+            while random.u8(..3) == 0 {
+                disk.crash_after(random.u64(..20));
                 Server::on(&disk, TINY, archiving).recovered().unwrap();
                 disk = crash(&disk, &mut random);
             }
-            let frames = TINY + random.below(2) as u32 * 100;
+            let frames = TINY + random.u32(..2) * 100;
             let server = Server::on(&disk, frames, archiving).recovered().unwrap();
             let backend = server.connect();
             let found = contents(&backend);
@@ -139,7 +134,7 @@ fn every_acknowledged_commit_survives_and_no_transaction_is_partial() {
             let copy = disk.after_kill();
             Server::start(&copy, ROOMY).verify(&copy);
 
-            disk.crash_after(random.below(200));
+            disk.crash_after(random.u64(..200));
             allowed = work(&server, &disk, found, &mut random);
             disk = crash(&disk, &mut random);
         }
@@ -154,7 +149,7 @@ fn a_transaction_that_spans_a_checkpoint_is_undone_and_its_space_comes_back() {
     backend.load_pairs(&table, (1..3000).map(|key| (key, 0)));
     backend.checkpoints().run_now().unwrap();
 
-    let backend = Server::start(&disk.after_power_loss(&mut SplitMix(0)), TINY).connect();
+    let backend = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), TINY).connect();
     assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), [(0, 0)]);
     let size = backend.buffers().file_size(table.file());
     backend.background_task(Duty::Vacuum).step().unwrap();
@@ -172,7 +167,7 @@ fn a_sequence_never_repeats_a_committed_value() {
         [1, 2, 1]
     );
     backend.transaction().commit(true).unwrap();
-    let backend = Server::start(&disk.after_power_loss(&mut SplitMix(0)), TINY).connect();
+    let backend = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), TINY).connect();
     assert_eq!(backend.sequences(&table).next_value(2), Ok(3));
 }
 
@@ -231,7 +226,7 @@ fn turning_fsync_on_makes_earlier_writes_durable() {
             server.storage.tune(Tunables::default());
             backend.background_task(Duty::Checkpointer).step().unwrap();
         }
-        let disk = disk.after_power_loss(&mut SplitMix(seed));
+        let disk = disk.after_power_loss(&mut Rng::with_seed(seed));
         assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 500);
     }
 }
@@ -244,6 +239,6 @@ fn a_side_file_whose_map_is_written_first_has_no_hole_after_a_crash() {
     backend.checkpoints().run_now().unwrap();
     assert!(backend.modify(&table, 0, |_| None).unwrap());
     backend.transaction().commit(true).unwrap();
-    let disk = disk.after_power_loss(&mut SplitMix(0));
+    let disk = disk.after_power_loss(&mut Rng::with_seed(0));
     assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 1);
 }

@@ -26,6 +26,8 @@ use std::time::{Duration, Instant};
 
 use simulated_disk::SimulatedDisk;
 
+use fastrand::Rng;
+
 use super::disk::{Directories, FileSystem};
 use super::*;
 use crate::pool::{Frames, HugePages, PoolConfig};
@@ -34,23 +36,6 @@ const SLOTS: usize = 80;
 /// The smallest pool there is.
 const TINY: u32 = 16;
 const ROOMY: u32 = 1024;
-
-/// SplitMix64.
-#[derive(Clone)]
-struct SplitMix(u64);
-
-impl SplitMix {
-    fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) % limit
-    }
-
-    fn one_in(&mut self, count: u64) -> bool {
-        self.below(count) == 0
-    }
-}
 
 /// `ELASTICBUF_SEED` runs only that one.
 fn seeds(usual: u32) -> impl Iterator<Item = u64> {

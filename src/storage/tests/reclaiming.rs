@@ -124,7 +124,7 @@ fn duties_are_woken_by_work_and_then_go_idle() {
     backend.transaction().commit(false).unwrap();
     assert!(duties.iter().all(|(_, backend)| was_woken(backend)));
     settle(&duties[0].1, Duty::WalWriter);
-    let restarted = Server::start(&disk.after_power_loss(&mut SplitMix(0)), ROOMY).connect();
+    let restarted = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), ROOMY).connect();
     assert_eq!(restarted.pairs(&table, &restarted.transaction().snapshot()).len(), 3000);
     duties.iter().for_each(|(duty, backend)| settle(backend, *duty));
     assert_eq!(backend.wal().redo(), backend.wal().inserted());

@@ -25,7 +25,7 @@ fn touch(backend: &StorageHandle, table: &Table) {
     backend.transaction().commit(true).unwrap();
 }
 
-fn assert_survives(disk: &SimulatedDisk, table: &Table, touches: u64, random: &mut SplitMix) {
+fn assert_survives(disk: &SimulatedDisk, table: &Table, touches: u64, random: &mut Rng) {
     let disk = disk.after_power_loss(random);
     let server = Server::start(&disk, ROOMY);
     let backend = server.connect();
@@ -40,11 +40,11 @@ fn assert_survives(disk: &SimulatedDisk, table: &Table, touches: u64, random: &m
 #[test]
 fn a_dirty_page_that_moves_in_the_middle_of_a_checkpoint_survives() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), Rng::with_seed(seed));
         let (server, table) = dirty_tail(&disk);
         let (backend, resizer) = (server.connect(), server.connect());
         touch(&backend, &table);
-        let (moment, mut moved) = (random.below(50) as f64 / 100.0, None);
+        let (moment, mut moved) = (random.u64(..50) as f64 / 100.0, None);
         let pace = |progress| {
             if progress > moment && moved.is_none() {
                 moved = Some(resizer.resize_pool(200));
@@ -59,14 +59,14 @@ fn a_dirty_page_that_moves_in_the_middle_of_a_checkpoint_survives() {
 #[test]
 fn checkpoints_that_race_with_resizes_lose_nothing() {
     for seed in seeds(1) {
-        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(seed));
+        let (disk, mut random) = (SimulatedDisk::initialised(), Rng::with_seed(seed));
         let (server, table) = dirty_tail(&disk);
-        let (done, mut sizes) = (AtomicBool::new(false), SplitMix(seed));
+        let (done, mut sizes) = (AtomicBool::new(false), Rng::with_seed(seed));
         let checkpointed = thread::scope(|scope| {
             scope.spawn(|| {
                 let resizer = server.connect();
                 while !done.load(SeqCst) {
-                    resizer.resize_pool(TINY + sizes.below(300) as u32);
+                    resizer.resize_pool(TINY + sizes.u32(..300));
                 }
             });
             let work = scope.spawn(|| {

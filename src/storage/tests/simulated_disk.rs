@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Directories, FileSystem, SplitMix};
+use super::{Directories, FileSystem, Rng};
 use crate::storage::disk::{DiskFile, Open};
 use crate::storage::{FileId, recovery};
 
@@ -96,17 +96,17 @@ impl DiskImage {
         self.names.get(path).copied().ok_or(io::ErrorKind::NotFound.into())
     }
 
-    fn lose_power(&mut self, random: &mut SplitMix) {
-        let survival_percent = [0, 50, 95][random.below(3) as usize];
+    fn lose_power(&mut self, random: &mut Rng) {
+        let survival_percent = [0, 50, 95][random.usize(..3)];
         for inode in &mut self.inodes {
             for change in inode.unsynced.drain(..) {
-                if random.below(100) < survival_percent {
+                if random.u64(..100) < survival_percent {
                     inode.durable.apply(&change);
                 }
             }
             inode.current = inode.durable.clone();
         }
-        for relink in self.unsynced.drain(..).filter(|_| random.one_in(2)) {
+        for relink in self.unsynced.drain(..).filter(|_| random.bool()) {
             relink.apply(&mut self.durable_names);
         }
         self.names = self.durable_names.clone();
@@ -166,7 +166,7 @@ impl SimulatedDisk {
         Self(Arc::new(Mutex::new(DiskState { image, ..DiskState::default() })))
     }
 
-    pub fn after_power_loss(&self, random: &mut SplitMix) -> Self {
+    pub fn after_power_loss(&self, random: &mut Rng) -> Self {
         let disk = self.after_kill();
         disk.state().image.lose_power(random);
         disk

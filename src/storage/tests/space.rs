@@ -145,8 +145,8 @@ fn vacuum_reads_an_index_that_is_larger_than_the_pool_about_once() {
         let disk = SimulatedDisk::initialised();
         let server = Server::start(&disk, TINY);
         let backend = server.connect();
-        let mut random = SplitMix(1);
-        let table = backend.create_pairs("t", (0..10_000).map(|_| (random.below(u64::MAX), 0)));
+        let mut random = Rng::with_seed(1);
+        let table = backend.create_pairs("t", (0..10_000).map(|_| (random.u64(..), 0)));
         delete_where(&backend, &table, |key| key % 2 == 0);
         let live = backend.pairs(&table, &backend.transaction().snapshot()).len() as u64;
         let size = |file| backend.buffers().file_size(file);
@@ -166,7 +166,7 @@ fn vacuum_reads_an_index_that_is_larger_than_the_pool_about_once() {
 #[test]
 fn vacuum_cuts_off_an_empty_end_and_a_crash_at_any_point_loses_nothing() {
     for operations in 0.. {
-        let (disk, mut random) = (SimulatedDisk::initialised(), SplitMix(operations));
+        let (disk, mut random) = (SimulatedDisk::initialised(), Rng::with_seed(operations));
         let backend = Server::start(&disk, ROOMY).connect();
         let table = backend.create_pairs("t", (0..500).map(|key| (key, 0)));
         backend.checkpoints().run_now().unwrap();
@@ -254,7 +254,7 @@ fn deletes_and_aborts_outlast_a_full_disk_without_adding_a_page() {
     backend.checkpoints().run_now().unwrap();
     assert_eq!(files.blocks(files::COMMIT_LOG_FILE), 0);
 
-    let disk = disk.after_power_loss(&mut SplitMix(0));
+    let disk = disk.after_power_loss(&mut Rng::with_seed(0));
     assert_eq!(Server::start(&disk, ROOMY).verify(&disk), 49);
 }
 

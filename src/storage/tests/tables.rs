@@ -13,7 +13,7 @@ fn key_field(column: u16, bytes: &[u8]) -> KeyField {
 fn a_table_agrees_with_a_map_under_every_snapshot() {
     for seed in seeds(3) {
         let disk = SimulatedDisk::initialised();
-        let (server, mut random) = (Server::start(&disk, TINY), SplitMix(seed));
+        let (server, mut random) = (Server::start(&disk, TINY), Rng::with_seed(seed));
         let (writer, reader) = (server.connect(), server.connect());
         let mut table = writer.create_pairs("t", []);
         let (mut committed, mut snapshots) = (BTreeMap::new(), Vec::new());
@@ -21,13 +21,13 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
             let mut model = committed.clone();
             let mut own_snapshots = Vec::new();
             let mut failed = false;
-            for _ in 0..random.below(30) {
-                let (key, other, value) = (random.below(150), random.below(150), random.below(20));
-                if random.one_in(8) {
+            for _ in 0..random.u64(..30) {
+                let (key, other, value) = (random.u64(..150), random.u64(..150), random.u64(..20));
+                if random.u8(..8) == 0 {
                     own_snapshots.push((writer.transaction().snapshot(), model.clone()));
                 }
-                match (model.contains_key(&key), random.below(10)) {
-                    (true, 0) if random.one_in(10) => {
+                match (model.contains_key(&key), random.u64(..10)) {
+                    (true, 0) if random.u8(..10) == 0 => {
                         let error = writer.add(&table, (key, value)).unwrap_err();
                         assert_eq!(error.code, SqlState::UNIQUE_VIOLATION);
                         failed = true;
@@ -53,7 +53,7 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
             for (snapshot, model) in own_snapshots {
                 assert_agreement(&writer, &table, &snapshot, &model);
             }
-            if failed || random.one_in(5) {
+            if failed || random.u8(..5) == 0 {
                 writer.transaction().abort();
             } else {
                 writer.transaction().commit(false).unwrap();
@@ -63,14 +63,13 @@ fn a_table_agrees_with_a_map_under_every_snapshot() {
             if round == 120 {
                 table =
                     writer.catalog().create_index(&table, index_on("t_value", 1, false)).unwrap();
-            } else if random.one_in(10) {
+            } else if random.u8(..10) == 0 {
                 writer.vacuum().run(&table).unwrap();
             }
             writer.transaction().commit(false).unwrap();
             snapshots.push((reader.transaction().snapshot(), committed.clone()));
-            while snapshots.len() > 3 || (!snapshots.is_empty() && random.one_in(3)) {
-                let (snapshot, model) =
-                    snapshots.remove(random.below(snapshots.len() as u64) as usize);
+            while snapshots.len() > 3 || (!snapshots.is_empty() && random.u8(..3) == 0) {
+                let (snapshot, model) = snapshots.remove(random.usize(..snapshots.len()));
                 assert_agreement(&reader, &table, &snapshot, &model);
             }
         }

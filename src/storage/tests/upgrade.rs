@@ -46,7 +46,7 @@ fn a_crashed_directory_is_upgraded_whole_whichever_step_another_crash_hits() {
         disk.crash_after(steps);
         Server::start(&disk, TINY);
         let was_cut_short = disk.has_crashed();
-        let disk = crash(&disk, &mut SplitMix(steps));
+        let disk = crash(&disk, &mut Rng::with_seed(steps));
         let server = Server::start(&disk, TINY);
         assert!(contents(&server.connect()) == expected, "after {steps} steps");
         assert_eq!(ControlFile::read(&root(&disk)).unwrap().version, FORMAT_VERSION);
