@@ -6,6 +6,7 @@ mod bank;
 mod cluster;
 pub mod guest;
 mod instance;
+pub mod like_plain;
 mod pgbench;
 mod pgbouncer;
 mod processes;
@@ -26,7 +27,9 @@ pub use self::cluster::Cluster;
 pub use self::instance::{Instance, free_address, free_port};
 pub use self::pgbench::{Pgbench, Transaction};
 pub use self::pgbouncer::PgBouncer;
-pub use self::processes::{children_of, field, is_running, is_stopped, signal, try_field};
+pub use self::processes::{
+    children_of, field, is_running, is_stopped, processor_nanoseconds, signal, try_field,
+};
 pub use self::programs::{
     elasticbuf, elasticbuf_path, limited, on_each_version, pg_programs, postgresql_18, stdout_of,
     unprivileged_user, without_pg_environment,

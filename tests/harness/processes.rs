@@ -45,3 +45,8 @@ pub fn try_field(path: &str, name: &str) -> Option<u64> {
         (words.next()? == name).then(|| words.next()?.parse().ok())?
     })
 }
+
+/// The processor time that a process has had. `None` if it has ended.
+pub fn processor_nanoseconds(pid: u32) -> Option<u64> {
+    fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?.split(' ').next()?.parse().ok()
+}
