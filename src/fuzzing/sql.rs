@@ -40,7 +40,7 @@ pub fn sql(data: &[u8]) {
         if let Err(error) = run(&session, text) {
             assert!(!error.code.as_str().starts_with("XX"), "{error:?}");
         }
-        session.close();
+        session.block.close();
         assert_eq!(storage.pool().pins_held(), 0);
         for duty in [Duty::Vacuum, Duty::Checkpointer] {
             storage.background_task(duty).step().unwrap();
@@ -50,12 +50,12 @@ pub fn sql(data: &[u8]) {
 
 fn run(session: &Session, text: &str) -> Result<()> {
     for statement in session.parse(text)? {
-        let prepared = session.prepare(statement, &[])?;
-        let parameter = |ty: &sql::types::Type| ty.parse("1", session.context()).ok().into();
+        let prepared = sql::Prepared::new(session, statement, &[])?;
+        let parameter = |ty: &sql::types::Type| ty.parse("1", session).ok().into();
         let parameters = prepared.parameter_types().iter().map(parameter).collect();
-        let mut portal = session.bind(&prepared, parameters)?;
+        let mut portal = sql::Portal::new(session, &prepared, parameters)?;
         let mut client = Client { session, columns: prepared.columns(), data: Some(b"77\n") };
-        while matches!(session.execute(&mut portal, 5, &mut client)?, sql::Outcome::Suspended) {}
+        while matches!(portal.execute(session, 5, &mut client)?, sql::Outcome::Suspended) {}
     }
     Ok(())
 }
@@ -71,7 +71,7 @@ fn create_database() -> (Rc<StorageHandle>, TempDir) {
     let storage = Rc::new(storage.connect(SlotId(0), Rc::new(|| Ok(()))).unwrap());
     storage.recovery().run().and_then(|()| sql::bootstrap(&storage)).unwrap();
     let session = connect(&storage);
-    run(&session, TABLES).and_then(|()| session.sync()).unwrap();
+    run(&session, TABLES).and_then(|()| session.block.sync()).unwrap();
     (storage, dir)
 }
 
@@ -129,7 +129,7 @@ struct Client<'a> {
 #[rustfmt::skip]
 impl sql::Client for Client<'_> {
     fn row(&mut self, values: &[Value]) -> Result<()> {
-        let (columns, cx) = (self.columns.unwrap(), self.session.context());
+        let (columns, cx) = (self.columns.unwrap(), self.session);
         assert_eq!(values.len(), columns.len());
         for (value, column) in values.iter().zip(columns).filter(|(value, _)| !value.is_null()) {
             let (ty, mut binary) = (column.ty.base(), Vec::new());

@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Session;
 use super::interface::RowSink;
 use super::pg_catalog::CatalogTable;
-use super::relation::{ColumnDefault, Commented, Relation, SequenceDefinition, Use, quote_literal};
+use super::relation::{
+    ColumnDefault, Commented, Relation, Relations, SequenceDefinition, Use, quote_literal,
+};
+use super::roles::all_roles;
+use super::sequence::sequence_position;
 use super::types::{Type, quote_identifier};
 use crate::error::Result;
-use crate::storage::TableId;
+use crate::storage::{StorageHandle, TableId};
 
 pub const TABLE: CatalogTable = CatalogTable {
     name: "pg_dump_script",
@@ -51,32 +54,30 @@ impl Section {
     }
 }
 
-type Relations = BTreeMap<TableId, Rc<Relation>>;
+type Locked = BTreeMap<TableId, Rc<Relation>>;
 
-fn rows(session: &Session, sink: RowSink) -> Result<()> {
-    let relations = lock_all(session)?;
+fn rows(relations: &Relations, sink: RowSink) -> Result<()> {
+    let locked = lock_all(relations)?;
     // Under REPEATABLE READ this fixes the transaction's snapshot. It follows the locks, so no table
     // is truncated or redefined after it. It precedes the reading of sequences, so none is behind its rows.
-    session.storage().transaction().snapshot();
-    let mut script = DumpScript { relations: &relations, statements: Vec::new() };
-    let (mut in_order, roles): (Vec<_>, _) = (relations.values().collect(), session.roles()?);
+    relations.storage.transaction().snapshot();
+    let mut script = DumpScript { relations: &locked, statements: Vec::new() };
+    let mut others = all_roles(&relations.storage)?;
+    others.retain(|role| role.oid != relations.role.oid());
+    let mut in_order: Vec<_> = locked.values().collect();
     in_order.sort_by_key(|relation| relation.name());
     for relation in in_order {
         match &relation.sequence {
-            Some(sequence) => script.add_sequence(session, relation, sequence)?,
+            Some(sequence) => script.add_sequence(&relations.storage, relation, sequence)?,
             None => script.add_table(relation),
         }
         script.add_comments(relation);
         // What the dumping role owns goes to the loading role, and a column's sequence follows its table.
         let follows_table = relation.sequence.as_ref().is_some_and(|s| s.owned_by.is_some());
-        let owner =
-            roles.iter().find(|role| role.oid == relation.owner && role.oid != session.role_oid());
+        let owner = others.iter().find(|role| role.oid == relation.owner);
         if let Some(owner) = owner.filter(|_| !follows_table) {
-            script.alter(
-                Section::Owners,
-                relation,
-                &format!("OWNER TO {}", quote_identifier(&owner.name)),
-            );
+            let action = format!("OWNER TO {}", quote_identifier(&owner.name));
+            script.alter(Section::Owners, relation, &action);
         }
     }
     script.statements.sort_by_key(|statement| statement.0);
@@ -86,18 +87,18 @@ fn rows(session: &Session, sink: RowSink) -> Result<()> {
 }
 
 /// Goes on until a pass finds nothing new, since a wait for one lock lets others create tables.
-fn lock_all(session: &Session) -> Result<Relations> {
-    let mut locked = Relations::new();
+fn lock_all(relations: &Relations) -> Result<Locked> {
+    let mut locked = Locked::new();
     loop {
-        let mut unlocked = session.relations()?;
+        let mut unlocked = relations.all()?;
         unlocked.retain(|relation| !relation.system && !locked.contains_key(&relation.table.id));
         if unlocked.is_empty() {
             return Ok(locked);
         }
         for listed in unlocked {
-            session.check_access(&listed, Use::Read)?;
+            relations.check_access(&listed, Use::Read)?;
             let id = listed.table.id;
-            locked.extend(session.lock_relation(id, Use::Read)?.map(|relation| (id, relation)));
+            locked.extend(relations.lock(id, Use::Read)?.map(|relation| (id, relation)));
         }
     }
 }
@@ -115,7 +116,7 @@ fn sequence_options(sequence: &SequenceDefinition) -> String {
 }
 
 struct DumpScript<'a> {
-    relations: &'a Relations,
+    relations: &'a Locked,
     statements: Vec<(Section, String)>,
 }
 
@@ -136,29 +137,20 @@ impl DumpScript<'_> {
                 (quote_identifier(&column.name), if column.not_null { " NOT NULL" } else { "" });
             definitions.push(format!("\n    {quoted} {}{not_null}", column.ty));
             if let ColumnDefault::Expression { text, .. } = &column.default {
-                self.alter(
-                    Section::Defaults,
-                    table,
-                    &format!("ALTER COLUMN {quoted} SET DEFAULT {text}"),
-                );
+                let action = format!("ALTER COLUMN {quoted} SET DEFAULT {text}");
+                self.alter(Section::Defaults, table, &action);
             }
         }
-        self.statements.push((
-            Section::Relations,
-            format!("CREATE TABLE {name} ({}\n)", definitions.join(",")),
-        ));
+        let create = format!("CREATE TABLE {name} ({}\n)", definitions.join(","));
+        self.statements.push((Section::Relations, create));
         let columns = match table.columns.len() {
             0 => String::new(),
             count => format!(" ({})", table.column_list(0..count)),
         };
         self.statements.push((Section::Data, format!("COPY {name}{columns}")));
         for check in &table.checks {
-            self.add_constraint(
-                Section::Constraints,
-                table,
-                &check.name,
-                &format!("CHECK ({})", check.text),
-            );
+            let sql = format!("CHECK ({})", check.text);
+            self.add_constraint(Section::Constraints, table, &check.name, &sql);
         }
         for index in &table.table.indexes {
             match table.key_sql(index) {
@@ -174,7 +166,7 @@ impl DumpScript<'_> {
 
     fn add_sequence(
         &mut self,
-        session: &Session,
+        storage: &StorageHandle,
         relation: &Relation,
         sequence: &SequenceDefinition,
     ) -> Result<()> {
@@ -196,10 +188,8 @@ impl DumpScript<'_> {
                 self.alter(Section::Identities, table, &action);
             }
             _ => {
-                self.statements.push((
-                    Section::Relations,
-                    format!("CREATE SEQUENCE {name} AS {} {options}", sequence.ty),
-                ));
+                let create = format!("CREATE SEQUENCE {name} AS {} {options}", sequence.ty);
+                self.statements.push((Section::Relations, create));
                 if let Some((table, column)) = column {
                     let action = format!(
                         "OWNED BY {}.{}",
@@ -210,7 +200,7 @@ impl DumpScript<'_> {
                 }
             }
         }
-        let position = session.sequence_position(relation)?;
+        let position = sequence_position(storage, relation)?;
         let (name, value, is_called) =
             (quote_literal(&name), position.last_value, position.is_called);
         let sql = format!("SELECT pg_catalog.setval({name}, {value}, {is_called})");
@@ -235,10 +225,8 @@ impl DumpScript<'_> {
                     )
                 }
             };
-            self.statements.push((
-                Section::Comments,
-                format!("COMMENT ON {target} IS {}", quote_literal(text)),
-            ));
+            let sql = format!("COMMENT ON {target} IS {}", quote_literal(text));
+            self.statements.push((Section::Comments, sql));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::roles::Role;
 use super::types::{TimeZone, Type, Value};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoticeLevel {
@@ -140,6 +140,27 @@ pub trait Server: Interruptible {
 
     /// The overloads of the function `name`.
     fn functions(self: Rc<Self>, name: &str) -> Vec<ServerFunction>;
+}
+
+impl dyn Server + '_ {
+    pub fn inform(&self, message: impl Into<String>) {
+        self.notice(NoticeLevel::Notice, Error::new(SqlState::SUCCESSFUL_COMPLETION, message));
+    }
+
+    /// What IF EXISTS and IF NOT EXISTS do: turn an error into a notice.
+    pub fn skip_or_fail(&self, skip: bool, error: Error) -> Result<()> {
+        if !skip {
+            return Err(error);
+        }
+        let exists = error.code == SqlState::DUPLICATE_TABLE;
+        let code = if exists { error.code } else { SqlState::SUCCESSFUL_COMPLETION };
+        self.notice(NoticeLevel::Notice, Error::new(code, format!("{error}, skipping")));
+        Ok(())
+    }
+
+    pub fn warn(&self, code: SqlState, message: impl Into<String>) {
+        self.notice(NoticeLevel::Warning, Error::new(code, message));
+    }
 }
 
 /// The workers on one task, as their leader sees them. None reads the table once this is dropped.

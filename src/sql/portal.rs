@@ -3,14 +3,16 @@
 use std::fmt;
 use std::rc::Rc;
 
+use super::command::run_command;
 use super::exec::{ExecState, Executor, QueuedRows, RowQueue, Rows};
+use super::explain::explain;
 use super::interface::Client;
 use super::plan::{Plan, Root};
-use super::relation::Relation;
 use super::syntax::{ast, locate};
 use super::types::Value;
 use super::{Epoch, Prepared, Session};
 use crate::error::{Error, Result, SqlState};
+use crate::storage::TableId;
 
 pub struct Portal {
     prepared: Rc<Prepared>,
@@ -21,11 +23,16 @@ pub struct Portal {
 
 enum PortalState {
     Ready(Vec<Value>),
-    /// A SELECT that has stopped part way.
-    Suspended(Box<(Rc<SuspendedRead>, ExecState, Rows)>),
+    Suspended(Box<SuspendedRead>),
     /// The statement has run, and these rows are still to be sent.
     Buffered(Unsent, Tag),
     Done,
+}
+
+impl PortalState {
+    fn drained(tag: Tag) -> Self {
+        Self::Buffered(Unsent::Listed(Default::default()), tag)
+    }
 }
 
 enum Unsent {
@@ -34,8 +41,14 @@ enum Unsent {
     Queued(QueuedRows),
 }
 
-/// Lives as long as a SELECT is suspended, to keep its session from dropping its tables.
-pub struct SuspendedRead(Rc<Plan>);
+/// A SELECT that has stopped part way.
+struct SuspendedRead {
+    plan: Rc<Plan>,
+    state: ExecState,
+    rows: Rows,
+    /// Keeps the session from dropping them.
+    _tables: Rc<[TableId]>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -72,177 +85,143 @@ impl fmt::Display for Tag {
 }
 
 impl Portal {
-    pub fn prepared(&self) -> &Rc<Prepared> {
-        &self.prepared
-    }
-
-    /// It exists for as long as this [is live](Session::is_live).
-    pub fn epoch(&self) -> Epoch {
-        self.epoch
-    }
-}
-
-impl Session {
-    pub fn bind(&self, prepared: &Rc<Prepared>, parameters: Vec<Value>) -> Result<Portal> {
-        self.enter(&prepared.statement)?;
+    pub fn new(session: &Session, prepared: &Rc<Prepared>, parameters: Vec<Value>) -> Result<Self> {
+        session.block.enter(&prepared.statement)?;
         if parameters.len() < prepared.parameter_types().len() {
             let message = format!("there is no parameter ${}", prepared.parameter_types().len());
             return Err(Error::new(SqlState::UNDEFINED_PARAMETER, message));
         }
-        Ok(Portal {
+        Ok(Self {
             prepared: prepared.clone(),
-            epoch: self.epoch(),
+            epoch: session.block.epoch(),
             state: PortalState::Ready(parameters),
         })
     }
 
-    /// Runs a portal until it ends or has sent `max_rows` rows. Zero means no limit.
+    pub fn prepared(&self) -> &Rc<Prepared> {
+        &self.prepared
+    }
+
+    /// It exists for as long as this [is live](super::transaction::TransactionBlock::is_live).
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    /// Runs until it ends or has sent `max_rows` rows. Zero means no limit.
     pub fn execute(
-        &self,
-        portal: &mut Portal,
+        &mut self,
+        session: &Session,
         max_rows: u64,
         client: &mut dyn Client,
     ) -> Result<Outcome> {
-        self.enter(&portal.prepared.statement)?;
-        if !self.is_live(portal.epoch) {
+        session.block.enter(&self.prepared.statement)?;
+        if !session.block.is_live(self.epoch) {
             return Err(Error::new(SqlState::INVALID_CURSOR_NAME, "portal does not exist")
                 .with_detail("It ended with its transaction, or with a rollback to a savepoint."));
         }
-        self.start_statement(&portal.prepared.statement);
+        session.block.start_statement(&self.prepared.statement);
         let max_rows = if max_rows == 0 { u64::MAX } else { max_rows };
-        let (outcome, state) = match std::mem::replace(&mut portal.state, PortalState::Done) {
+        let (outcome, state) = match std::mem::replace(&mut self.state, PortalState::Done) {
             PortalState::Ready(parameters) => {
-                portal.epoch = self.epoch();
-                self.start(&portal.prepared, parameters, max_rows, client)?
+                self.epoch = session.block.epoch();
+                start(session, &self.prepared, parameters, max_rows, client)?
             }
             PortalState::Suspended(suspended) => {
-                let (reading, state, rows) = *suspended;
-                self.stream(&reading.0, Executor::new(self, state), rows, max_rows, client)?
+                let SuspendedRead { plan, state, rows, _tables } = *suspended;
+                stream(session, &plan, Executor::new(session, state), rows, max_rows, client)?
             }
-            PortalState::Buffered(rows, tag) => self.send_buffered(rows, tag, max_rows, client)?,
+            PortalState::Buffered(rows, tag) => {
+                send_buffered(session, rows, tag, max_rows, client)?
+            }
             PortalState::Done => {
                 let message = "portal cannot be run";
                 return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
                     .with_detail("It has run already."));
             }
         };
-        portal.state = state;
+        self.state = state;
         Ok(outcome)
     }
+}
 
-    fn start(
-        &self,
-        prepared: &Prepared,
-        parameters: Vec<Value>,
-        max_rows: u64,
-        client: &mut dyn Client,
-    ) -> Result<(Outcome, PortalState)> {
-        let (tag, rows) = match &prepared.statement.body {
-            ast::Statement::Query(query) => {
-                let plan = self.current_plan(prepared, query)?;
-                let mut executor = self.executor(&plan, parameters)?;
-                if let Root::Select(select) = &plan.root {
-                    let rows = Rows::open(&mut executor, select)?;
-                    return self.stream(&plan, executor, rows, max_rows, client);
-                }
-                let mut returned = RowQueue::new(&executor);
-                let count = executor.modify(&plan.root, &mut returned)?;
-                (
-                    Tag::counted(plan.root.command(), count),
-                    Unsent::Queued(returned.finish(&executor)?),
-                )
+fn start(
+    session: &Session,
+    prepared: &Prepared,
+    parameters: Vec<Value>,
+    max_rows: u64,
+    client: &mut dyn Client,
+) -> Result<(Outcome, PortalState)> {
+    let (tag, rows) = match &prepared.statement.body {
+        ast::Statement::Query(query) => {
+            let plan = prepared.current_plan(session, query)?;
+            let mut executor = Executor::for_plan(session, &plan, parameters)?;
+            if let Root::Select(select) = &plan.root {
+                let rows = Rows::open(&mut executor, select)?;
+                return stream(session, &plan, executor, rows, max_rows, client);
             }
-            ast::Statement::Explain(query, options) => {
-                let lines =
-                    self.explain(&*self.current_plan(prepared, query)?, *options, parameters)?;
-                let rows: Vec<_> = lines.into_iter().map(|line| vec![line.into()]).collect();
-                (Tag::plain("EXPLAIN"), Unsent::Listed(rows.into_iter()))
-            }
-            _ => {
-                let mut rows = Vec::new();
-                let tag = self
-                    .run_command(&prepared.statement, client, &mut rows)
-                    .map_err(|error| locate(error, &prepared.statement.text))?;
-                (tag, Unsent::Listed(rows.into_iter()))
-            }
+            let mut returned = RowQueue::new(&executor);
+            let count = executor.modify(&plan.root, &mut returned)?;
+            (Tag::counted(plan.root.command(), count), Unsent::Queued(returned.finish(&executor)?))
+        }
+        ast::Statement::Explain(query, options) => {
+            let lines =
+                explain(session, &*prepared.current_plan(session, query)?, *options, parameters)?;
+            let rows: Vec<_> = lines.into_iter().map(|line| vec![line.into()]).collect();
+            (Tag::plain("EXPLAIN"), Unsent::Listed(rows.into_iter()))
+        }
+        _ => {
+            let mut rows = Vec::new();
+            let tag = run_command(session, &prepared.statement, client, &mut rows)
+                .map_err(|error| locate(error, &prepared.statement.text))?;
+            (tag, Unsent::Listed(rows.into_iter()))
+        }
+    };
+    match prepared.columns() {
+        Some(_) => send_buffered(session, rows, tag, max_rows, client),
+        None => Ok((Outcome::Complete(tag), PortalState::Done)),
+    }
+}
+
+fn stream(
+    session: &Session,
+    plan: &Rc<Plan>,
+    mut executor: Executor,
+    mut rows: Rows,
+    max_rows: u64,
+    client: &mut dyn Client,
+) -> Result<(Outcome, PortalState)> {
+    let Root::Select(select) = &plan.root else { unreachable!("only a SELECT streams") };
+    for sent in 0..max_rows {
+        let Some(row) = rows.next(&mut executor, select)? else {
+            let tag = Tag::counted("SELECT", sent);
+            return Ok((Outcome::Complete(tag), PortalState::drained(tag)));
         };
-        match prepared.columns() {
-            Some(_) => self.send_buffered(rows, tag, max_rows, client),
-            None => Ok((Outcome::Complete(tag), PortalState::Done)),
-        }
+        client.row(row)?;
     }
+    let tables = plan.tables.iter().map(|(relation, _)| relation.table.id).collect();
+    session.block.suspend_read(&tables);
+    let read = SuspendedRead { plan: plan.clone(), state: executor.state, rows, _tables: tables };
+    Ok((Outcome::Suspended, PortalState::Suspended(Box::new(read))))
+}
 
-    pub(super) fn executor(&self, plan: &Plan, parameters: Vec<Value>) -> Result<Executor<'_>> {
-        if !matches!(&plan.root, Root::Select(select) if !select.for_update) {
-            self.require_writable(plan.root.command())?;
-        }
-        self.spill_space.begin_statement();
-        Ok(Executor::new(self, ExecState::new(self, plan, parameters)))
-    }
-
-    fn stream(
-        &self,
-        plan: &Rc<Plan>,
-        mut executor: Executor,
-        mut rows: Rows,
-        max_rows: u64,
-        client: &mut dyn Client,
-    ) -> Result<(Outcome, PortalState)> {
-        let Root::Select(select) = &plan.root else { unreachable!("only a SELECT streams") };
-        for sent in 0..max_rows {
-            let Some(row) = rows.next(&mut executor, select)? else {
-                let tag = Tag::counted("SELECT", sent);
-                return Ok((
-                    Outcome::Complete(tag),
-                    PortalState::Buffered(Unsent::Listed(Default::default()), tag),
-                ));
-            };
-            client.row(row)?;
-        }
-        let reading = Rc::new(SuspendedRead(plan.clone()));
-        let mut suspended = self.suspended.borrow_mut();
-        suspended.retain(|reading| reading.strong_count() > 0);
-        suspended.push(Rc::downgrade(&reading));
-        Ok((Outcome::Suspended, PortalState::Suspended(Box::new((reading, executor.state, rows)))))
-    }
-
-    /// A session's own locks do not stop it, so this must.
-    pub(super) fn require_unread(&self, relation: &Relation, command: &str) -> Result<()> {
-        let reads = |reading: Rc<SuspendedRead>| {
-            reading.0.tables.iter().any(|(r, _)| r.table.id == relation.table.id)
+fn send_buffered(
+    session: &Session,
+    mut rows: Unsent,
+    tag: Tag,
+    max_rows: u64,
+    client: &mut dyn Client,
+) -> Result<(Outcome, PortalState)> {
+    let executor = Executor::new(session, ExecState::default());
+    for sent in 0..max_rows {
+        let row = match &mut rows {
+            Unsent::Listed(rows) => rows.next(),
+            Unsent::Queued(rows) => rows.next(&executor)?,
         };
-        if !self.suspended.borrow().iter().filter_map(|reading| reading.upgrade()).any(reads) {
-            return Ok(());
-        }
-        let message = format!(
-            "cannot {command} \"{}\" because it is being used by active queries in this session",
-            relation.name()
-        );
-        Err(Error::new(SqlState::OBJECT_IN_USE, message))
+        let Some(row) = row else {
+            let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
+            return Ok((outcome, PortalState::drained(tag)));
+        };
+        client.row(&row)?;
     }
-
-    fn send_buffered(
-        &self,
-        mut rows: Unsent,
-        tag: Tag,
-        max_rows: u64,
-        client: &mut dyn Client,
-    ) -> Result<(Outcome, PortalState)> {
-        let executor = Executor::new(self, ExecState::default());
-        for sent in 0..max_rows {
-            let row = match &mut rows {
-                Unsent::Listed(rows) => rows.next(),
-                Unsent::Queued(rows) => rows.next(&executor)?,
-            };
-            let Some(row) = row else {
-                let outcome = Outcome::Complete(Tag { rows: tag.rows.and(Some(sent)), ..tag });
-                return Ok((
-                    outcome,
-                    PortalState::Buffered(Unsent::Listed(Default::default()), tag),
-                ));
-            };
-            client.row(&row)?;
-        }
-        Ok((Outcome::Suspended, PortalState::Buffered(rows, tag)))
-    }
+    Ok((Outcome::Suspended, PortalState::Buffered(rows, tag)))
 }

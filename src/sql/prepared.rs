@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use super::command::show;
 use super::plan::{AssumedSize, Column, Plan};
+use super::relation::Relations;
 use super::syntax::{ParsedStatement, ast, locate};
 use super::types::Type;
 use super::{Epoch, Session, bind};
@@ -26,6 +28,32 @@ struct Cached {
 }
 
 impl Prepared {
+    /// Checks a statement and plans it. The types of parameters that are not declared are inferred.
+    pub fn new(
+        session: &Session,
+        statement: ParsedStatement,
+        declared: &[Option<Type>],
+    ) -> Result<Rc<Self>> {
+        session.block.enter(&statement)?;
+        let declared = declared.iter().map(|ty| ty.unwrap_or(Type::Unknown)).collect();
+        let (mut parameters, mut columns, mut cached) = (declared, None, None);
+        if let ast::Statement::Query(query) | ast::Statement::Explain(query, _) = &statement.body {
+            let (bound, fresh) = plan(session, &statement, query, parameters)?;
+            (parameters, columns, cached) = (bound.0, bound.1, Some(fresh));
+        }
+        match &statement.body {
+            ast::Statement::Explain(..) => columns = text_columns(&["QUERY PLAN"]),
+            ast::Statement::Show(Some(name)) => {
+                columns = text_columns(&[&show(session, name)?.name])
+            }
+            ast::Statement::Show(None) => {
+                columns = text_columns(&["name", "setting", "description"])
+            }
+            _ => {}
+        }
+        Ok(Rc::new(Self { statement, parameters, columns, cached: RefCell::new(cached) }))
+    }
+
     pub fn parameter_types(&self) -> &[Type] {
         &self.parameters
     }
@@ -34,72 +62,45 @@ impl Prepared {
     pub fn columns(&self) -> Option<&[Column]> {
         self.columns.as_deref()
     }
+
+    /// A plan for `query` that matches the catalog and the tables' sizes, with its tables locked.
+    pub(super) fn current_plan(&self, session: &Session, query: &ast::Query) -> Result<Rc<Plan>> {
+        if let Some(cached) = &mut *self.cached.borrow_mut()
+            && cached.revalidate(&session.relations, session.block.epoch())?
+        {
+            return Ok(cached.plan.clone());
+        }
+        let ((_, columns), fresh) = plan(session, &self.statement, query, self.parameters.clone())?;
+        // The client has been told what the rows look like.
+        if matches!(self.statement.body, ast::Statement::Query(_)) && columns != self.columns {
+            let message = "cached plan must not change result type";
+            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
+        }
+        Ok(self.cached.borrow_mut().insert(fresh).plan.clone())
+    }
 }
 
 fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
     Some(names.iter().map(|&name| Column { name: name.to_owned(), ty: Type::Text }).collect())
 }
 
-impl Session {
-    /// Checks a statement and plans it. The types of parameters that are not declared are inferred.
-    pub fn prepare(
-        &self,
-        statement: ParsedStatement,
-        declared: &[Option<Type>],
-    ) -> Result<Rc<Prepared>> {
-        self.enter(&statement)?;
-        let declared = declared.iter().map(|ty| ty.unwrap_or(Type::Unknown)).collect();
-        let (mut parameters, mut columns, mut cached) = (declared, None, None);
-        if let ast::Statement::Query(query) | ast::Statement::Explain(query, _) = &statement.body {
-            let (bound, fresh) = self.plan(&statement, query, parameters)?;
-            (parameters, columns, cached) = (bound.0, bound.1, Some(fresh));
-        }
-        match &statement.body {
-            ast::Statement::Explain(..) => columns = text_columns(&["QUERY PLAN"]),
-            ast::Statement::Show(Some(name)) => columns = text_columns(&[&self.show(name)?.name]),
-            ast::Statement::Show(None) => {
-                columns = text_columns(&["name", "setting", "description"])
-            }
-            _ => {}
-        }
-        Ok(Rc::new(Prepared { statement, parameters, columns, cached: RefCell::new(cached) }))
-    }
+fn plan(
+    session: &Session,
+    statement: &ParsedStatement,
+    query: &ast::Query,
+    parameters: Vec<Type>,
+) -> Result<(Signature, Cached)> {
+    let catalog_version = session.storage.catalog().version();
+    let bound = bind::query(session, query, parameters).map_err(|e| locate(e, &statement.text))?;
+    let (plan, locked_in) = (Rc::new(bound.plan), session.block.epoch());
+    Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
+}
 
-    fn plan(
-        &self,
-        statement: &ParsedStatement,
-        query: &ast::Query,
-        parameters: Vec<Type>,
-    ) -> Result<(Signature, Cached)> {
-        let catalog_version = self.storage().catalog().version();
-        let bound = bind::query(self, query, parameters).map_err(|e| locate(e, &statement.text))?;
-        let (plan, locked_in) = (Rc::new(bound.plan), self.epoch());
-        Ok(((bound.parameters, bound.columns), Cached { plan, catalog_version, locked_in }))
-    }
-
-    /// A plan for `query` that matches the catalog and the tables' sizes, with its tables locked.
-    pub(super) fn current_plan(&self, prepared: &Prepared, query: &ast::Query) -> Result<Rc<Plan>> {
-        if let Some(cached) = &mut *prepared.cached.borrow_mut()
-            && self.revalidate(cached)?
-        {
-            return Ok(cached.plan.clone());
-        }
-        let ((_, columns), fresh) =
-            self.plan(&prepared.statement, query, prepared.parameters.clone())?;
-        // The client has been told what the rows look like.
-        if matches!(prepared.statement.body, ast::Statement::Query(_))
-            && columns != prepared.columns
-        {
-            let message = "cached plan must not change result type";
-            return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, message));
-        }
-        Ok(prepared.cached.borrow_mut().insert(fresh).plan.clone())
-    }
-
-    fn revalidate(&self, cached: &mut Cached) -> Result<bool> {
-        let storage = self.storage();
-        let locked = cached.locked_in == self.epoch();
-        for (relation, purpose) in &cached.plan.tables {
+impl Cached {
+    fn revalidate(&mut self, relations: &Relations, epoch: Epoch) -> Result<bool> {
+        let storage = &relations.storage;
+        let locked = self.locked_in == epoch;
+        for (relation, purpose) in &self.plan.tables {
             if !locked
                 && storage
                     .catalog()
@@ -109,14 +110,14 @@ impl Session {
                 return Ok(false);
             }
             // A lock lasts as long as the transaction, but a right may not.
-            self.check_access(relation, *purpose)?;
+            relations.check_access(relation, *purpose)?;
         }
-        cached.locked_in = self.epoch();
+        self.locked_in = epoch;
         // Only now: whoever held up those locks may have changed the tables.
         let is_outgrown =
             |size: &AssumedSize| size.is_outgrown(storage.table(&size.table).blocks());
-        Ok(cached.catalog_version == storage.catalog().version()
-            && !cached.plan.assumed_sizes.iter().any(is_outgrown))
+        Ok(self.catalog_version == storage.catalog().version()
+            && !self.plan.assumed_sizes.iter().any(is_outgrown))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Roles, which are the rows of the system table `pg_authid`.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::relation::{ColumnDef, RelationDefinition};
@@ -90,15 +91,6 @@ impl<'a> Roles<'a> {
         Ok(None)
     }
 
-    pub fn all(&self) -> Result<Vec<Role>> {
-        let mut roles = Vec::new();
-        self.search(|_, role| {
-            roles.push(role);
-            Ok(None::<()>)
-        })?;
-        Ok(roles)
-    }
-
     pub fn find(&self, wanted: impl Fn(&Role) -> bool) -> Result<Option<Role>> {
         self.search(|_, role| Ok(Some(role).filter(&wanted)))
     }
@@ -143,6 +135,68 @@ impl<'a> Roles<'a> {
         })?;
         Ok(changed.is_some())
     }
+}
+
+/// The role that a session has logged in as.
+pub struct SessionRole {
+    storage: Rc<StorageHandle>,
+    at_login: Role,
+    /// As it is now, once this statement has looked.
+    current: RefCell<Option<Rc<Role>>>,
+}
+
+impl SessionRole {
+    pub fn new(storage: Rc<StorageHandle>, at_login: Role) -> Self {
+        Self { storage, at_login, current: RefCell::default() }
+    }
+
+    pub fn oid(&self) -> u32 {
+        self.at_login.oid
+    }
+
+    pub fn name(&self) -> &str {
+        &self.at_login.name
+    }
+
+    /// The session's role as the catalog has it now, so that ALTER ROLE and DROP ROLE reach open
+    /// sessions. A role that works on its own tables never needs this.
+    pub fn current(&self) -> Result<Rc<Role>> {
+        if let Some(current) = &*self.current.borrow() {
+            return Ok(current.clone());
+        }
+        let dropped = || Role { superuser: false, can_login: false, ..self.at_login.clone() };
+        let current = match self.at_login.oid {
+            // It cannot lose its rights. Not reading a page for it keeps the monitoring views
+            // within reach when the pool or the disk is in trouble.
+            FIRST_SUPERUSER => self.at_login.clone(),
+            oid => {
+                let roles = Roles::open(&self.storage, TableLockMode::Read)?;
+                roles.find(|role| role.oid == oid)?.unwrap_or_else(dropped)
+            }
+        };
+        Ok(self.current.borrow_mut().insert(Rc::new(current)).clone())
+    }
+
+    pub fn forget(&self) {
+        self.current.take();
+    }
+
+    /// `action` completes "permission denied to".
+    pub fn require_superuser(&self, action: &str) -> Result<()> {
+        if self.current()?.superuser {
+            return Ok(());
+        }
+        Err(Error::needs_superuser(format_args!("to {action}")))
+    }
+}
+
+pub fn all_roles(storage: &StorageHandle) -> Result<Vec<Role>> {
+    let mut roles = Vec::new();
+    Roles::open(storage, TableLockMode::Read)?.search(|_, role| {
+        roles.push(role);
+        Ok(None::<()>)
+    })?;
+    Ok(roles)
 }
 
 pub fn undefined_role(name: &str) -> Error {

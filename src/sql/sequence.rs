@@ -5,15 +5,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::rc::Rc;
 
 use super::Session;
 use super::relation::{
-    ColumnDef, ColumnDefault, Relation, RelationDefinition, SequenceDefinition, Use, quote_literal,
+    ColumnDef, ColumnDefault, Relation, RelationDefinition, Relations, SequenceDefinition, Use,
+    quote_literal,
 };
 use super::types::{Type, Value, quote_identifier};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{SequencePosition, Table, TableId};
+use crate::storage::{SequencePosition, StorageHandle, Table, TableId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SequenceFunction {
@@ -52,6 +52,32 @@ impl SequenceFunction {
             Self::GetSerialSequence => (&[&[Text, Text]], Text),
         }
     }
+
+    pub fn call(self, session: &Session, args: &[Value]) -> Result<Value> {
+        if args.iter().any(Value::is_null) {
+            return Ok(Value::Null);
+        }
+        let Session { storage, relations, block, sequence_history: history, .. } = session;
+        let int = |at: usize| args[at].as_int().unwrap_or_default();
+        let text = |at: usize| args[at].as_str().unwrap_or_default();
+        let sequence = || relations.open_sequence(int(0) as TableId);
+        let writable = |call| sequence().and_then(|s| block.require_writable(call).map(|()| s));
+        Ok(match self {
+            Self::Nextval => history.next_value(storage, &*writable("nextval()")?)?.into(),
+            Self::Currval => history.current_value(&*sequence()?)?.into(),
+            Self::Lastval => history.last_value(relations)?.into(),
+            Self::Setval => {
+                let is_called = args.get(2).and_then(Value::as_bool).unwrap_or(true);
+                let position = SequencePosition { last_value: int(1), is_called };
+                history.set_value(storage, &*writable("setval()")?, position)?;
+                int(1).into()
+            }
+            Self::GetSerialSequence => {
+                let table = Type::RegClass.parse(text(0), session)?.as_int().unwrap_or_default();
+                serial_sequence(relations, table as TableId, text(1))?.into()
+            }
+        })
+    }
 }
 
 /// What `currval` and `lastval` give in one session.
@@ -65,6 +91,52 @@ impl SequenceHistory {
     pub fn clear(&self) {
         self.current.take();
         self.last_advanced.take();
+    }
+
+    fn next_value(&self, storage: &StorageHandle, relation: &Relation) -> Result<i64> {
+        let sequence = relation.as_sequence()?;
+        let position = storage.sequence(&relation.table).update(|old| {
+            let next = sequence.value_after(sequence.or_start(old));
+            let last_value = next.ok_or_else(|| sequence.exhausted(relation.name()))?;
+            Ok(SequencePosition { last_value, is_called: true })
+        })?;
+        self.current.borrow_mut().insert(relation.table.id, position.last_value);
+        self.last_advanced.set(Some(relation.table.id));
+        Ok(position.last_value)
+    }
+
+    fn set_value(
+        &self,
+        storage: &StorageHandle,
+        relation: &Relation,
+        position: SequencePosition,
+    ) -> Result<()> {
+        let (SequenceDefinition { min, max, .. }, value) =
+            (relation.as_sequence()?, position.last_value);
+        if !(*min..=*max).contains(&value) {
+            let name = relation.name();
+            let message = format!(
+                "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
+            );
+            return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
+        }
+        storage.sequence(&relation.table).update(|_| Ok(position))?;
+        if position.is_called {
+            self.current.borrow_mut().insert(relation.table.id, value);
+        }
+        Ok(())
+    }
+
+    fn current_value(&self, relation: &Relation) -> Result<i64> {
+        let value = self.current.borrow().get(&relation.table.id).copied();
+        value
+            .ok_or_else(|| not_yet_defined(&format!("currval of sequence \"{}\"", relation.name())))
+    }
+
+    fn last_value(&self, relations: &Relations) -> Result<i64> {
+        let last = self.last_advanced.get();
+        let relation = last.map(|id| relations.lock(id, Use::Read)).transpose()?.flatten();
+        self.current_value(&*relation.ok_or_else(|| not_yet_defined("lastval"))?)
     }
 }
 
@@ -122,126 +194,28 @@ impl SequenceDefinition {
     }
 }
 
-impl Relation {
-    pub fn as_sequence(&self) -> Result<&SequenceDefinition> {
-        self.sequence.as_ref().ok_or_else(|| not_a_sequence(self.name()))
-    }
+/// The sequence must be locked.
+pub fn sequence_position(storage: &StorageHandle, relation: &Relation) -> Result<SequencePosition> {
+    Ok(relation.as_sequence()?.or_start(storage.sequence(&relation.table).read()?))
 }
 
-fn not_a_sequence(name: &str) -> Error {
-    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a sequence"))
+/// What `SELECT * FROM sequence` gives. No value is logged ahead of its use.
+pub fn sequence_row(storage: &StorageHandle, relation: &Relation) -> Result<[Value; 3]> {
+    let position = sequence_position(storage, relation)?;
+    Ok([position.last_value.into(), Value::Int(0), position.is_called.into()])
 }
 
-impl Session {
-    pub(super) fn call_sequence_function(
-        &self,
-        function: SequenceFunction,
-        args: &[Value],
-    ) -> Result<Value> {
-        if args.iter().any(Value::is_null) {
-            return Ok(Value::Null);
+fn serial_sequence(relations: &Relations, id: TableId, column: &str) -> Result<Option<String>> {
+    let Some(table) = relations.with_id(id)? else { return Ok(None) };
+    let owner = Some((id, table.column_named(column)?));
+    for &id in &table.owned_sequences {
+        if let Some(owned) = relations.with_id(id)?
+            && owned.as_sequence()?.owned_by == owner
+        {
+            return Ok(Some(format!("public.{}", quote_identifier(owned.name()))));
         }
-        let int = |at: usize| args[at].as_int().unwrap_or_default();
-        let text = |at: usize| args[at].as_str().unwrap_or_default();
-        let sequence = || self.open_sequence(int(0) as TableId);
-        Ok(match function {
-            SequenceFunction::Nextval => self.next_value(&*sequence()?)?.into(),
-            SequenceFunction::Currval => self.current_value(&*sequence()?)?.into(),
-            SequenceFunction::Lastval => self.last_value()?.into(),
-            SequenceFunction::Setval => {
-                let is_called = args.get(2).and_then(Value::as_bool).unwrap_or(true);
-                self.set_value(&*sequence()?, SequencePosition { last_value: int(1), is_called })?;
-                int(1).into()
-            }
-            SequenceFunction::GetSerialSequence => self.serial_sequence(text(0), text(1))?.into(),
-        })
     }
-
-    pub(super) fn open_sequence(&self, id: TableId) -> Result<Rc<Relation>> {
-        let Some(relation) = self.lock_relation(id, Use::Read)? else {
-            return Err(not_a_sequence(&Type::RegClass.to_text(&id.into(), self)));
-        };
-        relation.as_sequence()?;
-        self.check_access(&relation, Use::Write).map(|()| relation)
-    }
-
-    /// The sequence must be locked.
-    pub(super) fn sequence_position(&self, relation: &Relation) -> Result<SequencePosition> {
-        Ok(relation.as_sequence()?.or_start(self.storage().sequence(&relation.table).read()?))
-    }
-
-    /// What `SELECT * FROM sequence` gives. No value is logged ahead of its use.
-    pub(super) fn sequence_row(&self, relation: &Relation) -> Result<[Value; 3]> {
-        let position = self.sequence_position(relation)?;
-        Ok([position.last_value.into(), Value::Int(0), position.is_called.into()])
-    }
-
-    fn next_value(&self, relation: &Relation) -> Result<i64> {
-        self.require_writable("nextval()")?;
-        let sequence = relation.as_sequence()?;
-        let position = self.storage().sequence(&relation.table).update(|old| {
-            let next = sequence.value_after(sequence.or_start(old));
-            let last_value = next.ok_or_else(|| sequence.exhausted(relation.name()))?;
-            Ok(SequencePosition { last_value, is_called: true })
-        })?;
-        self.sequence_history.current.borrow_mut().insert(relation.table.id, position.last_value);
-        self.sequence_history.last_advanced.set(Some(relation.table.id));
-        Ok(position.last_value)
-    }
-
-    fn set_value(&self, relation: &Relation, position: SequencePosition) -> Result<()> {
-        self.require_writable("setval()")?;
-        let (SequenceDefinition { min, max, .. }, value) =
-            (relation.as_sequence()?, position.last_value);
-        if !(*min..=*max).contains(&value) {
-            let name = relation.name();
-            let message = format!(
-                "setval: value {value} is out of bounds for sequence \"{name}\" ({min}..{max})"
-            );
-            return Err(Error::new(SqlState::NUMERIC_VALUE_OUT_OF_RANGE, message));
-        }
-        self.storage().sequence(&relation.table).update(|_| Ok(position))?;
-        if position.is_called {
-            self.sequence_history.current.borrow_mut().insert(relation.table.id, value);
-        }
-        Ok(())
-    }
-
-    fn current_value(&self, relation: &Relation) -> Result<i64> {
-        let value = self.sequence_history.current.borrow().get(&relation.table.id).copied();
-        value
-            .ok_or_else(|| not_yet_defined(&format!("currval of sequence \"{}\"", relation.name())))
-    }
-
-    fn last_value(&self) -> Result<i64> {
-        let last = self.sequence_history.last_advanced.get();
-        let relation = last.map(|id| self.lock_relation(id, Use::Read)).transpose()?.flatten();
-        self.current_value(&*relation.ok_or_else(|| not_yet_defined("lastval"))?)
-    }
-
-    fn serial_sequence(&self, table: &str, column: &str) -> Result<Option<String>> {
-        let id = Type::RegClass.parse(table, self)?.as_int().unwrap_or_default() as TableId;
-        let Some(table) = self.relation_with_id(id)? else { return Ok(None) };
-        let owner = Some((id, table.column_named(column)?));
-        for &id in &table.owned_sequences {
-            if let Some(owned) = self.relation_with_id(id)?
-                && owned.as_sequence()?.owned_by == owner
-            {
-                return Ok(Some(format!("public.{}", quote_identifier(owned.name()))));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Locks the sequences that `table`'s columns own, against all other use.
-    pub(super) fn owned_sequences(&self, table: &Relation) -> Result<Vec<Rc<Relation>>> {
-        let is_owned = |relation: &Rc<Relation>| {
-            let owner = relation.sequence.as_ref().and_then(|sequence| sequence.owned_by);
-            owner.is_some_and(|(id, _)| id == table.table.id)
-        };
-        let locked = table.owned_sequences.iter().map(|&id| self.lock_relation(id, Use::Redefine));
-        Ok(locked.collect::<Result<Vec<_>>>()?.into_iter().flatten().filter(is_owned).collect())
-    }
+    Ok(None)
 }
 
 fn not_yet_defined(what: &str) -> Error {

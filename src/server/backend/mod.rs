@@ -113,7 +113,7 @@ fn run_session(backend: &Rc<Backend>, authenticator: &Authenticator, peer: Peer)
     let session =
         sql::Session::new(Rc::clone(&backend.storage), Rc::<Backend>::clone(backend), role);
     let result = MessageLoop::new(backend, &session).run();
-    session.close();
+    session.block.close();
     backend.storage.buffers().publish_hits();
     result
 }

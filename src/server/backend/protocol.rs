@@ -34,7 +34,7 @@ pub struct MessageLoop<'a> {
 impl<'a> MessageLoop<'a> {
     pub fn new(backend: &'a Backend, session: &'a sql::Session) -> Self {
         let (statements, portals) = (NameTable::new(), NameTable::new());
-        let epoch = session.epoch();
+        let epoch = session.block.epoch();
         Self { backend, session, statements, portals, epoch, skipping: false, ready_unsent: false }
     }
 
@@ -108,15 +108,15 @@ impl<'a> MessageLoop<'a> {
         self.portals.remove("");
         let statements = self.session.parse(text)?;
         if statements.is_empty() {
-            self.session.sync()?;
+            self.session.block.sync()?;
             self.send().empty_query_response();
         }
         let count = statements.len();
         for (index, statement) in statements.into_iter().enumerate() {
             self.backend.begin_statement()?;
             self.backend.connection.borrow_mut().flush_if_full()?;
-            let prepared = self.session.prepare(statement, &[])?;
-            let mut portal = self.session.bind(&prepared, Vec::new())?;
+            let prepared = sql::Prepared::new(self.session, statement, &[])?;
+            let mut portal = sql::Portal::new(self.session, &prepared, Vec::new())?;
             if let Some(columns) = prepared.columns() {
                 results::describe(&mut self.send(), columns, &[]);
             }
@@ -126,7 +126,7 @@ impl<'a> MessageLoop<'a> {
             self.drop_stale_portals();
             // A client takes the last completion as word that the work is committed.
             if index + 1 == count {
-                self.session.sync()?;
+                self.session.block.sync()?;
             }
             self.conclude(outcome);
         }
@@ -146,7 +146,8 @@ impl<'a> MessageLoop<'a> {
             let message = "cannot insert multiple commands into a prepared statement";
             return Err(Error::new(SqlState::SYNTAX_ERROR, message));
         }
-        let prepared = statements.pop().map(|statement| self.session.prepare(statement, &types));
+        let prepared =
+            statements.pop().map(|statement| sql::Prepared::new(self.session, statement, &types));
         let statement = NamedStatement { text: text.into(), prepared: prepared.transpose()? };
         if !name.is_empty() {
             allowance::check_room_to_keep()?;
@@ -171,7 +172,7 @@ impl<'a> MessageLoop<'a> {
             );
             return Err(Error::new(SqlState::PROTOCOL_VIOLATION, message));
         }
-        let context = self.session.context();
+        let context = self.session;
         let values = bind.parameters().zip(types).map(|(parameter, ty)| match parameter {
             (_, None) => Ok(Value::Null),
             (Format::Text, Some(bytes)) => ty.parse(utf8(bytes)?, context),
@@ -183,7 +184,9 @@ impl<'a> MessageLoop<'a> {
         if bind.result_formats.for_columns(columns)?.any(|format| format == Format::Binary) {
             formats.extend(bind.result_formats.for_columns(columns)?);
         }
-        let state = prepared.map(|prepared| self.session.bind(prepared, values)).transpose()?;
+        let state = prepared
+            .map(|prepared| sql::Portal::new(self.session, prepared, values))
+            .transpose()?;
         self.portals.insert(bind.portal, NamedPortal { statement, state, formats })?;
         self.send().bind_complete();
         Ok(())
@@ -235,13 +238,13 @@ impl<'a> MessageLoop<'a> {
 
     fn sync(&mut self) -> Result<()> {
         self.skipping = false;
-        self.session.sync()?;
+        self.session.block.sync()?;
         self.ready_for_query();
         Ok(())
     }
 
     fn ready_for_query(&mut self) {
-        let (state, status) = match self.session.status() {
+        let (state, status) = match self.session.block.status() {
             BlockStatus::Idle => (BackendState::Idle, TransactionStatus::Idle),
             BlockStatus::InTransaction => {
                 (BackendState::IdleInTransaction, TransactionStatus::InTransaction)
@@ -261,9 +264,10 @@ impl<'a> MessageLoop<'a> {
 
     fn drop_stale_portals(&mut self) {
         let session = self.session;
-        if std::mem::replace(&mut self.epoch, session.epoch()) != session.epoch() {
-            self.portals
-                .retain(|portal| portal.state.as_ref().is_some_and(|p| session.is_live(p.epoch())));
+        if std::mem::replace(&mut self.epoch, session.block.epoch()) != session.block.epoch() {
+            self.portals.retain(|portal| {
+                portal.state.as_ref().is_some_and(|p| session.block.is_live(p.epoch()))
+            });
         }
     }
 
@@ -272,7 +276,7 @@ impl<'a> MessageLoop<'a> {
         if matches!(error.code, SqlState::ADMIN_SHUTDOWN | SqlState::CONNECTION_FAILURE) {
             return Err(error);
         }
-        self.session.fail();
+        self.session.block.fail();
         if error.code == SqlState::SYNTAX_ERROR {
             // The message quotes the statement, perhaps at a password.
             tracing::error!(position = error.position, "syntax error");
@@ -299,16 +303,16 @@ fn run(
     let prepared = Rc::clone(portal.prepared());
     let mut results = ResultSender {
         connection: &backend.connection,
-        context: session.context(),
+        context: session,
         statements,
         columns: prepared.columns().unwrap_or_default(),
         formats,
         raw: RawMessage::default(),
     };
-    let epoch = session.epoch();
-    let outcome = session.execute(portal, max_rows, &mut results)?;
+    let epoch = session.block.epoch();
+    let outcome = portal.execute(session, max_rows, &mut results)?;
     // It is too late to fail a statement that has ended its transaction.
-    if session.epoch() == epoch {
+    if session.block.epoch() == epoch {
         allowance::check_refusal()?;
     }
     Ok(outcome)

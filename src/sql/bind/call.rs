@@ -64,7 +64,7 @@ impl Binder<'_> {
         if let Some(function) = SequenceFunction::named(name) {
             return self.sequence_call(function, args);
         }
-        let of_server = self.session.server_functions(name).into_iter().map(|f| {
+        let of_server = self.session.server.clone().functions(name).into_iter().map(|f| {
             // There is no record type, so a row is given in its text form.
             let ty = if let Returns::Value(ty) = f.result { ty } else { Type::Text };
             (f.args, (Op::Server(Rc::new(f)), ty))

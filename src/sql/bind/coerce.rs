@@ -22,7 +22,7 @@ pub fn assignment_mismatch(column: &ColumnDef, what: &str, found: Type) -> Error
 impl Binder<'_> {
     /// Converts `expr` in place. Returns false if no such conversion is allowed.
     pub fn try_coerce(&mut self, expr: &mut Expr, to: Type, how: Coercion) -> Result<bool> {
-        self.session.server().check_interrupts()?;
+        self.session.server.check_interrupts()?;
         if expr.ty == Type::Unknown {
             self.settle_unknown(expr, to.base())?;
         }
@@ -104,7 +104,7 @@ impl Binder<'_> {
         }
         let mut types = Vec::new();
         for other in &operands[1..] {
-            self.session.server().check_interrupts()?;
+            self.session.server.check_interrupts()?;
             let resolved = resolve_operator(symbol, &[operands[0].ty, other.ty])?.args;
             if operands.len() == 2 {
                 return self.coerce_arguments(operands, &resolved);

@@ -19,7 +19,7 @@ fn boolean(op: Op, args: Vec<Expr>) -> Expr {
 
 impl Binder<'_> {
     pub fn expression(&mut self, source: &ast::Expr) -> Result<Expr> {
-        self.session.server().check_interrupts()?;
+        self.session.server.check_interrupts()?;
         // Each arm is a call, to keep this frame small: it is on the stack once per level.
         let bound = match &source.kind {
             ExprKind::Column { table, name } => self.column(table.as_deref(), name, source.at),

@@ -149,7 +149,7 @@ impl Binder<'_> {
                 described(table.columns),
             ));
         }
-        let view = Rc::new(self.session.server_view(&name.name)?);
+        let view = Rc::new(self.session.server.clone().view(&name.name)?);
         let columns = described(view.columns);
         Some((Source::View { view, memo: self.planner.new_memo() }, columns))
     }

@@ -61,7 +61,7 @@ impl Binder<'_> {
     }
 
     fn read_from_group(&self, expr: &mut Expr, keys: &mut Vec<(Expr, Register)>) -> Result<()> {
-        self.session.server().check_interrupts()?;
+        self.session.server.check_interrupts()?;
         if let Some(&(_, register)) = keys.iter().find(|(key, _)| key.same_as(expr)) {
             *expr = Expr::register(register, expr.ty);
             return Ok(());

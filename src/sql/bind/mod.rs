@@ -139,7 +139,7 @@ impl<'a> Binder<'a> {
     }
 
     fn open(&mut self, name: &ast::Name, purpose: Use) -> Result<Rc<Relation>> {
-        let relation = self.session.open_relation(name, purpose).map_err(|e| name.at.mark(e))?;
+        let relation = self.session.relations.open(name, purpose).map_err(|e| name.at.mark(e))?;
         if purpose == Use::Write {
             relation.require_table()?;
         }

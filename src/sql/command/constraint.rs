@@ -4,179 +4,170 @@ use std::rc::Rc;
 
 use crate::error::{Error, Result, SqlState};
 use crate::sql::exec::{Executor, Reference, describe_duplicate};
-use crate::sql::relation::{ForeignKey, Relation, Use, choose_name};
+use crate::sql::relation::{ForeignKey, Relation, Relations, Use, choose_name};
 use crate::sql::syntax::ast::{Constraint, ForeignKeySpec, Ident, Key, KeyKind, WrittenExpr};
 use crate::sql::{Session, bind};
 use crate::storage::{Index, IndexColumn, IndexDefinition, Row};
 
 const MAX_KEY_COLUMNS: usize = 32;
 
-impl Session {
-    pub(super) fn add_constraint(
-        &self,
-        relation: &Rc<Relation>,
-        constraint: &Constraint,
-    ) -> Result<()> {
-        let name = match constraint {
-            Constraint::Key(Key { name, .. })
-            | Constraint::Check { name, .. }
-            | Constraint::ForeignKey(ForeignKeySpec { name, .. }) => name,
-        };
-        // A key's name is also its index's, and that clash has an error of its own.
-        let is_index =
-            |name| matches!(constraint, Constraint::Key(_)) && relation.index_named(name).is_some();
-        if let Some(name) =
-            name.as_deref().filter(|&name| relation.has_constraint(name) && !is_index(name))
-        {
-            let message = format!(
-                "constraint \"{name}\" for relation \"{}\" already exists",
-                relation.name()
-            );
-            return Err(Error::new(SqlState::DUPLICATE_OBJECT, message));
-        }
-        match constraint {
-            Constraint::Key(key) => self.add_key(relation, key),
-            Constraint::Check { name, condition } => self.add_check(relation, name, condition),
-            Constraint::ForeignKey(spec) => self.add_foreign_key(relation, spec),
-        }
+pub fn add_constraint(
+    session: &Session,
+    relation: &Rc<Relation>,
+    constraint: &Constraint,
+) -> Result<()> {
+    let name = match constraint {
+        Constraint::Key(Key { name, .. })
+        | Constraint::Check { name, .. }
+        | Constraint::ForeignKey(ForeignKeySpec { name, .. }) => name,
+    };
+    // A key's name is also its index's, and that clash has an error of its own.
+    let is_index =
+        |name| matches!(constraint, Constraint::Key(_)) && relation.index_named(name).is_some();
+    if let Some(name) =
+        name.as_deref().filter(|&name| relation.has_constraint(name) && !is_index(name))
+    {
+        let message =
+            format!("constraint \"{name}\" for relation \"{}\" already exists", relation.name());
+        return Err(Error::new(SqlState::DUPLICATE_OBJECT, message));
     }
-
-    /// Visits all rows that have been committed, even under REPEATABLE READ.
-    fn each_row(
-        &self,
-        relation: &Relation,
-        mut visit: impl FnMut(&Row) -> Result<()>,
-    ) -> Result<()> {
-        let transaction = self.storage().transaction();
-        let mut cursor =
-            self.storage().table(&relation.table).scan(&transaction.current_snapshot());
-        while let Some(row) = cursor.next(transaction)? {
-            self.server().check_interrupts()?;
-            visit(&row)?;
-        }
-        Ok(())
+    match constraint {
+        Constraint::Key(key) => add_key(session, relation, key),
+        Constraint::Check { name, condition } => add_check(session, relation, name, condition),
+        Constraint::ForeignKey(spec) => add_foreign_key(session, relation, spec),
     }
+}
 
-    pub(super) fn add_key(&self, relation: &Relation, key: &Key) -> Result<()> {
-        let (positions, primary) = (key_columns(relation, key)?, key.kind == KeyKind::PrimaryKey);
-        if primary {
-            if relation.table.indexes.iter().any(|index| index.primary) {
-                let message = format!(
-                    "multiple primary keys for table \"{}\" are not allowed",
-                    relation.name()
-                );
-                return Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
-            }
-            self.set_not_null(relation, &positions)?;
-        }
-        let column = |&at: &usize| IndexColumn {
-            column: at as u16,
-            form: relation.columns[at].ty.key_form(),
-        };
-        let definition = IndexDefinition {
-            name: key.name.clone().map_or_else(|| self.choose_index_name(relation, key), Ok)?,
-            unique: key.kind != KeyKind::Index,
-            primary,
-            columns: positions.iter().map(column).collect(),
-        };
-        let created = self.storage().catalog().create_index(&relation.table, definition);
-        let table =
-            created.map_err(|error| describe_duplicate(self, relation, error, "is duplicated"))?;
-        if let (KeyKind::UniqueConstraint, Some(index)) = (key.kind, table.indexes.last()) {
-            self.redefine(table.id, |definition| definition.unique_constraints.push(index.id))?;
-        }
-        Ok(())
+/// Visits all rows that have been committed, even under REPEATABLE READ.
+fn each_row(
+    relations: &Relations,
+    relation: &Relation,
+    mut visit: impl FnMut(&Row) -> Result<()>,
+) -> Result<()> {
+    let transaction = relations.storage.transaction();
+    let mut cursor = relations.storage.table(&relation.table).scan(&transaction.current_snapshot());
+    while let Some(row) = cursor.next(transaction)? {
+        relations.server.check_interrupts()?;
+        visit(&row)?;
     }
+    Ok(())
+}
 
-    fn choose_index_name(&self, relation: &Relation, key: &Key) -> Result<String> {
-        let (columns, label) = match key.kind {
-            KeyKind::PrimaryKey => (&[][..], "pkey"),
-            KeyKind::UniqueConstraint => (&key.columns[..], "key"),
-            KeyKind::UniqueIndex | KeyKind::Index => (&key.columns[..], "idx"),
-        };
-        let is_taken = |name: &str| Ok(relation.has_constraint(name) || self.is_taken(name)?);
-        choose_name(relation.name(), columns.iter().map(|column| &*column.text), label, is_taken)
-    }
-
-    pub(super) fn set_not_null(&self, relation: &Relation, positions: &[usize]) -> Result<()> {
-        if positions.iter().all(|&at| relation.columns[at].not_null) {
-            return Ok(());
-        }
-        self.each_row(relation, |row| {
-            let Some(&at) = positions.iter().find(|&&at| row.field(at).is_none()) else {
-                return Ok(());
-            };
-            let (column, table) = (&relation.columns[at].name, relation.name());
+pub fn add_key(session: &Session, relation: &Relation, key: &Key) -> Result<()> {
+    let relations = &session.relations;
+    let (positions, primary) = (key_columns(relation, key)?, key.kind == KeyKind::PrimaryKey);
+    if primary {
+        if relation.table.indexes.iter().any(|index| index.primary) {
             let message =
-                format!("column \"{column}\" of relation \"{table}\" contains null values");
-            Err(Error::new(SqlState::NOT_NULL_VIOLATION, message))
-        })?;
-        self.redefine(relation.table.id, |definition| {
-            positions.iter().for_each(|&at| definition.columns.column_mut(at).not_null = true);
-        })
-        .map(drop)
-    }
-
-    fn add_check(
-        &self,
-        relation: &Rc<Relation>,
-        name: &Option<String>,
-        condition: &WrittenExpr,
-    ) -> Result<()> {
-        let mut check = bind::check(self, relation, condition)?;
-        let named_after = if check.columns.len() == 1 { &check.columns[..] } else { &[] };
-        check.name = constraint_name(relation, name, named_after, "check")?;
-        let relation = self.redefine(relation.table.id, |definition| {
-            definition.checks.push(check);
-            definition.checks.sort_by(|a, b| a.name.cmp(&b.name));
-        })?;
-        let bound = bind::target(self, relation.clone(), (0..relation.columns.len()).collect())?;
-        let mut executor = Executor::for_target(self, &bound);
-        self.each_row(&relation, |row| {
-            let Some(failed) = executor.failed_check(&bound.target.checks, row.fields())? else {
-                return Ok(());
-            };
-            let (name, table) = (&relation.checks[failed].name, relation.name());
-            let message = format!(
-                "check constraint \"{name}\" of relation \"{table}\" is violated by some row"
-            );
-            Err(Error::new(SqlState::CHECK_VIOLATION, message))
-        })
-    }
-
-    fn add_foreign_key(&self, child: &Relation, spec: &ForeignKeySpec) -> Result<()> {
-        let parent = self.open_table(&spec.parent, Use::Redefine)?;
-        let columns = positions(child, &spec.columns)?;
-        let (index, parent_columns) = referenced_key(&parent, &spec.parent_columns)?;
-        if columns.len() != parent_columns.len() {
-            let message = "number of referencing and referenced columns for foreign key disagree";
-            return Err(Error::new(SqlState::INVALID_FOREIGN_KEY, message));
+                format!("multiple primary keys for table \"{}\" are not allowed", relation.name());
+            return Err(Error::new(SqlState::INVALID_TABLE_DEFINITION, message));
         }
-        let key = ForeignKey {
-            name: constraint_name(child, &spec.name, &columns, "fkey")?,
-            columns,
-            parent: parent.table.id,
-            parent_columns,
-            parent_index: index.id,
-            match_full: spec.match_full,
-            on_delete: spec.on_delete,
-            on_update: spec.on_update,
-        };
-        // Both tables are locked against all other use, so no parent row needs a lock.
-        let reference = Reference::new(self, child, &key, &parent)?;
-        let (snapshot, mut last_found) = (self.storage().transaction().current_snapshot(), None);
-        self.each_row(child, |row| {
-            let values = reference.child_values(row)?;
-            if last_found.as_ref() != Some(&values) {
-                reference.validate(&values, &snapshot)?;
-                last_found = Some(values);
-            }
-            Ok(())
-        })?;
-        let referenced_by = self.linked(&parent.referenced_by, child.table.id)?;
-        self.redefine(parent.table.id, |definition| definition.referenced_by = referenced_by)?;
-        self.redefine(child.table.id, |definition| definition.foreign_keys.push(key)).map(drop)
+        set_not_null(relations, relation, &positions)?;
     }
+    let column =
+        |&at: &usize| IndexColumn { column: at as u16, form: relation.columns[at].ty.key_form() };
+    let definition = IndexDefinition {
+        name: key.name.clone().map_or_else(|| choose_index_name(relations, relation, key), Ok)?,
+        unique: key.kind != KeyKind::Index,
+        primary,
+        columns: positions.iter().map(column).collect(),
+    };
+    let created = session.storage.catalog().create_index(&relation.table, definition);
+    let table =
+        created.map_err(|error| describe_duplicate(session, relation, error, "is duplicated"))?;
+    if let (KeyKind::UniqueConstraint, Some(index)) = (key.kind, table.indexes.last()) {
+        relations.redefine(table.id, |definition| definition.unique_constraints.push(index.id))?;
+    }
+    Ok(())
+}
+
+fn choose_index_name(relations: &Relations, relation: &Relation, key: &Key) -> Result<String> {
+    let (columns, label) = match key.kind {
+        KeyKind::PrimaryKey => (&[][..], "pkey"),
+        KeyKind::UniqueConstraint => (&key.columns[..], "key"),
+        KeyKind::UniqueIndex | KeyKind::Index => (&key.columns[..], "idx"),
+    };
+    let is_taken = |name: &str| Ok(relation.has_constraint(name) || relations.is_taken(name)?);
+    choose_name(relation.name(), columns.iter().map(|column| &*column.text), label, is_taken)
+}
+
+pub fn set_not_null(relations: &Relations, relation: &Relation, positions: &[usize]) -> Result<()> {
+    if positions.iter().all(|&at| relation.columns[at].not_null) {
+        return Ok(());
+    }
+    each_row(relations, relation, |row| {
+        let Some(&at) = positions.iter().find(|&&at| row.field(at).is_none()) else {
+            return Ok(());
+        };
+        let (column, table) = (&relation.columns[at].name, relation.name());
+        let message = format!("column \"{column}\" of relation \"{table}\" contains null values");
+        Err(Error::new(SqlState::NOT_NULL_VIOLATION, message))
+    })?;
+    relations.redefine(relation.table.id, |definition| {
+        positions.iter().for_each(|&at| definition.columns.column_mut(at).not_null = true);
+    })
+}
+
+fn add_check(
+    session: &Session,
+    relation: &Rc<Relation>,
+    name: &Option<String>,
+    condition: &WrittenExpr,
+) -> Result<()> {
+    let mut check = bind::check(session, relation, condition)?;
+    let named_after = if check.columns.len() == 1 { &check.columns[..] } else { &[] };
+    check.name = constraint_name(relation, name, named_after, "check")?;
+    session.relations.redefine(relation.table.id, |definition| {
+        definition.checks.push(check);
+        definition.checks.sort_by(|a, b| a.name.cmp(&b.name));
+    })?;
+    let relation = session.relations.reopen(relation.table.id)?;
+    let bound = bind::target(session, relation.clone(), (0..relation.columns.len()).collect())?;
+    let mut executor = Executor::for_target(session, &bound);
+    each_row(&session.relations, &relation, |row| {
+        let Some(failed) = executor.failed_check(&bound.target.checks, row.fields())? else {
+            return Ok(());
+        };
+        let (name, table) = (&relation.checks[failed].name, relation.name());
+        let message =
+            format!("check constraint \"{name}\" of relation \"{table}\" is violated by some row");
+        Err(Error::new(SqlState::CHECK_VIOLATION, message))
+    })
+}
+
+fn add_foreign_key(session: &Session, child: &Relation, spec: &ForeignKeySpec) -> Result<()> {
+    let relations = &session.relations;
+    let parent = relations.open_table(&spec.parent, Use::Redefine)?;
+    let columns = positions(child, &spec.columns)?;
+    let (index, parent_columns) = referenced_key(&parent, &spec.parent_columns)?;
+    if columns.len() != parent_columns.len() {
+        let message = "number of referencing and referenced columns for foreign key disagree";
+        return Err(Error::new(SqlState::INVALID_FOREIGN_KEY, message));
+    }
+    let key = ForeignKey {
+        name: constraint_name(child, &spec.name, &columns, "fkey")?,
+        columns,
+        parent: parent.table.id,
+        parent_columns,
+        parent_index: index.id,
+        match_full: spec.match_full,
+        on_delete: spec.on_delete,
+        on_update: spec.on_update,
+    };
+    // Both tables are locked against all other use, so no parent row needs a lock.
+    let reference = Reference::new(session, child, &key, &parent)?;
+    let (snapshot, mut last_found) = (session.storage.transaction().current_snapshot(), None);
+    each_row(relations, child, |row| {
+        let values = reference.child_values(row)?;
+        if last_found.as_ref() != Some(&values) {
+            reference.validate(&values, &snapshot)?;
+            last_found = Some(values);
+        }
+        Ok(())
+    })?;
+    let referenced_by = relations.linked(&parent.referenced_by, child.table.id)?;
+    relations.redefine(parent.table.id, |definition| definition.referenced_by = referenced_by)?;
+    relations.redefine(child.table.id, |definition| definition.foreign_keys.push(key))
 }
 
 fn constraint_name(

@@ -1,14 +1,17 @@
-//! Chooses the code for each statement that changes a definition, and has what they share.
+//! Chooses the code for each statement that changes a definition.
 
 use std::rc::Rc;
 
-use crate::error::{Error, Result, SqlState};
+use super::comment::comment;
+use super::constraint::add_key;
+use super::drop::{drop_index, drop_relations, truncate};
+use super::sequence::{alter_sequence, create_sequence};
+use super::table::{alter_schema_owner, alter_table, create_table, create_table_as};
+use crate::error::{Result, SqlState};
 use crate::sql::Session;
 use crate::sql::portal::Tag;
-use crate::sql::relation::{Relation, RelationDefinition, Use};
+use crate::sql::relation::{Relation, Use};
 use crate::sql::syntax::ast::{Ddl, Name, RelationKind};
-use crate::sql::types::RelationNames;
-use crate::storage::TableId;
 
 fn tag_of(ddl: &Ddl) -> &'static str {
     match ddl {
@@ -27,152 +30,72 @@ fn tag_of(ddl: &Ddl) -> &'static str {
     }
 }
 
-impl Session {
-    pub(super) fn define(&self, ddl: &Ddl) -> Result<Tag> {
-        let tag = tag_of(ddl);
-        self.require_writable(tag)?;
-        match ddl {
-            Ddl::CreateTable { name, if_not_exists, columns, constraints } => {
-                if self.may_create(name, *if_not_exists)? {
-                    self.create_table(&name.name, columns, constraints)?;
-                }
+pub fn define(session: &Session, ddl: &Ddl) -> Result<Tag> {
+    let relations = &session.relations;
+    let tag = tag_of(ddl);
+    session.block.require_writable(tag)?;
+    match ddl {
+        Ddl::CreateTable { name, if_not_exists, columns, constraints } => {
+            if relations.may_create(name, *if_not_exists)? {
+                create_table(session, &name.name, columns, constraints)?;
             }
-            Ddl::CreateTableAs(create) => {
-                if self.may_create(&create.name, create.if_not_exists)?
-                    && let Some(rows) = self.create_table_as(create)?
-                {
-                    return Ok(Tag::counted("SELECT", rows));
-                }
-            }
-            Ddl::CreateIndex { table, if_not_exists, key } => {
-                let relation = self.open_table(table, Use::Index)?;
-                if key.name.as_ref().map_or(Ok(true), |name| self.is_free(name, *if_not_exists))? {
-                    self.add_key(&relation, key)?;
-                }
-            }
-            Ddl::CreateSequence { name, if_not_exists, options } => {
-                if self.may_create(name, *if_not_exists)? {
-                    self.create_sequence(&name.name, options)?;
-                }
-            }
-            Ddl::AlterTable { name, if_exists, actions } => {
-                if let Some(relation) = self.open_to_alter(name, *if_exists, tag)? {
-                    actions
-                        .iter()
-                        .try_for_each(|action| self.alter_table(relation.table.id, action))?;
-                }
-            }
-            Ddl::AlterSequence { name, if_exists, change } => {
-                if let Some(relation) = self.open_to_alter(name, *if_exists, tag)? {
-                    self.alter_sequence(&relation, change)?;
-                }
-            }
-            Ddl::AlterSchemaOwner(owner) => self.alter_schema_owner(owner)?,
-            Ddl::Drop { kind: RelationKind::Index, names, if_exists, cascade } => {
-                names.iter().try_for_each(|name| self.drop_index(name, *if_exists, *cascade))?;
-            }
-            Ddl::Drop { kind, names, if_exists, cascade } => {
-                self.drop_relations(*kind, names, *if_exists, *cascade)?;
-            }
-            Ddl::Truncate { names, restart_identity, cascade } => {
-                self.truncate(names, *restart_identity, *cascade)?;
-            }
-            Ddl::Comment(target, text) => self.comment(target, text.as_deref())?,
         }
-        Ok(Tag::plain(tag))
-    }
-
-    /// What IF EXISTS and IF NOT EXISTS do: turn an error into a notice.
-    pub(super) fn skip_or_fail(&self, skip: bool, error: Error) -> Result<()> {
-        if !skip {
-            return Err(error);
-        }
-        let exists = error.code == SqlState::DUPLICATE_TABLE;
-        let code = if exists { error.code } else { SqlState::SUCCESSFUL_COMPLETION };
-        self.notice(code, format!("{error}, skipping"));
-        Ok(())
-    }
-
-    pub(super) fn is_taken(&self, name: &str) -> Result<bool> {
-        self.relation_oid(name).map(|oid| oid.is_some())
-    }
-
-    /// A name that is taken is an error, unless `if_not_exists`.
-    fn is_free(&self, name: &str, if_not_exists: bool) -> Result<bool> {
-        if !self.is_taken(name)? {
-            return Ok(true);
-        }
-        let message = format!("relation \"{name}\" already exists");
-        self.skip_or_fail(if_not_exists, Error::new(SqlState::DUPLICATE_TABLE, message))
-            .map(|()| false)
-    }
-
-    pub(super) fn may_create(&self, name: &Name, if_not_exists: bool) -> Result<bool> {
-        let message = match name.schema.as_deref() {
-            None if !self.server().searches_public() => {
-                "no schema has been selected to create in".into()
+        Ddl::CreateTableAs(create) => {
+            if relations.may_create(&create.name, create.if_not_exists)?
+                && let Some(rows) = create_table_as(session, create)?
+            {
+                return Ok(Tag::counted("SELECT", rows));
             }
-            None | Some("public") => return self.is_free(&name.name, if_not_exists),
-            Some("pg_catalog") => {
-                let message = format!("permission denied to create \"{name}\"");
-                return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+        }
+        Ddl::CreateIndex { table, if_not_exists, key } => {
+            let relation = relations.open_table(table, Use::Index)?;
+            if key.name.as_ref().map_or(Ok(true), |name| relations.is_free(name, *if_not_exists))? {
+                add_key(session, &relation, key)?;
             }
-            Some(schema) => format!("schema \"{schema}\" does not exist"),
-        };
-        Err(name.at.error(SqlState::INVALID_SCHEMA_NAME, message))
-    }
-
-    /// As [`Session::open_relation`], but not a sequence.
-    pub(super) fn open_table(&self, name: &Name, purpose: Use) -> Result<Rc<Relation>> {
-        let relation = self.open_relation(name, purpose)?;
-        relation.require_table().map(|()| relation)
-    }
-
-    fn open_to_alter(
-        &self,
-        name: &Name,
-        if_exists: bool,
-        command: &str,
-    ) -> Result<Option<Rc<Relation>>> {
-        match self.open_relation(name, Use::Redefine) {
-            Ok(relation) => self.require_unread(&relation, command).map(|()| Some(relation)),
-            Err(error) if error.code == SqlState::UNDEFINED_TABLE => {
-                self.skip_or_fail(if_exists, error).map(|()| None)
+        }
+        Ddl::CreateSequence { name, if_not_exists, options } => {
+            if relations.may_create(name, *if_not_exists)? {
+                create_sequence(relations, &name.name, options)?;
             }
-            Err(error) => Err(error),
         }
-    }
-
-    /// The present definition of a relation that cannot have been dropped, under an exclusive lock.
-    pub(super) fn reopen(&self, id: TableId) -> Result<Rc<Relation>> {
-        self.lock_relation(id, Use::Redefine)?.ok_or_else(|| {
-            Error::new(SqlState::UNDEFINED_TABLE, format!("relation with OID {id} does not exist"))
-        })
-    }
-
-    /// Applies `change` to a relation's present definition, and returns the new one.
-    pub(super) fn redefine(
-        &self,
-        id: TableId,
-        change: impl FnOnce(&mut RelationDefinition),
-    ) -> Result<Rc<Relation>> {
-        let relation = self.reopen(id)?;
-        let mut definition = relation.definition.clone();
-        change(&mut definition);
-        if definition == relation.definition {
-            return Ok(relation);
+        Ddl::AlterTable { name, if_exists, actions } => {
+            if let Some(relation) = open_to_alter(session, name, *if_exists, tag)? {
+                actions
+                    .iter()
+                    .try_for_each(|action| alter_table(session, relation.table.id, action))?;
+            }
         }
-        self.decoded(self.storage().catalog().set_table_meta(&relation.table, definition.encode())?)
-    }
-
-    /// `ids` without those that have been dropped, and with `new`.
-    pub(super) fn linked(&self, ids: &[TableId], new: TableId) -> Result<Vec<TableId>> {
-        let mut kept = Vec::with_capacity(ids.len() + 1);
-        for &id in ids.iter().filter(|&&id| id != new) {
-            kept.extend(self.storage().catalog().table_with_id(id)?.map(|_| id));
+        Ddl::AlterSequence { name, if_exists, change } => {
+            if let Some(relation) = open_to_alter(session, name, *if_exists, tag)? {
+                alter_sequence(relations, &relation, change)?;
+            }
         }
-        kept.push(new);
-        kept.sort_unstable();
-        Ok(kept)
+        Ddl::AlterSchemaOwner(owner) => alter_schema_owner(relations, owner)?,
+        Ddl::Drop { kind: RelationKind::Index, names, if_exists, cascade } => {
+            names.iter().try_for_each(|name| drop_index(session, name, *if_exists, *cascade))?;
+        }
+        Ddl::Drop { kind, names, if_exists, cascade } => {
+            drop_relations(session, *kind, names, *if_exists, *cascade)?;
+        }
+        Ddl::Truncate { names, restart_identity, cascade } => {
+            truncate(session, names, *restart_identity, *cascade)?;
+        }
+        Ddl::Comment(target, text) => comment(relations, target, text.as_deref())?,
+    }
+    Ok(Tag::plain(tag))
+}
+
+fn open_to_alter(
+    session: &Session,
+    name: &Name,
+    if_exists: bool,
+    command: &str,
+) -> Result<Option<Rc<Relation>>> {
+    match session.relations.open(name, Use::Redefine) {
+        Ok(relation) => session.block.require_unread(&relation, command).map(|()| Some(relation)),
+        Err(error) if error.code == SqlState::UNDEFINED_TABLE => {
+            session.server.skip_or_fail(if_exists, error).map(|()| None)
+        }
+        Err(error) => Err(error),
     }
 }

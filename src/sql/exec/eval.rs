@@ -79,9 +79,7 @@ impl Executor<'_> {
             },
             Op::Catalog(function) => self.catalog_call(function, args),
             Op::Server(function) => self.server_value(function, args),
-            Op::Sequence(function) => {
-                self.session()?.call_sequence_function(*function, &self.eval_all(args)?)
-            }
+            Op::Sequence(function) => function.call(self.session()?, &self.eval_all(args)?),
             Op::Subquery(subquery) => self.subquery(subquery, args),
         }
     }
@@ -263,7 +261,7 @@ impl Executor<'_> {
         if args.iter().any(Value::is_null) {
             Ok(Value::Null)
         } else {
-            (function.call)(self.session()?, &args)
+            (function.call)(&self.session()?.relations, &args)
         }
     }
 
@@ -273,7 +271,7 @@ impl Executor<'_> {
         function: &ServerFunction,
         args: &[Expr],
     ) -> Result<Option<Vec<Value>>> {
-        let caller = self.session()?.caller()?;
+        let caller = self.session()?.role.current()?;
         if function.superuser_only && !caller.superuser {
             return Err(Error::needs_superuser(format_args!("for function {}", function.name)));
         }

@@ -95,7 +95,7 @@ fn pick(relation: &Relation, columns: &[usize], values: &[Value]) -> Option<Vec<
 
 impl Enforcer<'_> {
     fn open(&self, id: TableId, purpose: Use) -> Result<Rc<Relation>> {
-        let relation = self.session.lock_relation(id, purpose)?;
+        let relation = self.session.relations.lock(id, purpose)?;
         Ok(relation.expect("dropping either table of a foreign key locks both"))
     }
 
@@ -160,7 +160,7 @@ impl Enforcer<'_> {
         {
             return Ok(());
         }
-        let table = self.session.storage().table(&reference.child.table);
+        let table = self.session.storage.table(&reference.child.table);
         reference.claim_children(old, |row| {
             // A child that is being deleted may yet go. If it has been changed, the lock finds its new version.
             let result = match table.keeps_its_keys(row.id())? {

@@ -35,7 +35,7 @@ pub use select::Rows;
 pub use spill::{QueuedRows, RowQueue, SpillSpace};
 pub use write::{Inserter, RowBuffer, describe_duplicate};
 
-use super::plan::{BoundTarget, Plan};
+use super::plan::{BoundTarget, Plan, Root};
 use super::types::{Context, Value};
 use super::{Interruptible, Session};
 use crate::error::{Error, Result};
@@ -75,23 +75,6 @@ enum Memo {
     Rows(Rc<scan::StoredRows>),
 }
 
-impl ExecState {
-    /// The plan's tables must be locked already, or the snapshot could predate a TRUNCATE.
-    pub fn new(session: &Session, plan: &Plan, parameters: Vec<Value>) -> Self {
-        let transaction = session.storage().transaction();
-        // Under REPEATABLE READ any query, even of no table, settles what the transaction sees.
-        let needs_snapshot =
-            !plan.tables.is_empty() || transaction.is_repeatable_read() && !plan.defers_snapshot;
-        Self {
-            registers: vec![Value::Null; plan.registers],
-            parameters,
-            memos: empty_memos(plan.memos),
-            snapshot: needs_snapshot.then(|| transaction.snapshot()),
-            ..Self::default()
-        }
-    }
-}
-
 fn empty_memos(count: usize) -> Vec<Option<Memo>> {
     std::iter::repeat_with(|| None).take(count).collect()
 }
@@ -99,13 +82,33 @@ fn empty_memos(count: usize) -> Vec<Option<Memo>> {
 impl<'a> Executor<'a> {
     pub fn new(session: &'a Session, state: ExecState) -> Self {
         Self {
-            process: session.server(),
-            storage: session.storage(),
+            process: &*session.server,
+            storage: &session.storage,
             context: session,
             session: Some(session),
-            work_memory: session.server().work_memory(),
+            work_memory: session.server.work_memory(),
             state,
         }
+    }
+
+    /// The plan's tables must be locked already, or the snapshot could predate a TRUNCATE.
+    pub fn for_plan(session: &'a Session, plan: &Plan, parameters: Vec<Value>) -> Result<Self> {
+        if !matches!(&plan.root, Root::Select(select) if !select.for_update) {
+            session.block.require_writable(plan.root.command())?;
+        }
+        session.spill_space.begin_statement();
+        let transaction = session.storage.transaction();
+        // Under REPEATABLE READ any query, even of no table, settles what the transaction sees.
+        let needs_snapshot =
+            !plan.tables.is_empty() || transaction.is_repeatable_read() && !plan.defers_snapshot;
+        let state = ExecState {
+            registers: vec![Value::Null; plan.registers],
+            parameters,
+            memos: empty_memos(plan.memos),
+            snapshot: needs_snapshot.then(|| transaction.snapshot()),
+            ..ExecState::default()
+        };
+        Ok(Self::new(session, state))
     }
 
     /// Evaluates the checks and defaults of a table.

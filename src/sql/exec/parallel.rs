@@ -46,7 +46,7 @@ struct LeaderContext {
 impl LeaderContext {
     fn of(leader: &Session) -> Result<Self> {
         Ok(Self {
-            time_zone: leader.show("TimeZone")?.value,
+            time_zone: leader.server.show("TimeZone", &*leader.role.current()?)?.value,
             transaction_start: leader.transaction_start(),
             statement_start: leader.statement_start(),
             user: leader.user(),
@@ -108,7 +108,7 @@ impl Executor<'_> {
             return Ok(None);
         }
         let Some(task) = self.task(plan, LeaderContext::of(session)?) else { return Ok(None) };
-        let Some(workers) = session.server().start_workers(count, &encode(&task)?) else {
+        let Some(workers) = session.server.start_workers(count, &encode(&task)?) else {
             return Ok(None);
         };
         let (mut groups, scanned) = self.aggregate_portions(&task, &|| workers.claim_portion())?;

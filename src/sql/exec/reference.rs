@@ -113,7 +113,7 @@ impl<'a> Reference<'a> {
     pub fn lock_parent(&self, key: &[Value]) -> Result<bool> {
         let Some((index, fields)) = self.parent_entry(key) else { return Ok(false) };
         let fields: Vec<_> = fields.iter().map(Vec::as_slice).collect();
-        self.session.storage().table(&self.parent.table).lock_key_share(index, &fields)
+        self.session.storage.table(&self.parent.table).lock_key_share(index, &fields)
     }
 
     /// Fails unless `snapshot` sees the parent of a child with `values`.
@@ -123,7 +123,7 @@ impl<'a> Reference<'a> {
             return Err(self.missing_parent(values));
         };
         let mut cursor = self.scan_index(self.parent, index, &fields, snapshot);
-        let found = cursor.next(self.session.storage().transaction())?;
+        let found = cursor.next(self.session.storage.transaction())?;
         found.map(drop).ok_or_else(|| self.missing_parent(values))
     }
 
@@ -136,7 +136,7 @@ impl<'a> Reference<'a> {
     ) -> Cursor {
         let equal: Vec<_> = fields.iter().map(Vec::as_slice).collect();
         let range = KeyRange { equal: &equal, lower: Unbounded, upper: Unbounded };
-        self.session.storage().table(&relation.table).index_scan(
+        self.session.storage.table(&relation.table).index_scan(
             index,
             &range,
             ScanDirection::Forward,
@@ -158,7 +158,7 @@ impl<'a> Reference<'a> {
             Some(index) => {
                 self.scan_index(self.child, index, &encode_fields(prefix(index))?, snapshot)
             }
-            None => self.session.storage().table(&self.child.table).scan(snapshot),
+            None => self.session.storage.table(&self.child.table).scan(snapshot),
         })
     }
 
@@ -169,7 +169,7 @@ impl<'a> Reference<'a> {
         key: &[Value],
         mut claim: impl FnMut(&Row) -> Result<ModifyResult>,
     ) -> Result<()> {
-        let transaction = self.session.storage().transaction();
+        let transaction = self.session.storage.transaction();
         let Some(mut cursor) = self.candidates(key, &transaction.current_snapshot()) else {
             return Ok(());
         };

@@ -7,10 +7,11 @@ use super::index_scan::IndexCursor;
 use super::operator::{BoxedOperator, Empty, Operator};
 use super::{Executor, Memo};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::Session;
 use crate::sql::interface::RowSink;
 use crate::sql::plan::{Expr, Fetch, FromItem, Scan, ScanMethod, Source};
 use crate::sql::relation::Relation;
+use crate::sql::relation::Relations;
+use crate::sql::sequence::sequence_row;
 use crate::sql::types::Value;
 use crate::storage::{Cursor, Row, RowId};
 
@@ -90,7 +91,7 @@ impl Position {
             }
             (Source::Nothing, _) => Self::Series { next: Some(0), stop: 0, step: 1, count: 0 },
             (Source::Series(args), _) => return Self::series(executor, args),
-            (Source::Sequence(relation), _) => listed(&executor.session()?.sequence_row(relation)?),
+            (Source::Sequence(relation), _) => listed(&sequence_row(executor.storage, relation)?),
             (Source::Value(call), _) => listed(&[executor.eval(call)?]),
             (Source::Function(function, args), _) => {
                 return Ok(executor.server_call(function, args)?.map(|values| listed(&values)));
@@ -99,8 +100,8 @@ impl Position {
                 Self::system(executor, item, *memo, table.rows)?
             }
             (Source::View { view, memo }, _) => {
-                Self::system(executor, item, *memo, |session, sink| {
-                    (view.rows)(&*session.caller()?, sink)
+                Self::system(executor, item, *memo, |relations, sink| {
+                    (view.rows)(&*relations.role.current()?, sink)
                 })?
             }
             (Source::Unnest(array), _) => Self::Elements { array: executor.eval(array)?, next: 0 },
@@ -133,13 +134,13 @@ impl Position {
         executor: &mut Executor,
         item: &FromItem,
         memo: usize,
-        read: impl FnOnce(&Session, RowSink) -> Result<()>,
+        read: impl FnOnce(&Relations, RowSink) -> Result<()>,
     ) -> Result<Self> {
         if let Some(Memo::Rows(rows)) = &executor.state.memos[memo] {
             return Ok(Self::Stored { rows: rows.clone(), next: 0 });
         }
         let mut rows = StoredRows::default();
-        read(executor.session()?, &mut |row| {
+        read(&executor.session()?.relations, &mut |row| {
             rows.push(&item.fetches, row);
             executor.check_interrupts()
         })?;

@@ -233,7 +233,7 @@ impl<'t> Inserter<'t> {
 
     pub fn insert_row(&mut self, executor: &mut Executor) -> Result<()> {
         let session = executor.session()?;
-        let (storage, relation) = (session.storage(), &*self.target.relation);
+        let (storage, relation) = (&session.storage, &*self.target.relation);
         executor.check_row(relation, &self.target.checks, &self.row)?;
         self.count += 1;
         let inserted = if self.count <= BULK_AFTER_ROWS {
@@ -249,7 +249,7 @@ impl<'t> Inserter<'t> {
     /// Enforces foreign keys, and returns the number of rows.
     pub fn finish(self, session: &Session) -> Result<u64> {
         let finished =
-            self.loader.map_or(Ok(()), |loader| loader.finish(session.storage().transaction()));
+            self.loader.map_or(Ok(()), |loader| loader.finish(session.storage.transaction()));
         finished.map_err(|error| already_exists(session, &self.target.relation, error))?;
         self.changes.enforce(session).map(|()| self.count)
     }

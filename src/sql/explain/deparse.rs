@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use crate::sql::Session;
 use crate::sql::plan::{Expr, Node, Op, Register, Source, Subquery, SubqueryUse};
-use crate::sql::types::Value;
+use crate::sql::types::{Context, Value};
 
 pub struct Deparser<'a> {
-    session: &'a Session,
+    context: &'a dyn Context,
     /// What to call each register, after its table if it holds a column.
     names: HashMap<Register, (Option<String>, String)>,
     /// Whether a column needs its table's name.
@@ -32,8 +31,8 @@ pub fn source_name(source: &Source) -> &str {
 }
 
 impl<'a> Deparser<'a> {
-    pub fn new(session: &'a Session) -> Self {
-        Self { session, names: HashMap::new(), qualify: false, subqueries: Vec::new() }
+    pub fn new(context: &'a dyn Context) -> Self {
+        Self { context, names: HashMap::new(), qualify: false, subqueries: Vec::new() }
     }
 
     /// Learns the names of the registers that `node` and the nodes below it fill.
@@ -82,10 +81,10 @@ impl<'a> Deparser<'a> {
             Op::Const(Value::Null) => "NULL".to_owned(),
             Op::Const(Value::Bool(value)) => value.to_string(),
             Op::Const(value @ (Value::Int(_) | Value::Numeric(_))) => {
-                expr.ty.to_text(value, self.session)
+                expr.ty.to_text(value, self.context)
             }
             Op::Const(value) => {
-                let text = expr.ty.to_text(value, self.session).replace('\'', "''");
+                let text = expr.ty.to_text(value, self.context).replace('\'', "''");
                 format!("'{text}'::{}", expr.ty)
             }
             Op::Register(register) => match self.names.get(register) {

@@ -20,30 +20,27 @@ struct Analysis {
     options: ExplainOptions,
 }
 
-impl Session {
-    pub(super) fn explain(
-        &self,
-        plan: &Plan,
-        options: ExplainOptions,
-        parameters: Vec<Value>,
-    ) -> Result<Vec<String>> {
-        if !options.analyze {
-            return Ok(tree::print(self, plan, None));
-        }
-        let mut executor = self.executor(plan, parameters)?;
-        executor.state.instruments = Some(Box::new(Instruments::new(options.timing)));
-        let start = Instant::now();
-        let (rows, spent) =
-            executor.measure(|executor| run_without_output(executor, &plan.root))?;
-        let elapsed = start.elapsed();
-        let statement = Measures { loops: 1, rows, time_to_first_row: spent.time, ..spent };
-        let nodes = *executor.state.instruments.unwrap_or_default();
-        let mut lines = tree::print(self, plan, Some(&Analysis { nodes, statement, options }));
-        if options.summary {
-            lines.push(format!("Execution Time: {:.3} ms", elapsed.as_secs_f64() * 1e3));
-        }
-        Ok(lines)
+pub(super) fn explain(
+    session: &Session,
+    plan: &Plan,
+    options: ExplainOptions,
+    parameters: Vec<Value>,
+) -> Result<Vec<String>> {
+    if !options.analyze {
+        return Ok(tree::print(session, plan, None));
     }
+    let mut executor = Executor::for_plan(session, plan, parameters)?;
+    executor.state.instruments = Some(Box::new(Instruments::new(options.timing)));
+    let start = Instant::now();
+    let (rows, spent) = executor.measure(|executor| run_without_output(executor, &plan.root))?;
+    let elapsed = start.elapsed();
+    let statement = Measures { loops: 1, rows, time_to_first_row: spent.time, ..spent };
+    let nodes = *executor.state.instruments.unwrap_or_default();
+    let mut lines = tree::print(session, plan, Some(&Analysis { nodes, statement, options }));
+    if options.summary {
+        lines.push(format!("Execution Time: {:.3} ms", elapsed.as_secs_f64() * 1e3));
+    }
+    Ok(lines)
 }
 
 /// Returns the number of rows that a client would have got.

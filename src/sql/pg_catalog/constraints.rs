@@ -9,8 +9,7 @@ use super::CatalogTable;
 use super::functions::relation_with;
 use super::relations::schema_of;
 use crate::error::Result;
-use crate::sql::Session;
-use crate::sql::relation::{CheckConstraint, ForeignKey, Relation, choose_name};
+use crate::sql::relation::{CheckConstraint, ForeignKey, Relation, Relations, choose_name};
 use crate::sql::types::Type::{self, Bool, Char, Int2, Name, Oid};
 use crate::sql::types::Value;
 use crate::storage::Index;
@@ -21,7 +20,7 @@ const TABLE_BITS: u32 = 31 - POSITION_BITS;
 
 pub(super) const TABLES: &[CatalogTable] = &[catalog_table!(
     pg_constraint,
-    |session| for (table, constraint) in with_constraints(&session.relations()?), {
+    |relations| for (table, constraint) in with_constraints(&relations.all()?), {
         oid: Oid => constraint.oid,
         conname: Name => constraint.name(table),
         connamespace: Oid => schema_of(table),
@@ -90,7 +89,7 @@ fn column_numbers(positions: &[usize]) -> Vec<Value> {
 
 /// Applies `read` to the constraint with this oid, if there is one.
 pub(super) fn with_constraint(
-    session: &Session,
+    relations: &Relations,
     oid: u32,
     read: impl Fn(&Relation, &ConstraintEntry) -> Result<Option<String>>,
 ) -> Result<Option<String>> {
@@ -100,8 +99,8 @@ pub(super) fn with_constraint(
         None => (oid, usize::MAX),
     };
     for id in (first_id..DERIVED_OID).step_by(step) {
-        session.server().check_interrupts()?;
-        if let Some(table) = relation_with(session, id)?
+        relations.server.check_interrupts()?;
+        if let Some(table) = relation_with(relations, id)?
             && let Some(constraint) =
                 constraints_of(&table).find(|constraint| constraint.oid == oid)
         {
@@ -150,11 +149,11 @@ impl ConstraintEntry<'_> {
     }
 
     /// As it would follow `ADD CONSTRAINT name`.
-    pub fn sql(&self, session: &Session, table: &Relation) -> Result<Option<String>> {
+    pub fn sql(&self, relations: &Relations, table: &Relation) -> Result<Option<String>> {
         Ok(match self.rule {
             ConstraintRule::Key(index) => table.key_sql(index),
             ConstraintRule::Check(check) => Some(format!("CHECK ({})", check.text)),
-            ConstraintRule::ForeignKey(key) => relation_with(session, key.parent)?
+            ConstraintRule::ForeignKey(key) => relation_with(relations, key.parent)?
                 .map(|parent| table.foreign_key_sql(key, &parent)),
             ConstraintRule::NotNull(at) => Some(format!("NOT NULL {}", table.column_list([at]))),
         })

@@ -1,7 +1,7 @@
 //! The catalogs of the database as a whole: its schemas, roles, types and the like.
 
 use super::CatalogTable;
-use crate::sql::roles::FIRST_SUPERUSER;
+use crate::sql::roles::{FIRST_SUPERUSER, all_roles};
 use crate::sql::types::Type::{self, Bool, Char, Int2, Int4, Name, Oid, Text};
 use crate::sql::types::{CATALOG_SCHEMA, Category, SCHEMAS, Value};
 
@@ -34,7 +34,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         nspname: Name => name,
         nspowner: Oid => FIRST_SUPERUSER,
     }),
-    catalog_table!(pg_roles, |session| for role in session.roles()?, {
+    catalog_table!(pg_roles, |relations| for role in all_roles(&relations.storage)?, {
         rolname: Name => role.name,
         rolsuper: Bool => role.superuser,
         rolinherit: Bool => true,

@@ -6,8 +6,8 @@ use super::builtin_name;
 use super::constraints::with_constraint;
 use super::database::UTF8;
 use crate::error::Result;
-use crate::sql::Session;
-use crate::sql::relation::{Commented, Relation};
+use crate::sql::relation::{Commented, Relation, Relations};
+use crate::sql::roles::all_roles;
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text};
 use crate::sql::types::Value;
 use crate::storage::FileId;
@@ -21,7 +21,7 @@ pub struct CatalogFunction {
     pub call: CatalogFunctionBody,
 }
 
-type CatalogFunctionBody = fn(&Session, &[Value]) -> Result<Value>;
+type CatalogFunctionBody = fn(&Relations, &[Value]) -> Result<Value>;
 
 pub fn functions() -> &'static [CatalogFunction] {
     const fn function(
@@ -37,15 +37,16 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_table_size", &[RegClass], Int8, size::<true, false>),
         function("pg_indexes_size", &[RegClass], Int8, size::<false, true>),
         function("pg_total_relation_size", &[RegClass], Int8, size::<true, true>),
-        function("pg_relation_filenode", &[RegClass], Oid, |session, args| {
-            Ok(files(session, oid(args))?.and_then(|files| files.own.map(|file| file.0)).into())
+        function("pg_relation_filenode", &[RegClass], Oid, |relations, args| {
+            Ok(files(relations, oid(args))?.and_then(|files| files.own.map(|file| file.0)).into())
         }),
         // Both schemas are always on the search path, and no name is in both.
-        function("pg_table_is_visible", &[Oid], Bool, |session, args| {
-            Ok(files(session, oid(args))?.map(|_| true).into())
+        function("pg_table_is_visible", &[Oid], Bool, |relations, args| {
+            Ok(files(relations, oid(args))?.map(|_| true).into())
         }),
-        function("pg_get_userbyid", &[Oid], Name, |session, args| {
-            let role = session.roles()?.into_iter().find(|role| role.oid == oid(args));
+        function("pg_get_userbyid", &[Oid], Name, |relations, args| {
+            let role =
+                all_roles(&relations.storage)?.into_iter().find(|role| role.oid == oid(args));
             Ok(role.map_or_else(|| format!("unknown (OID={})", oid(args)), |role| role.name).into())
         }),
         function("pg_encoding_to_char", &[Int4], Name, |_, args| {
@@ -60,12 +61,9 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_get_constraintdef", &[Oid, Bool], Text, constraint_definition),
         function("obj_description", &[Oid], Text, description),
         function("obj_description", &[Oid, Name], Text, description),
-        function("col_description", &[Oid, Int4], Text, |session, args| {
+        function("col_description", &[Oid, Int4], Text, |relations, args| {
             let about = position(&args[1]).map_or(Commented::Relation, Commented::Column);
-            Ok(session
-                .relation_with_id(oid(args))?
-                .and_then(|table| comment(&table, &about))
-                .into())
+            Ok(relations.with_id(oid(args))?.and_then(|table| comment(&table, &about)).into())
         }),
         // No role or database has a comment, and there are no triggers, extended statistics or publications.
         function("shobj_description", &[Oid, Name], Text, |_, _| Ok(Value::Null)),
@@ -86,13 +84,13 @@ fn position(number: &Value) -> Option<usize> {
 }
 
 /// The table or sequence that has this oid, or the table whose index has it.
-pub(super) fn relation_with(session: &Session, oid: u32) -> Result<Option<Rc<Relation>>> {
-    let table = session.storage().catalog().table_with_id(oid)?;
-    table.map_or(Ok(None), |table| session.relation_with_id(table.id))
+pub(super) fn relation_with(relations: &Relations, oid: u32) -> Result<Option<Rc<Relation>>> {
+    let table = relations.storage.catalog().table_with_id(oid)?;
+    table.map_or(Ok(None), |table| relations.with_id(table.id))
 }
 
 /// The whole statement, or the name of the column whose number is given.
-fn index_definition(session: &Session, args: &[Value]) -> Result<Value> {
+fn index_definition(relations: &Relations, args: &[Value]) -> Result<Value> {
     let definition = |table: Rc<Relation>| {
         let index = table.table.indexes.iter().find(|index| index.id == oid(args))?;
         Some(match args.get(1).and_then(position) {
@@ -100,11 +98,11 @@ fn index_definition(session: &Session, args: &[Value]) -> Result<Value> {
             None => table.index_sql(index),
         })
     };
-    Ok(relation_with(session, oid(args))?.and_then(definition).into())
+    Ok(relation_with(relations, oid(args))?.and_then(definition).into())
 }
 
-fn constraint_definition(session: &Session, args: &[Value]) -> Result<Value> {
-    with_constraint(session, oid(args), |table, constraint| constraint.sql(session, table))
+fn constraint_definition(relations: &Relations, args: &[Value]) -> Result<Value> {
+    with_constraint(relations, oid(args), |table, constraint| constraint.sql(relations, table))
         .map(Value::from)
 }
 
@@ -113,16 +111,16 @@ fn comment(table: &Relation, about: &Commented) -> Option<String> {
 }
 
 /// The second argument names the catalog that the oid is from.
-fn description(session: &Session, args: &[Value]) -> Result<Value> {
+fn description(relations: &Relations, args: &[Value]) -> Result<Value> {
     let oid = oid(args);
     Ok(match args.get(1).and_then(Value::as_str).unwrap_or("pg_class") {
-        "pg_class" => relation_with(session, oid)?.and_then(|table| {
+        "pg_class" => relation_with(relations, oid)?.and_then(|table| {
             comment(
                 &table,
                 &if table.table.id == oid { Commented::Relation } else { Commented::Index(oid) },
             )
         }),
-        "pg_constraint" => with_constraint(session, oid, |table, constraint| {
+        "pg_constraint" => with_constraint(relations, oid, |table, constraint| {
             Ok(comment(table, &Commented::Constraint(constraint.name(table))))
         })?,
         _ => None,
@@ -137,11 +135,11 @@ struct Files {
     of_indexes: Vec<FileId>,
 }
 
-fn files(session: &Session, oid: u32) -> Result<Option<Files>> {
-    if builtin_name(session, oid).is_some() {
+fn files(relations: &Relations, oid: u32) -> Result<Option<Files>> {
+    if builtin_name(&*relations.server, oid).is_some() {
         return Ok(Some(Files::default()));
     }
-    Ok(session.storage().catalog().table_with_id(oid)?.and_then(|table| {
+    Ok(relations.storage.catalog().table_with_id(oid)?.and_then(|table| {
         if table.id == oid {
             let of_indexes = table.indexes.iter().map(|index| index.file()).collect();
             return Some(Files { own: Some(table.file()), of_indexes });
@@ -151,9 +149,12 @@ fn files(session: &Session, oid: u32) -> Result<Option<Files>> {
     }))
 }
 
-fn size<const OWN: bool, const INDEXES: bool>(session: &Session, args: &[Value]) -> Result<Value> {
-    let Some(files) = files(session, oid(args))? else { return Ok(Value::Null) };
+fn size<const OWN: bool, const INDEXES: bool>(
+    relations: &Relations,
+    args: &[Value],
+) -> Result<Value> {
+    let Some(files) = files(relations, oid(args))? else { return Ok(Value::Null) };
     let own = files.own.into_iter().filter(|_| OWN);
     let counted = own.chain(files.of_indexes.into_iter().filter(|_| INDEXES));
-    Ok((counted.map(|file| session.storage().buffers().file_size(file)).sum::<u64>() as i64).into())
+    Ok((counted.map(|file| relations.storage.buffers().file_size(file)).sum::<u64>() as i64).into())
 }

@@ -5,13 +5,13 @@
 
 /// A catalog table with one row for each item of `$items`. Each column has a type and a value.
 macro_rules! catalog_table {
-    ($name:ident, |$session:pat_param| for $item:pat in $items:expr, {
+    ($name:ident, |$relations:pat_param| for $item:pat in $items:expr, {
         $($column:ident: $ty:expr => $value:expr,)+
     }) => {
         CatalogTable {
             name: stringify!($name),
             columns: &[$((stringify!($column), $ty)),+],
-            rows: |$session, sink| {
+            rows: |$relations, sink| {
                 $items.into_iter().try_for_each(|$item| sink(&[$(Value::from($value)),+]))
             },
         }
@@ -26,8 +26,8 @@ mod relations;
 
 pub use functions::{CatalogFunction, functions};
 
-use super::Session;
-use super::interface::{ColumnDefs, RowSink};
+use super::interface::{ColumnDefs, RowSink, Server};
+use super::relation::Relations;
 use crate::error::Result;
 
 /// Catalog tables and system views are numbered from here, which is below every stored table.
@@ -37,7 +37,7 @@ const FIRST_BUILTIN_OID: u32 = 12_000;
 pub struct CatalogTable {
     pub name: &'static str,
     pub columns: ColumnDefs,
-    pub rows: fn(&Session, RowSink) -> Result<()>,
+    pub rows: fn(&Relations, RowSink) -> Result<()>,
 }
 
 fn tables() -> impl Iterator<Item = &'static CatalogTable> {
@@ -57,15 +57,15 @@ pub fn find(name: &str) -> Option<&'static CatalogTable> {
 }
 
 /// The oid and name of every relation that has no storage.
-fn builtins(session: &Session) -> impl Iterator<Item = (u32, &'static str)> {
-    let views = session.server().view_names();
+fn builtins(server: &dyn Server) -> impl Iterator<Item = (u32, &'static str)> {
+    let views = server.view_names();
     (FIRST_BUILTIN_OID..).zip(tables().map(|table| table.name).chain(views))
 }
 
-pub fn builtin_oid(session: &Session, name: &str) -> Option<u32> {
-    builtins(session).find(|builtin| builtin.1 == name).map(|builtin| builtin.0)
+pub fn builtin_oid(server: &dyn Server, name: &str) -> Option<u32> {
+    builtins(server).find(|builtin| builtin.1 == name).map(|builtin| builtin.0)
 }
 
-pub fn builtin_name(session: &Session, oid: u32) -> Option<&'static str> {
-    builtins(session).find(|builtin| builtin.0 == oid).map(|builtin| builtin.1)
+pub fn builtin_name(server: &dyn Server, oid: u32) -> Option<&'static str> {
+    builtins(server).find(|builtin| builtin.0 == oid).map(|builtin| builtin.1)
 }

@@ -6,15 +6,17 @@ use super::database::{BTREE, HEAP, collation_of};
 use super::{CatalogTable, builtin_oid, builtins, find};
 use crate::error::Result;
 use crate::pool::PAGE_SIZE;
-use crate::sql::Session;
-use crate::sql::relation::{ColumnDef, ColumnDefault, Columns, Relation, SequenceDefinition, Use};
-use crate::sql::roles::FIRST_SUPERUSER;
+use crate::sql::relation::{
+    ColumnDef, ColumnDefault, Columns, Relation, Relations, SequenceDefinition, Use,
+};
+use crate::sql::roles::{FIRST_SUPERUSER, all_roles};
+use crate::sql::sequence::sequence_position;
 use crate::sql::types::Type::{self, Bool, Char, Float4, Int2, Int4, Int8, Name, Oid, Text};
 use crate::sql::types::{CATALOG_SCHEMA, PUBLIC_SCHEMA, Value};
 use crate::storage::{FileId, Index};
 
 pub(super) const TABLES: &[CatalogTable] = &[
-    catalog_table!(pg_class, |session| for class in classes(session)?, {
+    catalog_table!(pg_class, |relations| for class in classes(relations)?, {
         oid: Oid => class.oid,
         relname: Name => &*class.name,
         relnamespace: Oid => class.schema,
@@ -23,7 +25,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         relam: Oid => class.access_method,
         relfilenode: Oid => class.file.map_or(0, |file| file.0),
         reltablespace: Oid => 0,
-        relpages: Int4 => class.file.map_or(0, |file| pages_of(session, file)),
+        relpages: Int4 => class.file.map_or(0, |file| pages_of(relations, file)),
         // As for a table that was never analyzed: statistics are kept by each session.
         reltuples: Float4 => -1.0,
         reltoastrelid: Oid => 0,
@@ -42,7 +44,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         reloptions: Type::TEXT_ARRAY => Value::Null,
         relpartbound: Text => Value::Null,
     }),
-    catalog_table!(pg_attribute, |session| for (table, number, column) in attributes(session)?, {
+    catalog_table!(pg_attribute, |relations| for (table, number, column) in attributes(relations)?, {
         attrelid: Oid => table,
         attname: Name => &*column.name,
         atttypid: Oid => column.ty.oid(),
@@ -63,12 +65,12 @@ pub(super) const TABLES: &[CatalogTable] = &[
         attcollation: Oid => collation_of(column.ty),
         attstattarget: Int2 => Value::Null,
     }),
-    catalog_table!(pg_attrdef, |session| for (table, number, text) in defaults(session)?, {
+    catalog_table!(pg_attrdef, |relations| for (table, number, text) in defaults(relations)?, {
         adrelid: Oid => table,
         adnum: Int2 => number,
         adbin: Text => text,
     }),
-    catalog_table!(pg_index, |session| for (table, index) in indexes(&session.relations()?), {
+    catalog_table!(pg_index, |relations| for (table, index) in indexes(&relations.all()?), {
         indexrelid: Oid => index.id,
         indrelid: Oid => table,
         indnatts: Int2 => index.columns.len() as i64,
@@ -82,7 +84,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         indisreplident: Bool => false,
         indpred: Text => Value::Null,
     }),
-    catalog_table!(pg_sequence, |session| for (oid, sequence) in sequences(&session.relations()?), {
+    catalog_table!(pg_sequence, |relations| for (oid, sequence) in sequences(&relations.all()?), {
         seqrelid: Oid => oid,
         seqtypid: Oid => sequence.ty.oid(),
         seqstart: Int8 => sequence.start,
@@ -92,7 +94,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         seqcache: Int8 => sequence.cache,
         seqcycle: Bool => sequence.cycle,
     }),
-    catalog_table!(pg_sequences, |session| for row in sequence_states(session)?, {
+    catalog_table!(pg_sequences, |relations| for row in sequence_states(relations)?, {
         schemaname: Name => "public",
         sequencename: Name => &*row.name,
         sequenceowner: Name => row.owner.as_deref(),
@@ -106,10 +108,10 @@ pub(super) const TABLES: &[CatalogTable] = &[
         last_value: Int8 => row.last_value,
     }),
     // Only that of a sequence on the column that owns it.
-    catalog_table!(pg_depend, |session| for owned in owned_sequences(&session.relations()?), {
-        classid: Oid => builtin_oid(session, "pg_class"),
+    catalog_table!(pg_depend, |relations| for owned in owned_sequences(&relations.all()?), {
+        classid: Oid => builtin_oid(&*relations.server, "pg_class"),
         objid: Oid => owned.sequence,
-        refclassid: Oid => builtin_oid(session, "pg_class"),
+        refclassid: Oid => builtin_oid(&*relations.server, "pg_class"),
         refobjid: Oid => owned.table,
         refobjsubid: Int4 => owned.column as i64 + 1,
         deptype: Char => if owned.is_identity { "i" } else { "a" },
@@ -132,11 +134,12 @@ struct ClassEntry {
     has_foreign_keys: bool,
 }
 
-fn classes(session: &Session) -> Result<Vec<ClassEntry>> {
-    let mut classes: Vec<_> =
-        builtins(session).map(|(oid, name)| builtin_class(session, oid, name)).collect();
-    for relation in session.relations()? {
-        session.server().check_interrupts()?;
+fn classes(relations: &Relations) -> Result<Vec<ClassEntry>> {
+    let mut classes: Vec<_> = builtins(&*relations.server)
+        .map(|(oid, name)| builtin_class(relations, oid, name))
+        .collect();
+    for relation in relations.all()? {
+        relations.server.check_interrupts()?;
         let (table, is_sequence) = (&relation.table, relation.sequence.is_some());
         let stored = |oid, name: &str, file| ClassEntry {
             oid,
@@ -166,10 +169,10 @@ fn classes(session: &Session) -> Result<Vec<ClassEntry>> {
     Ok(classes)
 }
 
-fn builtin_class(session: &Session, oid: u32, name: &str) -> ClassEntry {
+fn builtin_class(relations: &Relations, oid: u32, name: &str) -> ClassEntry {
     let (kind, columns) = match find(name) {
         Some(table) => ("r", table.columns),
-        None => ("v", session.server_view(name).map_or(&[][..], |view| view.columns)),
+        None => ("v", relations.server.clone().view(name).map_or(&[][..], |view| view.columns)),
     };
     let columns = columns.iter().map(|&(name, ty)| ColumnDef::plain(name, ty)).collect();
     let (name, schema, owner) = (name.to_owned(), CATALOG_SCHEMA, FIRST_SUPERUSER);
@@ -180,19 +183,19 @@ pub(super) fn schema_of(relation: &Relation) -> u32 {
     if relation.system { CATALOG_SCHEMA } else { PUBLIC_SCHEMA }
 }
 
-fn pages_of(session: &Session, file: FileId) -> i64 {
-    (session.storage().buffers().file_size(file) / PAGE_SIZE as u64) as i64
+fn pages_of(relations: &Relations, file: FileId) -> i64 {
+    (relations.storage.buffers().file_size(file) / PAGE_SIZE as u64) as i64
 }
 
 /// Each column of each class, with its number.
-fn attributes(session: &Session) -> Result<impl Iterator<Item = (u32, i64, ColumnDef)>> {
-    Ok(classes(session)?.into_iter().flat_map(|ClassEntry { oid, columns, .. }| {
+fn attributes(relations: &Relations) -> Result<impl Iterator<Item = (u32, i64, ColumnDef)>> {
+    Ok(classes(relations)?.into_iter().flat_map(|ClassEntry { oid, columns, .. }| {
         (0..columns.len()).map(move |at| (oid, at as i64 + 1, columns[at].clone()))
     }))
 }
 
-fn defaults(session: &Session) -> Result<impl Iterator<Item = (u32, i64, String)>> {
-    Ok(attributes(session)?.filter_map(|(table, number, column)| match column.default {
+fn defaults(relations: &Relations) -> Result<impl Iterator<Item = (u32, i64, String)>> {
+    Ok(attributes(relations)?.filter_map(|(table, number, column)| match column.default {
         ColumnDefault::Expression { text, .. } => Some((table, number, text)),
         _ => None,
     }))
@@ -215,15 +218,15 @@ struct SequenceState {
     last_value: Option<i64>,
 }
 
-fn sequence_states(session: &Session) -> Result<Vec<SequenceState>> {
-    let (roles, mut states) = (session.roles()?, Vec::new());
-    for relation in session.relations()? {
+fn sequence_states(relations: &Relations) -> Result<Vec<SequenceState>> {
+    let (roles, mut states) = (all_roles(&relations.storage)?, Vec::new());
+    for relation in relations.all()? {
         let Some(options) = relation.sequence.clone() else { continue };
         let mut last_value = None;
-        if session.check_access(&relation, Use::Read).is_ok()
-            && let Some(locked) = session.lock_relation(relation.table.id, Use::Read)?
+        if relations.check_access(&relation, Use::Read).is_ok()
+            && let Some(locked) = relations.lock(relation.table.id, Use::Read)?
         {
-            let position = session.sequence_position(&locked)?;
+            let position = sequence_position(&relations.storage, &locked)?;
             last_value = position.is_called.then_some(position.last_value);
         }
         let owner =

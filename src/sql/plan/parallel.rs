@@ -26,8 +26,8 @@ pub fn workers_for(session: &Session, Aggregate { input, grouping, .. }: &Aggreg
     let (Some(relation), ScanMethod::Sequential) = (scan.item.relation(), &scan.access) else {
         return 0;
     };
-    let worthwhile = session.storage().table(&relation.table).blocks() / BLOCKS_PER_WORKER;
-    let workers = worthwhile.min(session.server().max_parallel_workers());
+    let worthwhile = session.storage.table(&relation.table).blocks() / BLOCKS_PER_WORKER;
+    let workers = worthwhile.min(session.server.max_parallel_workers());
     let can_merge = |call: &AggregateCall| !call.distinct && !call.aggregate.depends_on_order();
     let mut inputs = scan.filter.iter().chain(grouping.inputs());
     let possible = workers > 0

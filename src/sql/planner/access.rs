@@ -244,7 +244,7 @@ impl AccessChooser<'_> {
         let Op::Or = qual.op else { return Ok(None) };
         let (mut arms, mut run) = (Vec::new(), 0.0);
         for arm in &qual.args {
-            self.estimator.planner.session.server().check_interrupts()?;
+            self.estimator.planner.session.server.check_interrupts()?;
             if !arm.is_volatile() && !arm.reads(|register| self.item.fills(register)) {
                 arms.push(None);
                 continue;

@@ -49,6 +49,6 @@ impl Planner<'_> {
         let estimator = Estimator { planner: self, items: &query.from };
         let bytes =
             estimator.rows_of(item)? * estimator.selectivity(&values.quals)? * BYTES_PER_VALUE;
-        Ok((bytes <= self.session.server().work_memory() as f64).then(|| (outer.clone(), values)))
+        Ok((bytes <= self.session.server.work_memory() as f64).then(|| (outer.clone(), values)))
     }
 }

@@ -142,7 +142,7 @@ impl JoinGraph {
         }
         let mut filters = Vec::new();
         for qual in planner.rewrite_quals(items, quals)? {
-            planner.session.server().check_interrupts()?;
+            planner.session.server.check_interrupts()?;
             let has_room = rels.len() < RelSet::CAPACITY;
             match has_room.then(|| planner.pull_up(&qual, items, rescanned)).transpose()?.flatten()
             {
@@ -167,7 +167,7 @@ impl JoinGraph {
             quals.into_iter().for_each(|qual| graph.add_owned_qual(owner, qual));
         }
         for (qual, class) in derive_equalities(items, filters) {
-            planner.session.server().check_interrupts()?;
+            planner.session.server.check_interrupts()?;
             graph.add_filter(qual, class);
         }
         Ok(graph)

@@ -154,7 +154,7 @@ impl<'a> JoinSearch<'a> {
         let mut steps = Vec::new();
         for (outer, (joined, path)) in paths.iter().enumerate() {
             for rel in (0..self.graph.rels.len()).filter(|&rel| !joined.contains(rel)) {
-                self.planner.session.server().check_interrupts()?;
+                self.planner.session.server.check_interrupts()?;
                 self.add_steps((outer, *joined, path), rel, goal, &mut steps)?;
             }
         }

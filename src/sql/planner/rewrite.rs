@@ -24,12 +24,12 @@ impl Planner<'_> {
             self.simplify(qual, false)?.split_conjuncts(&mut terms);
         }
         for qual in terms {
-            self.session.server().check_interrupts()?;
+            self.session.server.check_interrupts()?;
             let qual = self.or_as_in_list(items, &qual).unwrap_or(qual);
             if items.len() > 1 {
                 rewritten.extend(common_terms(&qual).cloned());
                 for item in items {
-                    self.session.server().check_interrupts()?;
+                    self.session.server.check_interrupts()?;
                     rewritten.extend(implied_restriction(&qual, item));
                 }
             }

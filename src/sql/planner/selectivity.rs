@@ -65,7 +65,7 @@ impl Estimator<'_> {
     pub fn selectivity<'e>(self, quals: impl IntoIterator<Item = &'e Expr>) -> Result<f64> {
         let (mut tests, mut others) = (Vec::new(), 1.0);
         for qual in quals {
-            self.planner.session.server().check_interrupts()?;
+            self.planner.session.server.check_interrupts()?;
             let before = tests.len();
             tests.extend(column_tests(qual, &|register| self.item_of(register).is_some()));
             if tests.len() == before {

@@ -13,7 +13,7 @@ impl Planner<'_> {
     /// Moves NOT inward, flattens nested ANDs and ORs, and drops the terms that constants settle.
     /// `negated` says that `expr` stands under a NOT.
     pub(super) fn simplify(&self, mut expr: Expr, negated: bool) -> Result<Expr> {
-        self.session.server().check_interrupts()?;
+        self.session.server.check_interrupts()?;
         let constant = |at: usize| expr.args.get(at).and_then(Expr::as_constant);
         Ok(match (&expr.op, constant(0), constant(1)) {
             (Op::Const(value), ..) => truth(value.as_bool() == Some(!negated)),

@@ -93,7 +93,7 @@ impl TableEstimates {
     fn new(session: &Session, relation: &Rc<Relation>) -> Result<Self> {
         let (relation, cache) = (relation.clone(), &session.statistics);
         let table = relation.table.clone();
-        let blocks = session.storage().table(&table).blocks();
+        let blocks = session.storage.table(&table).blocks();
         if let Some(statistics) = cache.fresh(&table, blocks) {
             return Ok(Self { relation, statistics, sample: OnceCell::new() });
         }
@@ -128,7 +128,7 @@ impl TableEstimates {
         let sample = match self.sample.get() {
             Some(sample) => sample,
             None => {
-                let sample = Sample::read(session, table, session.storage().table(table).blocks())?;
+                let sample = Sample::read(session, table, session.storage.table(table).blocks())?;
                 self.sample.get_or_init(|| sample)
             }
         };
@@ -144,7 +144,7 @@ impl Sample {
     /// Reads pages at even steps. The first and the last are among them, since that is where a
     /// column that grows with time has its extremes.
     fn read(session: &Session, table: &Table, blocks: u32) -> Result<Self> {
-        let storage = session.storage();
+        let storage = &session.storage;
         let (snapshot, count) = (storage.transaction().snapshot(), blocks.min(SAMPLE_PAGES));
         let read_page = |number: u32| {
             let block = u64::from(number) * u64::from(blocks - 1) / u64::from(count - 1).max(1);

@@ -62,7 +62,7 @@ impl Planner<'_> {
         rows: f64,
         needs_estimate: bool,
     ) -> Result<EstimatedSelect> {
-        self.session.server().check_interrupts()?;
+        self.session.server.check_interrupts()?;
         let limit = self.rows_wanted(&query);
         let projection = self.project_outputs(&mut query);
         let order: Vec<_> = query.order_by.iter().map(|by| by.to_key(&query.outputs)).collect();

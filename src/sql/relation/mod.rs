@@ -1,8 +1,9 @@
-//! What SQL knows about a table beyond what storage does, and how tables are opened.
+//! What SQL knows about a table beyond what storage does.
 
 mod columns;
 mod definition;
 mod names;
+mod open;
 mod sql_text;
 
 use std::collections::BTreeSet;
@@ -15,12 +16,12 @@ pub use self::definition::{
     SequenceDefinition,
 };
 pub use self::names::choose_name;
+pub use self::open::{Relations, check_access, undefined_relation};
 pub use self::sql_text::quote_literal;
 use super::syntax::ast::{self, RelationKind};
 use super::types::Type;
-use super::{Role, Session, pg_catalog};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::{Index, Table, TableId, TableLockMode};
+use crate::storage::{Index, Table, TableLockMode};
 
 /// A table or a sequence.
 pub struct Relation {
@@ -94,11 +95,13 @@ impl Relation {
     }
 
     pub fn require_table(&self) -> Result<()> {
-        if self.sequence.is_none() {
-            return Ok(());
-        }
-        Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{}\" is not a table", self.name()))
-            .with_detail("It is a sequence."))
+        self.sequence
+            .as_ref()
+            .map_or(Ok(()), |_| Err(not_a_table(self.name(), "It is a sequence.")))
+    }
+
+    pub fn as_sequence(&self) -> Result<&SequenceDefinition> {
+        self.sequence.as_ref().ok_or_else(|| not_a_sequence(self.name()))
     }
 
     pub fn require_kind(&self, kind: RelationKind) -> Result<()> {
@@ -151,121 +154,16 @@ impl Relation {
     }
 }
 
-fn system_catalog(name: &str) -> Error {
-    let message = format!("permission denied: \"{name}\" is a system catalog");
-    Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+fn not_a_table(name: &str, detail: &str) -> Error {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a table"))
+        .with_detail(detail)
 }
 
-fn permission_denied(table: &str) -> Error {
-    Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied for table {table}"))
-        .with_hint("Only a table's owner and superusers can use it.")
-}
-
-/// Fails unless `role` may read `table`.
-pub fn check_access(table: &Table, role: &Role) -> Result<()> {
-    let is_owner =
-        RelationDefinition::decode(&table.meta).is_some_and(|known| known.owner == role.oid);
-    if is_owner || role.superuser { Ok(()) } else { Err(permission_denied(&table.name)) }
+fn not_a_sequence(name: &str) -> Error {
+    Error::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a sequence"))
 }
 
 pub fn is_user_table(table: &Table) -> bool {
     RelationDefinition::decode(&table.meta)
         .is_some_and(|known| !known.system && known.sequence.is_none())
-}
-
-impl Session {
-    /// Every table and sequence, with no lock taken.
-    pub fn relations(&self) -> Result<Vec<Rc<Relation>>> {
-        let tables = self.storage().catalog().tables()?.into_iter();
-        tables.map(|table| Relation::decode(table).map(Rc::new)).collect()
-    }
-
-    /// Locks a table until the transaction ends, if this role may use it.
-    pub(super) fn open_relation(&self, name: &ast::Name, purpose: Use) -> Result<Rc<Relation>> {
-        self.find_relation(name, purpose)?.ok_or_else(|| {
-            Error::new(SqlState::UNDEFINED_TABLE, format!("relation \"{name}\" does not exist"))
-        })
-    }
-
-    pub(super) fn find_relation(
-        &self,
-        name: &ast::Name,
-        purpose: Use,
-    ) -> Result<Option<Rc<Relation>>> {
-        if name.name.starts_with("pg_")
-            && name.may_be_in("pg_catalog")
-            && pg_catalog::builtin_oid(self, &name.name).is_some()
-        {
-            return Err(system_catalog(&name.name));
-        }
-        // Queueing for a strong lock holds up the table's owner, so a stranger must not get that far.
-        if !matches!(purpose, Use::Read | Use::Write)
-            && let Some(table) = self.storage().catalog().table_with_name(&name.name)?
-            && table.name == name.name
-        {
-            self.check_access(&Relation::decode(table)?, purpose)?;
-        }
-        let Some(table) = self.storage().catalog().open_table(&name.name, purpose.lock_mode())?
-        else {
-            return self.refuse_index(name).map(|()| None);
-        };
-        let relation = self.decoded(table)?;
-        let is_hidden =
-            name.schema.is_none() && !relation.system && !self.server().searches_public();
-        if is_hidden || !name.may_be_in(relation.schema()) {
-            return Ok(None);
-        }
-        self.check_access(&relation, purpose)?;
-        Ok(Some(relation))
-    }
-
-    /// Locks a relation until the transaction ends, whoever owns it.
-    pub(super) fn lock_relation(&self, id: TableId, purpose: Use) -> Result<Option<Rc<Relation>>> {
-        let table = self.storage().catalog().open_table_by_id(id, purpose.lock_mode())?;
-        table.map(|table| self.decoded(table)).transpose()
-    }
-
-    /// Takes no lock.
-    pub(super) fn relation_with_id(&self, id: TableId) -> Result<Option<Rc<Relation>>> {
-        let table = self.storage().catalog().table_with_id(id)?.filter(|table| table.id == id);
-        table.map(|table| self.decoded(table)).transpose()
-    }
-
-    fn refuse_index(&self, name: &ast::Name) -> Result<()> {
-        if name.may_be_in("public") && self.table_of_index(&name.name)?.is_some() {
-            return Err(Error::new(
-                SqlState::WRONG_OBJECT_TYPE,
-                format!("\"{}\" is not a table", name.name),
-            )
-            .with_detail("It is an index."));
-        }
-        Ok(())
-    }
-
-    pub(super) fn table_of_index(&self, index: &str) -> Result<Option<Rc<Table>>> {
-        let table = self.storage().catalog().table_with_name(index)?;
-        Ok(table.filter(|table| table.indexes.iter().any(|known| known.name == index)))
-    }
-
-    /// Decodes a definition once for as long as storage hands out the same one.
-    pub(super) fn decoded(&self, table: Rc<Table>) -> Result<Rc<Relation>> {
-        const CACHED: usize = 32;
-        let mut recent = self.recent_relations.borrow_mut();
-        if let Some(known) = recent.iter().find(|known| Rc::ptr_eq(&known.table, &table)) {
-            return Ok(known.clone());
-        }
-        recent.truncate(CACHED - 1);
-        recent.push_front(Rc::new(Relation::decode(table)?));
-        Ok(recent[0].clone())
-    }
-
-    pub(super) fn check_access(&self, relation: &Relation, purpose: Use) -> Result<()> {
-        if relation.system && !matches!(purpose, Use::Read | Use::Vacuum) {
-            return Err(system_catalog(relation.name()));
-        }
-        if relation.owner == self.role_oid() || self.caller()?.superuser {
-            return Ok(());
-        }
-        Err(permission_denied(relation.name()))
-    }
 }

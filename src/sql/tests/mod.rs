@@ -80,11 +80,11 @@ impl Connection {
         let attempt = |output: &mut Output| {
             let mut last = None;
             for statement in self.session.parse(text)? {
-                let mut portal =
-                    self.session.bind(&self.session.prepare(statement, &[])?, vec![])?;
-                last = Some(self.session.execute(&mut portal, 0, output)?);
+                let prepared = Prepared::new(&self.session, statement, &[])?;
+                let mut portal = Portal::new(&self.session, &prepared, vec![])?;
+                last = Some(portal.execute(&self.session, 0, output)?);
             }
-            self.session.sync().map(|()| last.unwrap())
+            self.session.block.sync().map(|()| last.unwrap())
         };
         let outcome = attempt(&mut output);
         self.report(output, outcome)
@@ -95,7 +95,7 @@ impl Connection {
             Ok(Outcome::Complete(tag)) => tag.to_string(),
             Ok(Outcome::Suspended) => "suspended".to_owned(),
             Err(error) => {
-                self.session.fail();
+                self.session.block.fail();
                 error.code.as_str().to_owned()
             }
         });
@@ -122,12 +122,16 @@ impl Connection {
     }
 
     fn prepare(&self, text: &str) -> Result<Rc<Prepared>> {
-        self.session.prepare(self.session.parse(text)?.remove(0), &[])
+        Prepared::new(&self.session, self.session.parse(text)?.remove(0), &[])
+    }
+
+    fn bind(&self, prepared: &Rc<Prepared>, parameters: Vec<Value>) -> Portal {
+        Portal::new(&self.session, prepared, parameters).unwrap()
     }
 
     fn fetch(&self, portal: &mut Portal, max_rows: u64) -> Vec<String> {
         let mut output = Output::default();
-        let outcome = self.session.execute(portal, max_rows, &mut output);
+        let outcome = portal.execute(&self.session, max_rows, &mut output);
         self.report(output, outcome)
     }
 }

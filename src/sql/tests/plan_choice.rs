@@ -195,8 +195,8 @@ fn a_prepared_statement_is_planned_again_when_a_table_outgrows_it() {
     db.ok("create table t (a int); create index on t (a); insert into t values (1)");
     let prepared = db.prepare("explain select * from t where a > $1").unwrap();
     let first_line = || {
-        let lines = db.fetch(&mut db.session.bind(&prepared, vec![1.into()]).unwrap(), 0);
-        db.session.sync().unwrap();
+        let lines = db.fetch(&mut db.bind(&prepared, vec![1.into()]), 0);
+        db.session.block.sync().unwrap();
         lines[0].clone()
     };
     assert_eq!(first_line(), "Seq Scan on t");
@@ -213,9 +213,9 @@ fn a_statement_that_leaves_no_choice_takes_no_sample() {
         "update big set v = 1 where id = 1",
         "select * from big where v = 1",
     ] {
-        let before = db.session.storage().pool().stats();
+        let before = db.session.storage.pool().stats();
         db.prepare(statement).unwrap();
-        let after = db.session.storage().pool().stats();
+        let after = db.session.storage.pool().stats();
         assert!(after.hits + after.reads - before.hits - before.reads < 10, "{statement}");
     }
 }
@@ -235,7 +235,7 @@ fn work_is_linear_in_the_number_of_parameters() {
             let query =
                 format!("select count(*) from big where {open}{}{close}", terms.join(separator));
             let parameters = (1..=count as i64).map(Value::from).collect();
-            let mut portal = db.session.bind(&db.prepare(&query).unwrap(), parameters).unwrap();
+            let mut portal = db.bind(&db.prepare(&query).unwrap(), parameters);
             assert_eq!(db.fetch(&mut portal, 0)[0], count.to_string());
             db.server.interrupt_checks.get() - before
         };

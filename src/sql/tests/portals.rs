@@ -34,8 +34,8 @@ fn a_prepared_statement_follows_the_catalog() {
     db.ok("create table t (a int); create index i on t (a); insert into t values (1)");
     let prepared = db.prepare("select * from t where a = $1").unwrap();
     let run = || {
-        let lines = db.fetch(&mut db.session.bind(&prepared, vec![1.into()]).unwrap(), 0);
-        db.session.sync().unwrap();
+        let lines = db.fetch(&mut db.bind(&prepared, vec![1.into()]), 0);
+        db.session.block.sync().unwrap();
         lines
     };
     assert_eq!(run(), ["1", "SELECT 1"]);
@@ -60,9 +60,9 @@ fn a_suspended_portal_keeps_its_snapshot_and_no_pin() {
     db.ok("create table t (a int primary key); insert into t select generate_series(1, 4)");
     db.ok("begin");
     let prepared = db.prepare("select a from t order by a").unwrap();
-    let mut portal = db.session.bind(&prepared, vec![]).unwrap();
+    let mut portal = db.bind(&prepared, vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["1", "suspended"]);
-    assert_eq!(db.session.storage().pool().pins_held(), 0);
+    assert_eq!(db.session.storage.pool().pins_held(), 0);
     other.ok("delete from t where a = 3");
     other.ok("vacuum t");
     db.ok("insert into t values (5); delete from t where a = 4");
@@ -70,7 +70,7 @@ fn a_suspended_portal_keeps_its_snapshot_and_no_pin() {
     assert_eq!(db.fetch(&mut portal, 2), ["4", "SELECT 1"]);
     assert_eq!(db.fetch(&mut portal, 2), ["SELECT 0"]);
 
-    let mut portal = db.session.bind(&prepared, vec![]).unwrap();
+    let mut portal = db.bind(&prepared, vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["1", "suspended"]);
     db.expect("truncate t", &["55006"]);
     db.ok("rollback");
@@ -83,12 +83,12 @@ fn a_write_runs_once_and_whole_however_its_rows_are_fetched() {
     let db = database.connect("postgres");
     db.ok("create table t (a serial); begin");
     let prepared = db.prepare("insert into t values (default), (default) returning a").unwrap();
-    let mut portal = db.session.bind(&prepared, vec![]).unwrap();
+    let mut portal = db.bind(&prepared, vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["1", "suspended"]);
     db.expect("select count(*) from t", &["2", "SELECT 1"]);
     assert_eq!(db.fetch(&mut portal, 0), ["2", "INSERT 0 1"]);
 
-    let mut portal = db.session.bind(&db.prepare("delete from t").unwrap(), vec![]).unwrap();
+    let mut portal = db.bind(&db.prepare("delete from t").unwrap(), vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["DELETE 2"]);
     assert_eq!(db.fetch(&mut portal, 1), ["55000"]);
 }

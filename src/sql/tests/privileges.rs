@@ -63,9 +63,9 @@ fn a_change_of_role_reaches_open_sessions_and_their_plans() {
     admin.ok("create role ann superuser; create table t (a int)");
     let ann = database.connect("ann");
     let prepared = ann.prepare("select * from t").unwrap();
-    ann.session.sync().unwrap();
+    ann.session.block.sync().unwrap();
     admin.ok("alter role ann nosuperuser");
-    assert_eq!(ann.fetch(&mut ann.session.bind(&prepared, vec![]).unwrap(), 0), ["42501"]);
+    assert_eq!(ann.fetch(&mut ann.bind(&prepared, vec![]), 0), ["42501"]);
 
     ann.ok("create table own (a int)");
     admin.expect("drop role ann", &["2BP01"]);
@@ -83,7 +83,7 @@ fn a_demotion_reaches_a_transaction_that_has_the_table_locked() {
     ann.ok("begin");
     let prepared = ann.prepare("select * from t").unwrap();
     admin.ok("alter role ann nosuperuser");
-    assert_eq!(ann.fetch(&mut ann.session.bind(&prepared, vec![]).unwrap(), 0), ["42501"]);
+    assert_eq!(ann.fetch(&mut ann.bind(&prepared, vec![]), 0), ["42501"]);
 }
 
 #[test]

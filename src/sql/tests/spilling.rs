@@ -113,7 +113,7 @@ fn the_file_goes_with_its_portal_an_error_or_a_cancel() {
     db.server.work_memory.set(Some(SMALL_WORK_MEM));
     let query =
         "select x.s, count(distinct y.id) from t x join t y on x.id = y.id group by 1 order by 1";
-    let mut portal = db.session.bind(&db.prepare(query).unwrap(), vec![]).unwrap();
+    let mut portal = db.bind(&db.prepare(query).unwrap(), vec![]);
     let before = db.server.interrupt_checks.get();
     assert_eq!(db.fetch(&mut portal, 1)[1], "suspended");
     let checks = db.server.interrupt_checks.get() - before;

@@ -9,16 +9,16 @@ fn a_failed_block_accepts_only_its_end() {
     let db = database.connect("postgres");
     db.ok("create table t (a int)");
     db.ok("begin; insert into t values (1)");
-    assert_eq!(db.session.status(), BlockStatus::InTransaction);
+    assert_eq!(db.session.block.status(), BlockStatus::InTransaction);
     db.expect("select 1 / 0", &["22012"]);
     for text in ["select 1", "begin", "select * from missing"] {
         db.expect(text, &["25P02"]);
-        assert_eq!(db.session.status(), BlockStatus::Failed);
+        assert_eq!(db.session.block.status(), BlockStatus::Failed);
     }
     // Its locks are gone before it ends.
     database.connect("postgres").ok("truncate t");
     db.expect("commit", &["ROLLBACK"]);
-    assert_eq!(db.session.status(), BlockStatus::Idle);
+    assert_eq!(db.session.block.status(), BlockStatus::Idle);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn what_cannot_be_undone_needs_a_transaction_of_its_own() {
         db.expect(command, &["25001"]);
         db.ok("rollback");
         // In a pipeline.
-        db.fetch(&mut db.session.bind(&db.prepare("select 1").unwrap(), vec![]).unwrap(), 0);
+        db.fetch(&mut db.bind(&db.prepare("select 1").unwrap(), vec![]), 0);
         db.expect(command, &["25001"]);
     }
 }
@@ -95,7 +95,7 @@ fn a_row_changed_since_the_snapshot_is_tested_again() {
     db.ok("create table t (id int primary key, n int)");
     db.ok("insert into t select g, 0 from generate_series(1, 4) g");
     let prepared = db.prepare("select * from t where n < 10 order by id for update").unwrap();
-    let mut portal = db.session.bind(&prepared, vec![]).unwrap();
+    let mut portal = db.bind(&prepared, vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["1|0", "suspended"]);
     other.ok("update t set n = 10 where id = 2; delete from t where id = 3");
     other.ok("update t set n = 5 where id = 4");
@@ -112,7 +112,7 @@ fn testing_a_changed_row_again_does_not_disturb_the_join_that_found_it() {
     db.ok("insert into t select i, i / 3, 0 from generate_series(0, 2999) i; insert into wanted values (1), (2)");
     let query = "select id, n + 1 from t where g in (select g from wanted) for update";
     assert!(db.analyze(query).contains("Index Cond: (g = wanted.g)"));
-    let mut portal = db.session.bind(&db.prepare(query).unwrap(), vec![]).unwrap();
+    let mut portal = db.bind(&db.prepare(query).unwrap(), vec![]);
     assert_eq!(db.fetch(&mut portal, 1), ["3|1", "suspended"]);
     other.ok("update t set n = 10 where id = 4; update t set g = 9 where id = 7");
     assert_eq!(db.fetch(&mut portal, 0), ["4|11", "5|1", "6|1", "8|1", "SELECT 4"]);
