@@ -8,7 +8,7 @@ const LAYERS: &str = "sys sizing shmem ipc resize array pool runtime storage sql
 
 /// The modules of `design/processes.md`, lowest first.
 const SERVER_MODULES: &str = "slots interrupts settings log listeners directory systemd activity \
-    pool_setup first_size child archive autosize background parallel resize autoprewarm startup \
+    pool_setup first_size child archive background parallel resize autoprewarm startup \
     instance metrics system backend postmaster";
 
 fn source_files(path: &Path) -> Vec<PathBuf> {

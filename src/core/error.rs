@@ -4,6 +4,8 @@ use std::fmt;
 use std::io;
 use std::ops::{Deref, DerefMut};
 
+use crate::sizing::SizeError;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A five-character error code, named as in PostgreSQL's manual.
@@ -121,6 +123,13 @@ impl fmt::Debug for SqlState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
+}
+
+/// How a client is told of what does not end its statement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoticeLevel {
+    Notice,
+    Warning,
 }
 
 /// The fields of an error or a notice.
@@ -241,6 +250,12 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<SizeError> for Error {
+    fn from(cause: SizeError) -> Self {
+        Self::new(SqlState::INVALID_PARAMETER_VALUE, cause.to_string()).with_hint(cause.hint())
+    }
+}
 
 /// For the commands, while they connect through the `postgres` crate.
 #[cfg(feature = "postgres")]

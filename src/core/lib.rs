@@ -9,11 +9,16 @@
 
 pub mod error;
 pub mod ipc;
+pub mod jobs;
 pub mod resize;
+pub mod reuse;
+pub mod settings;
 pub mod shmem;
 #[warn(missing_docs)]
 pub mod sizing;
 pub mod sys;
+#[cfg(feature = "views")]
+pub mod views;
 
 /// How many rounds a randomised test runs: `usual`, or many more if `ELASTICBUF_LONG` is set.
 pub fn test_rounds(usual: u32) -> u32 {

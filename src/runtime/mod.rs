@@ -14,7 +14,7 @@ mod sysv;
 
 use std::io;
 
-pub use self::process_table::{ProcessSlot, ProcessTable, SlotId};
+pub use self::process_table::{ProcessTable, SlotId};
 pub use self::segment_files::{DiskFiles, PosixFiles};
 pub use crate::ipc::Latch;
 use crate::shmem::Arena;

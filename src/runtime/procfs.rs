@@ -8,40 +8,6 @@ use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process, Status};
 /// The unit of the sizes in a [`Status`].
 const KILOBYTE: u64 = 1024;
 
-/// A process's memory, in bytes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ProcessMemory {
-    pub rss_anon: u64,
-    pub rss_file: u64,
-    pub rss_shmem: u64,
-    /// Anonymous memory, each page divided among the processes that share it.
-    pub pss_anon: u64,
-    pub page_tables: u64,
-    pub hugetlb: u64,
-}
-
-impl ProcessMemory {
-    /// `None` if the process has ended.
-    pub fn of(pid: u32) -> Option<Self> {
-        let process = Process::new(pid.cast_signed()).ok()?;
-        let status = process.status().ok()?;
-        let rollup = process.smaps_rollup().ok();
-        let pss_anon = rollup.and_then(|rollup| {
-            rollup.memory_map_rollup.iter().next()?.extension.map.get("Pss_Anon").copied()
-        });
-        let rss_anon = status.rssanon? * KILOBYTE;
-        Some(Self {
-            rss_anon,
-            rss_file: status.rssfile? * KILOBYTE,
-            rss_shmem: status.rssshmem? * KILOBYTE,
-            // Where the kernel does not say, the undivided figure is an upper bound.
-            pss_anon: pss_anon.unwrap_or(rss_anon),
-            page_tables: status.vmpte? * KILOBYTE,
-            hugetlb: status.hugetlbpages.unwrap_or(0) * KILOBYTE,
-        })
-    }
-}
-
 /// The handle is never kept: after a fork it would still mean the parent.
 fn own_status() -> io::Result<Status> {
     Process::myself().and_then(|process| process.status()).map_err(io::Error::other)

@@ -3,9 +3,11 @@
 
 use std::time::{Duration, Instant};
 
+use elasticbuf_core::jobs::Mailbox;
+
 use super::child::Child;
 use super::interrupts::check_termination;
-use super::resize::Mailbox;
+use super::pool_setup::frames;
 use crate::pool::Pool;
 use crate::storage::StorageHandle;
 
@@ -17,7 +19,11 @@ const BACKING_PATIENCE: Duration = Duration::from_secs(5);
 pub fn run(child: &Child, storage: &StorageHandle, pool: &Pool, mailbox: &Mailbox) {
     let (hot_pages, started) = (storage.hot_pages(), Instant::now());
     let is_wanted = child.settings().autoprewarm() && !hot_pages.is_loaded();
-    let runs = if is_wanted { hot_pages.runs(mailbox.sizes().settled) } else { Vec::new() };
+    let runs = if is_wanted {
+        hot_pages.runs(frames(mailbox.shared_buffers.sizes().settled))
+    } else {
+        Vec::new()
+    };
     let mut pages = 0;
     for run in runs {
         child.catch_up(storage);

@@ -2,7 +2,7 @@
 
 use std::cell::{Ref, RefCell, RefMut};
 use std::rc::Rc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Instant, SystemTime};
 
 use super::activity::{Activity, ActivityTable};
@@ -91,6 +91,11 @@ impl Child {
     /// Sets the latch of the process in `slot`.
     pub fn wake(&self, slot: SlotId) {
         self.processes.slot(slot).latch.set();
+    }
+
+    /// Zero if the slot has no process.
+    pub fn pid_in(&self, slot: SlotId) -> u32 {
+        self.processes.slot(slot).pid.load(Acquire)
     }
 
     /// Returns early only if the process must exit.

@@ -3,7 +3,7 @@
 
 use elasticbuf_core::sizing::warn_of_limit_file;
 
-use super::pool_setup::{autosize_config, expected_hugetlb_page_bytes, limits};
+use super::pool_setup::{expected_hugetlb_page_bytes, pool_settings};
 use super::settings::{SettingSource, Settings};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::Frames;
@@ -45,7 +45,7 @@ fn exceeded_limit(settings: &Settings, size: u64) -> Option<String> {
     if size > memory::file_size_limit() {
         return Some(format!("{} from ulimit -f", approximate_size(memory::file_size_limit())));
     }
-    let limits = limits(settings, None);
+    let limits = pool_settings(settings).limits(None);
     let least = limits.on_memory().into_iter().min_by_key(|limit| limit.limit_bytes);
     warn_of_limit_file(&limits);
     // hugetlb pages have limits of their own, and are all taken before the server listens.
@@ -69,7 +69,8 @@ pub fn choose(settings: &Settings, wanted: Frames) -> (Frames, Option<StartingSi
         return (wanted, None);
     }
     let most = settings.max_shared_buffers().bytes().min(memory::file_size_limit() >> 20 << 20);
-    let (config, page_bytes) = (autosize_config(settings), expected_hugetlb_page_bytes(settings));
+    let (config, page_bytes) =
+        (pool_settings(settings).autosize_config(), expected_hugetlb_page_bytes(settings));
     let start = StartingSize::choose(&config, wanted.bytes().min(most), page_bytes);
     (Frames::from_bytes(start.bytes()).unwrap_or(Frames::MIN), Some(start))
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use elasticbuf_core::jobs::{Mailbox, SharedBuffersSizes};
+
 use super::activity::ActivityTable;
 use super::parallel::WorkerRequests;
-use super::resize::{Mailbox, SharedBuffersSizes};
 use super::settings::Settings;
 use super::slots::slot_count;
 use super::{archive, pool_setup};
@@ -36,7 +37,7 @@ pub struct Instance {
     pub processes: ProcessTable,
     pub storage: Storage,
     pub activity: ActivityTable,
-    pub mailbox: Mailbox,
+    pub mailbox: Shared<Mailbox>,
     pub counters: Shared<ServerCounters>,
     pub segments: Rc<DynamicSegments>,
     pub worker_requests: WorkerRequests,
@@ -52,7 +53,8 @@ impl Instance {
         #[cfg(feature = "faults")]
         crate::faults::install(&arena).map_err(failed)?;
         let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;
-        let pool = pool_setup::create(dir, settings, sizes.settled, &processes)?;
+        let pool =
+            pool_setup::create(dir, settings, pool_setup::frames(sizes.settled), &processes)?;
         let config = storage::Config {
             dir: dir.to_owned(),
             direct_io: settings.direct_io(),
@@ -61,7 +63,7 @@ impl Instance {
         let instance = Self {
             storage: Storage::new(config, &arena, pool.clone(), processes.clone())?,
             activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
-            mailbox: Mailbox::new(&arena, processes.clone(), pool.size(), sizes).map_err(failed)?,
+            mailbox: arena.place(Mailbox::new(pool.size().bytes(), sizes)).map_err(failed)?,
             counters: arena.place(ServerCounters::default()).map_err(failed)?,
             segments: open_segments(dir, settings)?,
             worker_requests: WorkerRequests::new(&arena).map_err(failed)?,

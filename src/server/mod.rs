@@ -3,7 +3,6 @@
 mod activity;
 mod archive;
 mod autoprewarm;
-mod autosize;
 mod backend;
 mod background;
 mod child;

@@ -1,11 +1,10 @@
 //! Makes the pool that the settings ask for, and says what the machine's limits and pages mean for it.
 
-use std::io;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
 
-use elasticbuf_core::sizing::warn_of_limit_file;
+use elasticbuf_core::settings::{Minimum, PoolSettings};
 
 use super::settings::Settings;
 use super::slots::{BackendType, background_slot};
@@ -14,9 +13,7 @@ use crate::pool::config::DemandHook;
 use crate::pool::{Frames, HugePages, MemoryError, PageKind, Pool, PoolConfig, PoolError};
 use crate::runtime::signal::Signal;
 use crate::runtime::{DiskFiles, PosixFiles, ProcessTable};
-use crate::sizing::{
-    AutosizeConfig, GroupConfig, GroupMember, LimitSource, MemoryLimit, MemoryLimits, format_size,
-};
+use crate::sizing::{LimitSource, MemoryLimit, format_size};
 use crate::sys::memory;
 
 pub const HUGETLB_PAGES: &str = "shared_memory_size_in_huge_pages";
@@ -25,53 +22,30 @@ pub const SMALL_PAGES_REASON: &str = "small_pages_reason";
 /// How much of the pool is allocated before clients are served. The resizer adds the rest.
 const FIRST_BYTES: u64 = 128 << 20;
 
-/// `file_bytes` is the last limit that `memory_limit_file` is known to have held.
-pub fn limits(settings: &Settings, file_bytes: Option<u64>) -> MemoryLimits {
-    let file = settings.path(settings.memory_limit_file());
-    MemoryLimits::new(settings.cgroup().as_deref()).with_file(file.as_deref(), file_bytes)
-}
-
-/// Whether a grow fits under `memory_limit_file`. The pool itself checks the limits that the kernel keeps.
-pub fn check_limit_file(
-    settings: &Settings,
-    file_bytes: Option<u64>,
-    [from, to]: [Frames; 2],
-) -> Result<(), MemoryError> {
-    if to <= from || settings.memory_limit_file().is_empty() {
-        return Ok(());
+/// The settings that the core goes by.
+pub fn pool_settings(settings: &Settings) -> PoolSettings {
+    PoolSettings {
+        prefix: "",
+        minimum: Minimum { bytes: Frames::MIN.bytes(), detail: None, hint: None },
+        max_shared_buffers_bytes: settings.max_shared_buffers().bytes(),
+        grows_on_demand: is_on_demand(settings),
+        resize_timeout: settings.resize_timeout(),
+        autosize: settings.autosize(),
+        autosize_min_bytes: settings.autosize_min().bytes(),
+        autosize_max_bytes: settings.autosize_max(),
+        autosize_shrink_delay: settings.autosize_shrink_delay(),
+        autosize_group: settings.path(settings.autosize_group()),
+        autosize_group_memory_bytes: settings.autosize_group_memory(),
+        memory_limit_file: settings.path(settings.memory_limit_file()),
+        cgroup_directory: settings.cgroup(),
+        data_directory: settings.data_directory().to_owned(),
+        port: settings.port(),
     }
-    let limits = limits(settings, file_bytes);
-    let fits = crate::shmem::check_limit_file(&limits, from.bytes(), to.bytes());
-    if !settings.autosize() {
-        warn_of_limit_file(&limits);
-    }
-    fits
 }
 
-/// The least and the greatest size that autosize may choose.
-pub fn autosize_range(settings: &Settings) -> [Frames; 2] {
-    let reserved = settings.max_shared_buffers();
-    let max =
-        settings.autosize_max().and_then(Frames::from_bytes).unwrap_or(reserved).min(reserved);
-    [settings.autosize_min().min(max), max]
-}
-
-pub fn autosize_config(settings: &Settings) -> AutosizeConfig {
-    let [min, max] = autosize_range(settings).map(Frames::bytes);
-    let mut config = AutosizeConfig::new(min, max, settings.autosize_shrink_delay());
-    config.cgroup = settings.cgroup();
-    config.limit_file = settings.path(settings.memory_limit_file());
-    config.data_directory = Some(settings.data_directory().to_owned());
-    config.group = settings.path(settings.autosize_group()).map(|directory| GroupConfig {
-        directory,
-        budget_bytes: settings.autosize_group_memory(),
-        name: settings.port().to_string(),
-    });
-    config
-}
-
-pub fn group_members(settings: &Settings) -> io::Result<Vec<GroupMember>> {
-    GroupMember::list(&autosize_config(settings))
+/// A size that the core has checked, or has chosen within the bounds.
+pub fn frames(size_bytes: u64) -> Frames {
+    Frames::from_bytes(size_bytes).expect("it is a size that the pool can have")
 }
 
 /// `None` unless a new pool would be on hugetlb pages.
@@ -134,7 +108,7 @@ pub fn create(
     Ok(pool)
 }
 
-pub fn is_on_demand(settings: &Settings) -> bool {
+fn is_on_demand(settings: &Settings) -> bool {
     settings.buffer_allocation() == "on_demand"
 }
 
@@ -211,7 +185,7 @@ struct HugetlbSupply {
 
 impl HugetlbSupply {
     fn read(settings: &Settings, page_bytes: u64) -> Option<Self> {
-        let limits = limits(settings, None).on_hugetlb(page_bytes)?;
+        let limits = pool_settings(settings).limits(None).on_hugetlb(page_bytes)?;
         let machine = limits.iter().find(|limit| limit.source == LimitSource::HugetlbPool)?;
         let free_pages = machine.available_bytes() / page_bytes;
         let tightest = limits.into_iter().min_by_key(MemoryLimit::available_bytes)?;

@@ -6,13 +6,8 @@ use std::time::Duration;
 
 use super::roles::Role;
 use super::types::{TimeZone, Type, Value};
+pub use crate::error::NoticeLevel;
 use crate::error::{Error, Result, SqlState};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NoticeLevel {
-    Notice,
-    Warning,
-}
 
 /// The name and type of each column of a system view or function.
 pub type ColumnDefs = &'static [(&'static str, Type)];

@@ -5,21 +5,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use elasticbuf_core::reuse::{self, HALF_LIFE, bin_of, start_of};
+
 use super::miniature::{MODELS, slots_of};
 use super::{SETS, WAYS};
 use crate::pool::table::hash;
 use crate::pool::{Frames, PageId};
 use crate::sizing::Traffic;
 
-/// At most one page in this many is followed, which bounds the cost.
-const DENSEST_SAMPLING: u32 = 16;
-
-/// Old traffic counts half as much after this long, as long as enough samples are left.
-const HALF_LIFE: Duration = Duration::from_secs(3);
-const FEWEST_SAMPLES: f64 = 4096.0;
-
 /// The first counters are bins of distance, eight to each doubling. The rest follow.
-const BINS: usize = 8 * (SETS * WAYS).ilog2() as usize;
+const BINS: usize = reuse::bins(SETS * WAYS);
 const FIRST_USES: usize = BINS;
 const SCAN_READS: usize = BINS + 1;
 const TAKEN: usize = BINS + 2;
@@ -50,38 +45,21 @@ pub struct Histogram {
     sampling: u32,
 }
 
-fn bin_of(distance: u32) -> usize {
-    match distance.checked_ilog2() {
-        Some(log @ 3..) => ((log - 3) * 8 + (distance >> (log - 3))) as usize,
-        _ => distance as usize,
-    }
-}
-
-/// The least distance in a bin.
-fn start_of(bin: usize) -> u64 {
-    if bin < 16 { bin as u64 } else { (8 + bin as u64 % 8) << (bin / 8 - 1) }
-}
-
 impl Histogram {
     /// Samples sparsely enough to see distances of up to `horizon`.
     pub fn new(horizon: Frames) -> Self {
-        let sampling = horizon.0.div_ceil((SETS * WAYS * 3 / 4) as u32).next_power_of_two();
         Self {
             totals: array::from_fn(|_| AtomicU64::new(0)),
             faded: array::from_fn(|_| AtomicU64::new(0)),
             faded_at: AtomicU64::new(0),
             born: Instant::now(),
-            sampling: sampling.max(DENSEST_SAMPLING),
+            sampling: reuse::sampling(horizon.0, (SETS * WAYS * 3 / 4) as u32),
         }
     }
 
-    /// Exactly one page of each aligned run of `sampling`, chosen by the run's hash. A range of a
-    /// file then gets its true share, where the luck of each page's own hash could add a third.
     #[inline]
     pub fn follows(&self, id: PageId) -> bool {
-        let mask = self.sampling - 1;
-        let run = PageId { file: id.file, block: id.block | mask };
-        ((hash(run) >> 40) as u32 ^ id.block) & mask == 0
+        reuse::is_followed(id.block, self.sampling, |block| hash(PageId { block, ..id }))
     }
 
     pub(super) fn sampling(&self) -> u32 {
@@ -115,13 +93,12 @@ impl Histogram {
 
     pub(super) fn fade(&self, references: impl FnOnce() -> u64) {
         let millis = self.age().as_millis() as u64;
-        let half_lives = millis.saturating_sub(self.faded_at.load(Relaxed)) as f64
-            / HALF_LIFE.as_millis() as f64;
-        if half_lives < 0.25 {
+        let elapsed = Duration::from_millis(millis.saturating_sub(self.faded_at.load(Relaxed)));
+        if elapsed < HALF_LIFE / 4 {
             return;
         }
         let SampleCounts { counts, .. } = self.recent(references());
-        let kept = 0.5_f64.powf(half_lives).max(FEWEST_SAMPLES / counts[TAKEN]).min(1.0);
+        let kept = reuse::weight_kept(counts[TAKEN], elapsed);
         for (faded, count) in self.faded.iter().zip(counts) {
             let more = f64::from_bits(faded.load(Relaxed)) + count * (1.0 - kept);
             faded.store(more.to_bits(), Relaxed);
@@ -195,14 +172,11 @@ impl SampleCounts {
 
     pub fn since(&self, earlier: &Self) -> Traffic {
         let between = self.less(&earlier.counts);
-        let scaled = |counter: usize| (between.counts[counter] * between.weight()) as u64;
-        let middle = |bin| Frames(self.sampling).bytes() * (start_of(bin) + start_of(bin + 1)) / 2;
-        let reuses = (0..BINS).map(|bin| (middle(bin), scaled(bin)));
         let mut traffic = Traffic::default();
         traffic.sampling = self.sampling;
         traffic.references = between.counts[REFERENCES] as u64;
-        traffic.first_uses = scaled(FIRST_USES);
-        traffic.reuses = reuses.filter(|&(_, count)| count > 0).collect();
+        traffic.first_uses = (between.counts[FIRST_USES] * between.weight()) as u64;
+        traffic.reuses = reuse::reuses(&between.counts[..BINS], self.sampling, between.weight());
         traffic
     }
 }
@@ -226,28 +200,5 @@ impl MissCurve {
     /// How many sampled references the estimate rests on. Below a few hundred it is a guess.
     pub fn samples(&self) -> u64 {
         self.samples
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #[test]
-        fn one_page_of_each_run_is_followed(file: u32, block: u32, horizon in 16..u32::MAX) {
-            let histogram = Histogram::new(Frames(horizon));
-            let mask = histogram.sampling - 1;
-            let run = (block & !mask..=block | mask).map(|block| PageId { file, block });
-            prop_assert_eq!(run.filter(|&id| histogram.follows(id)).count(), 1);
-        }
-
-        #[test]
-        fn a_distance_lies_in_its_bin(bits in 0..=(SETS * WAYS) as u32, shift in 0..17_u32) {
-            let (distance, bin) = (bits >> shift, bin_of(bits >> shift));
-            prop_assert!(bin < BINS && (start_of(bin)..start_of(bin + 1)).contains(&distance.into()));
-        }
     }
 }

@@ -1,15 +1,13 @@
 //! The miss ratio at every size, estimated from the live stream of references.
 //!
-//! As in SHARDS, only a fixed share of the pages, chosen by hash, is followed. The number of distinct
-//! such pages between two uses of one, scaled up by that share, is its reuse distance: the size of
-//! the smallest least-recently-used cache in which the second use would have been a hit. The pool's
+//! The reuse distances of the followed pages give the misses of a least-recently-used cache. The pool's
 //! own policy often does better, and scale models of it say by how much.
 
 mod histogram;
 mod miniature;
 mod scan;
-mod stack;
 
+use elasticbuf_core::reuse::{Place, Stack};
 use zerocopy::FromZeros;
 
 use self::histogram::Event;
@@ -17,7 +15,6 @@ pub use self::histogram::{Histogram, MissCurve, SampleCounts};
 use self::miniature::{Miniatures, Residence};
 pub use self::scan::ScanDetector;
 use self::scan::{Pattern, Repeats};
-use self::stack::{Place, Stack};
 use super::control::Core;
 use super::table::hash;
 use super::{Access, PageId};

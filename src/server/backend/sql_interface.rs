@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use elasticbuf_core::jobs::overridden;
+
 use super::client_socket::{ClientSocket, flush_without_waiting};
 use crate::allowance;
 use crate::error::{Error, Result};
@@ -12,10 +14,10 @@ use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::Interrupts;
+use crate::server::parallel;
 use crate::server::settings::{SetScope, SettingRow};
 use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
-use crate::server::{parallel, resize};
 use crate::sql::types::{TimeZone, parse_time_zone};
 use crate::sql::{
     Interruptible, NoticeLevel, Role, Server, ServerFunction, ServerView, Shown, Workers,
@@ -133,7 +135,10 @@ impl Server for Backend {
         let keep_waiting = || self.check_interrupts();
         let Some(name) = name else { return settings.alter_system_reset_all(&keep_waiting) };
         settings.alter_system(name, value, &keep_waiting)?;
-        resize::warn_if_overridden(self, &settings, name, "This value has no effect");
+        if settings.is_on_command_line(name) {
+            let warning = overridden(&name.to_ascii_lowercase(), "This value has no effect");
+            self.notice(NoticeLevel::Warning, warning);
+        }
         Ok(())
     }
 

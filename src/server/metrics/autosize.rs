@@ -6,12 +6,13 @@ use prometheus_client::registry::Registry;
 
 use super::series::{gauge, labelled};
 use crate::server::instance::Instance;
-use crate::server::pool_setup::group_members;
+use crate::server::pool_setup::pool_settings;
 use crate::server::settings::Settings;
 use crate::sizing::GroupMember;
 
 pub fn register(registry: &mut Registry, settings: &Settings, instance: &Instance) {
-    let status = instance.mailbox.autosize_status(settings);
+    let pool_settings = pool_settings(settings);
+    let status = instance.mailbox.autosize_status(&pool_settings, true);
     let states = AUTOSIZE_STATES.map(|state| (state.name(), u64::from(state == status.state)));
     let states = labelled("state", ConstGauge::new, states);
     registry.register("autosize_state", "1 for the state that autosize is in", states);
@@ -28,7 +29,7 @@ pub fn register(registry: &mut Registry, settings: &Settings, instance: &Instanc
     }
     if settings.autosize() && !settings.autosize_group().is_empty() {
         // The resizer logs why the directory cannot be read. Here it shows as a group of none.
-        group(registry, &group_members(settings).unwrap_or_default());
+        group(registry, &GroupMember::list(&pool_settings.autosize_config()).unwrap_or_default());
     }
 }
 

@@ -88,9 +88,9 @@ fn segments(registry: &mut Registry, instance: &Instance) {
 
 fn resizes(registry: &mut Registry, instance: &Instance) {
     let job = instance.mailbox.current();
-    let target = job.map_or(instance.pool.size(), |job| job.target());
+    let target = job.map_or(instance.pool.size().bytes(), |posted| posted.job().target_size_bytes);
     gauge(registry, "resize_in_progress", "Whether a resize is under way", job.is_some().into());
-    gauge(registry, "resize_target_bytes", "Size that the pool is heading for", target.bytes());
+    gauge(registry, "resize_target_bytes", "Size that the pool is heading for", target);
     let outcomes = instance.mailbox.outcomes();
     registry.register(
         "resizes",

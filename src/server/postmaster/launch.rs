@@ -61,7 +61,8 @@ pub const WHILE_RUNNING: &[BackgroundProcess] = &[
 
 const RESIZER: BackgroundProcess = (BackendType::Resizer, |launch| {
     let Instance { pool, mailbox, .. } = &**launch.instance;
-    resize::run_resizer(launch.child, &launch.appear(BackendType::Resizer)?, pool, mailbox)
+    let host = resize::ServerHost { child: launch.child, pool, mailbox };
+    resize::run_resizer(host, &launch.appear(BackendType::Resizer)?)
 });
 
 impl Launch<'_> {

@@ -15,12 +15,13 @@ use std::time::SystemTime;
 
 use nix::sys::stat::{Mode, umask};
 
+use elasticbuf_core::jobs::SharedBuffersSizes;
+
 use self::supervisor::{InstanceEnd, Supervisor};
 use super::backend::Authenticator;
 use super::directory::{DataDirectory, PidFile};
 use super::instance::Instance;
 use super::listeners::Listeners;
-use super::resize::SharedBuffersSizes;
 use super::settings::Settings;
 use super::systemd::ServiceManager;
 use super::{first_size, log, metrics, pool_setup};
@@ -123,16 +124,17 @@ impl Postmaster {
 
     fn run(mut self) -> Result<()> {
         let size = self.settings.borrow().shared_buffers();
-        let mut sizes = SharedBuffersSizes { settled: size, configured: size, overtaken: None };
+        let mut sizes = SharedBuffersSizes::at(size.bytes());
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
             self.manager.recovering(self.times_ready + failed_recoveries > 0);
-            let (size, _start) = first_size::choose(&self.settings.borrow(), sizes.settled);
+            let wanted = pool_setup::frames(sizes.settled);
+            let (size, _start) = first_size::choose(&self.settings.borrow(), wanted);
             let instance = Rc::new(self.create_instance(&mut sizes, size)?);
             tracing::info!(
                 "starting elasticbuf {} with shared_buffers = {}, at most {}, on {} pages",
                 env!("CARGO_PKG_VERSION"),
-                format_size(sizes.settled.bytes()),
+                format_size(sizes.settled),
                 format_size(instance.pool.max_size().bytes()),
                 instance.pool.page_kind(),
             );
@@ -144,7 +146,7 @@ impl Postmaster {
             }
             failed_recoveries =
                 if self.times_ready == times_ready { failed_recoveries + 1 } else { 0 };
-            sizes = instance.mailbox.sizes();
+            sizes = instance.mailbox.shared_buffers.sizes();
             self.pid_file.set_status("starting");
             tracing::info!("all server processes have ended; recovering with fresh shared memory");
         }
@@ -155,8 +157,8 @@ impl Postmaster {
     /// With autosize, a pool that meets a limit which could not be foreseen, such as the size of
     /// `/dev/shm`, is halved until it fits.
     fn create_instance(&self, sizes: &mut SharedBuffersSizes, size: Frames) -> Result<Instance> {
-        if size != sizes.settled {
-            (sizes.settled, sizes.overtaken) = (size, Some(sizes.configured));
+        if size.bytes() != sizes.settled {
+            (sizes.settled, sizes.overtaken) = (size.bytes(), Some(sizes.configured));
         }
         let instance = Instance::new(&mut self.settings.borrow_mut(), *sizes);
         let half = Frames::from_bytes(size.bytes() >> 21 << 20);

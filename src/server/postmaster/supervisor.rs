@@ -348,7 +348,7 @@ impl<'a> Supervisor<'a> {
         self.postmaster.manager.reloading();
         let Instance { counters, mailbox, .. } = &**self.instance;
         let asked = counters.reloads_asked.load(Acquire);
-        let configured = mailbox.sizes().configured;
+        let configured = mailbox.shared_buffers.sizes().configured;
         let mut settings = self.postmaster.settings.borrow_mut();
         match settings.reload() {
             Ok(reloaded) => {
@@ -365,7 +365,9 @@ impl<'a> Supervisor<'a> {
                 self.instance.tune(&settings);
                 // The command line gives the size at start. It does not take back a resize.
                 if settings.source("shared_buffers") != Ok(&SettingSource::CommandLine) {
-                    mailbox.reconfigure(configured, settings.shared_buffers());
+                    mailbox
+                        .shared_buffers
+                        .reconfigure(configured, settings.shared_buffers().bytes());
                 }
                 if let Err(error) = self.postmaster.authenticator.load_tls(&settings) {
                     log::error(&error.with_detail("The old TLS settings stay in force."));

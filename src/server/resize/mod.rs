@@ -1,12 +1,8 @@
-//! Resizing as the server does it: sessions ask, one process works, and everyone can watch.
+//! The server as a host of the core's resize jobs, in any process and in the resizer.
 
-mod errors;
-mod mailbox;
+mod host;
 mod on_demand;
-mod request;
 mod resizer;
-mod target;
 
-pub use mailbox::{Mailbox, SharedBuffersSizes};
-pub use request::{Requester, warn_if_overridden};
+pub use host::ServerHost;
 pub use resizer::run_resizer;

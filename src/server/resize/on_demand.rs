@@ -2,15 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use elasticbuf_core::jobs::{Host, check_grow, stop_if};
 use tracing::subscriber::{NoSubscriber, with_default};
 
-use super::mailbox::Mailbox;
-use super::resizer::stop_if;
+use super::host::ServerHost;
 use crate::error::{Error, SqlState};
-use crate::pool::{Frames, Pool, Progress, ResizeError, Sizes};
-use crate::server::child::Child;
-use crate::server::interrupts::check_termination;
-use crate::server::{log, pool_setup};
+use crate::pool::{Progress, ResizeError, Sizes};
+use crate::server::log;
 use crate::storage::StorageHandle;
 
 /// After a refusal, the load's demand goes unanswered for this long.
@@ -19,10 +17,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 const STEP_BYTES: u64 = 32 << 20;
 
 pub struct DemandBacker<'a> {
-    child: &'a Child,
+    host: ServerHost<'a>,
     storage: &'a StorageHandle,
-    pool: &'a Pool,
-    mailbox: &'a Mailbox,
     /// The load has asked, and may not have enough yet.
     is_wanted: bool,
     retry_at: Option<Instant>,
@@ -31,13 +27,8 @@ pub struct DemandBacker<'a> {
 }
 
 impl<'a> DemandBacker<'a> {
-    pub fn new(
-        child: &'a Child,
-        storage: &'a StorageHandle,
-        pool: &'a Pool,
-        mailbox: &'a Mailbox,
-    ) -> Self {
-        Self { child, storage, pool, mailbox, is_wanted: false, retry_at: None, has_warned: false }
+    pub fn new(host: ServerHost<'a>, storage: &'a StorageHandle) -> Self {
+        Self { host, storage, is_wanted: false, retry_at: None, has_warned: false }
     }
 
     /// Backs one step, if one is due. Returns how long the resizer may sleep: with `None`, until its latch is set.
@@ -46,7 +37,7 @@ impl<'a> DemandBacker<'a> {
         if let Some(left) = self.retry_at.and_then(|at| at.checked_duration_since(Instant::now())) {
             return Some(left);
         }
-        self.is_wanted |= self.pool.wait_for_demand(Some(Duration::ZERO));
+        self.is_wanted |= self.host.pool.wait_for_demand(Some(Duration::ZERO));
         if !self.is_wanted {
             return None;
         }
@@ -57,7 +48,7 @@ impl<'a> DemandBacker<'a> {
             Err(error) => {
                 (self.is_wanted, self.retry_at) = (false, Some(Instant::now() + RETRY_DELAY));
                 if !std::mem::replace(&mut self.has_warned, true) {
-                    log::warning(&stays_at(self.pool.sizes(), &error));
+                    log::warning(&stays_at(self.host.pool.sizes(), &error));
                 }
             }
         }
@@ -65,12 +56,11 @@ impl<'a> DemandBacker<'a> {
     }
 
     fn back_ahead(&self) -> Result<bool, ResizeError<Error>> {
-        let (settings, Sizes { current, size, .. }) = (self.child.settings(), self.pool.sizes());
-        let next =
-            Frames::from_bytes(current.bytes() + STEP_BYTES).map_or(size, |next| next.min(size));
-        pool_setup::check_limit_file(&settings, self.mailbox.file_limit_bytes(), [current, next])?;
-        let must_stop = || self.mailbox.current().is_some() || check_termination().is_err();
-        self.storage.pool().back_ahead(settings.resize_timeout(), |_progress: &Progress| {
+        let Sizes { current, size, .. } = self.host.pool.sizes();
+        check_grow(&self.host, current.bytes(), size.bytes().min(current.bytes() + STEP_BYTES))?;
+        let must_stop = || self.host.mailbox.current().is_some() || self.host.is_terminating();
+        let timeout = self.host.child.settings().resize_timeout();
+        self.storage.pool().back_ahead(timeout, |_progress: &Progress| {
             #[cfg(feature = "faults")]
             crate::faults::reach(_progress.phase.name(), must_stop);
             stop_if(must_stop())

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+pub use elasticbuf_core::settings::SettingContext;
+use elasticbuf_core::settings::{self as shared, Setting, SettingKind};
+
 use super::Settings;
 use super::checks;
 use super::value::SettingType::{self, Bool, Choice, Text};
@@ -10,19 +13,6 @@ use super::value::{FromValue, Unit};
 use crate::pool::{Frames, HugePages};
 use crate::runtime::dynamic::DynamicKind;
 use crate::wire::Severity;
-
-/// When, and by whom, a setting can be changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SettingContext {
-    /// Never: it reports a fact.
-    Internal,
-    /// At start.
-    Postmaster,
-    /// At a reload.
-    Sighup,
-    /// Also by any session, for itself.
-    User,
-}
 
 pub struct Definition {
     pub name: &'static str,
@@ -36,16 +26,41 @@ pub struct Definition {
     pub secret: bool,
 }
 
-/// An entry reads `getter [as "Name"]: type = default, context, kind [, reported | secret];`.
+impl Definition {
+    /// Of a setting that the extension has too.
+    const fn shared(Setting { name, description, context, kind, default }: Setting) -> Self {
+        let kind = match kind {
+            SettingKind::Bool => Bool,
+            SettingKind::Blocks { min, max } => amount(Blocks, min as i64, max as i64),
+            SettingKind::Milliseconds { min, max } => amount(Milliseconds, min as i64, max as i64),
+            SettingKind::Seconds { min, max } => amount(Seconds, min as i64, max as i64),
+            SettingKind::Path => ANY_TEXT,
+        };
+        Self { name, description, context, kind, default, reported: false, secret: false }
+    }
+}
+
+macro_rules! getter {
+    ($id:ident, $type:ty) => {
+        pub fn $id(&self) -> $type {
+            let index = const { index_of(stringify!($id)) };
+            FromValue::from_value(self.states[index].value(), &DEFINITIONS[index].kind)
+        }
+    };
+}
+
+/// After those that the core defines, an entry reads
+/// `getter [as "Name"]: type = default, context, kind [, reported | secret];`.
 macro_rules! settings {
-    ($(
+    (shared { $($shared_id:ident: $shared_type:ty = $setting:ident;)* } $(
         #[doc = $description:literal]
         $id:ident $(as $name:literal)? $(: $type:ty)? = $default:expr, $context:ident, $kind:expr
         $(, $flag:ident)?;
     )*) => {
-        const GETTERS: &[&str] = &[$(stringify!($id)),*];
+        const GETTERS: &[&str] = &[$(stringify!($shared_id),)* $(stringify!($id)),*];
 
-        pub(super) static DEFINITIONS: &[Definition] = &[$(Definition {
+        pub(super) static DEFINITIONS: &[Definition] = &[
+            $(Definition::shared(shared::$setting),)* $(Definition {
             name: [$($name,)? stringify!($id)][0],
             description: $description.trim_ascii(),
             context: SettingContext::$context,
@@ -56,13 +71,8 @@ macro_rules! settings {
         }),*];
 
         impl Settings {
-            $($(
-                #[doc = $description]
-                pub fn $id(&self) -> $type {
-                    let index = const { index_of(stringify!($id)) };
-                    FromValue::from_value(self.states[index].value(), &DEFINITIONS[index].kind)
-                }
-            )?)*
+            $(getter!($shared_id, $shared_type);)*
+            $($(getter!($id, $type);)?)*
         }
     };
 }
@@ -100,6 +110,18 @@ const CLIENT_LEVELS: SettingType = Choice(&[
 ]);
 
 settings! {
+    shared {
+        resize_timeout: Duration = RESIZE_TIMEOUT;
+        autosize: bool = AUTOSIZE;
+        autosize_min: Frames = AUTOSIZE_MIN;
+        autosize_max: Option<u64> = AUTOSIZE_MAX;
+        autosize_shrink_delay: Duration = AUTOSIZE_SHRINK_DELAY;
+        autosize_group: &str = AUTOSIZE_GROUP;
+        autosize_group_memory: Option<u64> = AUTOSIZE_GROUP_MEMORY;
+        memory_limit_file: &str = MEMORY_LIMIT_FILE;
+        cgroup_directory: &str = CGROUP_DIRECTORY;
+    }
+
     /// Size of the buffer pool.
     shared_buffers: Frames = "128MB", Sighup, POOL_SIZE;
     /// Largest size to which the buffer pool can grow without a restart.
@@ -108,8 +130,6 @@ settings! {
     buffer_allocation: &str = "upfront", Sighup, Choice(&["upfront", "on_demand"]);
     /// Whether a start loads the pages that were hot at the last checkpoint.
     autoprewarm: bool = "on", Sighup, Bool;
-    /// How long a resize waits without progress before it gives up.
-    resize_timeout: Duration = "60s", User, amount(Milliseconds, 1, INT_MAX);
     /// Whether the buffer pool uses huge pages.
     huge_pages: HugePages = "try", Postmaster, Choice(&["off", "on", "try"]);
     /// Size of the hugetlb pages to use; 0 is the system's default.
@@ -133,23 +153,6 @@ settings! {
     /// Kind of memory that a backend shares with its parallel workers.
     dynamic_shared_memory_type: DynamicKind = "posix", Postmaster,
         Choice(&["posix", "sysv", "mmap"]);
-
-    /// Whether the buffer pool follows the working set and the memory limit.
-    autosize: bool = "off", Sighup, Bool;
-    /// Smallest size that autosize chooses.
-    autosize_min: Frames = "32MB", Sighup, POOL_SIZE;
-    /// Largest size that autosize chooses; 0 is max_shared_buffers.
-    autosize_max: Option<u64> = "0", Sighup, amount(Blocks, 0, Frames::MAX.get() as i64);
-    /// How long memory must go unneeded before autosize gives it back.
-    autosize_shrink_delay: Duration = "5min", Sighup, amount(Seconds, 1, INT_MAX);
-    /// Directory of the servers that share memory by benefit; empty is none.
-    autosize_group: &str = "", Sighup, ANY_TEXT;
-    /// Most that the group's pools hold together; 0 is what the memory limit leaves.
-    autosize_group_memory: Option<u64> = "0", Sighup, amount(Blocks, 0, INT_MAX);
-    /// File that holds one more memory limit, which the kernel need not enforce yet; empty is none.
-    memory_limit_file: &str = "", Sighup, ANY_TEXT;
-    /// Cgroup whose memory limits the buffer pool respects; empty is the server's own.
-    cgroup_directory: &str = "", Postmaster, ANY_TEXT;
 
     /// TCP port, which also names the Unix socket.
     port: u16 = "5544", Postmaster, number(1, 65535);

@@ -1,4 +1,4 @@
-//! What is in the pool, and the segments that hold it.
+//! What is in the pool.
 
 use super::{
     Arguments, Caller, DATABASE_OID, SystemFunction, SystemView, bigint, function, row_function,
@@ -14,7 +14,6 @@ use crate::storage::{Table, TableLockMode};
 pub const VIEWS: &[SystemView] = &[
     // It shows which parts of other roles' tables are in use.
     view("pg_buffercache", CACHE, cache).superuser_only(),
-    view("pg_shmem_segments", SEGMENTS, segments),
 ];
 
 pub const FUNCTIONS: &[SystemFunction] = &[
@@ -117,28 +116,6 @@ fn usage_counts(caller: &Caller, _: Arguments) -> Result<Value> {
         *pinned += u64::from(buffer.pins > 0);
     });
     Ok(Value::Array(rows.into_iter().flatten().map(bigint).collect()))
-}
-
-const SEGMENTS: ColumnDefs = &[
-    ("name", Text),
-    ("size", Int8),
-    ("reserved_size", Int8),
-    ("resident_size", Int8),
-    ("page_size", Int8),
-    ("swapped_size", Int8),
-];
-
-fn segments(caller: &Caller, sink: RowSink) -> Result<()> {
-    caller.instance.shared_segments().try_for_each(|segment| {
-        sink(&[
-            segment.name.into(),
-            bigint(segment.size),
-            bigint(segment.reserved_size),
-            bigint(segment.resident_size),
-            bigint(segment.page_size),
-            bigint(segment.swapped_size),
-        ])
-    })
 }
 
 fn prewarm(caller: &Caller, relation: i64) -> Result<i64> {

@@ -3,14 +3,11 @@
 //! Each file has one topic, and lists its `VIEWS` and `FUNCTIONS` together with their code. Adding
 //! one means adding an entry there, and a row to `docs/monitoring.md`.
 
-mod advice;
 mod archiver;
-mod autosize;
 mod buffers;
 #[cfg(feature = "faults")]
 mod faults;
-mod map;
-mod memory;
+mod monitoring;
 mod processes;
 mod resizes;
 mod settings;
@@ -19,30 +16,27 @@ mod tables;
 pub use self::settings::{describe_settings, show_setting};
 use super::child::Child;
 use super::instance::Instance;
+use super::resize::ServerHost;
 use crate::error::{Error, Result, SqlState};
 use crate::sql::types::{Type, Value};
 use crate::sql::{ColumnDefs, Returns, Role, RowSink, Server};
 use crate::storage::StorageHandle;
 
 const VIEWS: &[&[SystemView]] = &[
-    advice::VIEWS,
     archiver::VIEWS,
-    autosize::VIEWS,
     buffers::VIEWS,
-    map::VIEWS,
-    memory::VIEWS,
+    monitoring::VIEWS,
     processes::VIEWS,
-    resizes::VIEWS,
     settings::VIEWS,
     tables::VIEWS,
 ];
 
 const FUNCTIONS: &[&[SystemFunction]] = &[
-    advice::FUNCTIONS,
     archiver::FUNCTIONS,
     buffers::FUNCTIONS,
     #[cfg(feature = "faults")]
     faults::FUNCTIONS,
+    monitoring::FUNCTIONS,
     processes::FUNCTIONS,
     resizes::FUNCTIONS,
     settings::FUNCTIONS,
@@ -66,6 +60,12 @@ pub struct Caller<'a> {
     pub child: &'a Child,
     pub instance: &'a Instance,
     pub storage: &'a StorageHandle,
+}
+
+impl Caller<'_> {
+    fn host(&self) -> ServerHost<'_> {
+        ServerHost { child: self.child, pool: &self.instance.pool, mailbox: &self.instance.mailbox }
+    }
 }
 
 pub struct SystemView {
@@ -155,6 +155,11 @@ impl<'a> Arguments<'a> {
     fn get<T>(self, index: usize, read: impl Fn(&'a Value) -> Option<T>) -> Result<T> {
         let value = &self.values[index];
         read(value).ok_or_else(|| value.mismatch(self.types[index]))
+    }
+
+    /// An argument that only some overloads have.
+    fn optional<T>(self, index: usize, read: fn(Self, usize) -> Result<T>) -> Result<Option<T>> {
+        (index < self.values.len()).then(|| read(self, index)).transpose()
     }
 
     fn bool(self, index: usize) -> Result<bool> {

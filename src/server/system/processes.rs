@@ -133,7 +133,7 @@ fn signal(caller: &Caller, pid: i64, signal: Signal) -> Result<bool> {
             .with_detail("Only a superuser may signal a process that belongs to another role."));
     }
     if target.kind == BackendType::Resizer {
-        return Ok(instance.mailbox.cancel_current());
+        return Ok(instance.mailbox.cancel_current(&caller.host()));
     }
     let sent = process::send(target.pid, signal);
     // A session that has signalled itself fails in this statement, not in some later one.

@@ -95,9 +95,17 @@ pub fn show_setting(caller: &Caller, name: &str) -> Result<Shown> {
 /// For a setting that follows the pool or the transaction, whatever this process last read: its value as a number,
 /// and as SHOW prints it.
 fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
-    let sizes = caller.instance.mailbox.sizes();
+    let sizes = caller.instance.mailbox.shared_buffers.sizes();
+    let settled = pool_setup::frames(sizes.settled);
     match name {
-        "shared_buffers" => Some((sizes.settled.get().to_string(), sizes.to_string())),
+        "shared_buffers" => {
+            let pending =
+                sizes.pending().map(|bytes| format!(" (pending: {})", format_size(bytes)));
+            Some((
+                settled.get().to_string(),
+                format_size(sizes.settled) + &pending.unwrap_or_default(),
+            ))
+        }
         "shared_memory_size" => {
             let bytes: u64 = caller.instance.shared_segments().map(|segment| segment.size).sum();
             let megabytes = bytes.div_ceil(1 << 20);
@@ -107,7 +115,7 @@ fn live_value(caller: &Caller, name: &str) -> Option<(String, String)> {
             Some(("repeatable read".to_owned(), "repeatable read".to_owned()))
         }
         HUGETLB_PAGES => {
-            let pages = pool_setup::hugetlb_pages(&caller.child.settings(), sizes.settled);
+            let pages = pool_setup::hugetlb_pages(&caller.child.settings(), settled);
             Some((pages.to_string(), pages.to_string()))
         }
         SMALL_PAGES_REASON => {
@@ -124,7 +132,7 @@ fn current_setting(caller: &Caller, name: &str, missing_ok: bool) -> Result<Valu
         }
         // Only SHOW mentions a pending size. This result must suit `pg_size_bytes`.
         Ok(shown) if shown.name == "shared_buffers" => {
-            Ok(format_size(caller.instance.mailbox.sizes().settled.bytes()).into())
+            Ok(format_size(caller.instance.mailbox.shared_buffers.sizes().settled).into())
         }
         shown => Ok(shown?.value.into()),
     }

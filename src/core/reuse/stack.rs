@@ -17,12 +17,19 @@ struct Cohort {
     pages: u32,
 }
 
+/// It holds no pages, but only counts them. Its user keeps each page's [`Place`].
 #[derive(FromZeros)]
 pub struct Stack {
     clock: u64,
     len: usize,
     /// Oldest first.
     cohorts: [Cohort; COHORTS],
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self::new_zeroed()
+    }
 }
 
 impl Stack {
@@ -35,6 +42,7 @@ impl Stack {
         depth
     }
 
+    /// Forgets a page, and returns how many were above it.
     pub fn remove(&mut self, Place(used_at): Place) -> Option<u32> {
         (used_at != 0).then(|| self.leave(used_at))
     }
@@ -90,16 +98,17 @@ impl Stack {
 
 #[cfg(test)]
 mod tests {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
     use super::*;
-    use crate::pool::PageId;
-    use crate::pool::table::hash;
 
     #[test]
     fn distances_are_within_a_few_percent_of_the_exact_ones() {
         let (mut stack, mut exact) = (Stack::new_zeroed(), Vec::new());
         let mut places = vec![Place::default(); 1 << 12];
         for step in 0..30_000_u32 {
-            let page = hash(PageId { file: 1, block: step }) as usize % (1 << (step % 13));
+            let page = BuildHasherDefault::<DefaultHasher>::new().hash_one(step) as usize
+                % (1 << (step % 13));
             let position = exact.iter().rposition(|&other| other == page);
             let depth = position.map(|position| (exact.len() - 1 - position) as u32);
             position.map(|position| exact.remove(position));
