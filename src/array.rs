@@ -13,8 +13,8 @@ use zerocopy::FromZeros;
 use crate::ipc::{Registration, Roster};
 use crate::resize::{Blocked, Driver, Layout, PhaseStatus, Reach, Resizable, ResizeGoal, Slice};
 use crate::shmem::{
-    Arena, Budget, Footprint, Growth, HugePages, Memfds, MemoryError, Offer, Segment, SegmentStats,
-    system_error,
+    Arena, Footprint, GrowCheck, Growth, HugePages, Memfds, MemoryError, Offer, Segment,
+    SegmentStats, system_error,
 };
 
 /// How many handles may be attached at once.
@@ -61,7 +61,7 @@ impl<T: FromZeros + Sync> SharedArray<T> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 4096 && !std::mem::needs_drop::<T>()) };
         let max_bytes = max_len.saturating_mul(size_of::<T>()) as u64;
         let maximum = |backing| Footprint::of([(backing, max_bytes)]);
-        let offer = Offer::read(huge_pages, None, &Budget::default(), maximum);
+        let offer = Offer::read(huge_pages, None, &GrowCheck::default(), maximum);
         let (segment, _) = offer.choose(huge_pages, max_bytes, |backing| {
             Segment::new("array", max_bytes, backing, &Memfds).map(Arc::new)
         })?;
@@ -126,9 +126,9 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
         self.registration.assert_not_copy();
         if self.views.replace(self.views.get() + 1) == 0
             && self.registration.unpark()
-            && let Some(notice) = self.registration.absorb(|_| true)
+            && let Some(bulletin) = self.registration.absorb(|_| true)
         {
-            self.len.set(<Layout>::from(notice).live as usize / size_of::<T>());
+            self.len.set(<Layout>::from(bulletin).live as usize / size_of::<T>());
         }
         View(self)
     }
@@ -145,7 +145,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
         let size = (len * size_of::<T>()) as u64;
         let resize = ArrayResize {
             handle: self,
-            budget: Budget::default(),
+            grow_check: GrowCheck::default(),
             started: Instant::now(),
             timeout,
         };
@@ -155,7 +155,7 @@ impl<T: FromZeros + Sync> ArrayHandle<T> {
 
 struct ArrayResize<'a, T> {
     handle: &'a ArrayHandle<T>,
-    budget: Budget,
+    grow_check: GrowCheck,
     started: Instant,
     timeout: Duration,
 }
@@ -189,7 +189,8 @@ impl<T: FromZeros + Sync> Resizable for ArrayResize<'_, T> {
         let segment = &self.handle.array.segment;
         let [start, reached, target] = [whole.start, part.start, whole.end]
             .map(|bytes| Footprint::of([(segment.backing(), bytes)]));
-        self.budget.spend(Growth { start, reached, target }, || segment.grow(part.start, part.end))
+        self.grow_check
+            .allocate(Growth { start, reached, target }, || segment.grow(part.start, part.end))
     }
 
     fn release(&self, slice: Range<u64>) {

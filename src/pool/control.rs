@@ -96,7 +96,7 @@ impl Core {
         let memory = Arc::new(PoolMemory::new(config)?);
         let mappings = Arc::clone(&memory);
         let remap = move |from, to| {
-            mappings.remap(Layout::from_notice(from).mapped, Layout::from_notice(to).mapped)
+            mappings.remap(Layout::from_bulletin(from).mapped, Layout::from_bulletin(to).mapped)
         };
         let roster =
             Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(&failed)?;
@@ -112,7 +112,7 @@ impl Core {
         shrink_copies.lock().iter_mut().for_each(|page| page.fill(0));
 
         control.table.start_with(config.initial.buckets());
-        roster.publish(Layout::steady(config.initial, config.participants).notice());
+        roster.publish(Layout::steady(config.initial, config.participants).bulletin());
         Ok(Self {
             memory,
             roster: Arc::new(roster),
@@ -134,7 +134,7 @@ impl Core {
 
     /// The latest layout published.
     pub fn layout(&self) -> Layout {
-        Layout::from_notice(self.roster.latest().1)
+        Layout::from_bulletin(self.roster.latest().1)
     }
 
     pub fn segments(&self) -> Vec<SegmentStats> {

@@ -2,7 +2,7 @@
 
 use super::MAX_PINS;
 use super::geometry::Frames;
-use crate::ipc::Notice;
+use crate::ipc::Bulletin;
 use crate::resize;
 
 pub type Layout = resize::Layout<Frames>;
@@ -19,18 +19,18 @@ pub trait InFrames {
         Layout::at_rest(size, if is_room_for_all { Layout::UNLIMITED } else { permits })
     }
 
-    fn from_notice(notice: Notice) -> Layout {
-        resize::Layout::<u64>::from(notice).map(Frames::holding)
+    fn from_bulletin(bulletin: Bulletin) -> Layout {
+        resize::Layout::<u64>::from(bulletin).map(Frames::holding)
     }
 
-    fn notice(self) -> Notice;
+    fn bulletin(self) -> Bulletin;
 
     /// The frames that can be given pages now, or once they are backed.
     fn usable(self) -> Frames;
 }
 
 impl InFrames for Layout {
-    fn notice(self) -> Notice {
+    fn bulletin(self) -> Bulletin {
         self.map(Frames::bytes).into()
     }
 

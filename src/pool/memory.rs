@@ -10,7 +10,7 @@ use super::config::PoolConfig;
 use super::frame::{Descriptor, FrameLink};
 use super::geometry::{BUCKET_BYTES, DESCRIPTOR_BYTES, FrameId, Frames, Geometry};
 use crate::shmem::{
-    Backing, Budget, Footprint, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats,
+    Backing, Footprint, GrowCheck, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats,
     SmallPageCause, SmallPages,
 };
 
@@ -22,7 +22,7 @@ const LEAST_EXTENT_BYTES: u64 = 2 << 20;
 pub struct PoolMemory {
     /// In the order of [`Geometry`].
     segments: [Segment; 3],
-    budget: Budget,
+    grow_check: GrowCheck,
     /// Why all of it is on small pages, if it is.
     small_page_cause: Option<SmallPageCause>,
 }
@@ -30,25 +30,29 @@ pub struct PoolMemory {
 impl PoolMemory {
     /// Picks the kind of page, reserves the maximum size and backs the initial one.
     pub fn new(config: &PoolConfig) -> Result<Self, MemoryError> {
-        let budget =
-            Budget::new(config.cgroup.as_deref(), config.files.directory(), config.names_limits);
-        budget.warn_of_unreadable_files();
+        let grow_check =
+            GrowCheck::new(config.cgroup.as_deref(), config.files.directory(), config.names_limits);
+        grow_check.warn_of_unreadable_files();
         let maximum = |backing| Geometry::of(config.max).footprint(backing);
-        let offer = Offer::read(config.huge_pages, config.huge_page_size, &budget, maximum);
+        let offer = Offer::read(config.huge_pages, config.huge_page_size, &grow_check, maximum);
         let (memory, small_page_cause) =
             offer.choose(config.huge_pages, config.planned.bytes(), |backing| {
-                Self::on(backing, config, budget.clone())
+                Self::on(backing, config, grow_check.clone())
             })?;
         Ok(Self { small_page_cause, ..memory })
     }
 
-    fn on(backing: Backing, config: &PoolConfig, budget: Budget) -> Result<Self, MemoryError> {
+    fn on(
+        backing: Backing,
+        config: &PoolConfig,
+        grow_check: GrowCheck,
+    ) -> Result<Self, MemoryError> {
         let (backings, Geometry(max)) = (Geometry::backings(backing), Geometry::of(config.max));
         let reserve = |index: usize| {
             Segment::new(Geometry::NAMES[index], max[index], backings[index], &*config.files)
         };
         let segments = [reserve(0)?, reserve(1)?, reserve(2)?];
-        let memory = Self { segments, budget, small_page_cause: None };
+        let memory = Self { segments, grow_check, small_page_cause: None };
         let none = Frames(0);
         if let Err(error) = memory.grow_towards(none..config.initial, none..config.initial) {
             memory.check_room(none, config.planned)?;
@@ -83,7 +87,7 @@ impl PoolMemory {
 
     /// Whether the limits leave room for a grow.
     pub fn check_room(&self, from: Frames, to: Frames) -> Result<(), MemoryError> {
-        self.budget.check(self.growth([from, from, to]))
+        self.grow_check.check(self.growth([from, from, to]))
     }
 
     /// Backs the next `slice` of the grow `whole`, if the limits leave room for the rest of it.
@@ -93,10 +97,10 @@ impl PoolMemory {
         whole: Range<Frames>,
     ) -> Result<(), MemoryError> {
         if slice.start == whole.start && whole.start > Frames(0) {
-            self.budget.warn_of_unreadable_files();
+            self.grow_check.warn_of_unreadable_files();
         }
         let growth = self.growth([whole.start, slice.start, whole.end]);
-        self.budget.spend(growth, || self.grow(slice.start, slice.end))
+        self.grow_check.allocate(growth, || self.grow(slice.start, slice.end))
     }
 
     /// After a failure the segments may differ in size; `truncate` evens them out.
@@ -139,13 +143,13 @@ impl PoolMemory {
         let held = Frames(size.0 - missing.0);
         let [start, reached, target] =
             [held, held, size].map(|size| Footprint::of([(self.pages().backing(), size.bytes())]));
-        self.budget.for_undoing().check(Growth { start, reached, target })?;
+        self.grow_check.for_undoing().check(Growth { start, reached, target })?;
         self.pages().fill(Frames(frames.start).bytes()..Frames(frames.end).bytes())
     }
 
     /// Whether the limits leave room for so many pages in the kernel's page cache.
     pub fn has_room_to_cache(&self, pages: Frames) -> bool {
-        pages.0 == 0 || self.budget.has_room_for(pages.bytes())
+        pages.0 == 0 || self.grow_check.has_room_for(pages.bytes())
     }
 
     /// Gives this process its page tables for frames that it has mapped, and that are backed.

@@ -136,11 +136,11 @@ impl Participant {
     /// parked, so that once its barrier is over every pin holder was admitted under it (rule 6).
     #[cold]
     fn absorb(&self) {
-        let accept = |notice| {
+        let accept = |bulletin| {
             self.depth.get() == 0
-                || Layout::from_notice(notice).permits >= self.layout.get().permits
+                || Layout::from_bulletin(bulletin).permits >= self.layout.get().permits
         };
-        if let Some(layout) = self.registration.absorb(accept).map(Layout::from_notice) {
+        if let Some(layout) = self.registration.absorb(accept).map(Layout::from_bulletin) {
             self.layout.set(layout);
             self.window.set(self.core.memory.window(layout.mapped));
         }

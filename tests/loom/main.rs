@@ -27,7 +27,7 @@ use loom::thread;
 use barrier::{Barrier, BarrierSlot, Generation};
 use event::EventCount;
 use latch::Latch;
-use primitives::{AtomicU32, MEETINGS_TO_BIAS, NOTICE_WORDS};
+use primitives::{AtomicU32, BULLETIN_WORDS, MEETINGS_TO_BIAS};
 use raw_lock::LockMode::{self, Exclusive, Shared};
 use raw_lock::RawLock;
 use raw_mutex::RawMutex;
@@ -188,7 +188,7 @@ fn an_event_count_loses_no_wake_up() {
     model(State::default, &[wait, wait, tell_all], |_| {});
 }
 
-/// A pool with a tail that the notice says is live, or not.
+/// A pool with a tail that the bulletin says is live, or not.
 struct Shrinking {
     barrier: Barrier,
     slot: BarrierSlot,
@@ -199,12 +199,12 @@ struct Shrinking {
 impl Shrinking {
     fn new() -> Self {
         let barrier = Barrier::default();
-        let first = barrier.publish([1; NOTICE_WORDS]);
+        let first = barrier.publish([1; BULLETIN_WORDS]);
         Self { barrier, slot: BarrierSlot::default(), first, tail: Cell::new(0) }
     }
 
     fn shrink(&self) {
-        let generation = self.barrier.publish([0; NOTICE_WORDS]);
+        let generation = self.barrier.publish([0; BULLETIN_WORDS]);
         // One look stands for the resizer's last: any earlier ones only made it wait.
         if !self.slot.lags(generation) {
             self.tail.set(1);
@@ -212,9 +212,9 @@ impl Shrinking {
     }
 
     fn absorb(&self) -> (Generation, bool) {
-        let (generation, notice) = self.barrier.latest();
+        let (generation, bulletin) = self.barrier.latest();
         self.slot.acknowledge(generation);
-        (generation, notice[0] == 1)
+        (generation, bulletin[0] == 1)
     }
 
     /// Unparks, uses the tail if it may, passes a safe point, uses it again, and parks.
@@ -266,7 +266,7 @@ fn a_miss_wakes_the_resizer_and_finds_new_frames_only_once_they_are_backed() {
     let back_ahead: fn(&GrowingOnDemand) = |pool| {
         while !pool.demand.wait(None) {}
         pool.tail.set(1);
-        pool.barrier.publish([1; NOTICE_WORDS]);
+        pool.barrier.publish([1; BULLETIN_WORDS]);
     };
     let miss: fn(&GrowingOnDemand) = |pool| match pool.barrier.latest().1[0] {
         1 => assert_eq!(pool.tail.get(), 1),
@@ -277,12 +277,12 @@ fn a_miss_wakes_the_resizer_and_finds_new_frames_only_once_they_are_backed() {
 }
 
 #[test]
-fn a_notice_is_never_read_torn() {
+fn a_bulletin_is_never_read_torn() {
     let publish: fn(&Barrier) =
-        |barrier| (1..=2).for_each(|n| _ = barrier.publish([n; NOTICE_WORDS]));
+        |barrier| (1..=2).for_each(|n| _ = barrier.publish([n; BULLETIN_WORDS]));
     let read: fn(&Barrier) = |barrier| {
-        let (_, notice) = barrier.latest();
-        assert_eq!(notice, [notice[0]; NOTICE_WORDS]);
+        let (_, bulletin) = barrier.latest();
+        assert_eq!(bulletin, [bulletin[0]; BULLETIN_WORDS]);
     };
     model(Barrier::default, &[publish, read], |_| {});
 }

@@ -4,7 +4,7 @@ pub use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 pub const SPINS: u32 = 1;
 pub const MEETINGS_TO_BIAS: u32 = 1;
-pub const NOTICE_WORDS: usize = 3;
+pub const BULLETIN_WORDS: usize = 3;
 
 /// A futex as the kernel implements it: the word is compared under the lock that a waker takes.
 pub mod futex {

@@ -3,21 +3,21 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use super::primitives::{AtomicU64, NOTICE_WORDS, fence};
+use super::primitives::{AtomicU64, BULLETIN_WORDS, fence};
 
 /// Counts publications. The first is 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation(u64);
 
 /// What is published. The barrier gives it no meaning.
-pub type Notice = [u64; NOTICE_WORDS];
+pub type Bulletin = [u64; BULLETIN_WORDS];
 
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Barrier {
     generation: AtomicU64,
     /// Generation `g` uses half `g % 2`, so a publisher that stops halfway blocks no reader.
-    notices: [[AtomicU64; NOTICE_WORDS]; 2],
+    bulletins: [[AtomicU64; BULLETIN_WORDS]; 2],
 }
 
 impl Barrier {
@@ -27,9 +27,9 @@ impl Barrier {
     }
 
     /// Only one may publish at a time.
-    pub fn publish(&self, notice: Notice) -> Generation {
+    pub fn publish(&self, bulletin: Bulletin) -> Generation {
         let next = self.generation.load(Relaxed) + 1;
-        for (word, value) in self.notices[next as usize % 2].iter().zip(notice) {
+        for (word, value) in self.bulletins[next as usize % 2].iter().zip(bulletin) {
             // Release: whoever reads this half too early also sees that the generation has moved on.
             word.store(value, Release);
         }
@@ -40,13 +40,13 @@ impl Barrier {
         Generation(next)
     }
 
-    pub fn latest(&self) -> (Generation, Notice) {
+    pub fn latest(&self) -> (Generation, Bulletin) {
         loop {
             let generation = self.generation();
-            let notice =
-                self.notices[generation.0 as usize % 2].each_ref().map(|word| word.load(Acquire));
+            let bulletin =
+                self.bulletins[generation.0 as usize % 2].each_ref().map(|word| word.load(Acquire));
             if self.generation() == generation {
-                return (generation, notice);
+                return (generation, bulletin);
             }
         }
     }

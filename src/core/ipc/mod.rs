@@ -12,7 +12,7 @@ mod raw_mutex;
 mod roster;
 mod turn;
 
-pub use barrier::{Generation, Notice};
+pub use barrier::{Bulletin, Generation};
 pub use event::EventCount;
 pub use latch::Latch;
 pub use lock::{Mutex, MutexGuard, zeroed_mutex};
@@ -32,5 +32,5 @@ pub mod primitives {
     /// How often readers must meet at a lock before it is biased. A power of two.
     pub const MEETINGS_TO_BIAS: u32 = 16;
 
-    pub const NOTICE_WORDS: usize = 5;
+    pub const BULLETIN_WORDS: usize = 5;
 }

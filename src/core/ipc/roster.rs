@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-use super::barrier::{Barrier, BarrierSlot, Generation, Notice};
+use super::barrier::{Barrier, BarrierSlot, Bulletin, Generation};
 use super::turn::{Turn, TurnState};
 use crate::shmem::{Arena, Shared};
 use crate::sys::process::{Birthplace, has_ended};
@@ -28,13 +28,13 @@ struct RosterSlot {
 
 /// What this process's mappings were last brought in line with.
 #[derive(Clone, Copy, Debug, Default)]
-struct AppliedNotice {
+struct AppliedBulletin {
     generation: Generation,
-    notice: Notice,
+    bulletin: Bulletin,
 }
 
-/// Changes this process's mappings from one notice (at first, all zeroes) to another.
-type Remap = Box<dyn Fn(Notice, Notice) -> io::Result<()> + Send + Sync>;
+/// Changes this process's mappings from one bulletin (at first, all zeroes) to another.
+type Remap = Box<dyn Fn(Bulletin, Bulletin) -> io::Result<()> + Send + Sync>;
 
 pub struct Roster {
     barrier: Shared<Barrier>,
@@ -48,7 +48,7 @@ pub struct Roster {
     remap: Mutex<Remap>,
     /// Null until the first remap. Epochs retire only these private snapshots: when shared memory
     /// may be truncated is for the barrier to say.
-    applied: Atomic<AppliedNotice>,
+    applied: Atomic<AppliedBulletin>,
 }
 
 impl Roster {
@@ -98,13 +98,13 @@ impl Roster {
         self.turn.at_rest()
     }
 
-    pub fn latest(&self) -> (Generation, Notice) {
+    pub fn latest(&self) -> (Generation, Bulletin) {
         self.barrier.latest()
     }
 
-    /// Publishes a notice and signals the active participants. Parked ones are left asleep.
-    pub fn publish(&self, notice: Notice) -> Generation {
-        let generation = self.barrier.publish(notice);
+    /// Publishes a bulletin and signals the active participants. Parked ones are left asleep.
+    pub fn publish(&self, bulletin: Bulletin) -> Generation {
+        let generation = self.barrier.publish(bulletin);
         if let Some(signal) = self.signal {
             for pid in self.used_slots().filter_map(|index| self.laggard(index, generation)) {
                 // The process may have just left, and then it has nothing to acknowledge.
@@ -144,11 +144,11 @@ impl Roster {
             return;
         }
         let remap = self.remap.lock();
-        let (generation, notice) = self.barrier.latest();
+        let (generation, bulletin) = self.barrier.latest();
         // Going on with the wrong mappings would fault anyway.
-        remap(applied().notice, notice).expect("mprotect within a reservation");
+        remap(applied().bulletin, bulletin).expect("mprotect within a reservation");
         let old =
-            self.applied.swap(Owned::new(AppliedNotice { generation, notice }), AcqRel, guard);
+            self.applied.swap(Owned::new(AppliedBulletin { generation, bulletin }), AcqRel, guard);
         if !old.is_null() {
             // SAFETY: it was just unlinked, so only threads that are pinned now can still see it.
             unsafe { guard.defer_destroy(old) };
@@ -248,16 +248,16 @@ impl Registration {
         self.roster.barrier.generation() != self.absorbed.get()
     }
 
-    /// Remaps for the latest notice and acknowledges it, unless `accept` turns it down. The participant
+    /// Remaps for the latest bulletin and acknowledges it, unless `accept` turns it down. The participant
     /// must be active.
     #[cold]
-    pub fn absorb(&self, accept: impl FnOnce(Notice) -> bool) -> Option<Notice> {
-        let (generation, notice) = self.roster.latest();
-        accept(notice).then(|| {
+    pub fn absorb(&self, accept: impl FnOnce(Bulletin) -> bool) -> Option<Bulletin> {
+        let (generation, bulletin) = self.roster.latest();
+        accept(bulletin).then(|| {
             self.roster.remap_to(generation);
             self.absorbed.set(generation);
             self.standing().acknowledge(generation);
-            notice
+            bulletin
         })
     }
 }

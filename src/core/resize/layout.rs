@@ -1,6 +1,6 @@
 //! What a resize publishes through the barrier.
 
-use crate::ipc::Notice;
+use crate::ipc::Bulletin;
 
 /// `allocatable <= live <= mapped`. All three are equal except during a resize, and after a shrink
 /// that was undone without getting its memory back.
@@ -34,14 +34,14 @@ impl<Size: Copy> Layout<Size> {
     }
 }
 
-impl From<Layout> for Notice {
+impl From<Layout> for Bulletin {
     fn from(layout: Layout) -> Self {
         [layout.size, layout.mapped, layout.live, layout.allocatable, layout.permits.into()]
     }
 }
 
-impl From<Notice> for Layout {
-    fn from([size, mapped, live, allocatable, permits]: Notice) -> Self {
+impl From<Bulletin> for Layout {
+    fn from([size, mapped, live, allocatable, permits]: Bulletin) -> Self {
         Self { size, mapped, live, allocatable, permits: permits as u32 }
     }
 }

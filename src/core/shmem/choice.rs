@@ -3,8 +3,8 @@
 use std::io;
 
 use super::backing::{Backing, PageKind};
-use super::budget::{Budget, Footprint, Growth};
 use super::error::MemoryError;
+use super::grow_check::{Footprint, GrowCheck, Growth};
 use super::page_size::PageSize;
 use super::transparent::{self, SmallPageCause};
 use crate::sys::memory;
@@ -44,11 +44,11 @@ impl Offer {
     pub fn read(
         wish: HugePages,
         hugetlb_page_bytes: Option<u64>,
-        budget: &Budget,
+        grow_check: &GrowCheck,
         maximum: impl Fn(Backing) -> Footprint,
     ) -> Self {
         let hugetlb = Backing::hugetlb(hugetlb_page_bytes).ok();
-        let covers = |backing| budget.check(Growth::from_nothing(maximum(backing))).is_ok();
+        let covers = |backing| grow_check.check(Growth::from_nothing(maximum(backing))).is_ok();
         let transparent = match memory::transparent_page_bytes().and_then(PageSize::new) {
             None => Err(SmallPageCause::NotInKernel),
             // The probe takes a page, so it is made only for one that may be chosen.

@@ -2,7 +2,7 @@
 //!
 //! A shrink is most needed when memory is short, and the kernel then makes whoever takes more of it
 //! sleep: the resizer if it fills the page cache, and any participant that the resizer waits for. So
-//! the tail is swept three times, with the cheapest work first. Nothing here takes memory in
+//! there are three passes over the tail, with the cheapest work first. Nothing here takes memory in
 //! proportion to the pool.
 
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::resize::{Blocked, Driver, Phase};
 /// A victim is passed over if someone holds its partition lock.
 const CLOCK_TRIES: u32 = 4;
 
-/// The most that a sweep does for one frame. It passes over a frame that needs more.
+/// The most that a pass does for one frame. It skips a frame that needs more.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
     /// Evicts clean losers, and moves winners into their frames.
@@ -50,7 +50,7 @@ pub fn drain<S: PageStore>(
         let memory = &handle.me.core.memory;
         let is_short = end > target && !memory.has_room_to_cache(dirty_losers);
         let in_swap = memory.may_be_in_swap();
-        let mut sweep = Sweep {
+        let mut pass = Pass {
             handle,
             counts,
             ranking,
@@ -63,8 +63,8 @@ pub fn drain<S: PageStore>(
         // While memory is short, the kernel may put a helper to sleep in the middle of a write.
         let wants_help = effort == Effort::Write && dirty_losers.0 > 0 && !is_short;
         let _help = wants_help.then(|| writes.ask_for_help(ranking));
-        end = sweep.run(driver, end)?;
-        if sweep.packs_dirty_losers() && end > target {
+        end = pass.run(driver, end)?;
+        if pass.packs_dirty_losers() && end > target {
             // A page's grade depends on its frame, and losers have moved.
             (ranking, dirty_losers) = Ranking::new(driver, end, target)?;
         }
@@ -73,7 +73,7 @@ pub fn drain<S: PageStore>(
 }
 
 /// One pass over the tail from the top, while a cursor rises from the bottom to find vacancies.
-struct Sweep<'a, S> {
+struct Pass<'a, S> {
     handle: &'a Handle<S>,
     counts: &'a PageCounts,
     ranking: Ranking,
@@ -87,7 +87,7 @@ struct Sweep<'a, S> {
     passed_a_loser: bool,
 }
 
-impl<'a, S: PageStore> Sweep<'a, S> {
+impl<'a, S: PageStore> Pass<'a, S> {
     /// Memory goes back in whole huge pages, and one dirty loser would hold on to each. So when it is
     /// short they move down too, if need be within the tail, and every clean loser's memory goes back
     /// before anything is written.
@@ -95,12 +95,12 @@ impl<'a, S: PageStore> Sweep<'a, S> {
         self.is_short && self.effort == Effort::Copy
     }
 
-    /// Whether a winner that finds no loser's frame is left to the next sweep, which will find more.
+    /// Whether a winner that finds no loser's frame is left to the next pass, which will find more.
     fn defers_moves(&self) -> bool {
         self.effort == Effort::Copy || self.effort == Effort::Write && self.passed_a_loser
     }
 
-    /// Sweeps the tail below `end`, and returns the size beyond which all frames are now retired.
+    /// Works through the tail below `end`, and returns the size beyond which all frames are now retired.
     fn run(&mut self, driver: &mut Driver<PoolResize<'_, S>>, end: Frames) -> Result<Frames, S> {
         let target = self.ranking.target;
         if self.effort == Effort::Wait && end == target {

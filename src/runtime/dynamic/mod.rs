@@ -1,4 +1,4 @@
-//! Segments made at run time, attached by handle, and removed with their last reference.
+//! Segments made at run time, attached by id, and removed with their last reference.
 //!
 //! The control segment lists them. It is a mapped file, so that it outlives a killed server, and
 //! it takes no lock, so that the postmaster can read it whatever a child left undone.
@@ -25,18 +25,18 @@ use crate::sys::mapping;
 
 const CONTROL_FILE: &str = "control";
 const MAX_SEGMENTS: usize = 128;
-/// The low bits of an entry's state count references. The rest are its handle.
+/// The low bits of an entry's state count references. The rest are its id.
 const COUNT_BITS: u32 = 16;
 const COUNT_MASK: u64 = (1 << COUNT_BITS) - 1;
 
 /// What the processes attached to a segment may change. They start at zero.
 pub type Words = [AtomicU64; 32];
 
-/// Names a segment to other processes. Handles are random, so a stale one names nothing.
+/// Names a segment to other processes. Ids are random, so a stale one names nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DsmHandle(NonZeroU64);
+pub struct DsmId(NonZeroU64);
 
-impl DsmHandle {
+impl DsmId {
     pub fn new(number: u64) -> Option<Self> {
         NonZeroU64::new(number).map(Self)
     }
@@ -51,7 +51,7 @@ impl DsmHandle {
     }
 }
 
-impl fmt::Display for DsmHandle {
+impl fmt::Display for DsmId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:012x}", self.0)
     }
@@ -68,7 +68,7 @@ struct DsmControl {
 
 #[repr(C)]
 struct DsmEntry {
-    /// Zero if free. A handle without references is being removed.
+    /// Zero if free. An id without references is being removed.
     state: AtomicU64,
     creator: AtomicU64,
     bytes: AtomicU64,
@@ -112,8 +112,8 @@ impl DynamicSegments {
 
     /// A new segment that holds a copy of `payload`.
     pub fn create(self: &Rc<Self>, payload: &[u8]) -> io::Result<DynamicSegment> {
-        let (handle, bytes) = (DsmHandle::random()?, size_of::<Words>() + payload.len());
-        let state = handle.get() << COUNT_BITS | 1;
+        let (id, bytes) = (DsmId::random()?, size_of::<Words>() + payload.len());
+        let state = id.get() << COUNT_BITS | 1;
         let claim =
             |entry: &DsmEntry| entry.state.compare_exchange(0, state, SeqCst, SeqCst).is_ok();
         let Some(index) = self.control().entries.iter().position(claim) else {
@@ -123,27 +123,27 @@ impl DynamicSegments {
         // The entry comes before the object, so that no crash leaves an object unlisted.
         entry.creator.store(process::id().into(), SeqCst);
         entry.bytes.store(bytes as u64, SeqCst);
-        let created = self.object(self.kind, entry, handle).create();
+        let created = self.object(self.kind, entry, id).create();
         let memory = created.inspect_err(|_| entry.state.store(0, SeqCst))?;
-        // SAFETY: the memory is `bytes` long, and no other process has the handle yet.
+        // SAFETY: the memory is `bytes` long, and no other process has the id yet.
         unsafe {
             let start = memory.base().add(size_of::<Words>());
             start.as_ptr().copy_from_nonoverlapping(payload.as_ptr(), payload.len());
         }
-        let reference = DsmReference { segments: Rc::clone(self), index, handle };
+        let reference = DsmReference { segments: Rc::clone(self), index, id };
         Ok(DynamicSegment { memory, bytes, reference })
     }
 
     /// `None` if the segment's last reference has gone.
-    pub fn attach(self: &Rc<Self>, handle: DsmHandle) -> io::Result<Option<DynamicSegment>> {
+    pub fn attach(self: &Rc<Self>, id: DsmId) -> io::Result<Option<DynamicSegment>> {
         let add = |state: u64| {
-            (state >> COUNT_BITS == handle.get() && state & COUNT_MASK > 0).then(|| state + 1)
+            (state >> COUNT_BITS == id.get() && state & COUNT_MASK > 0).then(|| state + 1)
         };
         let refer = |entry: &DsmEntry| entry.state.try_update(SeqCst, SeqCst, add).is_ok();
         let entries = &self.control().entries;
         let Some(index) = entries.iter().position(refer) else { return Ok(None) };
-        let reference = DsmReference { segments: Rc::clone(self), index, handle };
-        let object = self.object(self.kind, &entries[index], handle);
+        let reference = DsmReference { segments: Rc::clone(self), index, id };
+        let object = self.object(self.kind, &entries[index], id);
         Ok(Some(DynamicSegment { memory: object.open()?, bytes: object.bytes, reference }))
     }
 
@@ -152,18 +152,18 @@ impl DynamicSegments {
         unsafe { self.control.base().cast().as_ref() }
     }
 
-    fn object(&self, kind: DynamicKind, entry: &DsmEntry, handle: DsmHandle) -> Object<'_> {
+    fn object(&self, kind: DynamicKind, entry: &DsmEntry, id: DsmId) -> Object<'_> {
         let (creator, bytes) = (entry.creator.load(SeqCst), entry.bytes.load(SeqCst));
-        Object { kind, dir: &self.dir, handle, creator: creator as u32, bytes: bytes as usize }
+        Object { kind, dir: &self.dir, id, creator: creator as u32, bytes: bytes as usize }
     }
 
     /// Frees every entry, and removes its object if it is ours and so has a known `kind`.
     fn remove_all(&self, kind: Option<DynamicKind>) {
         for entry in &self.control().entries {
-            let handle = DsmHandle::new(entry.state.load(SeqCst) >> COUNT_BITS);
-            if let Some((kind, handle)) = kind.zip(handle) {
-                tracing::info!("removing leftover dynamic shared memory segment {handle}");
-                self.object(kind, entry, handle).remove();
+            let id = DsmId::new(entry.state.load(SeqCst) >> COUNT_BITS);
+            if let Some((kind, id)) = kind.zip(id) {
+                tracing::info!("removing leftover dynamic shared memory segment {id}");
+                self.object(kind, entry, id).remove();
             }
             entry.state.store(0, SeqCst);
         }
@@ -179,14 +179,14 @@ impl Drop for DynamicSegments {
 struct DsmReference {
     segments: Rc<DynamicSegments>,
     index: usize,
-    handle: DsmHandle,
+    id: DsmId,
 }
 
 impl Drop for DsmReference {
     fn drop(&mut self) {
         let entry = &self.segments.control().entries[self.index];
         if entry.state.fetch_sub(1, SeqCst) & COUNT_MASK == 1 {
-            self.segments.object(self.segments.kind, entry, self.handle).remove();
+            self.segments.object(self.segments.kind, entry, self.id).remove();
             entry.state.store(0, SeqCst);
         }
     }
@@ -200,8 +200,8 @@ pub struct DynamicSegment {
 }
 
 impl DynamicSegment {
-    pub fn handle(&self) -> DsmHandle {
-        self.reference.handle
+    pub fn id(&self) -> DsmId {
+        self.reference.id
     }
 
     pub fn words(&self) -> &Words {

@@ -10,7 +10,7 @@ use nix::fcntl::OFlag;
 use nix::sys::mman::{shm_open, shm_unlink};
 use nix::sys::stat::Mode;
 
-use super::DsmHandle;
+use super::DsmId;
 use crate::runtime::sysv::{SysvMapping, SysvSegment};
 use crate::sys::mapping::{self, Mapping};
 use crate::sys::memory;
@@ -57,7 +57,7 @@ impl DsmMapping {
 pub struct Object<'a> {
     pub kind: DynamicKind,
     pub dir: &'a Path,
-    pub handle: DsmHandle,
+    pub id: DsmId,
     pub creator: u32,
     pub bytes: usize,
 }
@@ -94,14 +94,14 @@ impl Object<'_> {
             DynamicKind::Sysv => self.sysv_segment().and_then(SysvSegment::remove),
             DynamicKind::Mmap => fs::remove_file(self.path()),
         };
-        let handle = self.handle;
+        let id = self.id;
         match removed {
             Ok(()) => {}
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                tracing::info!("dynamic shared memory segment {handle} is already gone");
+                tracing::info!("dynamic shared memory segment {id} is already gone");
             }
             Err(cause) => {
-                tracing::warn!("could not remove dynamic shared memory segment {handle}: {cause}");
+                tracing::warn!("could not remove dynamic shared memory segment {id}: {cause}");
             }
         }
     }
@@ -117,16 +117,16 @@ impl Object<'_> {
     }
 
     fn posix_name(&self) -> String {
-        format!("/elasticbuf.{}", self.handle)
+        format!("/elasticbuf.{}", self.id)
     }
 
     fn path(&self) -> PathBuf {
-        self.dir.join(format!("mmap.{}", self.handle))
+        self.dir.join(format!("mmap.{}", self.id))
     }
 
-    /// Never `IPC_PRIVATE`, since a handle is odd.
+    /// Never `IPC_PRIVATE`, since an id is odd.
     fn key(&self) -> libc::key_t {
-        self.handle.get() as libc::key_t
+        self.id.get() as libc::key_t
     }
 
     /// A key is too short to prove whose segment it names, so the creator and size must match too.

@@ -5,28 +5,28 @@ use super::*;
 const KINDS: [DynamicKind; 3] = [DynamicKind::Posix, DynamicKind::Sysv, DynamicKind::Mmap];
 
 /// The object behind a segment that this process made with an empty payload.
-fn object(dir: &Path, kind: DynamicKind, handle: DsmHandle) -> Object<'_> {
-    Object { kind, dir, handle, creator: process::id(), bytes: size_of::<Words>() }
+fn object(dir: &Path, kind: DynamicKind, id: DsmId) -> Object<'_> {
+    Object { kind, dir, id, creator: process::id(), bytes: size_of::<Words>() }
 }
 
 #[test]
-fn a_segment_is_shared_by_handle_and_goes_with_its_last_reference() {
+fn a_segment_is_shared_by_id_and_goes_with_its_last_reference() {
     for kind in KINDS {
         let dir = tempfile::tempdir().unwrap();
         let segments = DynamicSegments::open(dir.path(), kind).unwrap();
         let large = segments.create(&[7; 100_000]).unwrap();
-        assert_eq!(segments.attach(large.handle()).unwrap().unwrap().payload(), [7; 100_000]);
+        assert_eq!(segments.attach(large.id()).unwrap().unwrap().payload(), [7; 100_000]);
 
         let first = segments.create(b"").unwrap();
-        let handle = first.handle();
-        let second = segments.attach(handle).unwrap().unwrap();
+        let id = first.id();
+        let second = segments.attach(id).unwrap().unwrap();
         first.words()[3].store(42, SeqCst);
         drop(first);
         assert_eq!(second.words()[3].load(SeqCst), 42);
-        assert!(object(dir.path(), kind, handle).open().is_ok());
+        assert!(object(dir.path(), kind, id).open().is_ok());
         drop(second);
-        assert!(object(dir.path(), kind, handle).open().is_err());
-        assert!(segments.attach(handle).unwrap().is_none());
+        assert!(object(dir.path(), kind, id).open().is_err());
+        assert!(segments.attach(id).unwrap().is_none());
     }
 }
 
@@ -46,7 +46,7 @@ fn leftovers_are_removed_from_their_own_directory_and_not_from_a_copy() {
         let [dir, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let killed = DynamicSegments::open(dir.path(), kind).unwrap();
         let segment = killed.create(b"").unwrap();
-        let left = object(dir.path(), kind, segment.handle());
+        let left = object(dir.path(), kind, segment.id());
         forget(segment);
         forget(killed);
 
@@ -61,7 +61,7 @@ fn leftovers_are_removed_from_their_own_directory_and_not_from_a_copy() {
 
 #[test]
 fn a_system_v_key_that_another_process_has_taken_is_left_alone() {
-    let theirs = object(Path::new(""), DynamicKind::Sysv, DsmHandle::random().unwrap());
+    let theirs = object(Path::new(""), DynamicKind::Sysv, DsmId::random().unwrap());
     theirs.create().unwrap();
     let stale = Object { creator: theirs.creator + 1, ..theirs };
     assert!(stale.create().is_err());

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::runtime::SlotId;
-use crate::runtime::dynamic::{DsmHandle, DynamicSegment};
+use crate::runtime::dynamic::{DsmId, DynamicSegment};
 use crate::server::slots::MAX_WORKERS;
 
 /// In the gate: no more workers may enter.
@@ -64,11 +64,11 @@ impl<'a> TaskControl<'a> {
     }
 
     /// At most once for each worker, before it leaves.
-    pub fn post_result(&self, result: DsmHandle) {
+    pub fn post_result(&self, result: DsmId) {
         self.results[self.result_count.fetch_add(1, SeqCst) as usize].store(result.get(), SeqCst);
     }
 
-    pub fn results(&self) -> impl Iterator<Item = DsmHandle> {
-        self.results.iter().map_while(|word| DsmHandle::new(word.load(SeqCst)))
+    pub fn results(&self) -> impl Iterator<Item = DsmId> {
+        self.results.iter().map_while(|word| DsmId::new(word.load(SeqCst)))
     }
 }

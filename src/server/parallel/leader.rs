@@ -36,7 +36,7 @@ pub fn start_workers<'a>(
     let task = segments.create(task);
     let task = task.inspect_err(|cause| go_on_alone("create", cause)).ok()?;
     TaskControl::of(&task).set_leader(child.slot);
-    let workers = (0..count).map_while(|_| requests.post(task.handle())).collect();
+    let workers = (0..count).map_while(|_| requests.post(task.id())).collect();
     process::send(child.postmaster_pid, Signal::SIGUSR2);
     Some(Box::new(Leader { process, child, segments, task, workers }))
 }
@@ -60,8 +60,8 @@ impl Workers for Leader<'_> {
         if control.is_dismissed() {
             return Ok(false);
         }
-        for handle in control.results() {
-            let result = self.segments.attach(handle);
+        for id in control.results() {
+            let result = self.segments.attach(id);
             match result.inspect_err(|cause| go_on_alone("attach", cause)) {
                 Ok(Some(result)) => take(result.payload())?,
                 // A worker that is terminated takes its result with it.

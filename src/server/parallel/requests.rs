@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::runtime::SlotId;
-use crate::runtime::dynamic::DsmHandle;
+use crate::runtime::dynamic::DsmId;
 use crate::server::slots::{FIRST_WORKER_SLOT, MAX_WORKERS};
 use crate::shmem::{Arena, Shared};
 
-/// For each worker's slot, the handle of its task, or zero. A backend fills in a word that is zero,
+/// For each worker's slot, the id of its task, or zero. A backend fills in a word that is zero,
 /// and the postmaster clears it when the worker has exited or cannot be started.
 pub struct WorkerRequests(Shared<[AtomicU64]>);
 
@@ -27,15 +27,15 @@ impl WorkerRequests {
     }
 
     /// `None` if every slot is taken.
-    pub(super) fn post(&self, task: DsmHandle) -> Option<SlotId> {
+    pub(super) fn post(&self, task: DsmId) -> Option<SlotId> {
         let claim = |word: &AtomicU64| word.compare_exchange(0, task.get(), SeqCst, SeqCst).is_ok();
         self.0.iter().position(claim).map(slot_at)
     }
 
     /// The slots that have a worker, or are waiting for one.
-    pub fn posted(&self) -> impl Iterator<Item = (SlotId, DsmHandle)> {
+    pub fn posted(&self) -> impl Iterator<Item = (SlotId, DsmId)> {
         let words = self.0.iter().enumerate();
-        words.filter_map(|(index, word)| Some((slot_at(index), DsmHandle::new(word.load(SeqCst))?)))
+        words.filter_map(|(index, word)| Some((slot_at(index), DsmId::new(word.load(SeqCst))?)))
     }
 
     pub fn clear(&self, slot: SlotId) {

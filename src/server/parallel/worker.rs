@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::control::TaskControl;
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
-use crate::runtime::dynamic::{DsmHandle, DynamicSegment, DynamicSegments};
+use crate::runtime::dynamic::{DsmId, DynamicSegment, DynamicSegments};
 use crate::runtime::signal::{self, Signal};
 use crate::server::child::Child;
 use crate::server::interrupts::check_termination;
@@ -23,7 +23,7 @@ pub fn run_worker(
     child: &Child,
     storage: StorageHandle,
     segments: &Rc<DynamicSegments>,
-    task: DsmHandle,
+    task: DsmId,
 ) -> Result<()> {
     allowance::set(child.settings().max_session_memory());
     let task = segments.attach(task);
@@ -34,7 +34,7 @@ pub fn run_worker(
     let control = TaskControl::of(&worker.task);
     let result = work(segments, &worker);
     match &result {
-        Ok(result) => control.post_result(result.handle()),
+        Ok(result) => control.post_result(result.id()),
         Err(_) if control.is_dismissed() => {}
         Err(error) => {
             control.dismiss();

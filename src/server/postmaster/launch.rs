@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::error::Result;
-use crate::runtime::dynamic::DsmHandle;
+use crate::runtime::dynamic::DsmId;
 use crate::runtime::socket::{Listener, Socket};
 use crate::server::backend::{self, Authenticator};
 use crate::server::child::Child;
@@ -74,7 +74,7 @@ impl Launch<'_> {
         backend::refuse(self.child, &self.instance.activity, self.authenticator, socket, state)
     }
 
-    pub fn parallel_worker(self, task: DsmHandle) -> Result<()> {
+    pub fn parallel_worker(self, task: DsmId) -> Result<()> {
         parallel::run_worker(self.child, self.connect()?, &self.instance.segments, task)
     }
 

@@ -63,7 +63,7 @@ impl Growth {
 }
 
 #[derive(Clone, Debug)]
-pub struct Budget {
+pub struct GrowCheck {
     limits: MemoryLimits,
     /// Where the segments' files are, unless they are memfds.
     directory: Option<PathBuf>,
@@ -73,13 +73,13 @@ pub struct Budget {
 }
 
 /// For memfds, under this process's own limits.
-impl Default for Budget {
+impl Default for GrowCheck {
     fn default() -> Self {
         Self::new(None, None, false)
     }
 }
 
-impl Budget {
+impl GrowCheck {
     pub fn new(cgroup: Option<&Path>, directory: Option<&Path>, names_limits: bool) -> Self {
         let directory = directory.map(Path::to_owned);
         Self { limits: MemoryLimits::new(cgroup), directory, names_limits, is_for_undoing: false }
@@ -113,7 +113,7 @@ impl Budget {
 
     /// Calls `allocate` for the next slice if all that is left of the grow fits, so that a grow which
     /// cannot finish takes nothing more. Either way, a shortage is stated for the whole grow.
-    pub fn spend(
+    pub fn allocate(
         &self,
         growth: Growth,
         allocate: impl FnOnce() -> Result<(), MemoryError>,
@@ -217,7 +217,7 @@ fn file_system_limit(directory: &Path) -> Option<MemoryLimit> {
     })
 }
 
-/// Whether a grow fits under the limit file. A [`Budget`] checks the limits that the kernel keeps.
+/// Whether a grow fits under the limit file. A [`GrowCheck`] checks the limits that the kernel keeps.
 pub fn check_limit_file(
     limits: &MemoryLimits,
     from_bytes: u64,
@@ -253,7 +253,8 @@ mod tests {
         for (name, megabytes) in [("memory.max", 160), ("memory.current", used_megabytes)] {
             fs::write(cgroup.path().join(name), (megabytes * MB).to_string()).unwrap();
         }
-        let error = Budget::new(Some(cgroup.path()), None, names_limits).check(growth(grow)).err();
+        let error =
+            GrowCheck::new(Some(cgroup.path()), None, names_limits).check(growth(grow)).err();
         let path = cgroup.path().canonicalize().unwrap();
         error.map(|error| error.to_string().replace(path.to_str().unwrap(), "CGROUP"))
     }
@@ -284,7 +285,8 @@ mod tests {
     fn a_slice_that_the_kernel_refuses_is_stated_for_the_whole_grow() {
         let slice =
             || Err(MemoryError::Exhausted { resource: MEMORY, needed: 8 * MB, available: MB });
-        let error = Budget::new(None, None, true).spend(growth([2, 10, 30]), slice).unwrap_err();
+        let error =
+            GrowCheck::new(None, None, true).allocate(growth([2, 10, 30]), slice).unwrap_err();
         assert_eq!(error.to_string(), "not enough memory: 28MB needed, 9MB available");
     }
 }
