@@ -83,7 +83,7 @@ fn each_form_of_import_is_seen() {
     let found = upward_uses("crate::server", "postmaster archive settings slots child");
     for expected in [
         "postmaster/launch.rs uses archive",
-        "archive.rs uses child",
+        "archive/mod.rs uses child",
         "postmaster/mod.rs uses settings",
     ] {
         assert!(found.iter().any(|used| used == expected), "{expected} is not in {found:?}");

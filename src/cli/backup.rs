@@ -1,7 +1,8 @@
 //! `elasticbuf backup`.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 use postgres::Client;
@@ -11,7 +12,9 @@ use super::{connect, output};
 use crate::error::{Error, Result, SqlState};
 use crate::server::{BackupDirectory, server_identity};
 use crate::sizing::approximate_size;
-use crate::storage::Backup;
+use crate::storage::{Backup, BackupEnd};
+
+const ARCHIVE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]
@@ -77,8 +80,27 @@ fn copy(
     backup.copy_files(|bytes| bar.inc(bytes))?;
     bar.set_message("applying the changes made meanwhile");
     client.batch_execute("CHECKPOINT")?;
-    backup.finish()?;
+    let end = backup.finish()?;
     // This shows that the hold lasted to the end.
     client.batch_execute("COMMIT")?;
-    directory.finish().map(|()| bar.position())
+    directory.finish()?;
+    bar.set_message("waiting for the archive");
+    if let Err(error) = await_archive(client, &end) {
+        bar.suspend(|| eprintln!("warning: the backup is whole, but {}", error.message));
+    }
+    Ok(bar.position())
+}
+
+/// A restore knows that it has the right archive by finding the backup's last segment there.
+fn await_archive(client: &mut Client, end: &BackupEnd) -> Result<()> {
+    let switch = "SELECT pg_switch_wal() WHERE current_setting('archive_mode') = 'on'";
+    let (is_archiving, started) = (!client.query_typed(switch, &[])?.is_empty(), Instant::now());
+    while is_archiving && !end.is_archived()? {
+        if started.elapsed() > ARCHIVE_PATIENCE {
+            let message = "its last WAL segment is not yet in the archive: see pg_stat_archiver";
+            return Err(Error::new(SqlState::WARNING, message));
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }

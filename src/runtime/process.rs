@@ -14,6 +14,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{ForkResult, Pid, fork, getpid, getppid};
 
 use super::procfs;
+use crate::pool::Pool;
 
 /// The right to fork, which only a process without other active threads has: a child would inherit the
 /// locks that they hold. Its holder must not start any.
@@ -138,19 +139,23 @@ pub fn adjust_oom_score() -> io::Result<()> {
 }
 
 /// Keeps the kernel from dropping the pages of this program and its libraries, for every process that
-/// runs them. If `RLIMIT_MEMLOCK` is too low for all, it locks what fits, code first, and fails.
+/// runs them. If `RLIMIT_MEMLOCK` is too low for all, it locks what fits and fails. First comes what
+/// this process has used, and then what lies nearest to the pool's code. The linker puts libraries
+/// that only the commands use furthest from that.
 pub fn lock_program_in_memory() -> io::Result<()> {
+    const PIECE_BYTES: usize = 64 << 10;
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard)?;
-    let mut result = Ok(());
-    for addresses in procfs::own_program_mappings()? {
-        let start = ptr::without_provenance(addresses.start);
+    let pool_code = (Pool::new as *const ()).addr();
+    let mut pieces = procfs::own_program(PIECE_BYTES)?;
+    pieces.sort_by_key(|piece| (!piece.is_used, piece.addresses.start.abs_diff(pool_code)));
+    for procfs::ProgramPiece { addresses, .. } in pieces {
         // SAFETY: locking changes no contents.
-        if unsafe { libc::mlock(start, addresses.len()) } != 0 {
-            result = Err(io::Error::last_os_error());
+        if unsafe { libc::mlock(ptr::without_provenance(addresses.start), addresses.len()) } != 0 {
+            return Err(io::Error::last_os_error());
         }
     }
-    result
+    Ok(())
 }
 
 /// Lifts the soft limit on open files to the hard one, if the system agrees.

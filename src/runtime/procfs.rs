@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::{fs, io};
 
-use procfs::process::{MMPermissions, MMapPath, MemoryMap, Process, Status};
+use procfs::process::{MMPermissions, MMapPath, MemoryPageFlags, PageInfo, Process, Status};
 
 /// The unit of the sizes in a [`Status`].
 const KILOBYTE: u64 = 1024;
@@ -22,17 +22,33 @@ pub fn own_address_space() -> Option<u64> {
     Some(own_status().ok()?.vmsize? * KILOBYTE)
 }
 
-/// Where this process has its program and libraries: first their code, then their other parts.
-pub fn own_program_mappings() -> io::Result<Vec<Range<usize>>> {
-    let mut maps =
-        Process::myself().and_then(|process| process.maps()).map_err(io::Error::other)?.0;
-    maps.retain(|map| {
+/// A stretch of this process's program or of a library.
+pub struct ProgramPiece {
+    pub addresses: Range<usize>,
+    /// The process has run or read some of it.
+    pub is_used: bool,
+}
+
+/// This process's program and libraries, in pieces of at most `piece_bytes`.
+pub fn own_program(piece_bytes: usize) -> io::Result<Vec<ProgramPiece>> {
+    let process = Process::myself().map_err(io::Error::other)?;
+    let maps = process.maps().map_err(io::Error::other)?.0.into_iter().filter(|map| {
         matches!(map.pathname, MMapPath::Path(_))
             && map.perms.contains(MMPermissions::PRIVATE | MMPermissions::READ)
     });
-    maps.sort_by_key(|map| !map.perms.contains(MMPermissions::EXECUTE));
-    let addresses = |map: &MemoryMap| map.address.0 as usize..map.address.1 as usize;
-    Ok(maps.iter().map(addresses).collect())
+    let (mut pagemap, page_bytes) = (process.pagemap().ok(), procfs::page_size() as usize);
+    let is_present = |page: &PageInfo| matches!(page, PageInfo::MemoryPage(flags) if flags.contains(MemoryPageFlags::PRESENT));
+    let mut pieces = Vec::new();
+    for (start, end) in maps.map(|map| (map.address.0 as usize, map.address.1 as usize)) {
+        for start in (start..end).step_by(piece_bytes) {
+            let addresses = start..end.min(start + piece_bytes);
+            let pages = addresses.start / page_bytes..addresses.end / page_bytes;
+            let pages = pagemap.as_mut().and_then(|pagemap| pagemap.get_range_info(pages).ok());
+            let is_used = pages.is_some_and(|pages| pages.iter().any(is_present));
+            pieces.push(ProgramPiece { addresses, is_used });
+        }
+    }
+    Ok(pieces)
 }
 
 /// Whether the process exists and is more than a zombie.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::control::{CheckpointedFile, ControlFile};
 use super::disk::{Dir, Directories, File, FileSystem, Open, OsDisk};
 use super::recovery::{FileInventory, Replay};
-use super::wal::{self, WalReader};
+use super::wal::{self, Lsn, Parting, WalReader};
 use super::{FileId, Storage};
 use crate::error::Result;
 use crate::runtime::SlotId;
@@ -72,7 +72,7 @@ impl Backup {
 
     /// Called after a checkpoint that began when the files had been copied. The control file comes
     /// last, and all is durable on return.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<BackupEnd> {
         let end = ControlFile::read(&self.source.root)?;
         let storage = Storage::offline(self.copy.root.path())?;
         let handle = storage.connect(SlotId(0), Rc::new(|| Ok(())))?;
@@ -96,8 +96,24 @@ impl Backup {
             files.find(file.id).map(|_| CheckpointedFile { blocks: files.blocks(file.id), ..*file })
         };
         let files = end.files.iter().filter_map(as_copied).collect();
-        let control = ControlFile { files, ..end };
-        control.create(&self.copy.root)
+        let mut control = ControlFile { files, is_copy: true, ..end };
+        // Whoever backs a server up wants its history, and not that of one which it was copied from.
+        control.history.branches_mut().for_each(|branch| branch.parting = Parting::Chosen);
+        control.create(&self.copy.root)?;
+        Ok(BackupEnd { wal: self.source.wal, lsn: control.redo.lsn })
+    }
+}
+
+/// Where a backup ends in the server's WAL.
+pub struct BackupEnd {
+    wal: Dir,
+    lsn: Lsn,
+}
+
+impl BackupEnd {
+    /// Whether the server has archived its WAL up to here.
+    pub fn is_archived(&self) -> Result<bool> {
+        Ok(wal::read_mark(&self.wal)? >= Some(Lsn(self.lsn.0 - 1).segment()))
     }
 }
 

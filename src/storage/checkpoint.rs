@@ -16,7 +16,7 @@ use super::statistics::CheckpointCounters;
 use super::tuning::Tuning;
 use super::txn::{CommitLog, ProcArray};
 use super::wakeups::Wakeups;
-use super::wal::Lsn;
+use super::wal::{History, Lsn};
 use crate::error::Result;
 use crate::ipc::{Mutex, MutexGuard};
 
@@ -98,6 +98,19 @@ impl Checkpoints<'_> {
         self.run_now()
     }
 
+    /// Changes the history in the control file, and then in memory.
+    pub(super) fn change_history(
+        self,
+        change: impl FnOnce(&mut History) -> Result<()>,
+    ) -> Result<()> {
+        let _running = self.state.hurry(|| self.state.lock());
+        let mut control = ControlFile::read(self.root)?;
+        change(&mut control.history)?;
+        control.write(self.root, self.tuning.fsync())?;
+        self.buffers.wal().archive().set_history(control.history);
+        Ok(())
+    }
+
     /// The caller holds the checkpoint lock. `pace` is told the share of the pages that has been
     /// written.
     pub(super) fn run(self, pace: impl FnMut(f64)) -> Result<()> {
@@ -142,6 +155,8 @@ impl Checkpoints<'_> {
             files: synced.collect::<Result<_>>()?,
             newest_aborted: self.commit_log.newest_aborted(),
             next_file: files.next_id(),
+            history: wal.archive().history(),
+            is_copy: false,
         };
         control.write(self.root, self.tuning.fsync())?;
         self.state.set_last_redo(redo.lsn);

@@ -2,11 +2,11 @@
 
 use super::bytes::ByteReader;
 use super::crc;
-use super::disk::{Dir, Open};
+use super::disk::{Dir, FileIdentity, Open};
 use super::files::FileId;
 use super::heap::DeadTupleCounts;
 use super::txn::{Xid, XidRange};
-use super::wal::{Lsn, WalPosition};
+use super::wal::{History, Lsn, WalPosition};
 use crate::error::{Error, Result, SqlState};
 
 pub const FILE_NAME: &str = "control";
@@ -15,8 +15,8 @@ const TEMPORARY_NAME: &str = "control.new";
 /// Disk space for this many more bytes is set aside, so that the file can grow on a full disk.
 const HEADROOM: u64 = 16 << 10;
 const MAGIC: &[u8; 8] = b"ELASTBUF";
-/// Version 2 only adds to version 1, so pages and WAL of both are read alike.
-pub const FORMAT_VERSION: u32 = 2;
+/// Each version only adds to the one before, so pages and WAL of all are read alike.
+pub const FORMAT_VERSION: u32 = 3;
 /// Far above what the limits on files and connections allow.
 const MAX_SIZE: u64 = 64 << 20;
 
@@ -32,6 +32,11 @@ pub struct ControlFile {
     /// Transactions that had not committed at the redo point.
     pub unfinished: Vec<XidRange>,
     pub files: Vec<CheckpointedFile>,
+    /// Before version 3, timeline zero.
+    pub history: History,
+    /// The directory has yet to leave its original's timeline. Otherwise the file holds its own
+    /// identity, which no copy of it has.
+    pub is_copy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +48,7 @@ pub struct CheckpointedFile {
 }
 
 impl ControlFile {
-    fn encode(&self) -> Vec<u8> {
+    fn encode(&self, identity: FileIdentity) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
         out.extend(FORMAT_VERSION.to_le_bytes());
         out.extend(self.redo.lsn.0.to_le_bytes());
@@ -62,6 +67,8 @@ impl ControlFile {
             out.extend(file.dead_tuples.deleted.to_le_bytes());
             out.extend(file.dead_tuples.aborted.to_le_bytes());
         }
+        self.history.encode(&mut out);
+        out.extend([identity.inode, identity.birth_ns].into_iter().flat_map(u64::to_le_bytes));
         out.extend(crc::of(&out).to_le_bytes());
         out
     }
@@ -73,7 +80,7 @@ impl ControlFile {
         (crc::of(body) == u32::from_le_bytes(*crc)).then_some((reader.u32()?, reader))
     }
 
-    fn decode(version: u32, mut reader: ByteReader<'_>) -> Option<Self> {
+    fn decode(version: u32, mut reader: ByteReader<'_>, identity: FileIdentity) -> Option<Self> {
         let r = &mut reader;
         let file = |r: &mut ByteReader<'_>| {
             let (id, blocks) = (FileId(r.u32()?), r.u32()?);
@@ -96,6 +103,9 @@ impl ControlFile {
             next_file: FileId(r.u32()?),
             unfinished: (0..r.u32()?).map(|_| xids(r)).collect::<Option<_>>()?,
             files: (0..r.u32()?).map(|_| file(r)).collect::<Option<_>>()?,
+            history: if version < 3 { History::default() } else { History::decode(r)? },
+            is_copy: version >= 3
+                && identity != FileIdentity { inode: r.u64()?, birth_ns: r.u64()? },
         };
         reader.is_empty().then_some(control)
     }
@@ -110,7 +120,12 @@ impl ControlFile {
                 .with_hint("Restore the data directory from a backup.")
         };
         match Self::open_envelope(&bytes).ok_or_else(damaged)? {
-            (version @ 1..=FORMAT_VERSION, body) => Self::decode(version, body).ok_or_else(damaged),
+            (version @ 1..=FORMAT_VERSION, body) => {
+                let mut control =
+                    Self::decode(version, body, file.identity()?).ok_or_else(damaged)?;
+                control.is_copy |= version < 3 && file.is_copy();
+                Ok(control)
+            }
             (version, _) => Err(Error::new(
                 SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!(
@@ -134,7 +149,8 @@ impl ControlFile {
             Some(previous) => previous,
             None => dir.open(TEMPORARY_NAME, Open::Empty)?,
         };
-        let bytes = self.encode();
+        let bytes =
+            self.encode(if self.is_copy { FileIdentity::default() } else { file.identity()? });
         let size = bytes.len() as u64;
         file.write(&[&bytes], 0)?;
         if file.size()? > size {

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use nix::NixPath;
 use nix::errno::Errno;
@@ -21,6 +22,14 @@ pub enum Open {
     Direct,
     /// A new file, or an old one emptied.
     Empty,
+}
+
+/// What tells a file from a copy of it. It survives a rename, a change of owner and a reboot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FileIdentity {
+    pub inode: u64,
+    /// Zero if the file system does not keep it.
+    pub birth_ns: u64,
 }
 
 /// Nothing is durable before its file is synced, and no name before its directory is.
@@ -49,6 +58,11 @@ pub trait DiskFile {
     fn size(&self) -> io::Result<u64>;
     /// The disk space that it has, in bytes.
     fn allocated_size(&self) -> io::Result<u64>;
+    fn identity(&self) -> io::Result<FileIdentity>;
+    /// Whether it was made after its last change, as by `cp -a`.
+    fn is_copy(&self) -> bool {
+        false
+    }
     fn resize(&self, size: u64) -> io::Result<()>;
     /// Sets disk space aside without changing the file's size.
     fn reserve(&self, offset: u64, length: u64) -> io::Result<()>;
@@ -159,6 +173,17 @@ impl DiskFile for fs::File {
 
     fn allocated_size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.blocks() * 512)
+    }
+
+    fn identity(&self) -> io::Result<FileIdentity> {
+        let metadata = self.metadata()?;
+        let birth = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let birth_ns = birth.map_or(0, |birth| birth.as_nanos() as u64);
+        Ok(FileIdentity { inode: metadata.ino(), birth_ns })
+    }
+
+    fn is_copy(&self) -> bool {
+        self.metadata().and_then(|file| Ok(file.created()? > file.modified()?)).unwrap_or(false)
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
@@ -348,6 +373,14 @@ impl File {
 
     pub fn allocated_size(&self) -> Result<u64> {
         self.inner.allocated_size().map_err(|e| failure("find the size of file", &self.path, &e))
+    }
+
+    pub fn identity(&self) -> Result<FileIdentity> {
+        self.inner.identity().map_err(|e| failure("examine file", &self.path, &e))
+    }
+
+    pub fn is_copy(&self) -> bool {
+        self.inner.is_copy()
     }
 
     pub fn resize(&self, size: u64) -> Result<()> {

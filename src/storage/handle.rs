@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::archiving::Archiving;
 use super::background::{Autovacuum, BackgroundTask, Checkpointer, WalWriter};
 use super::buffers::BufferManager;
 use super::catalog::{Catalog, CatalogCache};
@@ -120,6 +121,10 @@ impl StorageHandle {
             wakeups: &self.shared.wakeups,
             hot_pages: self.hot_pages(),
         }
+    }
+
+    pub fn archiving(&self) -> Archiving<'_> {
+        Archiving(self.checkpoints())
     }
 
     pub fn hot_pages(&self) -> HotPages<'_> {

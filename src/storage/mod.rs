@@ -8,6 +8,7 @@
 //! `design/storage.md` maps the parts, follows an UPDATE through them, and has the disk formats,
 //! the lock order and the crash cases.
 
+mod archiving;
 mod background;
 mod backup;
 mod btree;
@@ -54,7 +55,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use backup::Backup;
+pub use archiving::Archiving;
+pub use backup::{Backup, BackupEnd};
 pub use btree::ScanDirection;
 pub use bulk::Loader;
 pub use catalog::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
@@ -66,6 +68,7 @@ pub use files::FileId;
 pub use handle::StorageHandle;
 pub use heap::ModifyResult;
 pub use index::KeyRange;
+pub use recovery::{Purpose, RestoreSource, RestoreTarget};
 pub use row::{Row, RowId};
 pub use sequences::SequencePosition;
 pub use shared_scan::SharedScan;
@@ -73,7 +76,7 @@ pub use table::TableAccess;
 pub use tuning::Tunables;
 pub use txn::{Snapshot, TableLockMode, Transaction};
 pub use wakeups::Duty;
-pub use wal::WalSegment;
+pub use wal::{ArchiveFile, Parting, SEGMENT_SIZE, WalSegment};
 
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, Pool, PoolConfig};

@@ -1,5 +1,7 @@
 //! `archive_command`, and rolling a cold copy forward with `restore_command`.
 
+mod copies;
+
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};

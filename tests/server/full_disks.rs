@@ -19,8 +19,7 @@ struct SmallDisk {
 }
 
 impl SmallDisk {
-    /// `None` where the kernel refuses user namespaces.
-    fn new(megabytes: u32) -> Option<Self> {
+    fn new(megabytes: u32) -> Self {
         let mount_point = tempfile::tempdir().unwrap();
         let script = r#"mount -t tmpfs -o "size=$1m" none "$2" && touch "$2/mounted" && exec cat"#;
         let holder = Command::new("unshare")
@@ -32,16 +31,11 @@ impl SmallDisk {
             .unwrap();
         let path = format!("/proc/{}/root{}", holder.id(), mount_point.path().display()).into();
         let mut disk = Self { holder, path, _mount_point: mount_point };
-        let mut refused = false;
         wait_until("the mount", || {
-            refused = disk.holder.try_wait().unwrap().is_some();
-            refused || disk.path.join("mounted").exists()
+            assert_eq!(disk.holder.try_wait().unwrap(), None, "could not mount a tmpfs");
+            disk.path.join("mounted").exists()
         });
-        if refused {
-            assert!(std::env::var_os("CI").is_none(), "could not mount a tmpfs");
-            eprintln!("skipped: could not mount a tmpfs");
-        }
-        (!refused).then_some(disk)
+        disk
     }
 
     /// Moves a directory here, and leaves a link in its place. A WAL gets holes for its zeroes.
@@ -104,8 +98,9 @@ fn assert_stops_cleanly_with(server: &mut Server, rows: u32) {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_wal_disk_of_two_segments_carries_any_load() {
-    let Some(disk) = SmallDisk::new(40) else { return };
+    let disk = SmallDisk::new(40);
     let mut server = database(&[]);
     disk.take(&server.data_dir().join("pg_wal"));
     server.launch();
@@ -115,8 +110,9 @@ fn a_wal_disk_of_two_segments_carries_any_load() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_wal_that_cannot_grow_refuses_writes_until_there_is_space() {
-    let Some(disk) = SmallDisk::new(36) else { return };
+    let disk = SmallDisk::new(36);
     let mut server = database(&[]);
     disk.take(&server.data_dir().join("pg_wal"));
     // This leaves room for one segment only.
@@ -139,8 +135,9 @@ fn a_wal_that_cannot_grow_refuses_writes_until_there_is_space() {
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn a_start_frees_spare_segments_for_a_sparse_one_or_else_stops_with_the_remedy() {
-    let Some(disk) = SmallDisk::new(20) else { return };
+    let disk = SmallDisk::new(20);
     let mut server = database(&[]);
     let wal = disk.take(&server.data_dir().join("pg_wal"));
     disk.fill();
@@ -159,8 +156,9 @@ fn a_start_frees_spare_segments_for_a_sparse_one_or_else_stops_with_the_remedy()
 }
 
 #[test]
+#[ignore = "needs user namespaces"]
 fn on_a_full_data_disk_all_works_that_needs_no_new_page() {
-    let Some(disk) = SmallDisk::new(40) else { return };
+    let disk = SmallDisk::new(40);
     let mut server = database(&["shared_buffers=128kB"]);
     disk.take(&server.data_dir());
     server.launch();

@@ -1,13 +1,13 @@
 //! Starting, stopping, reloading and crashing.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use elasticbuf_harness::{
     Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, is_stopped,
-    limited, signal, wait_until,
+    limited, signal, wait_for, wait_until,
 };
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
 use postgres::NoTls;
@@ -143,6 +143,36 @@ fn a_smart_shutdown_waits_for_sessions_and_refuses_new_ones() {
     assert!(server.wait_for_exit().success());
     server.launch();
     assert_eq!(server.connect().value("SELECT n FROM late"), "1");
+}
+
+#[test]
+fn a_smart_shutdown_with_a_timeout_ends_an_idle_session_and_archives_its_commits() {
+    let mut server = archiving_server(&["smart_shutdown_timeout=1s"]);
+    server.launch();
+    let mut idle = server.connect();
+    idle.run("CREATE TABLE t (n int)");
+    assert!(server.stop(SIGTERM).success());
+    assert!(server.root().join("0000000000000001").exists());
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn the_first_process_of_a_container_stops_cleanly_on_sigterm() {
+    let server = archiving_server(&[]);
+    let (serve, mut unshare) = (server.serve(), Command::new("unshare"));
+    unshare.args(["--user", "--map-root-user", "--pid", "--kill-child", "--mount-proc"]);
+    unshare.arg(serve.get_program()).args(serve.get_args());
+    let mut container = unshare.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    container.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let mut idle = server.connect();
+    idle.run("CREATE TABLE t (n int)");
+    signal(children_of(container.id())[0], SIGTERM);
+    assert!(wait_for("the container to end", || container.try_wait().unwrap()).success());
+    assert!(server.root().join("0000000000000001").exists());
+}
+
+fn archiving_server(settings: &[&str]) -> Server {
+    Server::stopped(&[&["archive_mode=on", "archive_command=cp %p ../%f"], settings].concat())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::{PID_FILE, failed, lock_directory, refused};
+use super::{PID_FILE, failed, lock_directory, refused, sync_with_ancestors};
 use crate::error::Result;
 
 /// Present from before the first file is copied until all are durable.
@@ -32,7 +32,7 @@ pub fn server_identity(dir: &Path) -> String {
 /// Unless [`finish`](Self::finish) is called, no server will start in it.
 pub struct BackupDirectory {
     path: PathBuf,
-    lock: File,
+    _lock: File,
 }
 
 impl BackupDirectory {
@@ -53,12 +53,12 @@ impl BackupDirectory {
         if entries.any(|entry| entry.is_ok_and(|entry| entry.file_name() != "lost+found")) {
             return Err(refused(path, "is not empty", "Give an empty or missing directory."));
         }
-        let directory = Self { path: path.to_owned(), lock: lock_directory(path)? };
+        let directory = Self { path: path.to_owned(), _lock: lock_directory(path)? };
         fs::set_permissions(path, Permissions::from_mode(0o700))
             .map_err(failed("set the permissions of", path))?;
         let marker = path.join(UNFINISHED_BACKUP);
         File::create_new(&marker).map_err(failed("create", &marker))?;
-        directory.sync().map(|()| directory)
+        sync_with_ancestors(path).map(|()| directory)
     }
 
     /// Copies the settings, certificates and whatever else the user keeps in `source`.
@@ -69,18 +69,12 @@ impl BackupDirectory {
     pub fn finish(self) -> Result<()> {
         let marker = self.path.join(UNFINISHED_BACKUP);
         fs::remove_file(&marker).map_err(failed("remove", &marker))?;
-        self.sync()?;
-        let parent = self.path.join("..");
-        match File::open(&parent) {
-            Ok(dir) => dir.sync_all().map_err(failed("sync", &parent)),
-            // A directory that cannot be read was not made just now.
-            Err(_) => Ok(()),
-        }
+        sync_directory(&self.path)
     }
+}
 
-    fn sync(&self) -> Result<()> {
-        self.lock.sync_all().map_err(failed("sync", &self.path))
-    }
+fn sync_directory(dir: &Path) -> Result<()> {
+    File::open(dir).and_then(|dir| dir.sync_all()).map_err(failed("sync", dir))
 }
 
 fn copy_entries(from: &Path, to: &Path, left_out: &[&str]) -> Result<()> {
@@ -107,5 +101,5 @@ fn copy_entries(from: &Path, to: &Path, left_out: &[&str]) -> Result<()> {
             result => result.map_err(failed("copy", &from))?,
         }
     }
-    File::open(to).and_then(|dir| dir.sync_all()).map_err(failed("sync", to))
+    sync_directory(to)
 }

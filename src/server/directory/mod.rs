@@ -2,14 +2,16 @@
 
 mod backup;
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use std::{io, process, thread};
 
 pub use backup::{BackupDirectory, refuse_unfinished_backup, server_identity};
-use nix::unistd::geteuid;
+use nix::unistd::{AccessFlags, access, geteuid, syncfs};
 
 use super::listeners::Listeners;
 use super::settings;
@@ -22,6 +24,10 @@ const PID_FILE: &str = "postmaster.pid";
 const UNFINISHED: &str = "initialising";
 /// What a directory may hold and still count as empty.
 const HARMLESS: [&str; 4] = ["postgresql.conf", "postgresql.auto.conf", PID_FILE, "lost+found"];
+/// The parts that a user may have moved to another disk, leaving a link.
+const LINKABLE: [&str; 2] = ["pg_wal", "base"];
+/// In such a part, the path of the data directory that last used it.
+const LINKED_FROM: &str = "linked_from";
 
 /// Locks a data directory against other servers for as long as the result is open.
 ///
@@ -62,7 +68,7 @@ pub struct DataDirectory {
 }
 
 impl DataDirectory {
-    /// Creates the directory if it is missing, and changes nothing else.
+    /// Creates the directory if it is missing, and changes no database.
     pub fn claim(path: &Path) -> Result<Self> {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
         if created.is_err() && path.exists() {
@@ -73,6 +79,7 @@ impl DataDirectory {
         let directory = Self { path: path.to_owned(), _lock: lock_directory(path)? };
         if storage::is_initialised(path) {
             directory.check_owner()?;
+            LINKABLE.into_iter().try_for_each(|name| directory.claim_link(name))?;
         } else {
             directory.check_empty()?;
         }
@@ -86,6 +93,29 @@ impl DataDirectory {
             let hint = format!("Run the server as user {owner}, or change the directory's owner.");
             return Err(refused(&self.path, "belongs to another user", &hint));
         }
+        Ok(())
+    }
+
+    /// `cp -a` copies a link and not what it leads to, so such a copy would write to the original's.
+    fn claim_link(&self, name: &str) -> Result<()> {
+        let (link, note) = (self.path.join(name), self.path.join(name).join(LINKED_FROM));
+        let (true, Ok(own), Ok(target)) =
+            (link.is_symlink(), self.path.canonicalize(), link.canonicalize())
+        else {
+            return Ok(());
+        };
+        let last = PathBuf::from(OsString::from_vec(fs::read(&note).unwrap_or_default()));
+        if last.canonicalize().is_ok_and(|last| last == own) {
+            return Ok(());
+        }
+        if last.is_absolute() && last.join(name).canonicalize().is_ok_and(|other| other == target) {
+            let reason = format!("shares its {name} with \"{}\"", last.display());
+            let hint = "Copy a data directory with `cp -aL`, which follows links. If this one is \
+                        to take the other's place, remove the other first.";
+            return Err(refused(&self.path, &reason, hint));
+        }
+        // The server must start on a full disk too.
+        let _ = fs::write(note, own.as_os_str().as_encoded_bytes());
         Ok(())
     }
 
@@ -112,7 +142,7 @@ impl DataDirectory {
         let marker = dir.join(UNFINISHED);
         if !storage::is_initialised(dir) {
             File::create(&marker).map_err(failed("create", &marker))?;
-            File::open(dir).and_then(|dir| dir.sync_all()).map_err(failed("sync", dir))?;
+            sync_with_ancestors(dir)?;
             settings::write_initial_files(dir)?;
             storage::initialise(dir)?;
             tracing::info!("initialised data directory \"{}\"", dir.display());
@@ -170,6 +200,22 @@ impl Drop for PidFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
+}
+
+/// Makes a directory's entries durable, and the path that leads to it, any part of which may be new.
+fn sync_with_ancestors(dir: &Path) -> Result<()> {
+    let real = dir.canonicalize().map_err(failed("find", dir))?;
+    let device = |dir: &Path| fs::metadata(dir).map(|metadata| metadata.dev()).ok();
+    for ancestor in real.ancestors().take_while(|ancestor| device(ancestor) == device(&real)) {
+        let synced = match File::open(ancestor) {
+            // Nothing in a directory that this user may not change was made just now.
+            Err(_) if access(ancestor, AccessFlags::W_OK).is_err() => Ok(()),
+            Err(_) => File::open(&real).and_then(|dir| Ok(syncfs(dir)?)),
+            Ok(ancestor) => ancestor.sync_all(),
+        };
+        synced.map_err(failed("sync", ancestor))?;
+    }
+    Ok(())
 }
 
 fn failed(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {

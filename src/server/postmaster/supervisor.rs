@@ -27,6 +27,8 @@ const LOCAL_SLOTS: usize = 4;
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 /// Most recoveries end sooner, and their clients need not try again. `pg_isready` waits longer.
 const QUEUE_TIME: Duration = Duration::from_secs(2);
+/// A container's runtime follows SIGTERM with SIGKILL: Docker after 10 s, and Kubernetes after 30 s.
+const CONTAINER_DRAIN_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InstanceEnd {
@@ -60,6 +62,8 @@ pub struct Supervisor<'a> {
     retry_at: Option<Instant>,
     /// During recovery, no connection is accepted before this.
     queue_until: Option<Instant>,
+    /// A smart shutdown becomes a fast one at this time.
+    drain_until: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -75,6 +79,7 @@ impl<'a> Supervisor<'a> {
             background_missing: true,
             retry_at: None,
             queue_until,
+            drain_until: None,
         }
     }
 
@@ -96,8 +101,14 @@ impl<'a> Supervisor<'a> {
 
     /// Starts the processes that the state calls for, and moves on from a state that is over.
     fn advance(&mut self) {
-        if self.state == PostmasterState::Draining && !self.children.any(ChildKind::Session) {
-            self.stop_children();
+        let is_overdue = self.drain_until.take_if(|at| *at <= Instant::now()).is_some();
+        if self.state == PostmasterState::Draining {
+            if !self.children.any(ChildKind::Session) {
+                self.stop_children();
+            } else if is_overdue {
+                tracing::info!("smart_shutdown_timeout has passed; ending the remaining sessions");
+                self.stop_children();
+            }
         }
         if self.retry_at.is_some() {
             return;
@@ -202,8 +213,8 @@ impl<'a> Supervisor<'a> {
             (0..listeners.len()).filter(|&i| self.may_accept(&listeners[i])).collect();
         let sockets = open.iter().map(|&index| listeners[index].as_fd());
         let fds: Vec<_> = [signals.as_fd()].into_iter().chain(sockets).collect();
-        let ready =
-            socket::readable(&fds, self.retry_at.into_iter().chain(self.queue_until).min())?;
+        let timers = [self.retry_at, self.queue_until, self.drain_until];
+        let ready = socket::readable(&fds, timers.into_iter().flatten().min())?;
         if let Some(signal) = ready[0].then(|| signals.pop()).flatten() {
             self.on_signal(signal);
         }
@@ -281,7 +292,7 @@ impl<'a> Supervisor<'a> {
                     | (_, PostmasterState::Recovering | PostmasterState::Ending(_)) => {
                         self.kill_children(Ok(InstanceEnd::Stopped));
                     }
-                    (Signal::SIGTERM, _) if serving => self.state = PostmasterState::Draining,
+                    (Signal::SIGTERM, _) if serving => self.drain(),
                     _ if serving => self.stop_children(),
                     _ => {}
                 }
@@ -327,6 +338,15 @@ impl<'a> Supervisor<'a> {
                 });
             }
         }
+    }
+
+    fn drain(&mut self) {
+        let timeout = match self.postmaster.settings.borrow().smart_shutdown_timeout() {
+            -1 => (self.postmaster.pid == 1).then_some(CONTAINER_DRAIN_TIME),
+            seconds => Some(Duration::from_secs(seconds as u64)),
+        };
+        self.drain_until = self.drain_until.or(timeout.map(|timeout| Instant::now() + timeout));
+        self.state = PostmasterState::Draining;
     }
 
     fn stop_children(&mut self) {

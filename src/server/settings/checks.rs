@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use super::value::split_list;
 use crate::sql::types::parse_time_zone;
+use crate::storage::RestoreTarget;
 
 type Checked = Result<String, &'static str>;
 
@@ -22,6 +23,12 @@ pub fn metrics_address(text: &str) -> Checked {
         _ if text.is_empty() => Ok(String::new()),
         _ => Err("Write an address and a port, as in localhost:9544, 0.0.0.0:9544 or [::1]:9544."),
     }
+}
+
+pub fn restore_timeline(text: &str) -> Checked {
+    const REMEDY: &str =
+        "Write current, or the first eight digits of a file's name in the archive.";
+    text.parse::<RestoreTarget>().map(|_| text.to_owned()).or(Err(REMEDY))
 }
 
 /// Others read this name in views and logs, so it is kept short and printable.

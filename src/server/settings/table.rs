@@ -194,6 +194,10 @@ settings! {
     archive_command: &str = "", Sighup, ANY_TEXT, secret;
     /// Shell command that copies the WAL segment named %f from an archive to %p, at start.
     restore_command: &str = "", Sighup, ANY_TEXT, secret;
+    /// Timeline that a restore takes where the archive has several; empty is to stop and ask.
+    restore_timeline: &str = "", Sighup, Text(checks::restore_timeline);
+    /// How long SIGTERM waits for sessions to end; -1 is 5 s as a container's first process, else no limit.
+    smart_shutdown_timeout: i64 = "-1", Sighup, amount(Seconds, -1, INT_MAX);
 
     /// Least severe message that is logged.
     log_min_messages: &str = "warning", Sighup, LOG_LEVELS;

@@ -255,6 +255,7 @@ from_value! {
     Vec<String>: |value, _| split_list(value.text()).unwrap_or_default();
     u16: |value, _| value.integer().try_into().expect("the setting's range fits");
     u32: |value, _| value.integer().try_into().expect("the setting's range fits");
+    i64: |value, _| value.integer();
     // Bytes, for a size.
     u64: |value, kind| value.integer().unsigned_abs() * kind.unit().map_or(1, Unit::scale);
     Duration: |value, kind| Duration::from_micros(u64::from_value(value, kind));

@@ -3,12 +3,15 @@
 mod inventory;
 mod prefetch;
 mod replay;
+mod restore;
 
 use std::collections::HashSet;
 use std::time::Instant;
 
 pub use inventory::FileInventory;
 pub use replay::Replay;
+use restore::Restore;
+pub use restore::{Purpose, RestoreSource, RestoreTarget};
 
 use super::catalog::Catalog;
 use super::checkpoint::Checkpoints;
@@ -17,9 +20,12 @@ use super::disk::{Directories, Open};
 use super::files::{FIRST_USER_FILE, SYSTEM_FILES};
 use super::heap::DeadTupleCounts;
 use super::txn::{Xid, XidRange};
-use super::wal::{self, Lsn, RecordKind, RestoreCommand, WalPosition, WalReader};
+use super::wal::{self, History, Lsn, Parting, RecordKind, WalPosition, WalReader};
 use super::{FileId, Transaction};
 use crate::error::{Result, SqlState};
+
+/// Not zero, which is the LSN of a page that has never been logged.
+const WAL_START: Lsn = Lsn(wal::SEGMENT_SIZE);
 
 pub fn initialise(dirs: &Directories) -> Result<()> {
     for dir in [&dirs.root, &dirs.tables, &dirs.wal, &dirs.scratch] {
@@ -29,8 +35,7 @@ pub fn initialise(dirs: &Directories) -> Result<()> {
         dirs.tables.open(&file.to_string(), Open::Empty)?;
     }
     dirs.tables.sync();
-    // Not zero, which is the LSN of a page that has never been logged.
-    let redo = WalPosition { lsn: Lsn(wal::SEGMENT_SIZE), previous_crc: 0 };
+    let redo = WalPosition { lsn: WAL_START, previous_crc: 0 };
     wal::create_first_segment(&dirs.wal, redo.lsn)?;
     dirs.root.sync();
     let control = ControlFile {
@@ -41,6 +46,8 @@ pub fn initialise(dirs: &Directories) -> Result<()> {
         next_file: FIRST_USER_FILE,
         unfinished: Vec::new(),
         files: Vec::new(),
+        history: History::default(),
+        is_copy: false,
     };
     control.create(&dirs.root)
 }
@@ -70,23 +77,32 @@ impl<'a> Recovery<'a> {
     }
 
     /// Recovers, and where the directory's own WAL ends goes on with an archive's.
-    pub fn roll_forward(self, restore: RestoreCommand) -> Result<()> {
-        self.recover(Some(restore))
+    pub fn roll_forward(self, source: RestoreSource) -> Result<()> {
+        self.recover(Some(source))
     }
 
-    fn recover(&self, restore: Option<RestoreCommand>) -> Result<()> {
+    fn recover(&self, source: Option<RestoreSource>) -> Result<()> {
         let (buffers, started) = (self.txn.buffers(), Instant::now());
         let (wal, files) = (buffers.wal(), buffers.files());
-        let control = ControlFile::read(&self.dirs.root)?;
-        let inventory = FileInventory::take(files, &control)?;
+        let stored = ControlFile::read(&self.dirs.root)?;
+        let inventory = FileInventory::take(files, &stored)?;
+        let mut control = stored.clone();
+        if self.is_backup_of_version_2(&control)? {
+            control.is_copy = true;
+            // Recovery is about to remove the sign.
+            control.write(&self.dirs.root, files.fsync())?;
+        }
         self.checkpoints.sync_everything_if_requested()?;
 
         let mut reader = WalReader::new(&self.dirs.wal, control.redo)?;
         wal.segments().discover(control.redo.lsn)?;
         let mut replay = Replay::new(buffers, &control);
-        replay.run(&mut reader, restore.unwrap_or(&|_, _| Ok(false)))?;
+        let (dirs, durably) = (self.dirs, files.fsync());
+        let mut restore =
+            source.map(|source| Restore { source, dirs, wal, control: &mut control, durably });
+        replay.run(&mut reader, |end| restore.as_mut().map_or(Ok(false), |it| it.extend(end)))?;
 
-        wal.archive().resume(reader.position().lsn)?;
+        let first_unarchived = wal.archive().resume(reader.position().lsn)?;
         wal.resume(control.redo.lsn, &mut reader)?;
         self.checkpoints.state.set_last_redo(control.redo.lsn);
         self.txn.proc_array().resume(replay.next_xid);
@@ -102,12 +118,22 @@ impl<'a> Recovery<'a> {
             // What that transaction inserted before the redo point could be in any table.
             tables.iter().for_each(|table| self.count_aborted(table.file, u32::MAX.into()));
         }
-        self.remove_orphans(&wanted, restore.is_some(), reader.position().lsn)?;
+        let end = reader.position().lsn;
+        self.remove_orphans(&wanted, source.is_some(), end)?;
+        if std::mem::take(&mut control.is_copy) {
+            let parting = if source.is_some() { Parting::RolledForward } else { Parting::Opened };
+            control.history.branch([first_unarchived, end.segment()], replay.next_xid, parting)?;
+            let timeline = control.history.timeline;
+            tracing::info!("this data directory is a copy, and goes on as timeline {timeline}");
+        }
+        if control.version < FORMAT_VERSION || control.history != stored.history {
+            // From here on the directory may hold what an older release would misread.
+            control.write(&self.dirs.root, durably)?;
+        }
         if control.version < FORMAT_VERSION {
-            // From here on the WAL may hold what an older release would misread.
-            control.write(&self.dirs.root, files.fsync())?;
             tracing::info!("upgraded the data directory to format version {FORMAT_VERSION}");
         }
+        wal.archive().set_history(control.history);
         self.dirs.scratch.create()?;
         for name in self.dirs.scratch.list()? {
             self.dirs.scratch.remove(&name)?;
@@ -125,6 +151,13 @@ impl<'a> Recovery<'a> {
             tracing::info!("replayed {records} WAL records from {from} to {to} in {elapsed:.1?}");
         }
         Ok(())
+    }
+
+    /// Such a backup does not say that it is one. But every start makes a second segment.
+    fn is_backup_of_version_2(&self, control: &ControlFile) -> Result<bool> {
+        Ok(control.version == 2
+            && control.redo.lsn > WAL_START
+            && self.dirs.wal.list()? == [wal::name_of(control.redo.lsn.segment())])
     }
 
     fn abort_unfinished(&self, replay: &Replay<'_>) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::storage::files::{FIRST_USER_FILE, FileId};
 use crate::storage::heap::DeadTupleCounts;
 use crate::storage::page::{PageLayout, PageType};
 use crate::storage::txn::{Xid, XidRange};
-use crate::storage::wal::{RecordKind, RestoreCommand, WalPosition, WalReader, WalRecord};
+use crate::storage::wal::{RecordKind, WalPosition, WalReader, WalRecord};
 
 /// A transaction without a commit record.
 #[derive(Default)]
@@ -42,9 +42,12 @@ impl<'a> Replay<'a> {
         Self { buffers, next_xid: control.next_xid, unfinished, records: 0 }
     }
 
-    /// Wherever the WAL ends, this asks `restore` for the archive's copy of that segment.
-    pub fn run(&mut self, reader: &mut WalReader<'_>, restore: RestoreCommand) -> Result<()> {
-        let wal = self.buffers.wal();
+    /// Wherever the WAL ends, `extend` may replace that segment with a finished one.
+    pub fn run(
+        &mut self,
+        reader: &mut WalReader<'_>,
+        mut extend: impl FnMut(WalPosition) -> Result<bool>,
+    ) -> Result<()> {
         let (mut restored, mut prefetcher) = (None, Prefetcher::default());
         loop {
             let position = reader.position();
@@ -54,7 +57,7 @@ impl<'a> Replay<'a> {
                 if restored.replace(start.segment()) == Some(start.segment()) {
                     return Err(reader.damaged(start, "the archive's copy has an invalid record"));
                 }
-                if !wal.archive().restore(wal.segments(), position, restore)? {
+                if !extend(position)? {
                     return reader.verify_end();
                 }
                 reader.forget_contents();

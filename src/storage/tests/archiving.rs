@@ -12,16 +12,19 @@ fn root_of(disk: &SimulatedDisk) -> Dir {
 /// The archive has the segments before the one at which `original` is writing.
 fn roll_forward(copy: &SimulatedDisk, original: &StorageHandle) -> Result<Server> {
     let server = Server::on(copy, TINY, true);
-    let current = format!("{:016X}", original.wal().flushed().segment());
-    server.connect().recovery().roll_forward(&|segment, path| {
-        if segment.to_string() >= current {
+    let current = original.wal().flushed().segment();
+    let fetch = &|file, path: &str, _| {
+        let ArchiveFile::Segment(segment) = file else { return Ok(false) };
+        if segment.timeline != wal::Timeline::default() || !(1..current).contains(&segment.number) {
             return Ok(false);
         }
         let mut bytes = vec![0; SEGMENT_SIZE as usize];
         let source = original.shared.dirs.root.open(&segment.path(), Open::Existing)?;
         source.read_exact(&mut bytes, 0)?;
         root_of(copy).open(path, Open::Empty)?.write(&[&bytes], 0).map(|()| true)
-    })?;
+    };
+    let source = RestoreSource { fetch, target: RestoreTarget::Undecided };
+    server.connect().recovery().roll_forward(source)?;
     Ok(server)
 }
 
@@ -55,7 +58,7 @@ fn a_copy_catches_up_with_loads_builds_and_drops_although_it_crashes() {
         copy = crash(&copy, &mut random);
         let server = roll_forward(&copy, &original).unwrap();
         assert!(contents(&server.connect()) == model);
-        assert_eq!(server.connect().wal().next_to_archive(), None);
+        assert_eq!(server.connect().archiving().next_segment(), None);
         server.connect().checkpoints().run_now().unwrap();
 
         copy = copy.after_power_loss(&mut random);
@@ -75,10 +78,10 @@ fn a_record_that_does_not_fit_starts_the_next_segment() {
     };
     // It would fit, but would leave too little for any other.
     while append(1 << 16) < 2 * SEGMENT_SIZE - (1 << 16) {}
-    assert_eq!(backend.wal().next_to_archive(), None);
+    assert_eq!(backend.archiving().next_segment(), None);
     assert_eq!(append((1 << 16) - 8), 2 * SEGMENT_SIZE + (1 << 16) - 8);
     let table = backend.create_pairs("t", [(1, 2)]);
-    assert_eq!(backend.wal().next_to_archive().unwrap().path(), "pg_wal/0000000000000001");
+    assert_eq!(backend.archiving().next_segment().unwrap().path(), "pg_wal/0000000000000001");
 
     let backend = Server::start(&disk.after_power_loss(&mut Rng::with_seed(0)), TINY).connect();
     assert_eq!(backend.pairs(&table, &backend.transaction().snapshot()), [(1, 2)]);

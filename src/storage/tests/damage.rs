@@ -138,10 +138,10 @@ fn a_start_fails_if_it_cannot_abort_a_transaction_in_a_damaged_commit_log() {
 #[test]
 fn another_format_version_is_refused() {
     let (dir, _) = database(false);
-    let mut bytes = b"ELASTBUF\x03\0\0\0".to_vec();
+    let mut bytes = b"ELASTBUF\x04\0\0\0".to_vec();
     bytes.extend(crc::of(&bytes).to_le_bytes());
     fs::write(dir.path().join("control"), bytes).unwrap();
-    assert!(check(dir.path()).unwrap_err().message.contains("has format version 3"));
+    assert!(check(dir.path()).unwrap_err().message.contains("has format version 4"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Directories, FileSystem, Rng};
-use crate::storage::disk::{DiskFile, Open};
+use crate::storage::disk::{DiskFile, FileIdentity, Open};
 use crate::storage::{FileId, recovery};
 
 pub const ROOT: &str = "/data";
@@ -317,6 +317,11 @@ impl DiskFile for SimulatedFile {
 
     fn allocated_size(&self) -> io::Result<u64> {
         Ok(0)
+    }
+
+    /// A copy of the disk is like a snapshot: nothing tells it from the original.
+    fn identity(&self) -> io::Result<FileIdentity> {
+        Ok(FileIdentity { inode: 1, birth_ns: 0 })
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {

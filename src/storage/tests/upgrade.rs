@@ -1,4 +1,4 @@
-//! The upgrade from format version 1, with crashes. `tests/server` opens real directories of it.
+//! The upgrade from older format versions, with crashes. `tests/server` opens real directories of them.
 
 use super::control::{ControlFile, FORMAT_VERSION};
 use super::crashes::{contents, crash};
@@ -9,25 +9,33 @@ fn root(disk: &SimulatedDisk) -> Dir {
     Directories::new(Arc::new(disk.clone()), Path::new(simulated_disk::ROOT)).root
 }
 
-/// Gives the control file the layout of version 1, which had no spare file.
-fn downgrade(disk: &SimulatedDisk) {
+/// Gives the control file the layout of an older version. Version 1 had no spare file.
+fn downgrade(disk: &SimulatedDisk, version: u8) {
     const RANGES: usize = 48;
+    const IDENTITY_AND_CRC: usize = 20;
     let (dir, control) = (root(disk), ControlFile::read(&root(disk)).unwrap());
-    let file = dir.open(control::FILE_NAME, Open::Existing).unwrap();
-    let mut new = vec![0; file.size().unwrap() as usize - size_of::<u32>()];
-    file.read_exact(&mut new, 0).unwrap();
-    let mut old = new[..RANGES].to_vec();
-    old[8] = 1;
-    old.extend(control.unfinished.iter().flat_map(|xids| xids.transaction.0.to_le_bytes()));
-    old.extend(&new[RANGES + control.unfinished.len() * size_of::<txn::XidRange>()..]);
+    let (file, mut history) = (dir.open(control::FILE_NAME, Open::Existing).unwrap(), Vec::new());
+    control.history.encode(&mut history);
+    let mut old = vec![0; file.size().unwrap() as usize - history.len() - IDENTITY_AND_CRC];
+    file.read_exact(&mut old, 0).unwrap();
+    old[8] = version;
+    if version == 1 {
+        let ids = control.unfinished.iter().flat_map(|xids| xids.transaction.0.to_le_bytes());
+        old.splice(RANGES..RANGES + control.unfinished.len() * size_of::<txn::XidRange>(), ids);
+        dir.remove("control.new").unwrap();
+    }
     old.extend(crc::of(&old).to_le_bytes());
     dir.open(control::FILE_NAME, Open::Empty).unwrap().write(&[&old], 0).unwrap();
-    dir.remove("control.new").unwrap();
     dir.sync_with([control::FILE_NAME.to_owned()]).unwrap();
 }
 
 #[test]
 fn a_crashed_directory_is_upgraded_whole_whichever_step_another_crash_hits() {
+    upgrade_with_crashes(1);
+    upgrade_with_crashes(2);
+}
+
+fn upgrade_with_crashes(version: u8) {
     let disk = SimulatedDisk::initialised();
     let server = Server::start(&disk, ROOMY);
     let (backend, unfinished) = (server.connect(), server.connect());
@@ -38,8 +46,8 @@ fn a_crashed_directory_is_upgraded_whole_whichever_step_another_crash_hits() {
     backend.increase(&table, 2, 5).unwrap();
     backend.transaction().commit(true).unwrap();
     let (expected, original) = (contents(&backend), disk.after_kill());
-    downgrade(&original);
-    assert_eq!(ControlFile::read(&root(&original)).unwrap().version, 1);
+    downgrade(&original, version);
+    assert_eq!(ControlFile::read(&root(&original)).unwrap().version, u32::from(version));
 
     for steps in 0.. {
         let disk = original.after_kill();
@@ -49,7 +57,8 @@ fn a_crashed_directory_is_upgraded_whole_whichever_step_another_crash_hits() {
         let disk = crash(&disk, &mut Rng::with_seed(steps));
         let server = Server::start(&disk, TINY);
         assert!(contents(&server.connect()) == expected, "after {steps} steps");
-        assert_eq!(ControlFile::read(&root(&disk)).unwrap().version, FORMAT_VERSION);
+        let ControlFile { version, history, .. } = ControlFile::read(&root(&disk)).unwrap();
+        assert_eq!((version, history.timeline), (FORMAT_VERSION, wal::Timeline::default()));
         assert_eq!(server.verify(&disk), 300);
         if !was_cut_short {
             assert!(steps > 5);

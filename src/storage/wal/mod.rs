@@ -11,6 +11,7 @@ mod reader;
 mod record;
 mod segments;
 mod space;
+mod timeline;
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -18,19 +19,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use archive::WalArchive;
-pub use archive::{RestoreCommand, WalSegment};
+pub use archive::{WalArchive, read_mark};
 use backup_hold::BackupHolds;
-pub use position::{Lsn, WalPosition};
+pub use position::{Lsn, SEGMENT_SIZE, WalPosition};
 pub use reader::WalReader;
 #[cfg(test)]
 pub use record::HEADER_SIZE;
-pub use record::{RecordKind, WalRecord, begin_record};
+pub use record::{RecordKind, WalRecord, begin_record, previous_crc};
 #[cfg(feature = "fuzzing")]
 pub use record::{finish, stamp};
 use segments::{OpenSegment, WalFiles};
-pub use segments::{SEGMENT_SIZE, create_first_segment, name_of};
+pub use segments::{create_first_segment, name_of};
 use space::CheckpointRequests;
+pub use timeline::{ArchiveFile, Branch, History, Parting, Timeline, WalSegment};
 
 use super::disk::Dir;
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
@@ -413,16 +414,9 @@ impl Wal {
         Ok(end)
     }
 
-    /// The oldest finished segment that is not in the archive. From now on, this process's latch
-    /// is set whenever one is finished.
-    pub fn next_to_archive(&self) -> Option<WalSegment> {
-        let next = self.archive().first_unarchived();
+    /// The first segment that is not finished. From now on, this process's latch is set whenever one is.
+    pub(super) fn watch_current_segment(&self) -> u64 {
         self.shared.wakeups.register_archiver(self.slot);
-        (next < self.flushed().segment()).then_some(WalSegment(next))
-    }
-
-    /// Lets a checkpoint recycle the segment.
-    pub fn mark_archived(&self, segment: WalSegment) -> Result<()> {
-        self.archive().mark_archived(segment)
+        self.flushed().segment()
     }
 }

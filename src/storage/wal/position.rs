@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::{SEGMENT_SIZE, record};
+use super::record;
 use crate::storage::shared::IO_BLOCK;
+
+pub const SEGMENT_SIZE: u64 = 16 << 20;
 
 /// A byte position in the WAL. A page holds the end of the last record that changed it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

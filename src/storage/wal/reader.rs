@@ -1,8 +1,8 @@
 //! Reads the WAL forward, and tells its end from damage in its middle.
 
+use super::position::{Lsn, SEGMENT_SIZE, WalPosition};
 use super::record::{ALIGNMENT, MAX_SIZE, WalRecord};
-use super::segments::{SEGMENT_SIZE, name_of};
-use super::{Lsn, WalPosition};
+use super::segments::name_of;
 use crate::error::{Error, Result, SqlState};
 use crate::storage::disk::Dir;
 

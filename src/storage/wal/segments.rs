@@ -3,14 +3,13 @@
 
 use std::io;
 
-use super::Lsn;
+use super::position::{Lsn, SEGMENT_SIZE};
 use crate::error::{Result, SqlState};
 use crate::ipc::Mutex;
 use crate::shmem::{Arena, Shared};
 use crate::storage::disk::{Dir, File, Open};
 use crate::storage::tuning::Tuning;
 
-pub const SEGMENT_SIZE: u64 = 16 << 20;
 /// The temporary name of a segment that the WAL writer is filling with zeroes.
 const FILLING: &str = "filling.new";
 /// The temporary name of a segment that a flush needs at once.
@@ -129,7 +128,7 @@ impl WalFiles {
     }
 
     /// Makes the file `name` the segment `segment`, in place of any that there is.
-    pub(super) fn replace(&self, segment: u64, name: &str) -> Result<()> {
+    pub fn replace(&self, segment: u64, name: &str) -> Result<()> {
         let mut last = self.last.lock();
         install(&self.dir, name, segment, self.tuning.fsync())?;
         *last = segment.max(*last);

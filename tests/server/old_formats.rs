@@ -79,18 +79,36 @@ fn a_crashed_directory_recovers_answers_and_checks_clean() {
     assert_eq!(reader.error("SELECT * FROM kinds").code().code(), "42501");
 }
 
-/// Opens a directory that `format_version_1_busy.sql` made.
-fn assert_opens_whole(listing: &str, crashed: bool) {
+/// Directories that `format_version_1_busy.sql` made, by version. In version 2 that was a part of
+/// `format_version_2.sql`.
+const CRASHED: [(u32, &str); 2] = [
+    (1, include_str!("../fixtures/format_version_1_busy_crashed.txt")),
+    (2, include_str!("../fixtures/format_version_2_crashed.txt")),
+];
+const CLEAN: [(u32, &str); 2] = [
+    (1, include_str!("../fixtures/format_version_1_busy_clean.txt")),
+    (2, include_str!("../fixtures/format_version_2_clean.txt")),
+];
+
+fn assert_opens_whole((version, listing): (u32, &str), crashed: bool) {
     let mut server = Server::stopped(&[]);
     unpack(listing, &server.data_dir());
     server.launch();
     assert_eq!(server.log().contains("WAL records from"), crashed, "{}", server.log());
-    assert_has_the_committed_work(server);
+    assert_has_the_committed_work(server, version);
 }
 
-/// Expects all that `format_version_1_busy.sql` committed, and nothing else.
-fn assert_has_the_committed_work(mut server: Server) {
+/// Expects all that the script committed, and nothing else.
+fn assert_has_the_committed_work(mut server: Server, version: u32) {
     let mut client = server.connect();
+    assert!(!server.log().contains("is a copy"), "{}", server.log());
+    if version == 2 {
+        assert_eq!(client.value("SELECT * FROM children"), "70|1");
+        assert!(client.number("SELECT nextval('tickets')") > 70);
+        assert_eq!(client.error("DELETE FROM parents WHERE id = 1").code().code(), "23503");
+        assert_eq!(client.error("INSERT INTO parents VALUES (0)").code().code(), "23514");
+        client.run("DELETE FROM parents WHERE id = 2");
+    }
 
     let name = |n: i32| format!("{}{}", "k".repeat(1500), 100 + n);
     let item = |n: i32| {
@@ -131,20 +149,22 @@ fn assert_has_the_committed_work(mut server: Server) {
 
 #[test]
 fn splits_and_definitions_that_are_only_in_the_wal_are_recovered() {
-    let listing = include_str!("../fixtures/format_version_1_busy_crashed.txt");
-    assert_opens_whole(listing, true);
+    CRASHED.into_iter().for_each(|directory| assert_opens_whole(directory, true));
 }
 
 #[test]
 fn a_directory_that_was_shut_down_cleanly_opens_without_replay() {
-    let listing = include_str!("../fixtures/format_version_1_busy_clean.txt");
-    assert_opens_whole(listing, false);
+    CLEAN.into_iter().for_each(|directory| assert_opens_whole(directory, false));
 }
 
 #[test]
 fn an_upgrade_that_is_killed_later_and_later_loses_nothing() {
+    CRASHED.into_iter().for_each(kill_upgrades);
+}
+
+fn kill_upgrades((version, listing): (u32, &str)) {
     let mut server = Server::stopped(&["shared_buffers=1MB"]);
-    unpack(include_str!("../fixtures/format_version_1_busy_crashed.txt"), &server.data_dir());
+    unpack(listing, &server.data_dir());
     let mut delay = Duration::from_millis(2);
     loop {
         let mut postmaster =
@@ -160,5 +180,23 @@ fn an_upgrade_that_is_killed_later_and_later_loses_nothing() {
         delay = delay * 3 / 2;
     }
     server.launch();
-    assert_has_the_committed_work(server);
+    assert_has_the_committed_work(server, version);
+}
+
+#[test]
+fn an_old_backup_rolls_forward_through_its_archive_and_never_harms_it() {
+    let listing = include_str!("../fixtures/format_version_2_archive.txt");
+    for (setting, rows) in [("restore_command=cp ../archive/%f %p", 3), ("restore_command=", 1)] {
+        // The server cannot tell where this command writes.
+        let archiving = "archive_command=cp %p \"$(echo ../archive/%f)\"";
+        let mut server = Server::stopped(&["archive_mode=on", archiving, setting]);
+        unpack(listing, server.root());
+        let archive = server.root().join("archive");
+        let segments = || [1, 2].map(|n| fs::read(archive.join(format!("{n:016}"))).unwrap());
+        let before = segments();
+        server.launch();
+        assert_eq!(server.connect().number("SELECT count(*) FROM t"), rows);
+        stop_and_check(&mut server);
+        assert!(segments() == before && fs::read_dir(&archive).unwrap().count() == 3);
+    }
 }
