@@ -1,16 +1,17 @@
 //! Lowers a real cgroup's `memory.high`, or `memory_limit_file`, to half of a full, partly dirty,
-//! autosized pool under load, in the guests of `tests/guest`, and times how long the cgroup stays over it.
+//! autosized pool under load, in emulated guests, and times how long the cgroup stays over it.
 //!
-//! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round.
+//! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round, and
+//! `--no-record` to only print the figures.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use elasticbuf_harness::figures::Figures;
 use elasticbuf_harness::guest::{BOTH, Cgroup, Contents, Guest, is_in_guest};
 use elasticbuf_harness::{Rng, Server, Sql};
-use nix::sys::signal::Signal;
 use postgres::Client;
 
 const POOL_BYTES: u64 = 400 << 20;
@@ -24,14 +25,23 @@ const SETTLING: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(40);
 
 const LIMIT_FILE: &str = "/dev/shm/limit";
+/// Begins each line in which a guest hands a figure to the host.
+const FIGURE: &str = "figure: ";
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Limit {
     MemoryHigh,
     LimitFile,
 }
 
 impl Limit {
+    fn name(self) -> &'static str {
+        match self {
+            Self::MemoryHigh => "memory.high",
+            Self::LimitFile => "memory_limit_file",
+        }
+    }
+
     fn set(self, cgroup: &Cgroup, value: &str) {
         match self {
             Self::MemoryHigh => cgroup.set("memory.high", value),
@@ -55,12 +65,21 @@ fn main() {
         "INSERT INTO accounts SELECT id, 0, repeat('x', 2500) FROM generate_series(1, {ROWS}) id"
     ));
     admin.run("VACUUM accounts");
-    assert!(server.stop(Signal::SIGINT).success());
+    server.shut_down();
+    let mut figures = Figures::default();
     for &linux in BOTH.iter().rev() {
         let mut guest =
             Guest::boot(linux, Contents { data: Some(&server.data_dir()), postgresql: None });
-        guest.run_self(if shows_log { &["--log"] } else { &[] });
+        let output = guest.run_self(if shows_log { &["--log"] } else { &[] });
+        for line in output.lines().filter_map(|line| line.strip_prefix(FIGURE)) {
+            let [limit, column, value, unit] = line.split('|').collect::<Vec<_>>()[..] else {
+                panic!("the guest printed {line}");
+            };
+            let row = format!("`{limit}`, Linux {}", linux.version());
+            figures.add_in(column, &row, value.parse().unwrap(), unit);
+        }
     }
+    figures.report("memory-high", !env::args().any(|argument| argument == "--no-record"));
 }
 
 fn measure(shows_log: bool) {
@@ -78,7 +97,6 @@ fn measure(shows_log: bool) {
     server.launch_as(|serve| cgroup.enter(&serve));
     let admin = &mut server.connect();
 
-    println!("dirty  under it after  pool then  longest transaction (before)  OOM kills  limit");
     let mut deposits = 0;
     for round in 0..2 * ROUNDS {
         let kind = if round < ROUNDS { Limit::MemoryHigh } else { Limit::LimitFile };
@@ -89,7 +107,7 @@ fn measure(shows_log: bool) {
         // This ends the pause that the resize began.
         admin.run("SELECT pg_reload_conf()");
         let logged = server.log().len();
-        deposits += lower_the_limit(kind, &cgroup, &server, admin, round);
+        deposits += lower_the_limit(kind, &cgroup, &server, round);
         if shows_log {
             print!("{}", &server.log()[logged..]);
         }
@@ -97,16 +115,9 @@ fn measure(shows_log: bool) {
     assert_eq!(admin.number("SELECT sum(balance) FROM accounts"), deposits as i64);
 }
 
-/// Prints a row of the table, and returns the number of transactions.
-fn lower_the_limit(
-    kind: Limit,
-    cgroup: &Cgroup,
-    server: &Server,
-    admin: &mut Client,
-    round: u64,
-) -> usize {
+/// Prints the figures, and returns the number of transactions.
+fn lower_the_limit(kind: Limit, cgroup: &Cgroup, server: &Server, round: u64) -> usize {
     let stop = &AtomicBool::new(false);
-    let dirty = admin.number("SELECT (100 * sum(dirty) / sum(buffers))::int FROM pg_buffer_map");
     let (lowered, over, transactions) = thread::scope(|scope| {
         let session = |seed| {
             let client = server.connect();
@@ -129,19 +140,19 @@ fn lower_the_limit(
         let transactions: Vec<_> = sessions.into_iter().flat_map(|it| it.join().unwrap()).collect();
         (lowered, over, transactions)
     });
-    let size = admin.value("SHOW shared_buffers");
 
     let longest = |is_after: bool| {
         let chosen = transactions.iter().filter(|&&(_, ended)| (ended > lowered) == is_after);
         chosen.map(|&(began, ended)| ended - began).max().unwrap_or_default().as_secs_f64()
     };
-    println!(
-        "{dirty:>4}%  {:>12.2} s  {size:>9}  {:>17.2} s ({:.2} s)  {:>9}  {kind:?}",
-        over.as_secs_f64(),
-        longest(true),
-        longest(false),
-        cgroup.oom_kills()
-    );
+    for (column, value, unit) in [
+        ("Until `memory.current` is under it", over.as_secs_f64(), "s"),
+        ("Longest transaction", longest(true), "s"),
+        ("Longest before", longest(false), "s"),
+        ("Kills", cgroup.oom_kills() as f64, ""),
+    ] {
+        println!("{FIGURE}{}|{column}|{value}|{unit}", kind.name());
+    }
     transactions.len()
 }
 

@@ -1,7 +1,6 @@
 //! The pool on each kind of memory page.
 
 use std::convert::Infallible;
-use std::fs;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use elasticbuf::pool::{
     Frames, Handle, HugePages, MemoryError, Page, PageId, PageKind, PageStore, Pool, PoolConfig,
     ResizeError,
 };
+use elasticbuf_harness::field;
 use parking_lot::Mutex;
 
 /// Both the switch for transparent huge pages and the count of hugetlb ones are shared.
@@ -47,20 +47,8 @@ fn resize(handle: &Handle<Numbered>, size: Frames) -> Result<(), ResizeError<Inf
     Ok(())
 }
 
-fn proc_number(path: &str, name: &str) -> u64 {
-    let text = fs::read_to_string(path).unwrap();
-    text.lines()
-        .find_map(|line| line.strip_prefix(name))
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
-}
-
 fn huge_mapped_kilobytes() -> u64 {
-    proc_number("/proc/self/smaps_rollup", "ShmemPmdMapped:")
+    field("/proc/self/smaps_rollup", "ShmemPmdMapped:")
 }
 
 /// With this set, the kernel refuses `MADV_COLLAPSE` just as one that lacks it does.
@@ -99,7 +87,7 @@ fn collapsed_pages_are_mapped_as_huge_ones() {
 #[ignore = "needs 32 hugetlb pages that nothing else is using"]
 fn hugetlb_pages_are_taken_and_returned_exactly() {
     let _turn = ONE_AT_A_TIME.lock();
-    let free = || proc_number("/proc/meminfo", "HugePages_Free:");
+    let free = || field("/proc/meminfo", "HugePages_Free:");
     let (config, free_before) = (config(HugePages::On), free());
     let pool = Pool::new(config.clone()).unwrap();
     assert_eq!(pool.page_kind(), PageKind::Hugetlb);

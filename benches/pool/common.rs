@@ -1,10 +1,11 @@
-//! The pool and the loads that its benchmarks share with `benches/caches`.
+//! The pool and the loads that its measures share.
 
 use std::convert::Infallible;
 use std::hint::black_box;
 use std::time::Instant;
 
 use elasticbuf::pool::{Frames, Handle, PAGE_SIZE, Page, PageId, PageStore, Pool, PoolConfig};
+use elasticbuf_harness::Rng;
 
 pub struct NoStore;
 
@@ -35,24 +36,9 @@ pub fn pool(count: u32) -> (Pool, Handle<NoStore>) {
     (pool, handle)
 }
 
-pub struct Random(pub u64);
-
-impl Random {
-    /// From 0 up to 1.
-    fn unit(&mut self) -> f64 {
-        self.0 =
-            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 11) as f64 / (1_u64 << 53) as f64
-    }
-
-    pub fn below(&mut self, bound: u32) -> u32 {
-        (self.unit() * f64::from(bound)) as u32
-    }
-
-    /// Close to a Zipf distribution with an exponent of 0.8.
-    fn skewed(&mut self, bound: u32) -> u32 {
-        (self.unit().powi(5) * f64::from(bound)) as u32
-    }
+/// Close to a Zipf distribution with an exponent of 0.8.
+fn skewed(random: &mut Rng) -> u32 {
+    (random.f64().powi(5) * f64::from(DATA_PAGES)) as u32
 }
 
 pub fn nanoseconds_each(count: u32, mut step: impl FnMut(u32) -> u32) -> f64 {
@@ -61,36 +47,31 @@ pub fn nanoseconds_each(count: u32, mut step: impl FnMut(u32) -> u32) -> f64 {
     started.elapsed().as_secs_f64() * 1e9 / f64::from(count)
 }
 
-pub fn summary(mut rounds: Vec<f64>) -> String {
-    rounds.sort_by(f64::total_cmp);
-    format!("{:.2} ({:.2} to {:.2})", rounds[rounds.len() / 2], rounds[0], rounds[rounds.len() - 1])
-}
-
 pub const DATA_PAGES: u32 = 100_000;
 
 /// The page of the reference with the given number.
-pub type Load = fn(&mut Random, u32) -> u32;
+pub type Load = fn(&mut Rng, u32) -> u32;
 
-pub const SKEWED: (&str, Load) = ("skewed", |random, _| random.skewed(DATA_PAGES));
+pub const SKEWED: (&str, Load) = ("Skewed", |random, _| skewed(random));
 /// Every third reference belongs to an endless scan that does not say it is one.
 pub const POLLUTED: (&str, Load) =
     (
-        "scan-polluted",
-        |random, step| if step % 3 == 0 { DATA_PAGES + step } else { random.skewed(DATA_PAGES) },
+        "Scan-polluted",
+        |random, step| if step % 3 == 0 { DATA_PAGES + step } else { skewed(random) },
     );
 pub const SHIFTING: (&str, Load) =
-    ("shifting", |random, step| step / 500_000 * DATA_PAGES / 4 + random.skewed(DATA_PAGES));
+    ("Shifting", |random, step| step / 500_000 * DATA_PAGES / 4 + skewed(random));
 
 /// The share of misses in 2M references, after 1M to warm up.
 pub fn miss_ratio(load: Load, mut misses: impl FnMut(u32) -> bool) -> f64 {
-    let mut random = Random(7);
+    let mut random = Rng::with_seed(7);
     (0..3_000_000).filter(|&step| misses(load(&mut random, step)) && step >= 1_000_000).count()
         as f64
         / 2e6
 }
 
 pub fn pool_miss_ratio(load: Load, size: u32) -> f64 {
-    let ((pool, handle), mut random) = (pool(size), Random(7));
+    let ((pool, handle), mut random) = (pool(size), Rng::with_seed(7));
     let mut run = |steps: std::ops::Range<u32>| {
         steps.for_each(|step| drop(handle.read(id(load(&mut random, step)))));
         pool.stats().reads
@@ -102,8 +83,8 @@ pub fn pool_miss_ratio(load: Load, size: u32) -> f64 {
 /// The successor of each page, in one random cycle. If each page names its successor, no read can
 /// start before the last has ended.
 pub fn random_cycle(pages: u32) -> Vec<u32> {
-    let (mut next, mut random): (Vec<u32>, _) = ((0..pages).collect(), Random(1));
-    (1..pages).rev().for_each(|last| next.swap(last as usize, random.below(last) as usize));
+    let (mut next, mut random): (Vec<u32>, _) = ((0..pages).collect(), Rng::with_seed(1));
+    (1..pages).rev().for_each(|last| next.swap(last as usize, random.usize(..last as usize)));
     next
 }
 

@@ -1,178 +1,132 @@
-//! The server under pgbench and sysbench, beside PostgreSQL, MariaDB and MySQL.
-//! `docs/performance.md` gives the method of each measure.
-//!
-//! `cargo bench --bench server -- --postgres DIR [--mariadb DIR] [--mysql DIR] [MEASURE]...`
+//! The server and the extension under pgbench and sysbench, beside PostgreSQL, MariaDB and MySQL.
+//! `design/benchmarks.md` says how to run them, and `docs/performance.md` what each measures.
 
 mod autosize;
-mod bare;
 mod extension;
-mod figures;
 mod group;
 mod innodb;
-mod instance;
-mod on_demand;
-mod pgbench;
+mod load;
 mod processes;
-mod queries;
 mod resize;
 mod speed;
 mod start;
-mod storage;
+mod subject;
 
 use std::path::PathBuf;
+use std::time::Instant;
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use elasticbuf_harness::figures::Figures;
+use elasticbuf_harness::pg_programs;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::extension::Extension;
 
+/// PostgreSQL and pgbench are the first in ELASTICBUF_PG_BIN, or else in PATH. Data goes in TMPDIR.
 #[derive(Parser)]
 struct Options {
-    /// What to measure; by default, everything.
-    measures: Vec<Measure>,
-    /// PostgreSQL's bin directory. Its pgbench drives every server, so this one is required.
-    #[arg(long, env = "ELASTICBUF_BENCH_POSTGRES")]
-    postgres: PathBuf,
+    /// What to measure; by default, everything. `extension` stands for all of the extension's.
+    #[arg(value_parser = PossibleValuesParser::new(names().chain([EXTENSION])))]
+    measures: Vec<String>,
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// The length of a throughput round.
+    #[arg(long, default_value_t = 5)]
+    seconds: u32,
     /// The prefix under which MariaDB is installed.
     #[arg(long, default_value = "/usr")]
     mariadb: PathBuf,
     /// The prefix under which MySQL is installed.
     #[arg(long, default_value = "/usr/local/mysql")]
     mysql: PathBuf,
-    /// Where to put data directories; by default, the temporary directory.
+    /// Another build of elasticbuf, to take PostgreSQL's place in speed, uncached, connections,
+    /// connection-cost and idle. Nothing is recorded.
+    #[arg(long, value_name = "PROGRAM")]
+    baseline: Option<PathBuf>,
+    /// A setting for elasticbuf's server, such as huge_pages=off. Nothing is recorded.
+    #[arg(short = 'c', value_name = "NAME=VALUE")]
+    settings: Vec<String>,
+    /// Only print the figures.
     #[arg(long)]
-    scratch: Option<PathBuf>,
-    /// elasticbuf's huge_pages. `on` needs enough of them reserved.
-    #[arg(long, default_value = "try")]
-    huge_pages: String,
-    #[arg(long, default_value_t = 5)]
-    rounds: usize,
-    /// The length of a throughput round.
-    #[arg(long, default_value_t = 10)]
-    seconds: u32,
-    /// The length of the soak, and of the two steady loads together.
-    #[arg(long, default_value_t = 10)]
-    minutes: u32,
-    /// Where `group-peaks` writes its chart, as SVG.
-    #[arg(long)]
-    chart: Option<PathBuf>,
+    no_record: bool,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
+type ServerMeasure = (&'static str, fn(&Options, &mut Figures));
+type ExtensionMeasure = (&'static str, fn(&Options, &mut Extension, &mut Figures));
+
+const SERVER_MEASURES: [ServerMeasure; 18] = [
+    ("shrink", resize::full_shrink),
+    ("kept", resize::throughput_kept),
+    ("on-demand", resize::grow_on_demand),
+    ("innodb-on-demand", innodb::compare),
+    ("restart", start::restart),
+    ("warm-start", start::warm_start),
+    ("speed", speed::cached),
+    ("uncached", speed::uncached),
+    ("scan", speed::scan),
+    ("connections", speed::connections),
+    ("connection-cost", processes::connection_cost),
+    ("idle", processes::idle),
+    ("advice", autosize::advice),
+    ("fourfold", autosize::fourfold),
+    ("lowered-limit", autosize::lowered_limit),
+    ("day", autosize::day),
+    ("group-follow", group::follow),
+    ("group-peaks", group::peaks),
+];
+
+const EXTENSION: &str = "extension";
+
+/// These share one data directory.
+const EXTENSION_MEASURES: [ExtensionMeasure; 6] = [
+    ("extension-shrink", extension::resize::shrink),
+    ("extension-shrink-cold", extension::resize::cold_shrink),
+    ("extension-grow", extension::resize::grow),
+    ("extension-idle", extension::resize::idle),
+    ("extension-huge-pages", extension::beside_plain::huge_pages),
+    ("extension-like-plain", extension::beside_plain::like_plain),
+];
+
+fn names() -> impl Iterator<Item = &'static str> {
+    SERVER_MEASURES.iter().map(|it| it.0).chain(EXTENSION_MEASURES.iter().map(|it| it.0))
+}
+
+/// PostgreSQL's `bin` directory.
+fn postgresql() -> PathBuf {
+    pg_programs("postgres")[0].parent().unwrap().to_owned()
+}
+
 impl Options {
-    fn program(&self, name: &str) -> PathBuf {
-        self.postgres.join(name)
-    }
-
-    fn scratch(&self) -> Result<tempfile::TempDir> {
-        let parent = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
-        Ok(tempfile::Builder::new().prefix("elasticbuf-bench").tempdir_in(parent)?)
+    /// Runs the measure, if it has been chosen.
+    fn run(&self, name: &str, measure: impl FnOnce(&mut Figures)) {
+        let names_it = |word: &String| word == name || word == EXTENSION && name.starts_with(word);
+        if !self.measures.is_empty() && !self.measures.iter().any(names_it) {
+            return;
+        }
+        let (mut figures, started) = (Figures::default(), Instant::now());
+        measure(&mut figures);
+        figures
+            .report(name, !self.no_record && self.baseline.is_none() && self.settings.is_empty());
+        println!("{name} took {} s", started.elapsed().as_secs());
     }
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Measure {
-    Shrink,
-    Kept,
-    IdleSessions,
-    LargeShrink,
-    Innodb,
-    InnodbOnDemand,
-    OnDemand,
-    WarmStart,
-    Scan,
-    Restart,
-    Start,
-    Reservation,
-    Speed,
-    Uncached,
-    Queries,
-    Connections,
-    ConnectionCost,
-    Idle,
-    Parallel,
-    MemoryTypes,
-    Advice,
-    Fourfold,
-    LoweredLimit,
-    Steady,
-    Day,
-    GroupFollow,
-    GroupPeaks,
-    GroupSteady,
-    GroupSimulated,
-    Soak,
-    Space,
-    Rollback,
-    Vacuum,
-    Tables,
-    Columns,
-    Cancel,
-    ExtensionShrink,
-    ExtensionGrow,
-    ExtensionKept,
-    ExtensionUnderCeiling,
-    ExtensionAtCeiling,
-    ExtensionScan,
-    ExtensionAdvice,
-}
-
-fn main() -> Result<()> {
+fn main() {
     let options = Options::parse();
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    let measures =
-        if options.measures.is_empty() { Measure::value_variants() } else { &options.measures };
-    for measure in measures {
-        println!("\n{measure:?}: medians, with the range");
-        let run = match measure {
-            Measure::Shrink => resize::full_shrink,
-            Measure::Kept => resize::throughput_kept,
-            Measure::IdleSessions => resize::idle_sessions,
-            Measure::LargeShrink => resize::large_shrink,
-            Measure::Innodb => innodb::compare,
-            Measure::InnodbOnDemand => innodb::compare_on_demand,
-            Measure::OnDemand => on_demand::grow,
-            Measure::WarmStart => start::warm_start,
-            Measure::Scan => speed::scan,
-            Measure::Restart => start::restart,
-            Measure::Start => start::start,
-            Measure::Reservation => start::reservation,
-            Measure::Speed => speed::cached,
-            Measure::Uncached => speed::uncached,
-            Measure::Queries => queries::processor_time,
-            Measure::Connections => speed::connections,
-            Measure::ConnectionCost => processes::connection_cost,
-            Measure::Idle => processes::idle,
-            Measure::Parallel => speed::parallel,
-            Measure::MemoryTypes => speed::memory_types,
-            Measure::Advice => autosize::advice,
-            Measure::Fourfold => autosize::fourfold,
-            Measure::LoweredLimit => autosize::lowered_limit,
-            Measure::Steady => autosize::steady,
-            Measure::Day => autosize::day,
-            Measure::GroupFollow => group::follow,
-            Measure::GroupPeaks => group::peaks,
-            Measure::GroupSteady => group::steady,
-            Measure::GroupSimulated => group::simulated::hundred,
-            Measure::Soak => processes::soak,
-            Measure::Space => storage::space,
-            Measure::Rollback => storage::rollback,
-            Measure::Vacuum => storage::vacuum,
-            Measure::Tables => storage::tables,
-            Measure::Columns => storage::columns,
-            Measure::Cancel => storage::cancel,
-            Measure::ExtensionShrink => extension::shrink,
-            Measure::ExtensionGrow => extension::grow,
-            Measure::ExtensionKept => extension::throughput_kept,
-            Measure::ExtensionUnderCeiling => extension::under_a_ceiling,
-            Measure::ExtensionAtCeiling => extension::at_the_ceiling,
-            Measure::ExtensionScan => extension::scan,
-            Measure::ExtensionAdvice => extension::advice,
-        };
-        run(&options)?;
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
+    for (name, measure) in SERVER_MEASURES {
+        options.run(name, |figures| measure(&options, figures));
     }
-    Ok(())
+    let mut extension = None;
+    for (name, measure) in EXTENSION_MEASURES {
+        options.run(name, |figures| match extension.get_or_insert_with(Extension::load) {
+            Some(extension) => measure(&options, extension, figures),
+            None => println!("pg_elasticbuf is not installed in {}", postgresql().display()),
+        });
+    }
 }

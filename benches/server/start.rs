@@ -1,159 +1,86 @@
-//! Starting and restarting, and what a large maximum costs.
+//! What a restart costs the clients.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::figures::{Figures, megabytes};
-use crate::instance::{Instance, Kind, Session};
-use crate::pgbench::Script;
-use crate::resize::prewarm;
-use crate::{Options, Result, processes};
+use elasticbuf_harness::figures::Figures;
+use elasticbuf_harness::{Pgbench, wait_until};
 
-pub fn start(options: &Options) -> Result<()> {
-    let [mut ours, mut theirs] = Instance::pair(options, &[])?;
-    let mut figures = Figures::default();
-    for _ in 0..options.rounds {
-        ours.stop()?;
-        theirs.stop()?;
-        let postgres = theirs.start(&["shared_buffers=16GB"])?;
-        theirs.stop()?;
-        let elasticbuf = ours.start(&["shared_buffers=16GB", "max_shared_buffers=1TB"])?;
-        figures.add("Elasticbuf: exec to first answer at 16GB, ms", elasticbuf.as_secs_f64() * 1e3);
-        figures.add("PostgreSQL: exec to first answer at 16GB, ms", postgres.as_secs_f64() * 1e3);
-    }
-    Ok(())
-}
-
-pub fn reservation(options: &Options) -> Result<()> {
-    let mut server = Instance::new(options, Kind::Elasticbuf, &[])?;
-    server.initialise(20)?;
-    let mut figures = Figures::default();
-    for _ in 0..options.rounds {
-        for max in ["1GB", "1TB"] {
-            server.stop()?;
-            server.start(&["shared_buffers=512MB", &format!("max_shared_buffers={max}")])?;
-            let mut session = server.connect()?;
-            prewarm(&mut session)?;
-            figures.add(
-                format!("maximum {max}: select-only, tps"),
-                server.throughput(Script::SelectOnly, &[])?,
-            );
-            let private: f64 =
-                server.pids()?.into_iter().filter_map(processes::overhead_bytes).sum();
-            figures.add(
-                format!("maximum {max}: all memory, MB"),
-                megabytes(session.resident_bytes()? + private),
-            );
-        }
-    }
-    Ok(())
-}
+use crate::Options;
+use crate::load::Script;
+use crate::subject::{ELASTICBUF, Subject, milliseconds};
 
 /// The change from 2GB to 512MB under the hot load, by a resize and by a restart.
-pub fn restart(options: &Options) -> Result<()> {
-    let mut servers = Instance::pair(options, &["shared_buffers=2GB"])?;
-    let mut figures = Figures::default();
-    for server in &mut servers {
-        server.initialise(100)?;
+pub fn restart(options: &Options, figures: &mut Figures) {
+    for subject in [Subject::server(options, &[]), Subject::postgresql(&[])] {
+        let mut subject = subject.with_accounts(100);
+        let name = subject.name;
         for _ in 0..options.rounds {
-            server.stop()?;
-            server.start(&["shared_buffers=2GB"])?;
-            let mut session = server.connect()?;
-            session.run("SELECT count(*) FROM pgbench_accounts")?;
-            let load = server.background(Script::Hot, &[])?;
+            subject.restart(&["shared_buffers=2GB"]);
+            subject.prewarm();
+            let load = Script::Hot.start(&subject, &[]);
             sleep(Duration::from_secs(4));
-            let before = clients(&mut session)?;
-
-            let (kind, started) = (server.kind, Instant::now());
-            let (after, _load) = if kind == Kind::Elasticbuf {
-                session.resize("512MB")?;
-                (clients(&mut session)?, load)
+            let (before, started) = (Pgbench::backends(&mut subject.admin), Instant::now());
+            let _load = if name == ELASTICBUF {
+                subject.resize("512MB");
+                load
             } else {
-                server.stop()?;
-                server.start(&["shared_buffers=512MB"])?;
-                figures.add(
-                    format!("{kind:?}: without service, ms"),
-                    started.elapsed().as_secs_f64() * 1e3,
-                );
-                session = server.connect()?;
-                (clients(&mut session)?, server.background(Script::Hot, &[])?)
+                subject.restart(&["shared_buffers=512MB"]);
+                figures.add_in(name, "Without service", milliseconds(started.elapsed()), "ms");
+                Script::Hot.start(&subject, &[])
             };
-            figures.add(
-                format!("{kind:?}: sessions dropped"),
-                before.iter().filter(|pid| !after.contains(pid)).count() as f64,
-            );
-            wait_for_hits(&mut session, 99.9)?;
-            figures.add(
-                format!("{kind:?}: until 99.9% are hits again, s"),
-                started.elapsed().as_secs_f64(),
-            );
+            let after = Pgbench::backends(&mut subject.admin);
+            let dropped = before.iter().filter(|pid| !after.contains(pid)).count();
+            figures.add_in(name, "Sessions dropped, of 8", dropped as f64, "");
+            wait_for_hits(&mut subject, 99.9);
+            figures.add_in(name, "Until 99.9% are hits", started.elapsed().as_secs_f64(), "s");
         }
-        server.stop()?;
     }
-    Ok(())
 }
 
 /// A restart under the hot load, with the kernel's cache out of the way.
-pub fn warm_start(options: &Options) -> Result<()> {
-    let mut figures = Figures::default();
-    let prewarming = "shared_preload_libraries=pg_prewarm";
-    for (kind, settings) in [
-        (
-            Kind::Elasticbuf,
-            [["direct_io=on", "autoprewarm=off"], ["direct_io=on", "autoprewarm=on"]],
-        ),
-        (
-            Kind::PostgreSQL,
-            [
-                ["debug_io_direct=data", "shared_preload_libraries="],
-                ["debug_io_direct=data", prewarming],
-            ],
-        ),
-    ] {
-        let mut server = Instance::new(options, kind, &[])?;
-        server.initialise(20)?;
-        for (settings, name) in settings.iter().zip(["without", "with"]) {
-            // The first round only makes the list.
+pub fn warm_start(options: &Options, figures: &mut Figures) {
+    let ours = ("direct_io=on", ["autoprewarm=off", "autoprewarm=on"]);
+    let theirs = (
+        "debug_io_direct=data",
+        ["shared_preload_libraries=", "shared_preload_libraries=pg_prewarm"],
+    );
+    for (subject, (direct_io, prewarming)) in
+        [(Subject::server(options, &[]), ours), (Subject::postgresql(&[]), theirs)]
+    {
+        let mut subject = subject.with_accounts(20);
+        for (prewarming, name) in prewarming.into_iter().zip(["Without", "With"]) {
             for round in 0..=options.rounds {
-                server.stop()?;
+                subject.shut_down();
                 let started = Instant::now();
                 let first_answer =
-                    server.start(&[&settings[..], &["shared_buffers=256MB"]].concat())?;
-                let _load = server.background(Script::Hot, &[])?;
-                wait_for_hits(&mut server.connect()?, 99.0)?;
+                    subject.restart(&[direct_io, prewarming, "shared_buffers=256MB"]);
+                let _load = Script::Hot.start(&subject, &[]);
+                wait_for_hits(&mut subject, 99.0);
+                // The first round only makes the list of pages.
                 if round > 0 {
-                    let label = format!("{kind:?} {name} autoprewarm");
-                    figures.add(
-                        format!("{label}: first answer, ms"),
-                        first_answer.as_secs_f64() * 1e3,
-                    );
-                    figures.add(
-                        format!("{label}: until 99% are hits, s"),
-                        started.elapsed().as_secs_f64(),
-                    );
+                    let mut add = |what, value, unit| {
+                        let row = format!("{name} `autoprewarm`: until {what}");
+                        figures.add_in(subject.name, &row, value, unit);
+                    };
+                    add("the first answer", milliseconds(first_answer), "ms");
+                    add("99% are hits", started.elapsed().as_secs_f64(), "s");
                 }
                 sleep(Duration::from_secs(1));
             }
         }
     }
-    Ok(())
-}
-
-fn clients(session: &mut Session) -> Result<Vec<f64>> {
-    session.numbers("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'")
 }
 
 /// PostgreSQL reports its counts about once a second, which limits the resolution.
-fn wait_for_hits(session: &mut Session, percent: f64) -> Result<()> {
-    let mut before = (session.count("blks_hit")?, session.count("blks_read")?);
-    for _ in 0..600 {
+fn wait_for_hits(subject: &mut Subject, percent: f64) {
+    let mut counts = || ["blks_hit", "blks_read"].map(|column| subject.count(column));
+    let mut before = counts();
+    wait_until("the hit ratio to come back", || {
         sleep(Duration::from_millis(100));
-        let counts = (session.count("blks_hit")?, session.count("blks_read")?);
-        let (hits, reads) = (counts.0 - before.0, counts.1 - before.1);
-        if hits > 5000.0 && 100.0 * hits / (hits + reads) >= percent {
-            return Ok(());
-        }
-        before = counts;
-    }
-    Err("the hit ratio never came back".into())
+        let after = counts();
+        let (hits, reads) = (after[0] - before[0], after[1] - before[1]);
+        before = after;
+        hits > 5000.0 && 100.0 * hits / (hits + reads) >= percent
+    });
 }

@@ -1,9 +1,11 @@
-//! What the tests and the benchmarks share: scratch servers, loads for them, and emulated guests.
+//! What the tests and the benchmarks share: scratch servers, loads for them, emulated guests,
+//! and the file of figures.
 //!
 //! Everything here panics when something goes wrong, and waits for conditions, not for sleeps.
 
 mod bank;
 mod cluster;
+pub mod figures;
 pub mod guest;
 mod instance;
 pub mod like_plain;

@@ -22,10 +22,14 @@ pub enum Linux {
 }
 
 impl Linux {
+    pub fn version(self) -> &'static str {
+        if self == Self::V6_12 { "6.12" } else { "6.1" }
+    }
+
     fn image(self) -> PathBuf {
         let kernels = env::var_os("ELASTICBUF_KERNELS");
         let kernels = kernels.map_or("/opt/elasticbuf-kernels".into(), PathBuf::from);
-        let image = kernels.join(if self == Self::V6_12 { "6.12" } else { "6.1" });
+        let image = kernels.join(self.version());
         assert!(fs::exists(&image).unwrap(), "{image:?} is missing: run .ci/install-guests");
         image
     }

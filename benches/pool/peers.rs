@@ -1,22 +1,19 @@
 //! The pool beside `quick_cache` and `foyer` holding 8 kB values: the cost of a hit, hit ratios, and a
 //! shrink to a quarter.
-//!
-//! `cargo run --release --manifest-path benches/caches/Cargo.toml`
 
-#[path = "../pool/common.rs"]
-mod common;
-
+use std::env;
 use std::ops::ControlFlow;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use elasticbuf::pool::{Handle, PAGE_SIZE, Pool};
+use elasticbuf_harness::figures::Figures;
+use elasticbuf_harness::{field, stdout_of};
 
-use self::common::{
-    NoStore, POLLUTED, SHIFTING, SKEWED, frames, id, miss_ratio, nanoseconds_each, pool,
-    pool_miss_ratio, random_cycle, read_link, summary, write_link,
+use crate::common::{
+    Load, NoStore, frames, id, miss_ratio, nanoseconds_each, pool, random_cycle, read_link,
+    write_link,
 };
 
 /// 2GB. Only seven eighths are filled, so that no shard of a cache evicts.
@@ -75,7 +72,7 @@ impl PageCache for foyer_memory::Cache<u32, Box<[u8; PAGE_SIZE]>> {
     }
 }
 
-const NAMES: [&str; 3] = ["elasticbuf", "quick_cache", "foyer"];
+pub const NAMES: [&str; 3] = ["elasticbuf", "quick_cache", "foyer"];
 
 /// Each with its default settings.
 fn cache(name: &str, pages: u32) -> Box<dyn PageCache> {
@@ -99,60 +96,43 @@ fn filled(name: &str) -> Box<dyn PageCache> {
     cache
 }
 
-fn hit() {
-    let (caches, mut rounds) = (NAMES.map(filled), NAMES.map(|_| Vec::new()));
-    for _ in 0..9 {
-        for (cache, times) in caches.iter().zip(&mut rounds) {
-            times.push(nanoseconds_each(2 * PAGES, |block| cache.follow(block).expect("a hit")));
-        }
-    }
-    for (name, times) in NAMES.iter().zip(rounds) {
-        println!("{name:<12} hit, ns  {}", summary(times));
-    }
+pub fn miss_ratio_of(name: &str, load: Load, size: u32) -> f64 {
+    let cache = cache(name, size);
+    miss_ratio(load, |block| {
+        let is_miss = cache.follow(block).is_none();
+        is_miss.then(|| cache.put(block, [1; PAGE_SIZE])).is_some()
+    })
 }
 
-fn replacement() {
-    println!("{:<14} {:>7} {NAMES:?}", "hit ratio, %", "pages");
-    for (load_name, load) in [SKEWED, POLLUTED, SHIFTING] {
-        for size in [2_000, 10_000, 40_000] {
-            let misses = |name| {
-                let cache = cache(name, size);
-                miss_ratio(load, |block| {
-                    let is_miss = cache.follow(block).is_none();
-                    is_miss.then(|| cache.put(block, [1; PAGE_SIZE])).is_some()
-                })
-            };
-            let ratios = [pool_miss_ratio(load, size), misses(NAMES[1]), misses(NAMES[2])];
-            println!("{load_name:<14} {size:>7} {:.1?}", ratios.map(|it| 100.0 * (1.0 - it)));
-        }
-    }
-}
+/// A process that has a cache's name in this variable only calls [`shrink`].
+pub const SHRINK: &str = "ELASTICBUF_BENCH_SHRINK";
 
-fn resident_megabytes() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").expect("procfs");
-    let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-    field.and_then(|text| text.trim().parse::<u64>().ok()).expect("a size") >> 10
-}
+const SHRINK_ROWS: [(&str, &str); 3] =
+    [("Shrinking to 512MB", "ms"), ("Resident before", "MB"), ("Resident after", "MB")];
 
-/// The pages that are in use lie all over the cache's memory.
-fn shrink(name: &str) {
+/// Prints the values of [`SHRINK_ROWS`]. The pages that are in use lie all over the cache's memory.
+pub fn shrink(name: &str) {
+    let resident_mb = || field("/proc/self/status", "VmRSS:") >> 10;
     let cache = filled(name);
     (0..3 * PAGES).step_by(8).for_each(|step| assert!(cache.follow(step % PAGES).is_some()));
-    let (before, started) = (resident_megabytes(), Instant::now());
+    let (before, started) = (resident_mb(), Instant::now());
     cache.shrink(CAPACITY / 4);
-    let (time, after) = (started.elapsed(), resident_megabytes());
-    println!("{name:<12} 2GB to 512MB in {time:.0?}; resident: {before}MB, then {after}MB");
+    println!("{} {before} {}", started.elapsed().as_millis(), resident_mb());
 }
 
-fn main() {
-    if let Some(name) = env::args().nth(1) {
-        return shrink(&name);
+pub fn compare(figures: &mut Figures) {
+    let caches = NAMES.map(filled);
+    for (cache, name) in (0..9).flat_map(|_| caches.iter().zip(NAMES)) {
+        let hit = nanoseconds_each(2 * PAGES, |block| cache.follow(block).expect("a hit"));
+        figures.add_in(name, "A hit in 2GB", hit, "ns");
     }
-    hit();
-    replacement();
+    drop(caches);
     // Each in a process of its own, whose allocator holds nothing from another.
     for name in [NAMES; 3].concat() {
-        let status = env::current_exe().and_then(|this| Command::new(this).arg(name).status());
-        assert!(status.expect("a process").success());
+        let output = Command::new(env::current_exe().unwrap()).env(SHRINK, name).output();
+        let values = stdout_of(output.unwrap());
+        for ((row, unit), value) in SHRINK_ROWS.into_iter().zip(values.split_whitespace()) {
+            figures.add_in(name, row, value.parse().unwrap(), unit);
+        }
     }
 }
