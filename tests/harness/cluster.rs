@@ -1,14 +1,18 @@
 //! A real PostgreSQL of any version, plain or with the extension.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::env;
+use std::fs::File;
+use std::io::Seek;
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::Signal;
 use nix::unistd::chown;
+use parking_lot::Mutex;
 use postgres::NoTls;
 
 use crate::{
@@ -57,14 +61,35 @@ impl Cluster {
 
     pub fn stopped_plain(bin: &Path, lines: &str) -> Self {
         let cluster = Self::without_data(bin);
-        let options = ["--no-sync", "--locale=C", "--encoding=UTF8", "--data-checksums"];
-        cluster.run("initdb", &[&options[..], &["--username=postgres"]].concat());
+        cluster.initialize();
         cluster.configure(PLAIN);
         if let Ok(directory) = env::var("ELASTICBUF_LIBRARY_DIR") {
             cluster.configure(&format!("dynamic_library_path = '{directory}:$libdir'"));
         }
         cluster.configure(lines);
         cluster
+    }
+
+    /// `initdb` takes a second, so it runs once for each version, and later clusters unpack its result.
+    fn initialize(&self) {
+        // Unlike a directory, an archive with no name does not outlive the tests.
+        static ARCHIVES: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
+        let mut tar = Command::new("tar");
+        tar.current_dir(self.root()).uid(unprivileged_user().as_raw());
+        match ARCHIVES.lock().entry(self.bin().to_owned()) {
+            Entry::Occupied(archive) => {
+                archive.get().rewind().unwrap();
+                tar.arg("--extract").stdin(archive.get().try_clone().unwrap());
+                stdout_of(tar.output().unwrap());
+            }
+            Entry::Vacant(place) => {
+                let options = ["--no-sync", "--locale=C", "--encoding=UTF8", "--data-checksums"];
+                self.run("initdb", &[&options[..], &["--username=postgres"]].concat());
+                let archive = place.insert(tempfile::tempfile().unwrap());
+                tar.args(["--create", "data"]).stdout(archive.try_clone().unwrap());
+                stdout_of(tar.output().unwrap());
+            }
+        }
     }
 
     /// A plain PostgreSQL 18, to compare the server with.

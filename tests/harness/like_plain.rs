@@ -14,6 +14,7 @@ pub struct Case {
     pub statement: &'static str,
     /// How many times the statement runs.
     pub runs: u32,
+    pub runs_on_standby: bool,
 }
 
 pub const CASES: [Case; 7] = [
@@ -24,6 +25,7 @@ pub const CASES: [Case; 7] = [
         before: "SET effective_io_concurrency = 1000",
         statement: "CREATE INDEX built ON big (id)",
         runs: 1,
+        runs_on_standby: false,
     },
     Case {
         name: "A hash index on 4 million rows",
@@ -32,6 +34,7 @@ pub const CASES: [Case; 7] = [
         before: "SET maintenance_work_mem = '1GB'",
         statement: "CREATE INDEX built ON narrow USING hash (id)",
         runs: 1,
+        runs_on_standby: false,
     },
     Case {
         name: "Rescans of 4MB under a scan of 47MB",
@@ -41,6 +44,7 @@ pub const CASES: [Case; 7] = [
         statement: "SELECT sum((SELECT count(*) FROM small WHERE small.id = medium.id))
                     FROM medium WHERE id % 20 = 0",
         runs: 3,
+        runs_on_standby: true,
     },
     Case {
         name: "Reading 60MB of hot pages after an index build",
@@ -49,6 +53,7 @@ pub const CASES: [Case; 7] = [
         before: "SELECT pg_prewarm('hot') FROM generate_series(1, 3); CREATE INDEX built ON big (id)",
         statement: "SELECT pg_prewarm('hot')",
         runs: 1,
+        runs_on_standby: false,
     },
     Case {
         name: "200 times TRUNCATE",
@@ -57,6 +62,7 @@ pub const CASES: [Case; 7] = [
         before: "",
         statement: "INSERT INTO emptied VALUES (1); TRUNCATE emptied",
         runs: 200,
+        runs_on_standby: false,
     },
     Case {
         name: "50 checkpoints",
@@ -65,6 +71,7 @@ pub const CASES: [Case; 7] = [
         before: "",
         statement: "CHECKPOINT",
         runs: 50,
+        runs_on_standby: true,
     },
     Case {
         name: "20 reads of `pg_buffercache`",
@@ -73,23 +80,30 @@ pub const CASES: [Case; 7] = [
         before: "SET jit = off",
         statement: "SELECT count(*) FROM pg_buffercache",
         runs: 20,
+        runs_on_standby: true,
     },
 ];
 
 /// The tables of all the cases: 560MB.
 pub fn create_tables(client: &mut Client) {
+    create_smaller_tables(client, 1);
+}
+
+/// For pools that are `divisor` times smaller than the cases say.
+pub fn create_smaller_tables(client: &mut Client, divisor: i64) {
     client.run("CREATE EXTENSION IF NOT EXISTS pg_prewarm");
     client.run("CREATE EXTENSION IF NOT EXISTS pg_buffercache");
     for (table, pages) in [("big", 40_000), ("hot", 7_680), ("medium", 6_000), ("small", 500)] {
         client.run(&format!(
             "CREATE TABLE {table} WITH (fillfactor = 10, autovacuum_enabled = off)
-             AS SELECT id, ''::char(500) AS filler FROM generate_series(1, {pages}) AS id"
+             AS SELECT id, ''::char(500) AS filler FROM generate_series(1, {pages} / {divisor}) AS id"
         ));
     }
-    client.run(
-        "CREATE TABLE narrow WITH (autovacuum_enabled = off) AS SELECT generate_series(1, 4000000) AS id;
-         CREATE TABLE emptied (id int) WITH (autovacuum_enabled = off)",
-    );
+    client.run(&format!(
+        "CREATE TABLE narrow WITH (autovacuum_enabled = off)
+         AS SELECT generate_series(1, 4000000 / {divisor}) AS id;
+         CREATE TABLE emptied (id int) WITH (autovacuum_enabled = off)"
+    ));
     client.run("VACUUM (FREEZE, ANALYZE) big, hot, medium, small, narrow");
 }
 
@@ -108,7 +122,10 @@ impl Case {
     #[track_caller]
     pub fn run(&self, instance: &Instance, client: &mut Client) -> Cost {
         // A parallel worker's counts would end with it.
-        client.run("SET max_parallel_workers = 0; DROP INDEX IF EXISTS built");
+        client.run("SET max_parallel_workers = 0");
+        if client.value("SELECT to_regclass('built')") != "NULL" {
+            client.run("DROP INDEX built");
+        }
         client.run(self.before);
         client.run("CHECKPOINT");
         let pids = instance.pids();

@@ -67,8 +67,8 @@ pub fn in_guest_with_data(linux: Linux, fill: impl FnOnce(&Server), case: impl F
 
 /// As [`in_guest_with_data`], for PostgreSQL. `prepare` runs on the host, and returns a running
 /// cluster. `case` gets that cluster, stopped.
-pub fn in_guest_with_cluster(
-    linux: Linux,
+pub fn in_guests_with_cluster(
+    kernels: &[Linux],
     prepare: impl FnOnce() -> Cluster,
     case: impl FnOnce(Cluster),
 ) {
@@ -83,7 +83,7 @@ pub fn in_guest_with_cluster(
     cluster.configure("timezone = GMT\nlog_timezone = GMT\njit = off");
     let _alone = IDLE.lock();
     let contents = Contents { data: Some(&cluster.data_dir()), postgresql: Some(cluster.bin()) };
-    run_this_test(&mut Guest::boot(linux, contents));
+    kernels.iter().for_each(|&linux| run_this_test(&mut Guest::boot(linux, contents)));
 }
 
 fn run_this_test(guest: &mut Guest) {
