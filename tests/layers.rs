@@ -1,15 +1,29 @@
-//! Each layer of the crate, and each module of the server, uses only those below it.
+//! Each module uses only those of its siblings that are below it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The layers of `design/README.md`, lowest first.
-const LAYERS: &str = "sys sizing shmem ipc resize array pool runtime storage sql wire server cli";
+/// The file that declares some modules, their parent's path in its crate, and their names, lowest first.
+const LAYERS: &[(&str, &str, &str)] = &[
+    // design/README.md
+    ("src/core/lib.rs", "crate", "sys sizing error settings reuse shmem ipc resize jobs views"),
+    (
+        "src/lib.rs",
+        "crate",
+        "sizing array pool runtime allowance faults storage sql wire server cli fuzzing",
+    ),
+    // design/processes.md
+    ("src/server/mod.rs", "crate::server", SERVER_MODULES),
+];
 
-/// The modules of `design/processes.md`, lowest first.
 const SERVER_MODULES: &str = "slots interrupts settings log listeners directory systemd activity \
     pool_setup first_size child archive background parallel resize autoprewarm startup \
     instance metrics system backend postmaster";
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
 
 fn source_files(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -37,10 +51,9 @@ fn names_after(code: &str, prefix: &str) -> Vec<String> {
     names
 }
 
-/// What each module under `parent` uses of its siblings that are not below it in `order`.
-fn upward_uses(parent: &str, order: &str) -> Vec<String> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(parent.replacen("crate", "src", 1).replace("::", "/"));
+/// What each module that `declaring_file` declares uses of its siblings that are not below it in `order`.
+fn upward_uses(declaring_file: &str, parent: &str, order: &str) -> Vec<String> {
+    let directory = in_repository(declaring_file).with_file_name("");
     let order: Vec<_> = order.split_whitespace().collect();
     let mut found = Vec::new();
     for (rank, module) in order.iter().enumerate() {
@@ -62,25 +75,31 @@ fn upward_uses(parent: &str, order: &str) -> Vec<String> {
 }
 
 #[test]
-fn no_layer_uses_a_higher_one() {
-    assert_eq!(upward_uses("crate", LAYERS), [""; 0]);
+fn no_module_uses_a_higher_one() {
+    for (declaring_file, parent, order) in LAYERS {
+        assert_eq!(upward_uses(declaring_file, parent, order), [""; 0], "beside {declaring_file}");
+    }
 }
 
 #[test]
-fn the_modules_of_the_server_form_no_cycle() {
-    let declared = include_str!("../src/server/mod.rs")
-        .lines()
-        .filter_map(|line| line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';'));
-    for module in declared {
-        let is_listed = SERVER_MODULES.split_whitespace().any(|listed| listed == module);
-        assert!(is_listed, "give {module} a place in SERVER_MODULES");
+fn every_module_has_its_place() {
+    for (declaring_file, _, order) in LAYERS {
+        let text = fs::read_to_string(in_repository(declaring_file)).unwrap();
+        let declared = text.lines().filter_map(|line| {
+            line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';')
+        });
+        let listed = BTreeSet::from_iter(order.split_whitespace());
+        assert_eq!(BTreeSet::from_iter(declared), listed, "{declaring_file} and LAYERS");
     }
-    assert_eq!(upward_uses("crate::server", SERVER_MODULES), [""; 0]);
 }
 
 #[test]
 fn each_form_of_import_is_seen() {
-    let found = upward_uses("crate::server", "postmaster archive settings slots child");
+    let found = upward_uses(
+        "src/server/mod.rs",
+        "crate::server",
+        "postmaster archive settings slots child",
+    );
     for expected in [
         "postmaster/launch.rs uses archive",
         "archive/mod.rs uses child",

@@ -5,7 +5,7 @@
 //! re-exports the part that is public.
 
 // Only what `elasticbuf` re-exports is documented item by item.
-#![allow(missing_docs)]
+#![allow(missing_docs, rustdoc::private_intra_doc_links)]
 
 pub mod error;
 pub mod ipc;
