@@ -9,6 +9,7 @@ mod file;
 mod names;
 mod persist;
 mod session;
+mod size;
 mod table;
 #[cfg(test)]
 mod tests;

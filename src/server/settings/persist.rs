@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use super::table::{DEFINITIONS, SettingContext};
 use super::{
-    AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, SettingSource, Settings, assignable, file, names,
+    AUTO_FILE, MAIN_FILE, MAX_SHARED_BUFFERS, SettingSource, Settings, assignable, default_value,
+    file, names,
 };
 use crate::error::{Error, Result, SqlState};
 
@@ -33,10 +34,10 @@ pub fn write_initial_files(dir: &Path) -> Result<()> {
             SettingContext::Sighup | SettingContext::User => "",
         };
         let (note, value) = match index == MAX_SHARED_BUFFERS {
-            true => (" Needs a restart.\n# The default is the machine's memory.", "64GB"),
-            false => (note, definition.default),
+            true => (" Needs a restart.\n# The default is the machine's memory.", "64GB".into()),
+            false => (note, definition.kind.show(&default_value(index))),
         };
-        let line = file::format_line(definition.name, value);
+        let line = file::format_line(definition.name, &value);
         main += &format!("\n# {}{note}\n#{line}", definition.description);
     }
     for (name, text) in [(MAIN_FILE, main.as_str()), (AUTO_FILE, AUTO_HEADER)] {

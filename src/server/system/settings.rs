@@ -72,7 +72,8 @@ fn rows(caller: &Caller, sink: RowSink) -> Result<()> {
 
 /// Every setting that the caller may see.
 pub fn describe_settings(caller: &Caller) -> Vec<SettingRow> {
-    let mut rows = caller.child.settings().describe();
+    let size = pool_setup::frames(caller.instance.mailbox.shared_buffers.sizes().settled);
+    let mut rows = caller.child.settings().with_size_in_use(size).describe();
     rows.retain(|row| caller.role.superuser || !Settings::is_secret(row.name));
     for row in &mut rows {
         if let Some((setting, shown)) = live_value(caller, row.name) {
