@@ -224,7 +224,7 @@ impl Mailbox {
     /// Ends a request that no resizer has taken in time. No process is there just to do this, so
     /// whoever would be misled by such a request, or kept out by it, calls this first.
     pub fn expire(&self, host: &dyn Host) {
-        let cause = "no resizer took the job in time: it is stopped, or is not running";
+        let cause = "no resizer took the job in time: it is stopped, busy or not running";
         let is_due = |_: &ResizeJob, until| until <= Instant::now();
         self.withdraw(host, is_due, || Failure::TimedOut(cause.to_owned()));
     }

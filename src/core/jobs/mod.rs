@@ -11,6 +11,8 @@ mod request;
 mod resizer;
 mod sizes;
 mod start_up;
+#[cfg(test)]
+mod tests;
 
 pub use self::errors::{Failure, overridden};
 pub use self::host::{

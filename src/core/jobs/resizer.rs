@@ -71,7 +71,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
     }
 
     /// Posts a job for the size in the files, if the host wants that and it is pending. Returns
-    /// whether there is a request to serve now.
+    /// whether it did.
     fn follow_reload(&mut self) -> bool {
         if !std::mem::take(&mut self.has_reloaded) {
             return false;
@@ -86,7 +86,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             mailbox.submit(self.host, |id| PostedJob::new(job(id), settings.resize_timeout));
         // A session's request goes first, and may change the files.
         self.has_reloaded = posted.is_err();
-        true
+        posted.is_ok()
     }
 
     fn serve_request(&mut self, mut posted: PostedJob) {
@@ -127,7 +127,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
         let result = start_up::grow(self.host, &mut self.process, order);
         if result != Err(Failure::Cancelled) || mailbox.is_cancelled(&order.job) {
             let record = self.ended(&order.job, result);
-            mailbox.shared_buffers.settle(record.new_size_bytes, false);
+            mailbox.shared_buffers.settle_at_start_up(record.new_size_bytes);
             self.finish(record);
         }
     }

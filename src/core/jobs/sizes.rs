@@ -69,6 +69,11 @@ impl SharedBuffers {
         self.overtaken.store(0, Release);
     }
 
+    /// A configured size that the start has left behind stays so.
+    pub(super) fn settle_at_start_up(&self, bytes: u64) {
+        self.settled.store(bytes, Release);
+    }
+
     /// Leaves the configured size alone: someone may have reloaded it, and be about to apply it.
     pub(super) fn settle_by_autosize(&self, bytes: u64) {
         self.overtaken.store(self.configured.load(Acquire), Release);
