@@ -1,51 +1,15 @@
-//! Autosize left alone, and in a group with the server. The cgroups are mocks.
+//! Autosize in a group with the server.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::sync::{Arc, Mutex};
 
 use elasticbuf_harness::{
     Cluster, MB, Pool, Rng, Server, Sql, elasticbuf, on_each_version, stdout_of, wait_until,
 };
-use postgres::{Client, NoTls};
+use postgres::Client;
 
 fn size_mb(client: &mut Client) -> i64 {
     client.number("SELECT size FROM pg_stat_autosize") / MB
-}
-
-#[test]
-fn it_starts_within_the_limit_in_a_file_and_keeps_to_it_while_paused() {
-    on_each_version(|bin| {
-        let settings =
-            "elasticbuf.cgroup_directory = '..'\nelasticbuf.memory_limit_file = '../wanted'";
-        let mut cluster = Cluster::stopped(bin, settings);
-        let directory = cluster.root().to_owned();
-        let set = |file: &str, text: &str| {
-            fs::write(directory.join("next"), text).unwrap();
-            fs::rename(directory.join("next"), directory.join(file)).unwrap();
-        };
-        set("memory.current", "0");
-        set("wanted", "200Mi\n");
-        assert!(cluster.try_launch(&["-c", "elasticbuf.autosize=on"]));
-        let notices = Arc::new(Mutex::new(String::new()));
-        let (mut config, heard) = (cluster.config(), Arc::clone(&notices));
-        config.notice_callback(move |notice| heard.lock().unwrap().push_str(notice.message()));
-        let mut client = config.connect(NoTls).unwrap();
-        client.run("CREATE EXTENSION pg_elasticbuf");
-        assert!(cluster.log().contains("starts the pool at 148MB instead of 256MB"));
-
-        client.run("ALTER SYSTEM SET elasticbuf.autosize = off");
-        assert!(notices.lock().unwrap().contains("elasticbuf.autosize on the command line"));
-        assert_eq!(client.error("SELECT pg_resize_shared_buffers('250MB')").code().code(), "53200");
-        client.resize("140MB");
-        let status = "SELECT state, memory_limit / 1048576, limit_source FROM pg_stat_autosize";
-        assert_eq!(client.value(status), "paused|200|memory_limit_file");
-        set("wanted", "100Mi");
-        wait_until("a shrink", || size_mb(&mut client) <= 85);
-        set("wanted", "");
-        wait_until("a warning", || cluster.log().contains("the limit stays at 100MB"));
-        wait_until("the pause to show", || client.value(status) == "paused|100|memory_limit_file");
-    });
 }
 
 #[test]

@@ -1,4 +1,6 @@
-//! Advice and autosize. Each server reads a cgroup of its own, made of plain files.
+//! Advice and autosize, beyond what `tests/conformance` shows of both hosts.
+//!
+//! Each server reads a cgroup of its own, made of plain files.
 
 mod groups;
 mod unattended;
@@ -6,11 +8,10 @@ mod unattended;
 use std::fs;
 use std::io::Write as _;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use elasticbuf_harness::{Server, Sql, stdout_of, wait_until};
-use postgres::{Client, NoTls};
+use elasticbuf_harness::{Rng, Server, Sql, stdout_of, wait_until};
+use postgres::Client;
 
 const MB: i64 = 1 << 20;
 /// Four to a page, so about 16MB.
@@ -20,7 +21,7 @@ struct Subject {
     server: Server,
     client: Client,
     cgroup: PathBuf,
-    random: u32,
+    random: Rng,
 }
 
 impl Subject {
@@ -36,7 +37,7 @@ impl Subject {
         files.iter().for_each(|(name, text)| fs::write(cgroup.join(name), text).unwrap());
         server.settings.push(format!("cgroup_directory={}", cgroup.display()));
         server.launch();
-        Self { client: server.connect(), server, cgroup, random: 1 }
+        Self { client: server.connect(), server, cgroup, random: Rng::with_seed(1) }
     }
 
     /// As with the kernel's files, a reader never finds one half written.
@@ -61,8 +62,7 @@ impl Subject {
     fn look_up(&mut self, count: u32, rows: u32) {
         let statement = self.client.prepare("SELECT id FROM t WHERE id = $1").unwrap();
         for _ in 0..count {
-            self.random = self.random.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            self.client.query_one(&statement, &[&(((self.random >> 8) % rows) as i32)]).unwrap();
+            self.client.query_one(&statement, &[&(self.random.u32(..rows) as i32)]).unwrap();
         }
     }
 
@@ -130,18 +130,6 @@ fn the_advice_foretells_the_miss_ratio_at_other_sizes() {
 }
 
 #[test]
-fn the_pool_follows_the_working_set_up_and_down() {
-    let mut pool = Subject::start(&["shared_buffers=4MB", "autosize=on"]);
-    pool.create_table();
-    assert!(pool.wait_for_size(ROWS, |size| size >= 16).contains("would raise the hit ratio"));
-    pool.configure("autosize_shrink_delay = '2s'");
-    assert!(pool.wait_for_size(ROWS / 3, |size| size <= 8).contains("working set"));
-    pool.wait_for_size(0, |size| size == 4);
-    assert_eq!(pool.client.value("SHOW shared_buffers"), "4MB");
-    assert_eq!(pool.client.value("SELECT pg_check_buffers()"), "t");
-}
-
-#[test]
 fn one_large_scan_does_not_grow_the_pool() {
     let mut pool = Subject::start(&["shared_buffers=4MB", "log_min_messages=debug2"]);
     pool.create_table();
@@ -153,6 +141,8 @@ fn one_large_scan_does_not_grow_the_pool() {
         pool.let_it_look();
         assert_eq!(pool.size_mb(), 4, "{scan}");
     }
+    // It was free to grow all along.
+    pool.wait_for_size(ROWS, |size| size > 4);
 }
 
 #[test]
@@ -203,36 +193,13 @@ fn the_pool_shrinks_for_the_stalls_of_others_but_not_for_its_own() {
 }
 
 #[test]
-fn a_manual_grow_respects_the_named_cgroup() {
-    let mut pool = Subject::start(&["shared_buffers=8MB"]);
-    pool.set("memory.max", 100 * MB);
-    assert_eq!(
-        pool.client.error("SELECT pg_resize_shared_buffers('200MB')").code().code(),
-        "53200"
-    );
-    assert_eq!(pool.client.value("SELECT pg_resize_shared_buffers('25%')"), "25MB");
-}
-
-#[test]
-fn a_manual_resize_pauses_autosize_until_a_reload() {
-    let mut pool = Subject::start(&["shared_buffers=4MB", "autosize=on", "autosize_max=8MB"]);
-    let notices = Arc::new(Mutex::new(String::new()));
-    let (mut config, heard) = (pool.server.config(), Arc::clone(&notices));
-    config.notice_callback(move |notice| heard.lock().unwrap().push_str(notice.message()));
-    config.connect(NoTls).unwrap().run("SELECT pg_resize_shared_buffers('32MB')");
-    assert!(notices.lock().unwrap().contains("pauses autosize"));
-    pool.server.wait_for_log("autosize is paused");
-    pool.client.run("SELECT pg_sleep(1.5)");
-    assert_eq!(pool.size_mb(), 32);
-
-    pool.client.run("SELECT pg_reload_conf()");
-    assert!(pool.wait_for_size(0, |size| size == 8).contains("autosize_max"));
-    assert_eq!(pool.client.value("SHOW shared_buffers"), "8MB");
-}
-
-#[test]
 fn a_reload_during_a_manual_resize_does_not_end_the_pause() {
-    let mut pool = Subject::start(&["shared_buffers=4MB", "autosize=on", "autosize_max=8MB"]);
+    let mut pool = Subject::start(&[
+        "shared_buffers=4MB",
+        "autosize=on",
+        "autosize_max=8MB",
+        "log_min_messages=debug2",
+    ]);
     pool.server.wait_for_log("autosize keeps");
     let lock = pool.server.lock_auto_file();
     pool.client.run("SELECT pg_resize_shared_buffers('16MB', false)");
@@ -242,8 +209,8 @@ fn a_reload_during_a_manual_resize_does_not_end_the_pause() {
     pool.client.run("SELECT pg_reload_conf()");
     drop(lock);
     pool.server.wait_for_log("autosize is paused");
-    pool.client.run("SELECT pg_resize_shared_buffers('12MB')");
-    assert_eq!(pool.server.log().matches("autosize keeps").count(), 1);
+    pool.let_it_look();
+    assert_eq!((pool.state().as_str(), pool.size_mb()), ("paused", 16));
 }
 
 #[test]

@@ -3,13 +3,13 @@
 mod connecting;
 mod own_load;
 
+use std::fs;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
-use std::{fs, thread};
 
 use elasticbuf_harness::{
-    Server, Sql, children_of, create_bank, elasticbuf, is_running, is_stopped, signal, stdout_of,
-    wait_for, wait_until,
+    Server, Sql, children_of, create_bank, elasticbuf, is_running, signal, stdout_of, wait_for,
+    wait_until,
 };
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -47,25 +47,6 @@ fn settled(settings: &[&str]) -> Server {
 }
 
 #[test]
-fn resize_closes_with_one_line_or_json() {
-    let server = settled(&[]);
-    let output = run(&server, "resize 16MB");
-    assert!(output.stderr.is_empty(), "{output:?}");
-    let line = stdout_of(output);
-    assert!(line.starts_with("shared_buffers shrank from 128MB to 16MB in "), "{line}");
-    assert!(line.ends_with(" written\n") && line.lines().count() == 1, "{line}");
-
-    assert!(stdout_of(run(&server, "resize +8MB")).contains("grew from 16MB to 24MB"));
-    assert_eq!(stdout_of(run(&server, "resize 24MB")), "shared_buffers is already 24MB\n");
-    let record = json(stdout_of(run(&server, "resize -4MB --json --timeout 1min")));
-    assert!(record["outcome"] == "done" && record["new_size_bytes"] == 20 * MB, "{record}");
-
-    let started = json(stdout_of(run(&server, "resize 32MB --no-wait --json")));
-    assert_eq!(started["target_size_bytes"], 32 * MB);
-    wait_until("the resize", || server.connect().value("SHOW shared_buffers") == "32MB");
-}
-
-#[test]
 fn a_bad_request_changes_nothing_and_says_why() {
     let server = settled(&["max_shared_buffers=256MB"]);
     for (words, status, reason) in [
@@ -87,56 +68,6 @@ fn a_bad_request_changes_nothing_and_says_why() {
         assert!(output.stdout.is_empty(), "{output:?}");
     }
     assert_eq!(server.connect().value("SHOW shared_buffers"), "128MB");
-}
-
-#[test]
-fn a_resize_that_is_held_up_ends_by_timeout_ctrl_c_or_cancel() {
-    let server = settled(&[]);
-    let (mut client, mut scanner) = (server.connect(), server.connect());
-    create_bank(&mut client);
-    let holder = scanner.number("SELECT pg_backend_pid()") as u32;
-    thread::spawn(
-        move || while scanner.batch_execute("SELECT count(*) FROM pgbench_accounts").is_ok() {},
-    );
-
-    // Only a session that is stopped while it holds a page can hold a resize up.
-    let timed_out = wait_for("a resize to time out", || {
-        signal(holder, Signal::SIGCONT);
-        client.run("SELECT pg_resize_shared_buffers('128MB')");
-        signal(holder, Signal::SIGSTOP);
-        wait_until("the session to stop", || is_stopped(holder));
-        Some(run(&server, "resize 100MB --timeout 200ms")).filter(|output| !output.status.success())
-    });
-    assert_fails(&timed_out, 1, &holder.to_string());
-
-    for by_signal in [true, false] {
-        let resize = command(&server, "resize 200MB --json").spawn().unwrap();
-        let waiting = format!("waiting for pid {holder}");
-        wait_until("status to name it", || stdout_of(run(&server, "status")).contains(&waiting));
-        assert_fails(&run(&server, "resize 1MB"), 1, "already in progress");
-        if by_signal {
-            signal(resize.id(), Signal::SIGINT);
-        } else {
-            assert!(stdout_of(run(&server, "resize --cancel")).contains("cancelled"));
-        }
-        let output = resize.wait_with_output().unwrap();
-        assert_fails(&output, 1, "stands at");
-        assert_eq!(json(&output.stdout)["outcome"], "cancelled");
-    }
-}
-
-#[test]
-fn status_accounts_for_the_pool_and_every_process() {
-    let server = settled(&["shared_buffers=16MB"]);
-    let status = json(stdout_of(run(&server, "status --json")));
-    assert_eq!(status["shared_buffers_bytes"], 16 * MB);
-    assert!(status["resident_bytes"].as_u64().unwrap() >= 16 * MB, "{status}");
-    let processes = status["processes"].as_array().unwrap();
-    let postmaster = processes.iter().find(|process| process["pid"] == server.pid()).unwrap();
-    assert!(postmaster["overhead_bytes"].as_u64().unwrap() > 0);
-
-    let text = stdout_of(run(&server, "status"));
-    assert!(text.contains("shared_buffers  16MB") && text.contains("checkpointer"), "{text}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Starts, pauses, the state that is shown, and `memory_limit_file`.
+//! Starts, the state that is shown, and `memory_limit_file`.
 
 use std::fs;
 use std::sync::{Arc, Mutex};
@@ -44,29 +44,9 @@ fn no_other_limit_keeps_it_from_starting() {
 }
 
 #[test]
-fn a_pause_is_shown_everywhere_and_does_not_stop_a_shrink_for_a_shortage() {
-    let mut pool = Subject::start(&["shared_buffers=8MB", "autosize=on"]);
-    pool.client.run("SELECT pg_resize_shared_buffers('96MB')");
-    assert_eq!(pool.state(), "paused");
-    for command in ["status", "top -n 100ms"] {
-        let text = pool.command(command);
-        assert!(text.contains("paused by a manual resize; SELECT pg_reload_conf()"), "{text}");
-    }
-    pool.set("memory.high", 60 * MB);
-    assert!(pool.wait_for_size(0, |size| size <= 52).contains("memory is short"));
-    wait_until("the pause to show again", || pool.state() == "paused");
-    pool.configure("autosize_max = '1GB'");
-    wait_until("the pause to end", || pool.state() != "paused");
-}
-
-#[test]
 fn a_pool_that_is_held_back_says_what_it_wants() {
     let mut pool = Subject::start(&["shared_buffers=6MB", "autosize_max=6MB"]);
     pool.set("memory.max", 300 * MB);
-    assert_eq!(
-        pool.client.value("SELECT * FROM pg_stat_autosize"),
-        format!("off|{}|{}|memory.max|NULL|NULL|NULL", 6 * MB, 300 * MB)
-    );
     pool.create_table();
     pool.configure("autosize = on");
     wait_until("the want to show", || {
@@ -115,7 +95,4 @@ fn the_limit_in_a_file_counts_and_outlasts_a_bad_file() {
         assert_eq!(limit, format!("{}|memory_limit_file", 60 * MB));
     }
     assert_eq!(pool.server.log().matches("could not read memory_limit_file").count(), 1);
-    let refusal = pool.client.error("SELECT pg_resize_shared_buffers('80MB')");
-    assert!(refusal.code().code() == "53200" && refusal.message().contains("/wanted"), "{refusal}");
-    assert_eq!(pool.client.value("SELECT pg_resize_shared_buffers('25%')"), "15MB");
 }
