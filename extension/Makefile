@@ -13,15 +13,15 @@ $(error $(PG_CONFIG) was not found: set PG_CONFIG to the path of PostgreSQL's pg
 endif
 
 major := $(shell '$(pg_config)' --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/')
-ifeq ($(filter 15 16 17 18,$(major)),)
-$(error pg_elasticbuf has been checked against PostgreSQL 15 to 18 only, and $(pg_config) is version $(major))
+ifeq ($(filter 15 16 17 18 19,$(major)),)
+$(error pg_elasticbuf has been checked against PostgreSQL 15 to 19 only, and $(pg_config) is version $(major))
 endif
 
 library_dir := $(DESTDIR)$(shell '$(pg_config)' --pkglibdir)
 script_dir := $(DESTDIR)$(shell '$(pg_config)' --sharedir)/extension
 header_dir := $(shell '$(pg_config)' --includedir-server)
 built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/libpg_elasticbuf.so
-options := --locked --features pg$(major) --target-dir '$(CARGO_TARGET_DIR)'
+options := --locked --ignore-rust-version --features pg$(major) --target-dir '$(CARGO_TARGET_DIR)'
 
 export PGRX_PG_CONFIG_PATH := $(pg_config)
 override BINDGEN_EXTRA_CLANG_ARGS += -idirafter '$(CURDIR)/compat'

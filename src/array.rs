@@ -71,8 +71,9 @@ impl<T: FromZeros + Sync> SharedArray<T> {
             move |from, to| mapping.remap(<Layout>::from(from).mapped, <Layout>::from(to).mapped);
         let failed = system_error("lay out");
         let arena = Arena::with_capacity("control", PARTICIPANTS * Roster::SLOT_BYTES + 4096)?;
-        let roster =
-            Arc::new(Roster::new(&arena, PARTICIPANTS, None, Box::new(remap)).map_err(&failed)?);
+        let roster = Arc::new(
+            Roster::new(&arena, PARTICIPANTS, None, Some(Box::new(remap))).map_err(&failed)?,
+        );
         Ok(Self { segment, roster, max_len, elements: PhantomData })
     }
 

@@ -98,8 +98,8 @@ impl Core {
         let remap = move |from, to| {
             mappings.remap(Layout::from_bulletin(from).mapped, Layout::from_bulletin(to).mapped)
         };
-        let roster =
-            Roster::new(&arena, config.participants, signal, Box::new(remap)).map_err(&failed)?;
+        let roster = Roster::new(&arena, config.participants, signal, Some(Box::new(remap)))
+            .map_err(&failed)?;
         let control = arena.place(PoolControl::default()).map_err(&failed)?;
         let slots = arena.zeroed(config.participants).map_err(&failed)?;
 

@@ -1,20 +1,15 @@
 //! Counts of what the sampler has seen, and the curve that follows from them.
 
-use elasticbuf::sizing::Traffic;
+use elasticbuf_core::reuse::{self, bin_of, start_of};
+use elasticbuf_core::sizing::Traffic;
 
 use super::FOLLOWED;
-use crate::size::{BUFFER_BYTES, Size};
+use crate::size::Size;
 
-/// Bins of reuse distance: eight to each doubling, up to twice the pages that are followed.
-const BINS: usize = 8 * (FOLLOWED.ilog2() as usize + 1);
+const BINS: usize = reuse::bins(2 * FOLLOWED as usize);
 
 /// Fewer reloads than this hardly correct the curve.
 const CREDIBLE_RELOADS: f64 = 32.0;
-
-/// The least distance in a bin, in followed pages.
-fn start_of(bin: usize) -> f64 {
-    (bin as f64 / 8.0).exp2() - 1.0
-}
 
 #[derive(Clone, Copy)]
 pub struct Counts {
@@ -50,8 +45,7 @@ impl Default for Counts {
 
 impl Counts {
     pub fn add_reuse(&mut self, distance: u32) {
-        let bin = (8.0 * f64::from(distance + 1).log2()) as usize;
-        self.reuses[bin.min(BINS - 1)] += 1.0;
+        self.reuses[bin_of(distance).min(BINS - 1)] += 1.0;
     }
 
     /// For the counts of one poll, in which a pool of `size` had no free buffer.
@@ -85,7 +79,7 @@ impl Counts {
     fn reuses_beyond(&self, size: Size, sampling: u32) -> f64 {
         let held = f64::from(size.0) / f64::from(sampling);
         let too_far = self.reuses.iter().enumerate().map(|(bin, count)| {
-            let (start, end) = (start_of(bin), start_of(bin + 1));
+            let (start, end) = (start_of(bin) as f64, start_of(bin + 1) as f64);
             count * ((end - held) / (end - start)).clamp(0.0, 1.0)
         });
         too_far.sum()
@@ -105,14 +99,12 @@ impl Counts {
 
     pub fn traffic(&self, sampling: u32) -> Traffic {
         let scaled = |followed: f64| (followed * f64::from(sampling)) as u64;
-        let middle = |bin| scaled((start_of(bin) + start_of(bin + 1)) / 2.0) * BUFFER_BYTES;
-        let reuses = self.reuses.iter().enumerate().filter(|&(_, &count)| count > 0.0);
         let mut traffic = Traffic::default();
         traffic.sampling = sampling;
         traffic.references = self.references(sampling) as u64;
         traffic.reads = (self.reads as u64).max(scaled(self.loads));
         traffic.first_uses = scaled(self.first_uses);
-        traffic.reuses = reuses.map(|(bin, &count)| (middle(bin), scaled(count))).collect();
+        traffic.reuses = reuse::reuses(&self.reuses, sampling, sampling.into());
         traffic
     }
 }

@@ -1,31 +1,26 @@
 //! The miss ratio at every size.
 //!
 //! PostgreSQL has no hook on a page's use, so the resizer polls. [`sampler`] sees which of a fixed
-//! share of the pages have been used since the last poll, [`stack`] turns that into reuse distances,
-//! and [`counts`] turns those, with the backends' own counts of hits and reads, into a curve.
+//! share of the pages have been used since the last poll, and [`counts`] turns their reuse distances,
+//! with the backends' own counts of hits and reads, into a curve.
 
 mod counts;
 mod sampler;
-mod stack;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use elasticbuf_core::ipc::Mutex;
+use elasticbuf_core::reuse;
+
 pub use self::counts::Counts;
 pub use self::sampler::Sampler;
-use crate::postgres::Buffer;
-use crate::postgres::shmem::Locked;
-use crate::shared::Shared;
+use crate::size::Size;
 
 /// The most pages followed at once. They stand for as many pages as the ceiling holds.
 const FOLLOWED: u32 = 1 << 15;
 /// Backends count in so many cache lines, so that few share one.
 const SHARDS: usize = 64;
-
-/// One page in this many is followed. A power of two.
-pub fn sampling() -> u32 {
-    Buffer::count().div_ceil(FOLLOWED).next_power_of_two().max(16)
-}
 
 #[derive(Default)]
 #[repr(align(64))]
@@ -43,27 +38,30 @@ struct Published {
 
 /// What the sampler shares with the backends.
 pub struct Advice {
+    /// One page in this many is followed.
+    pub sampling: u32,
     is_sampling: AtomicBool,
     /// Someone has read the advice since the sampler last looked.
     is_wanted: AtomicBool,
     shards: [Shard; SHARDS],
-    published: Locked<Published>,
+    published: Mutex<Published>,
 }
 
 impl Advice {
-    pub fn new() -> Self {
+    pub fn new(ceiling: Size) -> Self {
         Self {
+            sampling: reuse::sampling(ceiling.0, FOLLOWED),
             is_sampling: false.into(),
             is_wanted: false.into(),
             shards: std::array::from_fn(|_| Shard::default()),
-            published: Locked::new(Published::default()),
+            published: Mutex::new(Published::default()),
         }
     }
 
     /// Adds a transaction's references, if the sampler is running.
-    pub fn count(&self, pid: i32, hits: u64, reads: u64) {
+    pub fn count(&self, process_slot: u32, hits: u64, reads: u64) {
         if self.is_sampling.load(Relaxed) {
-            let shard = &self.shards[pid as usize % SHARDS];
+            let shard = &self.shards[process_slot as usize % SHARDS];
             shard.hits.fetch_add(hits, Relaxed);
             shard.reads.fetch_add(reads, Relaxed);
         }
@@ -77,13 +75,12 @@ impl Advice {
     }
 
     pub fn total(&self) -> Counts {
-        self.published.with(|published| published.total)
+        self.published.lock().total
     }
 
-    /// Also starts the sampler, if it is at rest.
+    /// Also has the sampler run for a while, from when the resizer next wakes.
     pub fn recent(&self) -> Counts {
         self.is_wanted.store(true, Relaxed);
-        Shared::get().mailbox.wake_resizer();
-        self.published.with(|published| published.recent)
+        self.published.lock().recent
     }
 }

@@ -1,24 +1,25 @@
-//! All that reaches into PostgreSQL, behind safe types.
+//! PostgreSQL's internals, behind safe types. Nothing here knows how a resize goes.
 //!
-//! Every process has one thread, so reading one of PostgreSQL's globals races with nothing but a
-//! signal handler. A call through `pg_sys` turns an error into a panic, which unwinds.
+//! A call through `pg_sys` turns an error into a panic, which unwinds as far as pgrx's guard. That
+//! guard raises a new error in place of the old, and aborts on any thread but the first. So code that
+//! other people's statements pass through has no guard. It declares the functions that it needs in an
+//! `extern` block, and calls any that can fail from a frame that owns nothing.
 
-mod alter_system;
-mod bitmap;
+pub mod belief;
 mod buffer;
-pub mod config;
-mod copy;
-mod free_list;
-mod hooks;
-mod mapping;
-#[cfg(feature = "pg18")]
-mod numa;
-mod pool;
+pub mod call;
+mod clock;
+pub mod files;
+pub mod guc;
+mod image;
+mod main_segment;
+mod page;
 pub mod process;
-mod ring;
-pub mod shmem;
+pub mod report;
+pub mod stock_settings;
+pub mod worker;
 
-pub use self::buffer::{Buffer, State};
-pub use self::free_list::FreeList;
-pub use self::mapping::Mapping;
-pub use self::pool::{Pool, PoolOwner, Retirement};
+pub use self::buffer::{Buffer, Descriptors, Retirement, State};
+pub use self::clock::Clock;
+pub use self::main_segment::MainSegment;
+pub use self::page::Page;

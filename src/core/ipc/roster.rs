@@ -45,7 +45,7 @@ pub struct Roster {
     signal: Option<Signal>,
     /// Mappings belong to the process, so the first of its threads to meet a generation remaps for
     /// all, under this lock. The others read `applied` and take no lock.
-    remap: Mutex<Remap>,
+    remap: Option<Mutex<Remap>>,
     /// Null until the first remap. Epochs retire only these private snapshots: when shared memory
     /// may be truncated is for the barrier to say.
     applied: Atomic<AppliedBulletin>,
@@ -55,11 +55,13 @@ impl Roster {
     /// Arena space that each participant needs.
     pub const SLOT_BYTES: usize = size_of::<RosterSlot>();
 
+    /// Without `remap`, each participant does its own in [`Registration::absorb`]. That then takes no
+    /// lock and allocates nothing, so a signal handler may call it.
     pub fn new(
         arena: &Arena,
         participants: usize,
         signal: Option<Signal>,
-        remap: Remap,
+        remap: Option<Remap>,
     ) -> io::Result<Self> {
         Ok(Self {
             barrier: arena.place(Barrier::default())?,
@@ -67,7 +69,7 @@ impl Roster {
             high_water: arena.place(AtomicUsize::new(0))?,
             turn: arena.place(TurnState::default())?,
             signal,
-            remap: Mutex::new(remap),
+            remap: remap.map(Mutex::new),
             applied: Atomic::null(),
         })
     }
@@ -87,9 +89,22 @@ impl Roster {
     /// Takes over a slot if its process has died, and returns that pid too. Dropping the registration
     /// frees the slot.
     pub fn inherit(self: &Arc<Self>, index: usize) -> Option<(Registration, u32)> {
-        let own = process::id();
-        let dead = self.pid(index).filter(|&pid| pid != own && has_ended(pid))?;
-        self.slots[index].pid.compare_exchange(dead, own, Acquire, Relaxed).ok()?;
+        self.inherit_if(index, |pid| pid != process::id() && has_ended(pid))
+    }
+
+    /// The same, for a host that has a better way to tell that the process with a pid has died.
+    pub fn inherit_if(
+        self: &Arc<Self>,
+        index: usize,
+        has_died: impl Fn(u32) -> bool,
+    ) -> Option<(Registration, u32)> {
+        let (dead, pid) = (self.pid(index).filter(|&pid| has_died(pid))?, &self.slots[index].pid);
+        pid.compare_exchange(dead, process::id(), Acquire, Relaxed).ok()?;
+        if !has_died(dead) {
+            // A new process has been given the pid meanwhile, and may have taken this very slot.
+            _ = pid.compare_exchange(process::id(), dead, Release, Relaxed);
+            return None;
+        }
         Some((Registration::new(self, index), dead))
     }
 
@@ -136,6 +151,7 @@ impl Roster {
 
     /// Brings this process's mappings up to `generation` or a later one.
     fn remap_to(&self, generation: Generation) {
+        let Some(remap) = &self.remap else { return };
         let guard = &epoch::pin();
         // SAFETY: a snapshot is retired only through the epoch that `guard` pins.
         let applied =
@@ -143,7 +159,7 @@ impl Roster {
         if applied().generation >= generation {
             return;
         }
-        let remap = self.remap.lock();
+        let remap = remap.lock();
         let (generation, bulletin) = self.barrier.latest();
         // Going on with the wrong mappings would fault anyway.
         remap(applied().bulletin, bulletin).expect("mprotect within a reservation");

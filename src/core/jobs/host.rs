@@ -79,7 +79,7 @@ pub trait ResizerHost {
     /// Takes up the signals that ask for housekeeping, and returns whether a reload was among them.
     fn catch_up(&mut self) -> bool;
 
-    /// Brings the pool to the target, or fails and leaves its size as it was.
+    /// Brings the pool to the target, or fails and, if it can, leaves its size as it was.
     fn resize(&mut self, order: &ResizeOrder, observe: Observer) -> Result<PageCounts, Failure>;
 
     /// Writes the size to `postgresql.auto.conf`. It gives up waiting for another writer once

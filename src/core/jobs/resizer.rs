@@ -161,9 +161,14 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
     /// Makes the size of a job that is done the one in force, and ends the job.
     fn conclude(&mut self, posted: &PostedJob, mut record: ResizeRecord) {
         let (mailbox, job) = (self.host.mailbox(), record.job);
-        if record.outcome == ResizeOutcome::Done && job.cause == ResizeCause::Autosize {
-            mailbox.shared_buffers.settle_by_autosize(job.target_size_bytes);
-        } else if record.outcome == ResizeOutcome::Done {
+        let is_done = record.outcome == ResizeOutcome::Done;
+        // A host that resizes in steps may have had to stop between two.
+        let has_moved = is_done || record.new_size_bytes != job.old_size_bytes;
+        if has_moved && job.cause == ResizeCause::Autosize {
+            mailbox.shared_buffers.settle_by_autosize(record.new_size_bytes);
+        } else if has_moved && !is_done {
+            mailbox.shared_buffers.settle(record.new_size_bytes, false);
+        } else if is_done {
             if posted.persist
                 && let Err(error) = self.save(posted)
             {

@@ -15,5 +15,5 @@ pub use choice::{HugePages, Offer};
 pub use error::{MemoryError, system_error};
 pub use grow_check::{Footprint, GrowCheck, Growth, check_limit_file};
 pub use page_size::PageSize;
-pub use segment::{Segment, SegmentStats};
+pub use segment::{Segment, SegmentStats, fixed_segment_stats};
 pub use transparent::{SmallPageCause, SmallPages};

@@ -34,6 +34,12 @@ pub struct SegmentStats {
     pub page_size: u64,
 }
 
+/// For shared memory that a host has made for itself, on small pages.
+pub fn fixed_segment_stats(size: u64, resident_size: u64, swapped_size: u64) -> SegmentStats {
+    let (name, page_size) = ("fixed", memory::small_page_bytes());
+    SegmentStats { name, size, reserved_size: size, resident_size, swapped_size, page_size }
+}
+
 #[derive(Debug)]
 pub struct Segment {
     name: &'static str,

@@ -62,7 +62,8 @@ pub const BUFFER_MAP: View = View {
 
 const REGIONS: u64 = 1024;
 const SAMPLES_PER_REGION: u64 = 32;
-const HOT_USAGE: u32 = 2;
+/// A page that has been used this often is hot.
+pub const HOT_USAGE: u32 = 2;
 
 /// Of a buffer that holds a page.
 #[derive(Clone, Copy, Debug)]

@@ -64,6 +64,11 @@ pub fn memory<'a>(
     rows
 }
 
+/// The row of one process, for a host that adds them up itself. `None` if it has ended.
+pub fn process_memory(pid: u32, kind: &str) -> Option<Row> {
+    Some(ProcessMemory::of(pid)?.row(Some(pid), kind))
+}
+
 /// In bytes.
 #[derive(Default)]
 struct ProcessMemory {

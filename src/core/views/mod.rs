@@ -11,9 +11,10 @@ use std::time::SystemTime;
 
 pub use self::autosize::{AUTOSIZE, AUTOSIZE_GROUP, autosize, autosize_group};
 pub use self::buffers::{
-    BUFFER_ADVICE, BUFFER_MAP, BufferState, SEGMENTS, buffer_advice, buffer_map, segments,
+    BUFFER_ADVICE, BUFFER_MAP, BufferState, HOT_USAGE, SEGMENTS, buffer_advice, buffer_map,
+    segments,
 };
-pub use self::memory::{MEMORY, SharedMemory, memory};
+pub use self::memory::{MEMORY, SharedMemory, memory, process_memory};
 pub use self::resizes::{HISTORY, PROGRESS, RESIZE_STATUS, history, progress, resize_status};
 
 /// A view, or a function that returns rows.

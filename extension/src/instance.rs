@@ -1,0 +1,117 @@
+//! All that the processes share, from one start or crash to the next.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+
+use elasticbuf_core::jobs::{Host, Mailbox, PoolSizes, SharedBuffersSizes};
+use elasticbuf_core::settings::PoolSettings;
+use elasticbuf_core::shmem::{Arena, GrowCheck, MemoryError, Shared, system_error};
+use elasticbuf_core::sizing::MemoryLimits;
+
+use crate::advice::Advice;
+use crate::pool::Pool;
+use crate::postgres::{files, process};
+use crate::settings;
+
+pub struct Instance {
+    pub pool: Pool,
+    pub advice: Shared<Advice>,
+    pub resizer: Shared<ResizerState>,
+    /// Whether `max_worker_processes` had room for the resizer.
+    pub has_worker: bool,
+    mailbox: Shared<Mailbox>,
+}
+
+/// Only the resizer writes this. It is what one resizer leaves to the next.
+#[derive(Default)]
+pub struct ResizerState {
+    /// Its slot above its pid. Zero while there is none.
+    process: AtomicU64,
+    /// The time of the last reload that it has acted on.
+    pub reloaded_at: AtomicI64,
+    /// What the files gave when a resize could not replace that, in buffers, or else zero.
+    pub size_not_replaced: AtomicU32,
+}
+
+impl ResizerState {
+    pub fn enter(&self) {
+        self.process
+            .store(u64::from(process::slot()) << 32 | u64::from(std::process::id()), Release);
+    }
+
+    pub fn leave(&self) {
+        self.process.store(0, Release);
+    }
+
+    fn slot_and_pid(&self) -> Option<(u32, u32)> {
+        let process = Some(self.process.load(Acquire)).filter(|&process| process != 0)?;
+        Some(((process >> 32) as u32, process as u32))
+    }
+}
+
+impl Instance {
+    pub fn new(
+        pool: Pool,
+        sizes: SharedBuffersSizes,
+        has_worker: bool,
+        before_crash: Option<&Self>,
+    ) -> Result<Self, MemoryError> {
+        let resizer = ResizerState::default();
+        let earlier = before_crash.map(|instance| &*instance.resizer);
+        let reloaded_at = earlier.map_or(files::reload_time(), |it| it.reloaded_at.load(Relaxed));
+        resizer.reloaded_at.store(reloaded_at, Relaxed);
+        let size_not_replaced = earlier.map_or(0, |it| it.size_not_replaced.load(Relaxed));
+        resizer.size_not_replaced.store(size_not_replaced, Relaxed);
+
+        let bytes = size_of::<Mailbox>() + size_of::<Advice>() + 4096;
+        let (arena, failed) = (Arena::with_capacity("control", bytes)?, system_error("lay out"));
+        Ok(Self {
+            advice: arena.place(Advice::new(pool.memory.ceiling)).map_err(&failed)?,
+            resizer: arena.place(resizer).map_err(&failed)?,
+            mailbox: arena.place(Mailbox::new(sizes.settled, sizes)).map_err(&failed)?,
+            pool,
+            has_worker,
+        })
+    }
+
+    /// Every limit on memory, the limit file among them.
+    pub fn limits(&self) -> MemoryLimits {
+        settings::current().limits(self.mailbox.file_limit_bytes())
+    }
+}
+
+/// For the limits that the kernel keeps.
+pub fn grow_check() -> GrowCheck {
+    GrowCheck::new(settings::current().cgroup_directory.as_deref(), None, true)
+}
+
+impl Host for Instance {
+    fn mailbox(&self) -> &Mailbox {
+        &self.mailbox
+    }
+
+    fn pool_sizes(&self) -> PoolSizes {
+        let layout = self.pool.layout().map(|size| size.bytes());
+        PoolSizes { active: layout.allocatable, current: layout.live, size: layout.size }
+    }
+
+    fn settings(&self) -> PoolSettings {
+        settings::current()
+    }
+
+    fn resizer_pid(&self) -> Option<u32> {
+        self.resizer.slot_and_pid().map(|(_, pid)| pid)
+    }
+
+    fn wake_resizer(&self) {
+        self.resizer.slot_and_pid().into_iter().for_each(|(slot, _)| process::wake(slot));
+    }
+
+    fn wake_session(&self, slot: u32) {
+        process::wake(slot);
+    }
+
+    fn is_terminating(&self) -> bool {
+        process::is_terminating()
+    }
+}

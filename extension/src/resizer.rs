@@ -1,0 +1,204 @@
+//! The resizer: the background worker that serves the core's jobs, samples, and backs the pool ahead.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use elasticbuf_core::error::{Error, Result};
+use elasticbuf_core::jobs::{
+    Failure, Host, Observer, PageCounts, ResizeOrder, Resizer, ResizerHost, check_grow,
+};
+use elasticbuf_core::sizing::{Cache, ResizeCause, Traffic};
+
+use crate::advice::{Counts, Sampler};
+use crate::instance::{Instance, grow_check};
+use crate::pool::{self, OnFailure, Resize};
+use crate::postgres::worker::Worker;
+use crate::postgres::{Clock, files, guc, process, report};
+use crate::settings::size_in_files::SizeInFiles;
+use crate::settings::{self, OWN_SIZE};
+use crate::size::Size;
+
+pub fn run(instance: &Instance, worker: Worker) -> ! {
+    let mut process =
+        ResizerProcess { instance, worker, clock: Clock::attach(), is_reloaded: false };
+    instance.resizer.enter();
+    process.take_over();
+    let (mut resizer, pool) = (Resizer::new(instance, process), &instance.pool);
+    let mut sampler = Sampler::new(pool, &instance.advice);
+    loop {
+        take_interrupts(instance);
+        let mut pauses = [resizer.step(), sampler.poll_if_due(settings::is_autosize_on()), None];
+        if pool::is_backing_due(pool) {
+            pool::back_ahead(pool, &grow_check());
+            pauses[2] = Some(Duration::ZERO);
+        }
+        // A wait within PostgreSQL may have used up the wake-up that came with a signal.
+        if !worker.is_signalled() {
+            process::sleep(pauses.into_iter().flatten().min());
+        }
+    }
+}
+
+/// A cancel of the resizer is a cancel of its job.
+fn take_interrupts(instance: &Instance) {
+    if process::check_interrupts().is_err() {
+        instance.mailbox().cancel_current(instance);
+    }
+}
+
+struct ResizerProcess<'a> {
+    instance: &'a Instance,
+    worker: Worker,
+    clock: Clock,
+    /// Whether the files have been loaded since the pool got its size from them. Until then, whatever has
+    /// been edited in them is not meant to count.
+    is_reloaded: bool,
+}
+
+impl<'a> ResizerProcess<'a> {
+    /// Undoes the resize that an earlier resizer exited in, unless that had got to its target.
+    fn take_over(&mut self) {
+        let (mailbox, layout) = (self.instance.mailbox(), self.instance.pool.layout());
+        let target = mailbox.current().map(|posted| posted.job().target_size_bytes);
+        let target = target.filter(|&target| target == layout.live.bytes());
+        let size = Size::from_bytes(target.unwrap_or(mailbox.shared_buffers.sizes().settled));
+        if size != layout.live || self.instance.pool.memory.roster.turns_at_rest().is_none() {
+            let resize = self.plan(size, settings::current().resize_timeout, OnFailure::Keep);
+            let go_on = &mut |_, _| Ok(process::check_interrupts()?);
+            if let Err(failure) = resize.run(go_on) {
+                tracing::warn!("could not return shared_buffers to {size}: {failure}");
+            }
+        }
+        self.is_reloaded = self.note_reload();
+        if let Err(error) = self.tidy_files() {
+            self.warn(&error);
+        }
+    }
+
+    fn plan(&self, target: Size, timeout: Duration, on_failure: OnFailure) -> Resize<'a> {
+        let Self { instance, worker, clock, .. } = *self;
+        let (pool, grow_check, limits) = (&instance.pool, grow_check(), instance.limits());
+        Resize { pool, worker, clock, grow_check, limits, target, timeout, on_failure }
+    }
+
+    /// Whether this process has loaded the files since any resizer last did.
+    fn note_reload(&self) -> bool {
+        let loaded_at = files::reload_time();
+        self.instance.resizer.reloaded_at.fetch_max(loaded_at, Relaxed) < loaded_at
+    }
+
+    fn tidy_files(&self) -> Result<()> {
+        self.worker.transaction(|within| SizeInFiles::read().map(|files| files.tidy(within)))?
+    }
+
+    /// With a warning, if the files ask for a size that is out of range.
+    fn size_in_files(&self) -> Result<(Size, Option<Error>)> {
+        let limits = self.instance.limits();
+        self.worker.transaction(|_| SizeInFiles::read()?.line().nearest_size(&limits))?
+    }
+}
+
+impl<'a> ResizerHost for ResizerProcess<'a> {
+    type Cache = Monitor<'a>;
+
+    fn cache(&self) -> Monitor<'a> {
+        Monitor { instance: self.instance, taken: Counts::default() }
+    }
+
+    /// Files with a syntax error are not loaded, and that is no reload.
+    fn catch_up(&mut self) -> bool {
+        self.worker.reload_if_signalled();
+        let is_reloaded = self.note_reload();
+        self.is_reloaded |= is_reloaded;
+        is_reloaded
+    }
+
+    fn resize(&mut self, order: &ResizeOrder, observe: Observer) -> Result<PageCounts, Failure> {
+        let (instance, target) = (self.instance, Size::from_bytes(order.target_bytes));
+        if target > instance.pool.layout().live {
+            check_grow(instance, instance.pool.memory.backed_bytes(), target.bytes())?;
+        }
+        // Any size on the way serves autosize better than the old one.
+        let is_autosize = order.job.cause == ResizeCause::Autosize;
+        let on_failure = if is_autosize { OnFailure::Keep } else { OnFailure::Undo };
+        self.plan(target, order.timeout, on_failure).run(&mut |status, pages| {
+            // A resizer that must exit first undoes its job, as `observe` tells it to.
+            if !process::is_terminating() {
+                take_interrupts(instance);
+            }
+            observe(status, pages).continue_value().ok_or(Failure::Cancelled)
+        })
+    }
+
+    fn save(&mut self, size_bytes: u64, _keep_waiting: &dyn Fn() -> Result<()>) -> Result<()> {
+        let size = Size::from_bytes(size_bytes);
+        // A cancel that came too late for the resize must not strike this instead.
+        let saved = report::holding_interrupts(|| {
+            self.worker.transaction(|within| SizeInFiles::read().map(|it| it.save(size, within)))?
+        });
+        let is_replaced = saved.is_ok() && !guc::is_on_command_line(OWN_SIZE);
+        let not_replaced = (!is_replaced).then(|| self.size_in_files().ok()).flatten();
+        let not_replaced = not_replaced.map_or(0, |(size, _)| size.0);
+        self.instance.resizer.size_not_replaced.store(not_replaced, Relaxed);
+        saved
+    }
+
+    fn warn(&self, warning: &Error) {
+        report::warn(warning);
+    }
+
+    fn size_after_reload(&mut self) -> Option<u64> {
+        self.is_reloaded.then_some(())?;
+        self.tidy_files().err().iter().for_each(report::warn);
+        // The postmaster has logged a size that is malformed.
+        let (size, warning) = self.size_in_files().ok()?;
+        warning.iter().for_each(report::warn);
+        // A resize that could not be saved stands until the files change.
+        let not_replaced = &self.instance.resizer.size_not_replaced;
+        (size.0 != not_replaced.load(Relaxed)).then(|| {
+            not_replaced.store(0, Relaxed);
+            size.bytes()
+        })
+    }
+
+    fn job_ended(&mut self) {
+        self.worker.report_statistics();
+    }
+}
+
+/// The pool as autosize watches it.
+struct Monitor<'a> {
+    instance: &'a Instance,
+    /// The totals when the traffic was last taken.
+    taken: Counts,
+}
+
+impl Cache for Monitor<'_> {
+    fn size_bytes(&self) -> u64 {
+        self.instance.pool.layout().allocatable.bytes()
+    }
+
+    fn unbacked_bytes(&self) -> u64 {
+        self.size_bytes().saturating_sub(self.instance.pool.memory.backed_bytes())
+    }
+
+    fn has_unfinished_shrink(&self) -> bool {
+        let layout = self.instance.pool.layout();
+        layout.allocatable < layout.live
+    }
+
+    fn evictions(&self) -> u64 {
+        self.instance.advice.total().evictions as u64
+    }
+
+    fn take_traffic(&mut self) -> Traffic {
+        let advice = &self.instance.advice;
+        let mut since = advice.total();
+        since.add(&std::mem::replace(&mut self.taken, since), -1.0);
+        since.traffic(advice.sampling)
+    }
+
+    fn hugetlb_page_bytes(&self) -> Option<u64> {
+        self.instance.pool.memory.hugetlb_page_bytes()
+    }
+}
