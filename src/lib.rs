@@ -5,11 +5,15 @@
 //! - [`sizing`] reads memory limits and chooses a size, for this pool or any other cache.
 //!
 //! With `default-features = false` this is all that the crate contains. The default `server`
-//! feature adds the `elasticbuf` program, a PostgreSQL-style server that uses the same pool.
+//! feature adds the `elasticbuf` program, a PostgreSQL-style server that uses the same pool. The
+//! `commands` feature adds that program without the server.
 //!
 //! The crate runs on Linux only. It starts no thread and installs no signal handler.
 
-#[cfg(feature = "server")]
+// The fuzz targets build the engine without the commands that start it.
+#![cfg_attr(all(feature = "engine", not(feature = "commands-system-libpq")), allow(unused))]
+
+#[cfg(any(feature = "commands-system-libpq", feature = "engine"))]
 use elasticbuf_core::error;
 #[cfg(test)]
 use elasticbuf_core::test_rounds;
@@ -25,29 +29,29 @@ pub mod segment {
     pub use crate::shmem::{HugePages, MemoryError, SegmentStats};
 }
 
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod allowance;
-#[cfg(feature = "server")]
+#[cfg(feature = "commands-system-libpq")]
 mod cli;
 #[cfg(feature = "faults")]
 mod faults;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod runtime;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod server;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod sql;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod storage;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 mod wire;
 
-#[cfg(feature = "server")]
+#[cfg(feature = "commands-system-libpq")]
 #[doc(hidden)]
 pub use cli::run_command_line;
-#[cfg(feature = "server")]
+#[cfg(feature = "engine")]
 #[doc(hidden)]
 pub use runtime::heap::CountingAllocator;

@@ -1,6 +1,7 @@
 //! The `elasticbuf` command.
 
 /// `max_session_memory` depends on its count.
+#[cfg(feature = "engine")]
 #[global_allocator]
 static ALLOCATOR: elasticbuf::CountingAllocator = elasticbuf::CountingAllocator;
 

@@ -15,7 +15,7 @@ jobs:
     container:
       image: rust:1-bookworm
       options: --privileged --init
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:

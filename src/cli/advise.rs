@@ -3,11 +3,10 @@
 use std::fmt;
 
 use clap::Args;
-use postgres::Client;
 use serde::{Serialize, Serializer};
 
 use super::autosize::GroupRows;
-use super::connect::{self, unsigned};
+use super::connect::{self, Client};
 use super::gauges::{pool_size, round_sizes};
 use super::output;
 use super::records::{self, Printed};
@@ -61,10 +60,9 @@ fn serialize_curve<S: Serializer>(curve: &[AdvicePoint], serializer: S) -> Resul
 
 impl Advice {
     fn read(client: &mut Client) -> Result<Self> {
-        let samples =
-            client.query_typed_one("SELECT pg_buffer_advice_samples() AS samples", &[])?;
+        let samples = client.value("SELECT pg_buffer_advice_samples()", &[])?;
         let curve = records::advice(client)?;
-        let advice = Self::new(pool_size(client)?, unsigned(&samples, "samples")?, curve);
+        let advice = Self::new(pool_size(client)?, samples, curve);
         Ok(Self { group: GroupRows::read(client)?, ..advice })
     }
 

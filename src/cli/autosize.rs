@@ -2,10 +2,9 @@
 
 use std::fmt;
 
-use postgres::{Client, Row};
 use serde::Serialize;
 
-use super::connect::unsigned;
+use super::connect::{Client, Row};
 use super::gauges::setting;
 use super::output;
 use crate::error::Result;
@@ -30,16 +29,15 @@ impl AutosizeRow {
         if setting(client, "autosize_group_memory")?.is_none() {
             return Ok(None);
         }
-        let row = client.query_typed_one("SELECT * FROM pg_stat_autosize", &[])?;
-        let wanted: Option<i64> = row.try_get("wanted_size")?;
+        let row = client.row("SELECT * FROM pg_stat_autosize", &[])?;
         Ok(Some(Self {
-            state: row.try_get("state")?,
-            size_bytes: unsigned(&row, "size")?,
-            memory_limit_bytes: unsigned(&row, "memory_limit")?,
-            limit_source: row.try_get("limit_source")?,
-            wanted_size_bytes: wanted.map(i64::unsigned_abs),
-            hit_ratio_gain: row.try_get("hit_ratio_gain")?,
-            reads_saved_per_second: row.try_get("reads_saved_per_second")?,
+            state: row.get("state")?,
+            size_bytes: row.get("size")?,
+            memory_limit_bytes: row.get("memory_limit")?,
+            limit_source: row.get("limit_source")?,
+            wanted_size_bytes: row.get("wanted_size")?,
+            hit_ratio_gain: row.get("hit_ratio_gain")?,
+            reads_saved_per_second: row.get("reads_saved_per_second")?,
         }))
     }
 
@@ -101,7 +99,7 @@ impl GroupRows {
         if setting(client, "autosize_group_memory")?.is_none() {
             return Ok(Self::default());
         }
-        let rows = client.query_typed("SELECT * FROM pg_autosize_group", &[])?;
+        let rows = client.query("SELECT * FROM pg_autosize_group", &[])?;
         rows.iter().map(MemberRow::read).collect::<Result<_>>().map(Self)
     }
 
@@ -113,15 +111,15 @@ impl GroupRows {
 impl MemberRow {
     fn read(row: &Row) -> Result<Self> {
         Ok(Self {
-            member: row.try_get("member")?,
-            is_self: row.try_get("is_self")?,
-            state: row.try_get("state")?,
-            size_bytes: unsigned(row, "size")?,
-            min_size_bytes: unsigned(row, "min_size")?,
-            share_bytes: unsigned(row, "share")?,
-            wanted_size_bytes: unsigned(row, "wanted_size")?,
-            reads_saved_per_second: row.try_get("reads_saved_per_second")?,
-            budget_bytes: unsigned(row, "budget")?,
+            member: row.get("member")?,
+            is_self: row.get("is_self")?,
+            state: row.get("state")?,
+            size_bytes: row.get("size")?,
+            min_size_bytes: row.get("min_size")?,
+            share_bytes: row.get("share")?,
+            wanted_size_bytes: row.get("wanted_size")?,
+            reads_saved_per_second: row.get("reads_saved_per_second")?,
+            budget_bytes: row.get("budget")?,
         })
     }
 

@@ -5,10 +5,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use postgres::Client;
 
+use super::connect::{self, Client};
+use super::output;
 use super::resize::progress_bar;
-use super::{connect, output};
 use crate::error::{Error, Result, SqlState};
 use crate::server::{BackupDirectory, server_identity};
 use crate::sizing::approximate_size;
@@ -43,18 +43,17 @@ pub fn run(options: &BackupOptions) -> Result<()> {
 /// Has the server keep what a backup needs until the transaction ends. Returns its data directory.
 fn hold(client: &mut Client) -> Result<PathBuf> {
     // One transaction keeps a pooler on one backend, and at this level it holds no vacuum back.
-    client
-        .batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0")?;
-    let row = client.query_typed_one("SELECT * FROM pg_hold_for_backup()", &[]);
-    let row = row.map_err(Error::from).map_err(|error| match error.code {
+    client.execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0")?;
+    let row = client.row("SELECT * FROM pg_hold_for_backup()", &[]);
+    let row = row.map_err(|error| match error.code {
         SqlState::UNDEFINED_FUNCTION => error.with_hint(
             "The server is older than this command, or is PostgreSQL, which has pg_basebackup.",
         ),
         _ => error,
     })?;
-    let source = PathBuf::from(row.try_get::<_, &str>("data_directory")?);
+    let source = PathBuf::from(row.get::<String>("data_directory")?);
     let identity = server_identity(&source);
-    if identity.is_empty() || identity != row.try_get::<_, &str>("identity")? {
+    if identity.is_empty() || identity != row.get::<String>("identity")? {
         let message = format!("cannot read the server's data directory \"{}\"", source.display());
         return Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
             .with_hint("Run this on the server's host, as the user that the server runs as."));
@@ -71,7 +70,7 @@ fn copy(
 ) -> Result<u64> {
     let bar = progress_bar(1);
     bar.set_message("waiting for a checkpoint");
-    client.batch_execute("CHECKPOINT")?;
+    client.execute("CHECKPOINT")?;
     directory.copy_other_files(source)?;
     let backup = Backup::begin(source, target)?;
     let total = backup.total_bytes()?;
@@ -79,10 +78,10 @@ fn copy(
     bar.set_message(format!("copying {}", approximate_size(total)));
     backup.copy_files(|bytes| bar.inc(bytes))?;
     bar.set_message("applying the changes made meanwhile");
-    client.batch_execute("CHECKPOINT")?;
+    client.execute("CHECKPOINT")?;
     let end = backup.finish()?;
     // This shows that the hold lasted to the end.
-    client.batch_execute("COMMIT")?;
+    client.execute("COMMIT")?;
     directory.finish()?;
     bar.set_message("waiting for the archive");
     if let Err(error) = await_archive(client, &end) {
@@ -94,7 +93,7 @@ fn copy(
 /// A restore knows that it has the right archive by finding the backup's last segment there.
 fn await_archive(client: &mut Client, end: &BackupEnd) -> Result<()> {
     let switch = "SELECT pg_switch_wal() WHERE current_setting('archive_mode') = 'on'";
-    let (is_archiving, started) = (!client.query_typed(switch, &[])?.is_empty(), Instant::now());
+    let (is_archiving, started) = (!client.query(switch, &[])?.is_empty(), Instant::now());
     while is_archiving && !end.is_archived()? {
         if started.elapsed() > ARCHIVE_PATIENCE {
             let message = "its last WAL segment is not yet in the archive: see pg_stat_archiver";

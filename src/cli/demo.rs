@@ -12,11 +12,10 @@ use std::{env, io, thread};
 use clap::{Args, value_parser};
 use nix::sys::signal::Signal;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use postgres::Client;
 use tempfile::TempDir;
 
 use super::bench::{self, LoadSource, OutputFiles, RunPlan, RunReport, ScheduledResize, Workload};
-use super::connect::Endpoint;
+use super::connect::{self, Client, Endpoint};
 use super::resize::{self, Size};
 use super::{check, interrupt, output};
 use crate::error::{Error, Result, SqlState};
@@ -25,6 +24,8 @@ use crate::sizing::{approximate_size, format_size};
 
 const DEFAULT_OUTPUT: &str = "elasticbuf-demo";
 const CLIENTS: u32 = 8;
+/// Of pgbench's tables, roughly, with the indexes.
+const BYTES_PER_SCALE: u64 = 15 << 20;
 /// For the server to start, and to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOG_FILE: &str = "log";
@@ -75,6 +76,7 @@ pub fn run(options: &DemoOptions) -> Result<()> {
             OutputFiles::new(&env::temp_dir().join(format!("{DEFAULT_OUTPUT}-{}", process::id())))
         })?,
     };
+    connect::ignore_environment();
     interrupt::on_signal(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP], || {
         // The locks are kept, so no other thread gets to report the server's going as a fault.
         let (mut scratch, _stdout, _stderr) = (scratch(), io::stdout().lock(), io::stderr().lock());
@@ -89,7 +91,7 @@ pub fn run(options: &DemoOptions) -> Result<()> {
 }
 
 fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result<()> {
-    let data_bytes = u64::from(options.scale) * bench::BYTES_PER_SCALE;
+    let data_bytes = u64::from(options.scale) * BYTES_PER_SCALE;
     // Far too small for the data; room for all of it; and room for the part that is used most.
     let all = data_bytes.next_power_of_two();
     let (small, large, medium) = (all / 16, all * 2, all / 2);
@@ -104,8 +106,8 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
     }
     let endpoint = Endpoint::local(dir);
     let mut client = start_server(dir, direct_io, &endpoint)?;
-    bench::create_tables(&endpoint, &mut client, options.scale)?;
-    client.batch_execute("CHECKPOINT")?;
+    bench::create_tables(&mut client, options.scale)?;
+    client.execute("CHECKPOINT")?;
     resize::attempt(&mut client, &size(small), resize::ResizeManner::default(), |_| {}).1?;
 
     let [data, small_text, large_text, medium_text] =
@@ -121,7 +123,7 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
     ];
     let (load, scale) = (LoadSource::BuiltIn(Workload::Skewed), options.scale);
     let plan = RunPlan { load, scale, clients: CLIENTS, rate: None, duration, schedule };
-    let report = bench::execute(&endpoint, &mut client, &plan)?;
+    let report = bench::execute(&mut client, &plan)?;
     output::result(format!("\n{report}"))?;
     let verified = verify(&report, client, dir);
     files.write(&report)?;
@@ -130,7 +132,7 @@ fn demonstrate(options: &DemoOptions, dir: &Path, files: &OutputFiles) -> Result
 
 fn verify(report: &RunReport, mut client: Client, dir: &Path) -> Result<()> {
     report.verdict()?;
-    client.batch_execute("SELECT pg_check_buffers()")?;
+    client.execute("SELECT pg_check_buffers()")?;
     output::result("pool          its frames, lookup table and counts pass their audit")?;
     drop(client);
     stop_server()?;

@@ -1,15 +1,13 @@
 //! The sizes, counters and settings that several commands read.
 //!
 //! The server may be elasticbuf, or PostgreSQL with `pg_elasticbuf`. There the settings have the
-//! prefix `elasticbuf.`, `shared_buffers` is the maximum, and there are several databases.
+//! prefix `elasticbuf.`, and there are several databases.
 
-use postgres::Client;
-use postgres::types::Type;
 use serde::Serialize;
 
-use super::connect::unsigned;
+use super::connect::Client;
 use crate::error::Result;
-use crate::sizing::approximate_size;
+use crate::sizing::{BareNumber, approximate_size, parse_size};
 
 pub const BLOCK_BYTES: u64 = 8192;
 
@@ -28,19 +26,19 @@ pub struct Gauges {
 impl Gauges {
     pub fn read(client: &mut Client) -> Result<Self> {
         let [shared_buffers_bytes, active_bytes] = size_and_active_part(client)?;
-        let segments = client.query_typed("SELECT resident_size FROM pg_shmem_segments", &[])?;
+        let segments = client.query("SELECT resident_size FROM pg_shmem_segments", &[])?;
         let blocks = "SELECT sum(blks_hit)::int8 AS blks_hit, sum(blks_read)::int8 AS blks_read \
                       FROM pg_stat_database";
-        let blocks = client.query_typed_one(blocks, &[])?;
+        let blocks = client.row(blocks, &[])?;
         Ok(Self {
             shared_buffers_bytes,
             active_bytes,
             resident_bytes: segments
                 .iter()
-                .map(|row| unsigned(row, "resident_size"))
+                .map(|row| row.get::<u64>("resident_size"))
                 .sum::<Result<_>>()?,
-            blocks_hit: unsigned(&blocks, "blks_hit")?,
-            blocks_read: unsigned(&blocks, "blks_read")?,
+            blocks_hit: blocks.get("blks_hit")?,
+            blocks_read: blocks.get("blks_read")?,
         })
     }
 
@@ -58,28 +56,17 @@ pub fn pool_size(client: &mut Client) -> Result<u64> {
 fn size_and_active_part(client: &mut Client) -> Result<[u64; 2]> {
     let sql = "SELECT current_nbuffers::int8 AS size, active_nbuffers::int8 AS active \
                FROM pg_get_buffer_resize_status()";
-    let row = client.query_typed_one(sql, &[])?;
-    Ok([unsigned(&row, "size")? * BLOCK_BYTES, unsigned(&row, "active")? * BLOCK_BYTES])
+    let row = client.row(sql, &[])?;
+    Ok([row.get::<u64>("size")? * BLOCK_BYTES, row.get::<u64>("active")? * BLOCK_BYTES])
 }
 
-pub fn is_extension(client: &mut Client) -> Result<bool> {
-    Ok(setting(client, "max_shared_buffers")?.is_none())
-}
-
+/// In the extension of release 0.2.0, `shared_buffers` is the ceiling.
 pub fn max_pool_size(client: &mut Client) -> Result<u64> {
-    let sql = "SELECT max(setting::int8) AS blocks FROM pg_settings \
-               WHERE name IN ('max_shared_buffers', 'shared_buffers')";
-    Ok(unsigned(&client.query_typed_one(sql, &[])?, "blocks")? * BLOCK_BYTES)
-}
-
-/// As SHOW has it, with any size that is pending.
-pub fn shown_size(client: &mut Client) -> Result<String> {
-    let sql = if is_extension(client)? {
-        "SHOW elasticbuf.shared_buffers"
-    } else {
-        "SHOW shared_buffers"
+    let shown = match setting(client, "max_shared_buffers")? {
+        Some(shown) => shown,
+        None => client.value("SHOW shared_buffers", &[])?,
     };
-    Ok(client.query_typed_one(sql, &[])?.try_get(0)?)
+    Ok(parse_size(&shown, BareNumber::Refused)?)
 }
 
 /// 128kB, 192kB, 256kB, 384kB and so on, through every size that a pool can have.
@@ -93,9 +80,8 @@ pub fn hit_ratio(hits: u64, reads: u64) -> Option<f64> {
 
 /// `None` if the server has no such setting.
 pub fn setting(client: &mut Client, name: &str) -> Result<Option<String>> {
-    let sql =
-        "SELECT coalesce(current_setting('elasticbuf.' || $1, true), current_setting($1, true))";
-    Ok(client.query_typed_one(sql, &[(&name, Type::TEXT)])?.try_get(0)?)
+    let sql = "SELECT coalesce(current_setting('elasticbuf.' || $1::text, true), current_setting($1, true))";
+    client.value(sql, &[&name])
 }
 
 pub fn is_on(client: &mut Client, name: &str) -> Result<bool> {

@@ -6,9 +6,8 @@ use std::time::Duration;
 use std::{process, thread};
 
 use nix::sys::signal::{SigSet, Signal};
-use postgres::Client;
 
-use super::connect::Endpoint;
+use super::connect::Client;
 use crate::error::{Error, Result, SqlState};
 
 /// The longest that a command sleeps without looking for a request to stop.
@@ -47,11 +46,10 @@ pub fn error() -> Error {
 
 /// Runs `work`, and cancels its statements on a request to stop.
 pub fn supervise<T: Send>(
-    endpoint: &Endpoint,
     client: &mut Client,
     work: impl FnOnce(&mut Client) -> Result<T> + Send,
 ) -> Result<T> {
-    let token = client.cancel_token();
+    let canceller = client.canceller();
     let (done, finished) = mpsc::channel();
     thread::scope(|scope| {
         scope.spawn(move || done.send(work(client)));
@@ -59,7 +57,7 @@ pub fn supervise<T: Send>(
             match finished.recv_timeout(TICK) {
                 Ok(outcome) => return outcome,
                 // A cancel that arrives between statements does nothing, so it is repeated.
-                Err(RecvTimeoutError::Timeout) if requested() => drop(endpoint.cancel(&token)),
+                Err(RecvTimeoutError::Timeout) if requested() => canceller.cancel(),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => unreachable!("the worker always answers"),
             }

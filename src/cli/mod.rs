@@ -1,29 +1,38 @@
 //! The command line. Except for `serve`, `backup` and `check`, every command is an ordinary SQL client.
 
+#[cfg(not(feature = "engine"))]
+mod absent;
 mod advise;
 mod autosize;
+#[cfg(feature = "engine")]
 mod backup;
 mod bench;
+#[cfg(feature = "engine")]
 mod check;
 mod connect;
+#[cfg(feature = "engine")]
 mod demo;
+mod destination;
 mod dump;
 mod gauges;
 mod interrupt;
 mod output;
 mod records;
 mod resize;
+#[cfg(feature = "engine")]
+mod serve;
 mod status;
 mod top;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use elasticbuf_core::duration::parse_duration;
 
+#[cfg(not(feature = "engine"))]
+use self::{absent as backup, absent as check, absent as demo, absent as serve};
 use crate::error::{Error, Result};
-use crate::server::{self, ServeOptions, settings};
 
 /// A PostgreSQL-style server whose shared_buffers grows and shrinks while clients keep working
 #[derive(Parser)]
@@ -31,7 +40,7 @@ use crate::server::{self, ServeOptions, settings};
 #[command(after_help = "Exit status: 0 done, 1 refused or failed, 2 bad usage.")]
 enum Command {
     /// Run the server in the foreground
-    Serve(Serve),
+    Serve(serve::ServeOptions),
     /// Change the size of a running server's buffer pool
     Resize(resize::ResizeOptions),
     /// Show the pool, any resize under way, and the memory of each process
@@ -62,27 +71,11 @@ enum Document {
     Man,
 }
 
-#[derive(Args)]
-struct Serve {
-    /// Data directory; initialised if it is empty or missing
-    #[arg(short = 'D', long, value_name = "DIR")]
-    data_dir: PathBuf,
-    /// TCP port, which also names the Unix socket [default: 5544]
-    #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
-    port: Option<u16>,
-    /// A setting, which overrides the files; may be repeated
-    #[arg(short = 'c', value_name = "NAME=VALUE", value_parser = assignment)]
-    settings: Vec<(String, String)>,
-    /// Print the value that this setting would have, and do not start
-    #[arg(short = 'C', value_name = "NAME")]
-    show: Option<String>,
-}
-
 /// Runs the `elasticbuf` binary. Not part of the library's interface.
 #[doc(hidden)]
 pub fn run_command_line() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(options) => serve(options),
+        Command::Serve(options) => serve::run(options),
         Command::Resize(options) => resize::run(options),
         Command::Status(options) => status::run(&options),
         Command::Top(options) => top::run(&options),
@@ -100,15 +93,6 @@ pub fn run_command_line() -> ExitCode {
             output::report("error", &error);
             ExitCode::FAILURE
         }
-    }
-}
-
-fn serve(Serve { data_dir, port, settings: mut overrides, show }: Serve) -> Result<()> {
-    overrides.extend(port.map(|port| ("port".to_owned(), port.to_string())));
-    let options = ServeOptions { dir: data_dir, overrides };
-    match show {
-        Some(name) => output::result(server::setting_at_start(&options, &name)?),
-        None => server::serve(options),
     }
 }
 
@@ -131,7 +115,7 @@ fn write_manual(page: &mut Vec<u8>) -> std::io::Result<()> {
     manual.render_title(page)?;
     manual.render_name_section(page)?;
     manual.render_synopsis_section(page)?;
-    for command in root.get_subcommands() {
+    for command in root.get_subcommands().filter(|command| !command.is_hide_set()) {
         let manual = clap_mangen::Man::new(command.clone());
         let mut section = Vec::new();
         manual.render_synopsis_section(&mut section)?;
@@ -147,16 +131,11 @@ fn write_manual(page: &mut Vec<u8>) -> std::io::Result<()> {
     Ok(())
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write name=value, as in shared_buffers=1GB")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
 /// A time on the command line, where a bare number counts seconds.
 fn duration(text: &str) -> Result<Duration, &'static str> {
     const LONGEST: Duration = Duration::from_secs(24 * 86_400);
     let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
-    match settings::parse_duration(&format!("{text}{unit}")) {
+    match parse_duration(&format!("{text}{unit}")) {
         Some(duration) if duration > LONGEST => Err("the longest time is 24d"),
         Some(duration) => Ok(duration),
         None => Err("write a time such as 500ms, 30s or 5min"),

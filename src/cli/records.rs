@@ -3,11 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use postgres::types::Type;
-use postgres::{Client, Row};
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-use super::connect::unsigned;
+use super::connect::{Client, Row};
 use super::output;
 use crate::error::{Error, Result, SqlState};
 use crate::sizing::{
@@ -21,22 +19,21 @@ pub struct Printed<T>(pub T);
 
 /// The resize that is under way.
 pub fn progress(client: &mut Client) -> Result<Option<ResizeProgress>> {
-    let Some(row) = client.query_typed_opt("SELECT * FROM pg_stat_progress_resize", &[])? else {
+    let Some(row) = client.query("SELECT * FROM pg_stat_progress_resize", &[])?.pop() else {
         return Ok(None);
     };
     let mut progress = ResizeProgress::new(job(&row)?);
-    progress.phase = InlineText::new(row.try_get("phase")?);
-    progress.bytes_done = unsigned(&row, "bytes_done")?;
-    progress.bytes_total = unsigned(&row, "bytes_total")?;
+    progress.phase = InlineText::new(&row.get::<String>("phase")?);
+    progress.bytes_done = row.get("bytes_done")?;
+    progress.bytes_total = row.get("bytes_total")?;
     progress.waiting_for_pid = pid(&row, "waiting_for_pid")?;
     Ok(Some(progress))
 }
 
 /// `None` until the job has ended.
 pub fn record_of(client: &mut Client, id: u64) -> Result<Option<ResizeRecord>> {
-    let sql = "SELECT * FROM pg_resize_history WHERE id = $1";
-    let row = client.query_typed_opt(sql, &[(&id.cast_signed(), Type::INT8)])?;
-    row.as_ref().map(record).transpose()
+    let sql = "SELECT * FROM pg_resize_history WHERE id = $1::int8";
+    client.query(sql, &[&id])?.first().map(record).transpose()
 }
 
 /// The last resize to have ended, of those that had `cause` if one is given.
@@ -45,60 +42,54 @@ pub fn last_record(
     cause: Option<ResizeCause>,
 ) -> Result<Option<ResizeRecord>> {
     let sql =
-        "SELECT * FROM pg_resize_history WHERE $1 IS NULL OR cause = $1 ORDER BY id DESC LIMIT 1";
-    let row = client.query_typed_opt(sql, &[(&cause.map(ResizeCause::name), Type::TEXT)])?;
-    row.as_ref().map(record).transpose()
+        "SELECT * FROM pg_resize_history WHERE $1::text IN ('', cause) ORDER BY id DESC LIMIT 1";
+    client.query(sql, &[&cause.map_or("", ResizeCause::name)])?.first().map(record).transpose()
 }
 
 /// The resizes that have ended and are still remembered, oldest first.
 pub fn history(client: &mut Client) -> Result<Vec<ResizeRecord>> {
-    client
-        .query_typed("SELECT * FROM pg_resize_history ORDER BY id", &[])?
-        .iter()
-        .map(record)
-        .collect()
+    client.query("SELECT * FROM pg_resize_history ORDER BY id", &[])?.iter().map(record).collect()
 }
 
 /// From the smallest size up.
 pub fn advice(client: &mut Client) -> Result<Vec<AdvicePoint>> {
     let point = |row: &Row| {
-        let miss_ratio = row.try_get("miss_ratio")?;
-        Ok(AdvicePoint { size_bytes: unsigned(row, "size_bytes")?, miss_ratio })
+        let miss_ratio = row.get("miss_ratio")?;
+        Ok(AdvicePoint { size_bytes: row.get("size_bytes")?, miss_ratio })
     };
-    let rows = client.query_typed("SELECT * FROM pg_buffer_advice ORDER BY size_bytes", &[])?;
+    let rows = client.query("SELECT * FROM pg_buffer_advice ORDER BY size_bytes", &[])?;
     rows.iter().map(point).collect()
 }
 
 fn job(row: &Row) -> Result<ResizeJob> {
-    let (id, cause) = (unsigned(row, "id")?, named(row, "cause", ResizeCause::from_name)?);
-    let mut job =
-        ResizeJob::new(id, cause, unsigned(row, "old_size")?, unsigned(row, "target_size")?);
+    let (id, cause) = (row.get("id")?, named(row, "cause", ResizeCause::from_name)?);
+    let mut job = ResizeJob::new(id, cause, row.get("old_size")?, row.get("target_size")?);
     job.requested_by = pid(row, "requested_by")?;
-    job.started_at = row.try_get("started_at")?;
+    job.started_at = row.get("started_at")?;
     Ok(job)
 }
 
 fn record(row: &Row) -> Result<ResizeRecord> {
-    let text = |column| row.try_get::<_, Option<&str>>(column);
-    let duration_ms: f64 = row.try_get("duration_ms")?;
+    let text = |column| row.get::<Option<String>>(column);
+    let duration_ms: f64 = row.get("duration_ms")?;
     let outcome = named(row, "outcome", ResizeOutcome::from_name)?;
-    let mut record = ResizeRecord::new(job(row)?, outcome, unsigned(row, "new_size")?);
+    let mut record = ResizeRecord::new(job(row)?, outcome, row.get("new_size")?);
     record.duration = Duration::from_micros((duration_ms * 1e3).round() as u64);
-    record.pages_moved = unsigned(row, "pages_moved")?;
-    record.pages_written = unsigned(row, "pages_written")?;
-    record.pages_evicted = unsigned(row, "pages_evicted")?;
-    record.message = text("message")?.map(InlineText::new);
-    record.reason = text("reason")?.map(InlineText::new);
+    record.pages_moved = row.get("pages_moved")?;
+    record.pages_written = row.get("pages_written")?;
+    record.pages_evicted = row.get("pages_evicted")?;
+    record.message = text("message")?.as_deref().map(InlineText::new);
+    record.reason = text("reason")?.as_deref().map(InlineText::new);
     Ok(record)
 }
 
 fn pid(row: &Row, column: &str) -> Result<Option<u32>> {
-    Ok(row.try_get::<_, Option<i32>>(column)?.map(i32::unsigned_abs))
+    Ok(row.get::<Option<i32>>(column)?.map(i32::unsigned_abs))
 }
 
 fn named<T>(row: &Row, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
-    let name: &str = row.try_get(column)?;
-    from_name(name).ok_or_else(|| {
+    let name: String = row.get(column)?;
+    from_name(&name).ok_or_else(|| {
         let message = format!("the server gave an unknown {column} for a resize: {name:?}");
         Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
             .with_hint("Use a version of this command that is as new as the server.")

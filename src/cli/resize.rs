@@ -6,11 +6,9 @@ use std::{fmt, thread};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use postgres::Client;
-use postgres::types::Type;
 use serde::Serialize;
 
-use super::connect::{self, is_connection_string, unsigned};
+use super::connect::{self, Client, is_connection_string};
 use super::records::{self, Printed};
 use super::{bad_usage, duration, gauges, interrupt, output};
 use crate::error::{Error, Result, SqlState};
@@ -137,32 +135,28 @@ fn start(client: &mut Client, size: &Size, manner: ResizeManner) -> Result<u64> 
     if interrupt::requested() {
         return Err(interrupt::error());
     }
-    let size = (&size.0 as _, Type::TEXT);
-    // In PostgreSQL every grow is on demand.
-    let on_demand = manner.on_demand && !gauges::is_extension(client)?;
+    // Where the server offers no choice, every grow is on demand.
+    let on_demand = manner.on_demand && gauges::setting(client, "buffer_allocation")?.is_some();
     let function = if on_demand { "pg_start_resize_on_demand" } else { "pg_start_resize" };
-    let row = match manner.timeout.map(milliseconds) {
-        None => client.query_typed_one(&format!("SELECT {function}($1) AS id"), &[size]),
+    let id = match manner.timeout.map(milliseconds) {
+        None => client.value(&format!("SELECT {function}($1::text)"), &[size]),
         Some(timeout) => {
-            let sql = format!("SELECT {function}($1, $2) AS id");
-            client.query_typed_one(&sql, &[size, (&timeout, Type::INT4)])
+            client.value(&format!("SELECT {function}($1::text, $2::int4)"), &[size, &timeout])
         }
     };
-    let row = row.map_err(Error::from).map_err(|error| match error.code {
+    id.map_err(|error| match error.code {
         SqlState::UNDEFINED_FUNCTION => error.with_hint(
             "The server is older than this command. Restart it with this version, or call \
              pg_resize_shared_buffers from psql.",
         ),
         _ => error,
-    });
-    unsigned(&row?, "id")
+    })
 }
 
 /// Each statement stands alone, so a pooler may pass each to another backend.
 fn follow(client: &mut Client, id: u64, mut tick: impl FnMut(&mut Client)) -> Result<()> {
-    let (signed_id, patience) = (id.cast_signed(), milliseconds(interrupt::TICK));
-    let arguments = [(&signed_id as _, Type::INT8), (&patience as _, Type::INT4)];
-    while !client.query_typed_one("SELECT pg_wait_for_resize($1, $2)", &arguments)?.try_get(0)? {
+    let patience = milliseconds(interrupt::TICK);
+    while !client.value("SELECT pg_wait_for_resize($1::int8, $2::int4)", &[&id, &patience])? {
         if interrupt::requested() {
             cancel_job(client, id)?;
         }
@@ -172,8 +166,7 @@ fn follow(client: &mut Client, id: u64, mut tick: impl FnMut(&mut Client)) -> Re
 }
 
 fn cancel_job(client: &mut Client, id: u64) -> Result<()> {
-    client.query_typed("SELECT pg_cancel_resize($1)", &[(&id.cast_signed(), Type::INT8)])?;
-    Ok(())
+    client.query("SELECT pg_cancel_resize($1::int8)", &[&id]).map(drop)
 }
 
 fn milliseconds(time: Duration) -> i32 {

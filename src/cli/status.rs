@@ -3,12 +3,11 @@
 use std::fmt;
 
 use clap::Args;
-use postgres::{Client, Row};
 use serde::Serialize;
 
 use super::autosize::AutosizeRow;
-use super::connect::{self, unsigned};
-use super::gauges::{Gauges, hit_ratio, max_pool_size, setting, shown_size};
+use super::connect::{self, Client, Row};
+use super::gauges::{Gauges, hit_ratio, max_pool_size, setting};
 use super::output;
 use super::records::{self, Printed};
 use crate::error::Result;
@@ -83,14 +82,14 @@ struct MemoryUsage {
 impl ServerStatus {
     fn read(client: &mut Client) -> Result<Self> {
         let (mut processes, mut total) = (Vec::new(), None);
-        for row in client.query_typed("SELECT * FROM pg_stat_memory ORDER BY pid", &[])? {
-            let (backend_type, memory) = (row.try_get("backend_type")?, MemoryUsage::read(&row)?);
-            match row.try_get("pid")? {
+        for row in client.query("SELECT * FROM pg_stat_memory ORDER BY pid", &[])? {
+            let (backend_type, memory) = (row.get("backend_type")?, MemoryUsage::read(&row)?);
+            match row.get("pid")? {
                 Some(pid) => processes.push(ProcessStatus { pid, backend_type, memory }),
                 None => total = Some(memory),
             }
         }
-        let segments = client.query_typed("SELECT * FROM pg_shmem_segments", &[])?;
+        let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
         Ok(Self {
             server_version: setting(client, "server_version")?.unwrap_or_default(),
             gauges: Gauges::read(client)?,
@@ -104,7 +103,7 @@ impl ServerStatus {
             segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
             processes,
             total,
-            shown_size: shown_size(client)?,
+            shown_size: setting(client, "shared_buffers")?.unwrap_or_default(),
         })
     }
 
@@ -170,11 +169,11 @@ impl fmt::Display for ServerStatus {
 impl SegmentStatus {
     fn read(row: &Row) -> Result<Self> {
         Ok(Self {
-            name: row.try_get("name")?,
-            size_bytes: unsigned(row, "size")?,
-            resident_bytes: unsigned(row, "resident_size")?,
-            reserved_bytes: unsigned(row, "reserved_size")?,
-            page_size_bytes: unsigned(row, "page_size")?,
+            name: row.get("name")?,
+            size_bytes: row.get("size")?,
+            resident_bytes: row.get("resident_size")?,
+            reserved_bytes: row.get("reserved_size")?,
+            page_size_bytes: row.get("page_size")?,
         })
     }
 
@@ -188,7 +187,7 @@ impl SegmentStatus {
 
 impl MemoryUsage {
     fn read(row: &Row) -> Result<Self> {
-        let bytes = |column| unsigned(row, column);
+        let bytes = |column| row.get(column);
         Ok(Self {
             rss_anon_bytes: bytes("rss_anon")?,
             rss_file_bytes: bytes("rss_file")?,

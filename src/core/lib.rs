@@ -7,6 +7,7 @@
 // Only what `elasticbuf` re-exports is documented item by item.
 #![allow(missing_docs, rustdoc::private_intra_doc_links)]
 
+pub mod duration;
 pub mod error;
 pub mod ipc;
 pub mod jobs;

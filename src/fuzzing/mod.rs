@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 pub use self::sql::sql;
 use crate::error::Result;
-use crate::server::settings::{AUTO_FILE, MAIN_FILE, Settings, parse_duration};
+use crate::server::settings::{AUTO_FILE, MAIN_FILE, Settings};
 use crate::sizing::{BareNumber, format_size, parse_size};
 use crate::sql::copy::{Argument, Direction, Options, Reader, Writer};
 use crate::sql::types::{FixedContext, Type, Value, utf8};
@@ -129,7 +129,7 @@ pub fn copy(data: &[u8]) {
 pub fn settings(data: &[u8]) {
     thread_local!(static DIR: TempDir = TempDir::new().unwrap());
     let text = String::from_utf8_lossy(data);
-    parse_duration(&text);
+    elasticbuf_core::duration::parse_duration(&text);
     if let Ok(bytes) = parse_size(&text, BareNumber::Blocks) {
         assert_eq!(parse_size(&format_size(bytes), BareNumber::Refused).ok(), Some(bytes));
     }

@@ -1,4 +1,4 @@
-//! Reading certificates and keys, for the server and for the commands.
+//! Reading the server's certificate and key.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -26,7 +26,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// The certificates in a PEM file, of which there must be at least one.
-pub fn load_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn load_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let certificates: Vec<_> = CertificateDer::pem_file_iter(file)
         .and_then(Iterator::collect)
         .map_err(|cause| cause.to_string())?;
@@ -60,7 +60,7 @@ fn load_key(file: &Path) -> Result<PrivateKeyDer<'static>, String> {
 }
 
 /// Unlike rustls's own parser, this takes X.509 version 1, which `openssl x509 -req` makes.
-pub fn public_key(certificate: &CertificateDer) -> der::Result<SubjectPublicKeyInfoDer<'static>> {
+fn public_key(certificate: &CertificateDer) -> der::Result<SubjectPublicKeyInfoDer<'static>> {
     let fields = Certificate::from_der(certificate)?.tbs_certificate;
     Ok(fields.subject_public_key_info.to_der()?.into())
 }

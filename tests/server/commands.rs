@@ -116,6 +116,8 @@ fn bench_runs_its_schedule_and_notices_a_wrong_balance() {
 fn demo(scratch: &Path, output: &Path, duration: &str) -> Command {
     let mut demo = elasticbuf();
     demo.args(["demo", "--scale", "1", "--duration", duration]);
+    // Its server is its own, wherever the user's variables lead.
+    demo.env("PGHOSTADDR", "127.0.0.3").env("PGPORT", "1").env("PGSERVICE", "absent");
     demo.env("TMPDIR", scratch).current_dir(output).stdout(Stdio::piped()).stderr(Stdio::piped());
     demo
 }

@@ -1,9 +1,10 @@
 //! Bringing a database in with `pg_dump`, and taking it out with `elasticbuf dump`.
 
-use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread;
+use std::{fs, io, thread};
 
 use elasticbuf_harness::{
     Cluster, Load, Server, Sql, audit_bank, create_bank, pg_programs, signal, stdout_of, wait_until,
@@ -174,6 +175,45 @@ fn a_dump_that_fails_says_why_and_leaves_the_last_one() {
     assert_eq!(waiting.wait().unwrap().code(), Some(1));
     assert_eq!(fs::read_to_string(&file).unwrap(), "the last dump");
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
+
+#[test]
+fn a_dump_goes_into_a_stream_where_it_stands_and_through_a_link() {
+    let server = start();
+    server.connect().run("CREATE TABLE t (n int)");
+    let whole = run(&mut dump(&server));
+    let shell = |script: &str| {
+        let directory = tempfile::tempdir().unwrap();
+        let mut shell = server.client("sh");
+        let script = format!(r#"dump() {{ "$0" dump -f "$1"; }}; echo before >file; {script}"#);
+        shell.args(["-ec", &script, env!("CARGO_BIN_EXE_elasticbuf")]).current_dir(&directory);
+        (shell.output().unwrap(), fs::read_to_string(directory.path().join("file")).unwrap())
+    };
+    for (script, before, after) in [
+        ("dump /dev/stdout >>file", "before\n", ""),
+        ("dump /dev/stderr 2>>file", "before\n", ""),
+        ("ln -s /proc/self/fd/1 link; dump link >>file", "before\n", ""),
+        ("{ echo a; dump /dev/stdout; echo z; } >file", "a\n", "z\n"),
+        ("exec 7>file; echo a >&7; dump /dev/fd/7; echo z >&7", "a\n", "z\n"),
+        ("exec 7>>file; dump /proc/$$/fd/7", "before\n", ""),
+        ("dump /dev/stdout | cat >>file", "before\n", ""),
+        ("mkfifo fifo; cat fifo >>file & dump fifo; wait; test -p fifo", "before\n", ""),
+        ("mkdir d; ln -s ../file d/link; dump d/link; test -L d/link", "", ""),
+        ("rm file; ln -s file link; dump link; test -L link", "", ""),
+    ] {
+        let (output, file) = shell(script);
+        stdout_of(output);
+        assert_eq!(file, format!("{before}{whole}{after}"), "{script}");
+    }
+    for script in ["dump /dev/fd/3 3>&-", "dump /dev/stdin <file", "ln -s loop loop; dump loop"] {
+        let (output, file) = shell(script);
+        assert_eq!((output.status.code(), &*file), (Some(1), "before\n"), "{script}: {output:?}");
+    }
+
+    // As under systemd, whose journal is a socket.
+    let (reader, writer) = UnixStream::pair().unwrap();
+    run(dump(&server).args(["-f", "/dev/stdout"]).stdout(OwnedFd::from(writer)));
+    assert_eq!(io::read_to_string(reader).unwrap(), whole);
 }
 
 #[test]

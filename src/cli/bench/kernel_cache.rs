@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use postgres::Client;
 use procfs::process::Process;
 
+use crate::cli::connect::Client;
 use crate::cli::gauges::{BLOCK_BYTES, Gauges, setting};
 use crate::cli::output::{count, percent};
 use crate::error::Result;
@@ -42,7 +42,7 @@ pub struct DiskReads {
 impl DiskReads {
     /// `None` unless the server is on this machine, and this user may inspect its processes.
     pub fn start(client: &mut Client) -> Result<Option<Self>> {
-        let own = client.query_typed_one("SELECT pg_backend_pid()", &[])?.try_get(0)?;
+        let own = client.value("SELECT pg_backend_pid()", &[])?;
         let name = Process::new(own).and_then(|process| process.stat()).map(|stat| stat.comm);
         let is_server = |name: String| name.starts_with("post") || name.starts_with("elasticbuf");
         if !name.is_ok_and(is_server) || read_bytes(own).is_none() {
@@ -61,8 +61,8 @@ impl DiskReads {
 }
 
 fn look(client: &mut Client) -> Result<HashMap<i32, u64>> {
-    let rows = client.query_typed("SELECT pid FROM pg_stat_activity", &[])?;
-    let pids = rows.iter().filter_map(|row| row.try_get(0).ok());
+    let rows = client.query("SELECT pid FROM pg_stat_activity", &[])?;
+    let pids = rows.iter().filter_map(|row| row.get("pid").ok());
     Ok(pids.filter_map(|pid| Some((pid, read_bytes(pid)?))).collect())
 }
 

@@ -20,10 +20,13 @@ use clap::{Args, value_parser};
 pub use self::report::RunReport;
 pub use self::run::{LoadSource, RunPlan, ScheduledResize, execute};
 use self::script::{ScriptMix, is_variable_name};
-pub use self::tables::{BYTES_PER_SCALE, MAX_SCALE, create as create_tables};
+pub use self::tables::MAX_SCALE;
+#[cfg(feature = "engine")]
+pub use self::tables::create as create_tables;
 pub use self::workload::Workload;
+use super::connect::{self, Client};
 use super::resize::Size;
-use super::{bad_usage, connect, duration, interrupt, output};
+use super::{bad_usage, duration, interrupt, output};
 use crate::error::{Error, Result, SqlState};
 
 const DEFAULT_SCALE: u32 = 10;
@@ -97,26 +100,21 @@ pub fn run(options: BenchOptions) -> Result<()> {
         (LoadSource::Elsewhere, _) => 0,
         (LoadSource::Scripts(_), Some(scale)) if !init => scale,
         (LoadSource::Scripts(_), None) if !init => tables::scale(&mut client)?.unwrap_or(1),
-        _ => prepare_tables(&endpoint, &mut client, scale, init)?,
+        _ => prepare_tables(&mut client, scale, init)?,
     };
     let plan = RunPlan { load, scale, clients, rate, duration, schedule };
-    let report = execute(&endpoint, &mut client, &plan)?;
+    let report = execute(&mut client, &plan)?;
     output::result(&report)?;
     files.write(&report)?;
     report.verdict()
 }
 
 /// Makes pgbench's tables if they are missing or are to be made again, and returns their scale.
-fn prepare_tables(
-    endpoint: &connect::Endpoint,
-    client: &mut postgres::Client,
-    scale: Option<u32>,
-    init: bool,
-) -> Result<u32> {
+fn prepare_tables(client: &mut Client, scale: Option<u32>, init: bool) -> Result<u32> {
     let existing = if init { None } else { tables::scale(client)? };
     let scale = scale.or(existing).unwrap_or(DEFAULT_SCALE);
     match existing {
-        None => tables::create(endpoint, client, scale).map(|()| scale),
+        None => tables::create(client, scale).map(|()| scale),
         Some(existing) if existing == scale => Ok(scale),
         Some(existing) => {
             let message = format!("the tables are at scale {existing}, not {scale}");

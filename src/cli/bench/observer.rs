@@ -3,12 +3,10 @@
 use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
-use postgres::Client;
-
 use super::kernel_cache::{self, DirectIo, DiskReads};
 use super::load::{LoadTotals, Meter, sleep_until};
 use super::report::{LoadSample, Resize};
-use crate::cli::connect::unsigned;
+use crate::cli::connect::Client;
 use crate::cli::gauges::{Gauges, hit_ratio};
 use crate::cli::output;
 use crate::cli::records::{self, Printed};
@@ -35,7 +33,7 @@ pub struct RunObserver<'a> {
 impl<'a> RunObserver<'a> {
     pub fn new(client: &'a mut Client) -> Result<Self> {
         let (direct_io, disk_reads) = (DirectIo::read(client)?, DiskReads::start(client)?);
-        let began_at = client.query_typed_one("SELECT now()", &[])?.try_get(0)?;
+        let began_at = client.value("SELECT now()", &[])?;
         let (initial, commits) = (Gauges::read(client)?, read_commits(client)?);
         Ok(Self {
             client,
@@ -96,12 +94,12 @@ impl<'a> RunObserver<'a> {
 
     /// Reads in one transaction, so that it knows what it adds to the server's count.
     fn read(&mut self) -> Result<()> {
-        self.client.batch_execute("BEGIN")?;
+        self.client.execute("BEGIN")?;
         let (gauges, commits) = (Gauges::read(self.client)?, read_commits(self.client)?);
         if let Some(disk_reads) = &mut self.disk_reads {
             disk_reads.update(self.client)?;
         }
-        self.client.batch_execute("COMMIT")?;
+        self.client.execute("COMMIT")?;
         self.server_commits += commits.saturating_sub(self.commits + 1);
         (self.last, self.commits) = (gauges, commits);
         Ok(())
@@ -135,6 +133,6 @@ impl<'a> RunObserver<'a> {
 }
 
 fn read_commits(client: &mut Client) -> Result<u64> {
-    let sql = "SELECT sum(xact_commit)::int8 AS commits FROM pg_stat_database";
-    unsigned(&client.query_typed_one(sql, &[])?, "commits")
+    let sql = "SELECT sum(xact_commit)::int8 FROM pg_stat_database";
+    client.value(sql, &[])
 }

@@ -2,45 +2,30 @@
 
 use std::f64::consts::TAU;
 
-use crate::error::{Error, Result, SqlState};
+use fastrand::Rng;
 
-/// A small, fast random number generator.
-pub struct SplitMix64(pub u64);
+pub struct Draws(pub Rng);
 
-impl SplitMix64 {
+impl Draws {
     /// A fixed seed would ask each run for the very pages that the last one left in the pool.
-    pub fn seeded() -> Result<Self> {
-        getrandom::u64().map(Self).map_err(|cause| {
-            Error::new(SqlState::SYSTEM_ERROR, format!("could not get a random seed: {cause}"))
-        })
-    }
-
-    pub fn bits(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        mixed ^ mixed >> 31
-    }
-
-    /// From 0 up to but not including 1.
-    fn fraction(&mut self) -> f64 {
-        (self.bits() >> 11) as f64 / (1_u64 << 53) as f64
+    pub fn seeded() -> Self {
+        Self(Rng::new())
     }
 
     /// From 0 up to but not including `count`, like the three distributions below.
     pub fn below(&mut self, count: u64) -> u64 {
-        ((u128::from(self.bits()) * u128::from(count)) >> 64) as u64
+        self.0.u64(..count)
     }
 
     /// The first value is e to the power `rate` times as likely as the last.
     pub fn exponential(&mut self, count: u64, rate: f64) -> u64 {
-        scaled(-(self.fraction() * (-rate).exp_m1()).ln_1p() / rate, count)
+        scaled(-(self.0.f64() * (-rate).exp_m1()).ln_1p() / rate, count)
     }
 
     /// A bell that is cut off `deviations` from the middle.
     pub fn gaussian(&mut self, count: u64, deviations: f64) -> u64 {
         loop {
-            let normal = (-2.0 * (-self.fraction()).ln_1p()).sqrt() * (TAU * self.fraction()).cos();
+            let normal = (-2.0 * (-self.0.f64()).ln_1p()).sqrt() * (TAU * self.0.f64()).cos();
             if normal.abs() < deviations {
                 return scaled((normal / deviations + 1.0) / 2.0, count);
             }
@@ -51,10 +36,10 @@ impl SplitMix64 {
     pub fn zipfian(&mut self, count: u64, exponent: f64) -> u64 {
         let (excess, bound) = (exponent - 1.0, (exponent - 1.0).exp2());
         loop {
-            let rank = self.fraction().powf(-1.0 / excess).floor();
+            let rank = self.0.f64().powf(-1.0 / excess).floor();
             let ratio = (1.0 + 1.0 / rank).powf(excess);
             if rank <= count as f64
-                && self.fraction() * rank * (ratio - 1.0) / (bound - 1.0) <= ratio / bound
+                && self.0.f64() * rank * (ratio - 1.0) / (bound - 1.0) <= ratio / bound
             {
                 return (rank as u64).min(count) - 1;
             }
@@ -69,7 +54,7 @@ impl SplitMix64 {
     /// From 1 to `count`; at every scale, the lowest eighth gets half of the draws. Neighbours are
     /// about equally popular, so that pages, and not only rows, are hot or cold.
     pub fn skewed(&mut self, count: u32) -> i32 {
-        scaled(self.fraction().powi(3), count.into()) as i32 + 1
+        scaled(self.0.f64().powi(3), count.into()) as i32 + 1
     }
 }
 
@@ -83,9 +68,9 @@ pub fn permute(index: u64, count: u64, seed: u64) -> u64 {
     let half_bits = (count.ilog2() + 1).div_ceil(2);
     let mask = (1 << half_bits) - 1;
     let shuffle = |number: u64| {
-        let mut keys = SplitMix64(seed);
+        let mut keys = Rng::with_seed(seed);
         let (high, low) = (0..4).fold((number >> half_bits, number & mask), |(high, low), _| {
-            (low, high ^ SplitMix64(keys.bits() ^ low).bits() & mask)
+            (low, high ^ Rng::with_seed(keys.u64(..) ^ low).u64(..) & mask)
         });
         high << half_bits | low
     };
@@ -102,7 +87,7 @@ mod tests {
 
     #[test]
     fn draws_cover_their_range_with_the_stated_shape() {
-        type Draw = fn(&mut SplitMix64) -> u64;
+        type Draw = fn(&mut Draws) -> u64;
         // The share of the lowest eighth of 80 values, from each distribution's formula.
         let cases: [(Draw, f64); 5] = [
             (|random| random.uniform(80) as u64 - 1, 0.125),
@@ -111,7 +96,7 @@ mod tests {
             (|random| random.gaussian(80, 2.0), 0.046),
             (|random| random.zipfian(80, 1.5), 0.835),
         ];
-        let mut random = SplitMix64(1);
+        let mut random = Draws(fastrand::Rng::with_seed(1));
         for (draw, expected) in cases {
             let draws: Vec<_> = (0..50_000).map(|_| draw(&mut random)).collect();
             assert_eq!((draws.iter().min(), draws.iter().max()), (Some(&0), Some(&79)));

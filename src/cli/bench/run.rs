@@ -4,17 +4,15 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use postgres::Client;
 
 use super::kernel_cache::DirectIo;
 use super::load::{Meter, Pace, TransactionEnd, Transactor, drive, sleep_until};
 use super::observer::RunObserver;
-use super::random::SplitMix64;
 use super::report::{BalanceCheck, Resize, RunReport};
 use super::script::{ScriptClient, ScriptMix};
 use super::tables::Balances;
 use super::workload::{BenchClient, Workload};
-use crate::cli::connect::Endpoint;
+use crate::cli::connect::{Client, Endpoint};
 use crate::cli::gauges::Gauges;
 use crate::cli::records::Printed;
 use crate::cli::resize::{self, Size};
@@ -48,10 +46,10 @@ pub struct ScheduledResize {
 
 /// Runs `plan` on tables that exist, watching through `client`. Whatever goes wrong once the load
 /// has begun is in the report, so that the figures up to then are not lost.
-pub fn execute(endpoint: &Endpoint, client: &mut Client, plan: &RunPlan) -> Result<RunReport> {
-    let clients = connect_clients(endpoint, plan)?;
+pub fn execute(client: &mut Client, plan: &RunPlan) -> Result<RunReport> {
+    let clients = connect_clients(&client.endpoint, plan)?;
     let meters: Vec<_> = clients.iter().map(|_| Meter::default()).collect();
-    let mut resizer = endpoint.connect()?;
+    let mut resizer = client.endpoint.connect()?;
     let is_built_in = matches!(plan.load, LoadSource::BuiltIn(_));
     let before = is_built_in.then(|| Balances::read(client)).transpose()?;
     let mut observer = RunObserver::new(client)?;
@@ -128,19 +126,19 @@ fn connect_clients<'a>(
     endpoint: &Endpoint,
     plan: &'a RunPlan,
 ) -> Result<Vec<Box<dyn Transactor + 'a>>> {
-    let (ids, scale, seed) = (0..plan.clients, plan.scale, SplitMix64::seeded()?.bits() as i64);
+    let (ids, scale, seed) = (0..plan.clients, plan.scale, fastrand::i64(..));
+    // Notices would come with every transaction.
+    let endpoint = endpoint.clone().with_notices(drop);
     match &plan.load {
         LoadSource::BuiltIn(workload) => ids
             .map(|_| Ok(Box::new(BenchClient::new(endpoint.connect()?, *workload, scale)?) as _))
             .collect(),
-        LoadSource::Scripts(mix) => {
-            // A script's notices would come with every transaction.
-            let endpoint = endpoint.clone().with_notices(drop);
-            ids.map(|id| {
-                Ok(Box::new(ScriptClient::new(endpoint.connect()?, mix, id, scale, seed)?) as _)
+        LoadSource::Scripts(mix) => ids
+            .map(|id| {
+                let client = endpoint.connect_in_users_encoding()?;
+                Ok(Box::new(ScriptClient::new(client, mix, id, scale, seed)) as _)
             })
-            .collect()
-        }
+            .collect(),
         LoadSource::Elsewhere => Ok(Vec::new()),
     }
 }

@@ -1,22 +1,20 @@
 //! pgbench's four tables: making them, and adding up their balances.
 
-use std::io::{BufWriter, Write};
+use std::fmt::{self, Write};
 
 use indicatif::ProgressBar;
-use postgres::Client;
 use serde::Serialize;
 
-use crate::cli::connect::Endpoint;
+use crate::cli::connect::Client;
 use crate::cli::resize::progress_bar;
 use crate::cli::{interrupt, output};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub const ACCOUNTS_PER_BRANCH: u32 = 100_000;
 pub const TELLERS_PER_BRANCH: u32 = 10;
 /// Account numbers are `integer`s.
 pub const MAX_SCALE: i64 = 20_000;
-/// Roughly, with the indexes.
-pub const BYTES_PER_SCALE: u64 = 15 << 20;
+const ROWS_PER_MESSAGE: u32 = 4000;
 
 const DEFINITIONS: &str = "
     DROP TABLE IF EXISTS pgbench_accounts, pgbench_branches, pgbench_history, pgbench_tellers;
@@ -33,22 +31,21 @@ const KEYS: &str = "
 
 /// The scale of the tables, if they are there and filled.
 pub fn scale(client: &mut Client) -> Result<Option<u32>> {
-    if client.query_typed_one("SELECT to_regclass('pgbench_branches') IS NULL", &[])?.try_get(0)? {
+    if client.value("SELECT to_regclass('pgbench_branches') IS NULL", &[])? {
         return Ok(None);
     }
-    let branches: i64 =
-        client.query_typed_one("SELECT count(*) FROM pgbench_branches", &[])?.try_get(0)?;
+    let branches: i64 = client.value("SELECT count(*) FROM pgbench_branches", &[])?;
     Ok((1..=MAX_SCALE).contains(&branches).then_some(branches as u32))
 }
 
 /// Replaces the tables in one transaction, so that an interruption leaves the old ones.
-pub fn create(endpoint: &Endpoint, client: &mut Client, scale: u32) -> Result<()> {
+pub fn create(client: &mut Client, scale: u32) -> Result<()> {
     let accounts = scale * ACCOUNTS_PER_BRANCH;
     output::progress(format!("loading {} accounts", output::count(accounts.into())));
     let bar = progress_bar(accounts.into());
     let load = |client: &mut Client| {
-        client.batch_execute("BEGIN; SET LOCAL client_min_messages = warning")?;
-        client.batch_execute(DEFINITIONS)?;
+        client.execute("BEGIN; SET LOCAL client_min_messages = warning")?;
+        client.execute(DEFINITIONS)?;
         copy(client, "pgbench_branches (bid, bbalance)", scale, &bar, |out, n| {
             writeln!(out, "{}\t0", n + 1)
         })?;
@@ -61,10 +58,10 @@ pub fn create(endpoint: &Endpoint, client: &mut Client, scale: u32) -> Result<()
         })?;
         bar.set_position(accounts.into());
         bar.set_message("building indexes");
-        client.batch_execute(KEYS)?;
-        Ok(client.batch_execute("COMMIT")?)
+        client.execute(KEYS)?;
+        client.execute("COMMIT")
     };
-    interrupt::supervise(endpoint, client, load)
+    interrupt::supervise(client, load)
         .map_err(|error| if interrupt::requested() { interrupt::error() } else { error })
 }
 
@@ -73,22 +70,19 @@ fn copy(
     table: &str,
     rows: u32,
     bar: &ProgressBar,
-    write_row: impl Fn(&mut dyn Write, u32) -> std::io::Result<()>,
+    write_row: impl Fn(&mut String, u32) -> fmt::Result,
 ) -> Result<()> {
-    let failed = |cause| Error::io(format!("load {table}"), &cause);
-    let mut out =
-        BufWriter::with_capacity(64 << 10, client.copy_in(&format!("COPY {table} FROM STDIN"))?);
-    for row in 0..rows {
-        if row % 10_000 == 0 {
-            bar.set_position(row.into());
-            if interrupt::requested() {
-                return Err(interrupt::error());
-            }
+    let chunk = |first: u32| {
+        bar.set_position(first.into());
+        if interrupt::requested() {
+            return Err(interrupt::error());
         }
-        write_row(&mut out, row).map_err(failed)?;
-    }
-    out.into_inner().map_err(|cause| failed(cause.into_error()))?.finish()?;
-    Ok(())
+        let (mut text, mut numbers) = (String::new(), first..rows.min(first + ROWS_PER_MESSAGE));
+        numbers.try_for_each(|row| write_row(&mut text, row)).expect("a string takes any text");
+        Ok(text)
+    };
+    let chunks = (0..rows).step_by(ROWS_PER_MESSAGE as usize).map(chunk);
+    client.copy_in(&format!("COPY {table} FROM STDIN"), chunks)
 }
 
 /// The sum of each table's money, and the number of transfers on record.
@@ -104,8 +98,7 @@ pub struct Balances {
 impl Balances {
     pub fn read(client: &mut Client) -> Result<Self> {
         let mut number = |what: &str| -> Result<i64> {
-            let row = client.query_typed_one(&format!("SELECT {what}"), &[])?;
-            Ok(row.try_get::<_, Option<i64>>(0)?.unwrap_or(0))
+            client.value(&format!("SELECT {what}"), &[]).map(Option::unwrap_or_default)
         };
         Ok(Self {
             accounts: number("sum(abalance) FROM pgbench_accounts")?,

@@ -1,15 +1,29 @@
 //! The transactions of each workload.
 
+use std::ffi::CStr;
+
 use clap::ValueEnum;
-use postgres::{Client, Statement};
 
 use super::load::Transactor;
-use super::random::SplitMix64;
+use super::random::Draws;
 use super::tables::{ACCOUNTS_PER_BRANCH, TELLERS_PER_BRANCH};
-use crate::error::Result;
+use crate::cli::connect::Client;
+use crate::error::{Error, Result, SqlState};
 
 /// Of the transactions of the skewed workload, one in this many is a transfer.
 const SKEWED_TRANSFER_EVERY: u32 = 50;
+
+const STATEMENTS: [(&CStr, &str); 5] = [
+    (c"read_account", "SELECT abalance FROM pgbench_accounts WHERE aid = $1"),
+    (c"update_account", "UPDATE pgbench_accounts SET abalance = abalance + $1 WHERE aid = $2"),
+    (c"update_teller", "UPDATE pgbench_tellers SET tbalance = tbalance + $1 WHERE tid = $2"),
+    (c"update_branch", "UPDATE pgbench_branches SET bbalance = bbalance + $1 WHERE bid = $2"),
+    (
+        c"record",
+        "INSERT INTO pgbench_history (tid, bid, aid, delta, mtime) \
+         VALUES ($1, $2, $3, $4, CURRENT_TIMESTAMP)",
+    ),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Workload {
@@ -26,29 +40,23 @@ pub struct BenchClient {
     client: Client,
     workload: Workload,
     scale: u32,
-    random: SplitMix64,
-    read_account: Statement,
-    /// Of the account, the teller and the branch.
-    updates: [Statement; 3],
-    record: Statement,
+    random: Draws,
 }
 
 impl BenchClient {
     pub fn new(mut client: Client, workload: Workload, scale: u32) -> Result<Self> {
-        let mut update = |table: &str, initial: char| {
-            client.prepare(&format!(
-                "UPDATE pgbench_{table} SET {initial}balance = {initial}balance + $1 WHERE {initial}id = $2"
-            ))
-        };
-        let updates = [update("accounts", 'a')?, update("tellers", 't')?, update("branches", 'b')?];
-        let read_account =
-            client.prepare("SELECT abalance FROM pgbench_accounts WHERE aid = $1")?;
-        let record = client.prepare(
-            "INSERT INTO pgbench_history (tid, bid, aid, delta, mtime) \
-             VALUES ($1, $2, $3, $4, CURRENT_TIMESTAMP)",
-        )?;
-        let random = SplitMix64::seeded()?;
-        Ok(Self { client, workload, scale, random, read_account, updates, record })
+        STATEMENTS.iter().try_for_each(|(name, sql)| client.prepare(name, sql))?;
+        Ok(Self { client, workload, scale, random: Draws::seeded() })
+    }
+
+    fn read_account(&mut self, account: i32) -> Result<()> {
+        match self.client.execute_prepared(c"read_account", [account])?.rows() {
+            1 => Ok(()),
+            rows => {
+                let message = format!("pgbench_accounts has {rows} rows for account {account}");
+                Err(Error::new(SqlState::CARDINALITY_VIOLATION, message))
+            }
+        }
     }
 }
 
@@ -63,26 +71,24 @@ impl Transactor for BenchClient {
             }
         };
         if !transfer {
-            self.client.query_one(&self.read_account, &[&account])?;
+            self.read_account(account)?;
             return Ok(None);
         }
         let teller = self.random.uniform(self.scale * TELLERS_PER_BRANCH);
         let branch = self.random.uniform(self.scale);
         let amount = self.random.uniform(10_001) - 5_001;
-        let [update_account, update_teller, update_branch] = &self.updates;
 
-        // Dropped on an error, it rolls back.
-        let mut transaction = self.client.transaction()?;
-        transaction.execute(update_account, &[&amount, &account])?;
-        transaction.query_one(&self.read_account, &[&account])?;
-        transaction.execute(update_teller, &[&amount, &teller])?;
-        transaction.execute(update_branch, &[&amount, &branch])?;
-        transaction.execute(&self.record, &[&teller, &branch, &account, &amount])?;
-        transaction.commit()?;
+        self.client.execute("BEGIN")?;
+        self.client.execute_prepared(c"update_account", [amount, account])?;
+        self.read_account(account)?;
+        self.client.execute_prepared(c"update_teller", [amount, teller])?;
+        self.client.execute_prepared(c"update_branch", [amount, branch])?;
+        self.client.execute_prepared(c"record", [teller, branch, account, amount])?;
+        self.client.execute("COMMIT")?;
         Ok(Some(amount))
     }
 
     fn recover(&mut self) -> bool {
-        self.client.batch_execute("").is_ok()
+        self.client.execute("ROLLBACK").is_ok()
     }
 }

@@ -1,165 +1,177 @@
-//! Reaching a server as libpq would.
+//! Reaching a server, through libpq.
 
-mod conninfo;
+#[cfg(feature = "commands")]
+pub mod bundled;
+mod client;
+mod libpq;
 mod options;
-mod password_file;
-mod tls;
-mod verifier;
+mod row;
 
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
+use std::ffi::{CStr, CString};
+use std::path::Path;
+use std::sync::Arc;
 
-use postgres::config::{self, Host};
-use postgres::{CancelToken, Client, Config, NoTls, Row};
-
-pub use self::conninfo::is_connection_string;
-pub use self::options::ConnectionOptions;
-use self::tls::{SslMode, TlsSettings};
+pub use self::client::Client;
+use self::client::{connection_failure, said_by_server};
+pub use self::libpq::Reply;
+use self::libpq::{Connection, NoticeHandler};
+#[cfg(feature = "engine")]
+pub use self::options::ignore_environment;
+pub use self::options::{ConnectionOptions, is_connection_string};
+pub use self::row::Row;
+use super::output;
 use crate::error::{Error, Result, SqlState};
 
-pub const DEFAULT_PORT: u16 = 5544;
+/// Where PostgreSQL's sockets are if a distribution packaged it, and where our own server's are.
+/// libpq knows only the one that it was built with.
+const SOCKET_DIRECTORIES: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
 /// Where a server is, and how to log in.
 #[derive(Clone)]
 pub struct Endpoint {
-    config: Config,
-    tls: TlsSettings,
-    /// For the whole of connecting, authentication included.
-    timeout: Option<Duration>,
-    /// Whether the database's name is from `PGDATABASE`, which may be meant for another server.
-    database_from_environment: bool,
+    /// A later one overrides an earlier. libpq takes the rest from a service file and the environment.
+    parameters: Vec<(&'static CStr, CString)>,
+    /// Whether the host is one of the [`SOCKET_DIRECTORIES`].
+    is_usual_socket: bool,
+    /// The database's name if it is from `PGDATABASE`, which may be meant for another server.
+    inherited_database: Option<String>,
+    on_notice: NoticeHandler,
+}
+
+impl Default for Endpoint {
+    fn default() -> Self {
+        let print = |notice: &Reply| {
+            let severity = notice.field(pq_sys::PG_DIAG_SEVERITY).unwrap_or_default();
+            said_by_server(notice)
+                .inspect(|notice| output::report(&severity.to_lowercase(), notice));
+        };
+        Self {
+            parameters: Vec::new(),
+            is_usual_socket: false,
+            inherited_database: None,
+            on_notice: Arc::new(print),
+        }
+    }
 }
 
 impl Endpoint {
-    /// Passes the server's notices to `receive`, in place of printing them.
-    pub fn with_notices(mut self, receive: impl Fn(String) + Send + Sync + 'static) -> Self {
-        self.config.notice_callback(move |notice| receive(notice.message().to_owned()));
+    /// Through a socket in `directory`.
+    #[cfg(feature = "engine")]
+    pub fn local(directory: &Path) -> Self {
+        Self::default().with(c"host", directory.as_os_str().as_encoded_bytes())
+    }
+
+    fn with(mut self, keyword: &'static CStr, value: impl Into<Vec<u8>>) -> Self {
+        let value = CString::new(value).expect("arguments, paths and C strings hold no zero byte");
+        self.parameters.push((keyword, value));
         self
+    }
+
+    /// Passes the server's notices to `receive`, in place of printing them.
+    pub fn with_notices(self, receive: impl Fn(String) + Send + Sync + 'static) -> Self {
+        let pass = move |notice: &Reply| {
+            said_by_server(notice).inspect(|notice| receive(notice.message.clone()));
+        };
+        Self { on_notice: Arc::new(pass), ..self }
     }
 
     /// Connects, and makes sure that the server has the functions and views of a resizable pool.
     pub fn connect_to_pool(&self) -> Result<Client> {
         let mut client = self.connect()?;
-        let sql = "SELECT to_regclass('pg_resize_history') IS NOT NULL, current_database()::text";
-        let row = client.query_typed_one(sql, &[])?;
-        if row.try_get(0)? {
+        if client.value("SELECT to_regclass('pg_resize_history') IS NOT NULL", &[])? {
             return Ok(client);
         }
-        let database: &str = row.try_get(1)?;
-        let message =
-            format!("the extension pg_elasticbuf is not installed in database \"{database}\"");
-        Err(Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).with_hint(
-            "Install it with `make -C extension install`, add pg_elasticbuf to \
-             shared_preload_libraries, restart PostgreSQL, and run CREATE EXTENSION pg_elasticbuf. \
-             If another database has it, name that one with -d.",
-        ))
+        Err(missing_extension(&mut client)?)
     }
 
+    /// The session's text is UTF-8, whatever `PGCLIENTENCODING` says.
     pub fn connect(&self) -> Result<Client> {
-        let connected = match self.timeout {
-            Some(timeout) => self.log_in_within(timeout),
-            None => self.log_in(),
-        };
-        connected.map_err(|error| self.explain(error))
+        self.log_in(Some("UTF8"))
     }
 
-    /// Asks the server to cancel the statement of a session that came from this endpoint.
-    pub fn cancel(&self, token: &CancelToken) -> Result<()> {
-        match self.tls.mode {
-            SslMode::Disable => Ok(token.cancel_query(NoTls)?),
-            _ => Ok(token.cancel_query(self.tls.connector()?)?),
+    /// For statements that the user wrote, which are in the encoding that the user names, or else in
+    /// the database's.
+    pub fn connect_in_users_encoding(&self) -> Result<Client> {
+        self.log_in(None)
+    }
+
+    fn log_in(&self, encoding: Option<&str>) -> Result<Client> {
+        // libpq passes over an empty value.
+        let open = |endpoint: &Self| {
+            let endpoint = endpoint.clone().with(c"client_encoding", encoding.unwrap_or_default());
+            Connection::open(&endpoint.parameters, endpoint.on_notice)
+        };
+        let mut endpoint = self.clone();
+        let mut connection = open(&endpoint);
+        if connection.needs_password() && self.is_usual_socket {
+            // `localhost` in a password file stands for the usual socket. An address that cannot be
+            // parsed stops libpq once it has read that file.
+            let localhost = self.clone().with(c"host", "localhost").with(c"hostaddr", "-");
+            endpoint = endpoint.with(c"password", open(&localhost).password());
+            connection = open(&endpoint);
         }
-    }
-
-    /// The driver can limit only the TCP handshake, so a thread does the waiting.
-    fn log_in_within(&self, timeout: Duration) -> Result<Client> {
-        let (endpoint, (sender, receiver)) = (self.clone(), mpsc::channel());
-        let attempt = thread::spawn(move || drop(sender.send(endpoint.log_in())));
-        let Ok(connected) = receiver.recv_timeout(timeout) else {
-            let message = format!("no answer within {} s", timeout.as_secs());
-            return Err(Error::new(SqlState::CONNECTION_FAILURE, message)
-                .with_hint("Check that the server is running, or raise connect_timeout."));
-        };
-        // A thread that lingered could take a signal that the command is about to block.
-        attempt.join().expect("it has sent its answer");
-        connected
-    }
-
-    fn log_in(&self) -> Result<Client> {
-        match self.negotiate(self.config.clone()) {
-            Err(error)
-                if error.code == SqlState::INVALID_CATALOG_NAME
-                    && self.database_from_environment =>
-            {
-                let mut config = self.config.clone();
-                config.dbname("postgres");
-                self.negotiate(config).or(Err(error))
-            }
-            connected => connected,
+        if let Some(name) = &self.inherited_database
+            && connection.last_error().contains(&format!("database \"{name}\" does not exist"))
+        {
+            endpoint = endpoint.with(c"dbname", "postgres");
+            connection = Some(open(&endpoint)).filter(Connection::is_open).unwrap_or(connection);
         }
+        if !connection.is_open() {
+            return Err(explain(&connection));
+        }
+        endpoint.parameters.extend(connection.server());
+        Ok(Client { connection, endpoint })
     }
+}
 
-    /// `allow` and `prefer` try again the other way if TLS, or the lack of it, may be to blame.
-    fn negotiate(&self, mut config: Config) -> Result<Client> {
-        use config::SslMode::{Disable, Prefer, Require};
-        let mut attempt = |mode| match mode {
-            Disable => Ok(config.ssl_mode(mode).connect(NoTls)?),
-            _ => Ok(config.ssl_mode(mode).connect(self.tls.connector()?)?),
-        };
-        let (first, second) = match self.tls.mode {
-            SslMode::Disable => return attempt(Disable),
-            SslMode::Allow => (Disable, Prefer),
-            SslMode::Prefer => (Prefer, Disable),
-            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => return attempt(Require),
-        };
-        attempt(first).or_else(|first_error: Error| {
-            let may_help = matches!(
-                first_error.code,
-                SqlState::INVALID_AUTHORIZATION_SPECIFICATION | SqlState::CONFIG_FILE_ERROR
-            ) || is_tls_failure(&first_error);
-            if !may_help {
-                return Err(first_error);
-            }
-            attempt(second).map_err(|error| match error == first_error {
-                true => error,
-                false => error.with_detail(format!("The first attempt failed too: {first_error}")),
-            })
-        })
-    }
+/// The first of the [`SOCKET_DIRECTORIES`] that has a socket for `port`, or else the last.
+fn socket_directory(port: &str) -> &'static str {
+    let [packaged, own] = SOCKET_DIRECTORIES;
+    if Path::new(packaged).join(format!(".s.PGSQL.{port}")).exists() { packaged } else { own }
+}
 
-    fn explain(&self, mut error: Error) -> Error {
-        let port = self.config.get_ports()[0];
-        let place = match &self.config.get_hosts()[0] {
-            Host::Tcp(host) => format!("{host} port {port}"),
-            Host::Unix(directory) => format!("{}/.s.PGSQL.{port}", directory.display()),
-        };
-        let hint = if error.message.contains("password") {
-            Some(
-                "Set PGPASSWORD or write ~/.pgpass, or leave out -h and run as the server's own user.",
-            )
-        } else if is_tls_failure(&error) {
-            Some("Check sslmode, sslrootcert and the host's name against the server's certificate.")
-        } else if error.message.contains("channel binding") {
-            Some("channel_binding=require needs TLS and a server that offers SCRAM-SHA-256-PLUS.")
-        } else if error.code == SqlState::CONNECTION_FAILURE {
-            Some("Start a server with `elasticbuf serve -D DIR`, or name one with -h and -p.")
-        } else {
-            None
-        };
-        error.hint = error.hint.take().or(hint.map(str::to_owned));
-        let reason = error.message.trim_start_matches("error connecting to server: ");
-        error.message = format!("could not connect to {place}: {reason}");
+fn explain(connection: &Connection) -> Error {
+    let error = connection_failure(connection);
+    if connection.needs_password() {
+        error.with_hint(
+            "Set PGPASSWORD or write ~/.pgpass, or leave out -h and run as the server's own user.",
+        )
+    } else if connection.last_error().contains("Is the server running") {
+        error
+            .with_hint("Start a server with `elasticbuf serve -D DIR`, or name one with -h and -p.")
+    } else {
         error
     }
 }
 
-/// The driver shows the kind of its error only in the message.
-fn is_tls_failure(error: &Error) -> bool {
-    error.message.starts_with("error performing TLS handshake")
-}
-
-/// Reads a `bigint` that counts something.
-pub fn unsigned(row: &Row, column: &str) -> Result<u64> {
-    Ok(row.try_get::<_, Option<i64>>(column)?.unwrap_or(0).max(0).cast_unsigned())
+/// Names the steps of installing the extension that are still to be taken.
+fn missing_extension(client: &mut Client) -> Result<Error> {
+    let sql = "SELECT current_database() AS database,
+        EXISTS (SELECT FROM pg_available_extensions WHERE name = 'pg_elasticbuf') AS available,
+        EXISTS (SELECT FROM pg_settings WHERE name = 'elasticbuf.autosize') AS preloaded,
+        (SELECT extnamespace::regnamespace::text FROM pg_extension
+         WHERE extname = 'pg_elasticbuf') AS schema";
+    let row = client.row(sql, &[])?;
+    let refusal = |message: String| Error::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message);
+    if let Some(schema) = row.get::<Option<String>>("schema")? {
+        return Ok(refusal(format!(
+            "pg_elasticbuf is in schema {schema}, outside the search path"
+        ))
+        .with_hint(format!("Set PGOPTIONS='-c search_path={schema}'.")));
+    }
+    let steps = match (row.get("preloaded")?, row.get("available")?) {
+        (true, _) => "Run",
+        (false, true) => {
+            "Add pg_elasticbuf to shared_preload_libraries, restart PostgreSQL, and run"
+        }
+        (false, false) => {
+            "Install it with `make -C extension install`, add pg_elasticbuf to \
+             shared_preload_libraries, restart PostgreSQL, and run"
+        }
+    };
+    let database: String = row.get("database")?;
+    Ok(refusal(format!("the extension pg_elasticbuf is not installed in database \"{database}\""))
+        .with_hint(format!(
+            "{steps} CREATE EXTENSION pg_elasticbuf. If another database has it, name that one with -d."
+        )))
 }

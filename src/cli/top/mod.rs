@@ -20,8 +20,7 @@ use ratatui::crossterm::event;
 use self::keys::Action;
 use self::sample::{TopSample, TopSampler};
 use self::screen::Screen;
-use super::connect::{self, Endpoint};
-use super::{duration, interrupt, output};
+use super::{connect, duration, interrupt, output};
 use crate::error::{Error, Result};
 
 /// How overdue a sample may be before the screen says so.
@@ -64,7 +63,7 @@ pub fn run(options: &TopOptions) -> Result<()> {
     let endpoint = endpoint.with_notices(move |notice| drop(notices.send(TopEvent::Told(notice))));
 
     // A server that cannot be reached at first is an error. Later, it is waited for.
-    let mut sampler = TopSampler::new(endpoint.clone());
+    let mut sampler = TopSampler::new(endpoint);
     let screen = Screen::new(sampler.take()?);
     interrupt::on_signal(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP], move || {
         let _ = signals.send(TopEvent::Pressed(Action::Quit));
@@ -78,7 +77,7 @@ pub fn run(options: &TopOptions) -> Result<()> {
     });
     let shown = ratatui::try_init().and_then(|terminal| {
         thread::spawn(move || read_keys(&keyboard));
-        Top { screen, endpoint, events, interval }.show(terminal, &inbox)
+        Top { screen, events, interval }.show(terminal, &inbox)
     });
     let restored = ratatui::try_restore();
     shown.and(restored).map_err(|cause| Error::io("use the terminal", &cause))
@@ -102,7 +101,6 @@ fn read_keys(events: &Sender<TopEvent>) {
 
 struct Top {
     screen: Screen,
-    endpoint: Endpoint,
     events: Sender<TopEvent>,
     interval: Duration,
 }
@@ -130,7 +128,8 @@ impl Top {
                 TopEvent::Pressed(Action::Resize(_)) if resizing => {}
                 TopEvent::Pressed(Action::Resize(step)) => {
                     (resizing, self.screen.message) = (true, None);
-                    let (endpoint, events) = (self.endpoint.clone(), self.events.clone());
+                    let (endpoint, events) =
+                        (self.screen.sample.server.clone(), self.events.clone());
                     thread::spawn(move || {
                         drop(events.send(TopEvent::Resized(step.take(&endpoint))))
                     });

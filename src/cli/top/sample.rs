@@ -4,11 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Instant;
 
-use postgres::Client;
-
 use super::map::{KINDS, Map};
 use crate::cli::autosize::AutosizeRow;
-use crate::cli::connect::{Endpoint, unsigned};
+use crate::cli::connect::{Client, Endpoint};
 use crate::cli::gauges::{Gauges, is_on, max_pool_size};
 use crate::cli::records;
 use crate::error::Result;
@@ -22,6 +20,8 @@ pub struct TopSample {
     pub taken: Instant,
     /// Counts the sampler's connections. The server's counters may start afresh between two.
     pub connection: u32,
+    /// The server that answered.
+    pub server: Endpoint,
     pub gauges: Gauges,
     pub max_bytes: u64,
     /// Without the sampler's own.
@@ -97,20 +97,21 @@ struct SamplerSession {
 impl SamplerSession {
     /// One transaction, so that it is easily left out of the throughput.
     fn sample(&mut self, connection: u32) -> Result<TopSample> {
-        self.client.batch_execute("BEGIN")?;
+        self.client.execute("BEGIN")?;
         let processes = self.processes()?;
         let client = &mut self.client;
         let totals = "SELECT sum(numbackends)::int4 AS numbackends, \
                       sum(xact_commit + xact_rollback)::int8 AS ended FROM pg_stat_database";
-        let totals = client.query_typed_one(totals, &[])?;
+        let totals = client.row(totals, &[])?;
         let last_autosize = records::last_record(client, Some(ResizeCause::Autosize))?;
         let sample = TopSample {
             taken: Instant::now(),
             connection,
+            server: client.endpoint.clone(),
             gauges: Gauges::read(client)?,
             max_bytes: max_pool_size(client)?,
-            transactions: unsigned(&totals, "ended")?.saturating_sub(self.transactions),
-            sessions: totals.try_get("numbackends")?,
+            transactions: totals.get::<u64>("ended")?.saturating_sub(self.transactions),
+            sessions: totals.get("numbackends")?,
             superuser: is_on(client, "is_superuser")?,
             autosize: AutosizeRow::read(client)?,
             is_autosize_on: is_on(client, "autosize")?,
@@ -120,7 +121,7 @@ impl SamplerSession {
             map: read_map(client)?,
             processes,
         };
-        client.batch_execute("COMMIT")?;
+        client.execute("COMMIT")?;
         self.transactions += 1;
         Ok(sample)
     }
@@ -132,10 +133,10 @@ impl SamplerSession {
             self.memory_due = start + start.elapsed() * MEMORY_REST;
         }
         let mut activities = HashMap::<i32, _>::new();
-        let sql = "SELECT pid, usename::text, state, query FROM pg_stat_activity";
-        for row in self.client.query_typed(sql, &[])? {
-            let text = |column| row.try_get(column).map(Option::unwrap_or_default);
-            activities.insert(row.try_get(0)?, [text(1)?, text(2)?, text(3)?]);
+        let sql = "SELECT pid, usename, state, query FROM pg_stat_activity";
+        for row in self.client.query(sql, &[])? {
+            let text = |column| row.get::<Option<_>>(column).map(Option::unwrap_or_default);
+            activities.insert(row.get("pid")?, [text("usename")?, text("state")?, text("query")?]);
         }
         let current = |process: &ProcessRow| ProcessRow {
             activity: activities.remove(&process.pid).unwrap_or_default(),
@@ -147,12 +148,12 @@ impl SamplerSession {
 
 fn read_memory(client: &mut Client) -> Result<Vec<ProcessRow>> {
     let mut processes = Vec::new();
-    for row in client.query_typed("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
+    for row in client.query("SELECT * FROM pg_stat_memory WHERE pid IS NOT NULL", &[])? {
         processes.push(ProcessRow {
-            pid: row.try_get("pid")?,
-            kind: row.try_get("backend_type")?,
-            private_bytes: unsigned(&row, "pss_anon")?,
-            page_table_bytes: unsigned(&row, "page_tables")?,
+            pid: row.get("pid")?,
+            kind: row.get("backend_type")?,
+            private_bytes: row.get("pss_anon")?,
+            page_table_bytes: row.get("page_tables")?,
             activity: Default::default(),
         });
     }
@@ -162,8 +163,8 @@ fn read_memory(client: &mut Client) -> Result<Vec<ProcessRow>> {
 
 fn read_map(client: &mut Client) -> Result<Map> {
     let mut map = Map::default();
-    for row in client.query_typed("SELECT * FROM pg_buffer_map ORDER BY first_bufferid", &[])? {
-        let [hot, cold, dirty, free] = KINDS.map(|(name, ..)| unsigned(&row, name));
+    for row in client.query("SELECT * FROM pg_buffer_map ORDER BY first_bufferid", &[])? {
+        let [hot, cold, dirty, free] = KINDS.map(|(name, ..)| row.get(name));
         map.0.push([hot?, cold?, dirty?, free?]);
     }
     Ok(map)

@@ -38,7 +38,7 @@ impl Rates {
 }
 
 pub struct Screen {
-    sample: TopSample,
+    pub sample: TopSample,
     /// Oldest first.
     history: VecDeque<Rates>,
     /// Why the sample is out of date.
@@ -250,6 +250,7 @@ mod tests {
             activity: ["ann".into(), "active".into(), "SELECT\n'\x1b[2J\u{9b}表'".into()],
         };
         TopSample {
+            server: Default::default(),
             taken: start + Duration::from_secs(second),
             connection: 1,
             gauges: Gauges {

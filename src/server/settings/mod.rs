@@ -22,7 +22,6 @@ use self::file::Location;
 pub use self::persist::write_initial_files;
 pub use self::session::SetScope;
 use self::table::{DEFINITIONS, Definition, SettingContext, index_of};
-pub use self::value::parse_duration;
 use self::value::{SettingType, SettingValue, Unit};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, PAGE_SIZE};

@@ -3,6 +3,8 @@
 use std::num::IntErrorKind;
 use std::time::Duration;
 
+use elasticbuf_core::duration::{TIME_UNITS, parse_duration};
+
 use super::table::Definition;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, PAGE_SIZE};
@@ -32,16 +34,6 @@ pub enum Unit {
     Milliseconds,
     Seconds,
 }
-
-/// In microseconds, from the longest down.
-const TIME_UNITS: [(&str, u64); 6] = [
-    ("d", 86_400_000_000),
-    ("h", 3_600_000_000),
-    ("min", 60_000_000),
-    ("s", 1_000_000),
-    ("ms", 1_000),
-    ("us", 1),
-];
 
 impl Unit {
     pub fn name(self) -> &'static str {
@@ -93,16 +85,6 @@ impl Unit {
             format_size(quantity)
         }
     }
-}
-
-/// Reads a number and one of PostgreSQL's units of time, such as `1.5 min`.
-pub fn parse_duration(text: &str) -> Option<Duration> {
-    let text = text.trim();
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = &text[number.len()..];
-    let (_, scale) = TIME_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?;
-    let number: f64 = number.trim_end().parse().ok()?;
-    Duration::try_from_secs_f64(number * *scale as f64 / 1e6).ok()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

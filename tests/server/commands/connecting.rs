@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::{Command, Output};
 
 use elasticbuf_harness::{
-    Cluster, PgBouncer, Server, Sql, elasticbuf, free_address, pg_programs, postgresql_18,
-    stdout_of, unprivileged_user, wait_for, without_pg_environment,
+    Cluster, PgBouncer, Server, Sql, elasticbuf, free_address, postgresql_18, stdout_of,
+    unprivileged_user, wait_for, wait_until, without_pg_environment,
 };
 use tempfile::TempDir;
 
@@ -43,18 +43,163 @@ fn make_certificates() -> TempDir {
         signed misnamed localhost -extfile misnamed.ext
         signed plain localhost
         signed client ann
+        echo subjectAltName=IP:::1 >ipv6.ext
+        signed ipv6 ignored -extfile ipv6.ext
+
+        # The same authority, expired, and the same again, kept to other names.
+        echo basicConstraints=critical,CA:true >ca.ext
+        again() {
+            openssl req -new -subj /CN=authority -key ca.key | openssl x509 -req -key ca.key "$@"
+        }
+        again -extfile ca.ext -out renewed-ca.crt
+        again -extfile ca.ext -out expired-ca.crt -days -1
+        echo 'nameConstraints=critical,permitted;DNS:elsewhere' >>ca.ext
+        again -extfile ca.ext -out constrained-ca.crt
+
+        # A directory with the authority's list of revoked certificates, before and after it has one.
+        printf '[ca]\ndefault_ca=own\n[own]\ndatabase=index\ndefault_md=sha256\n' >ca.conf
+        authority="openssl ca -config ca.conf -cert ca.crt -keyfile ca.key"
+        touch index
+        list() { mkdir $1; $authority -gencrl -crldays 1 -out $1/ca.crl; openssl rehash $1; }
+        list none-revoked
+        $authority -revoke named.crt
+        list named-revoked
+
+        new="-newkey ec -pkeyopt ec_paramgen_curve:secp521r1 -nodes"
+        signed p521 ignored -extfile named.ext
     "#;
     stdout_of(Command::new("sh").args(["-c", script]).current_dir(&dir).output().unwrap());
     dir
 }
 
-/// Whether psql gets in with `conninfo`, and what `elasticbuf status` then does.
-fn psql_and_status(dir: &Path, conninfo: &str) -> (bool, Output) {
-    let mut psql = without_pg_environment(Command::new(&pg_programs("psql")[0]));
-    let psql = psql.args(["-Xwc", "", conninfo]).env("HOME", dir).current_dir(dir);
+/// Of `words`, those such as `PGPORT=1` go into the environment, and the rest into a connection string.
+fn run_with(mut command: Command, home: &Path, words: &str) -> Output {
+    let is_variable = |word: &&str| word.starts_with(|c: char| c.is_ascii_uppercase());
+    let (variables, keywords): (Vec<_>, Vec<_>) = words.split(' ').partition(is_variable);
+    command.envs(variables.iter().map(|variable| variable.split_once('=').unwrap()));
+    command.arg(keywords.join(" ")).env("HOME", home).current_dir(home).output().unwrap()
+}
+
+fn status(home: &Path, words: &str) -> Output {
     let mut status = elasticbuf();
-    status.args(["status", conninfo]).env("HOME", dir).current_dir(dir);
-    (psql.output().unwrap().status.success(), status.output().unwrap())
+    status.arg("status");
+    run_with(status, home, words)
+}
+
+/// Whether psql gets in with `words`, and what `elasticbuf status` then does.
+fn psql_and_status(home: &Path, words: &str) -> (bool, Output) {
+    let mut psql = without_pg_environment(Command::new(postgresql_18().join("psql")));
+    psql.args(["-Xwc", ""]);
+    (run_with(psql, home, words).status.success(), status(home, words))
+}
+
+#[test]
+fn options_services_and_variables_choose_the_server_as_in_psql() {
+    let servers =
+        ["shared_buffers=1MB", "shared_buffers=2MB"].map(|size| Server::start_with(&[size]));
+    let [one, two] = servers.each_ref().map(|server| server.port());
+    let home = servers[0].root();
+    let services = format!("[two]\nhost=127.0.0.1\nport={two}\n[stranger]\nuser=nobody\n");
+    fs::write(home.join(".pg_service.conf"), services).unwrap();
+    let socket = home.display();
+    for (words, expected) in [
+        (format!("PGHOST=127.0.0.1 PGPORT={one}"), "shared_buffers  1MB"),
+        (format!("PGHOST=127.0.0.1 PGPORT={one} port={two}"), "shared_buffers  2MB"),
+        (format!("PGPORT={one} postgresql://127.0.0.1:{two}"), "shared_buffers  2MB"),
+        (format!("PGHOSTADDR=127.0.0.1 host={socket} port={two}"), "shared_buffers  2MB"),
+        (format!("PGSERVICE=two PGHOST={socket} PGPORT={one}"), "shared_buffers  2MB"),
+        (format!("PGHOST={socket} service=two"), "shared_buffers  2MB"),
+        (format!("PGSERVICE=two port={one}"), "shared_buffers  1MB"),
+        (format!("host={socket},127.0.0.1 port={two}"), "shared_buffers  2MB"),
+        (format!("host={socket} port={one} PGCLIENTENCODING=LATIN1"), "shared_buffers  1MB"),
+        (format!("host={socket} port={one} PGSERVICE=stranger"), "\"nobody\""),
+        (format!("host={socket} port={one} PGSERVICE=three"), "service \"three\" not found"),
+        (format!("host={socket} port={one} PGOPTIONS=--no_such=1"), "no_such"),
+        (
+            format!("host={socket} port={one} PGTARGETSESSIONATTRS=read-write"),
+            "shared_buffers  1MB",
+        ),
+        (format!("host={socket} port={one} PGTARGETSESSIONATTRS=standby"), "not in hot standby"),
+        (format!("host={socket} port={one} dbname=shop"), "\"shop\" does not exist"),
+        (format!("host={socket} port={one} PGDATABASE=shop"), "shared_buffers  1MB"),
+        (format!("host={socket} PGPORT="), ".s.PGSQL.5544"),
+        (format!("host={socket} colour=red"), "\"colour\""),
+    ] {
+        let output = status(home, &words);
+        let said = stderr_of(&output) + &String::from_utf8_lossy(&output.stdout);
+        assert!(said.contains(expected), "{words}: {output:?}");
+    }
+
+    // Nothing listens at that address, so a command that ignores it resizes the wrong server.
+    let mut resize = servers[0].client(env!("CARGO_BIN_EXE_elasticbuf"));
+    resize.args(["resize", "3MB", "-h", "127.0.0.1"]).env("PGHOSTADDR", "127.0.0.3");
+    assert!(!resize.output().unwrap().status.success());
+    assert_eq!(servers[0].connect().value("SHOW shared_buffers"), "1MB");
+}
+
+#[test]
+fn bench_keeps_to_one_server_of_several() {
+    let servers = [Server::start(), Server::start()];
+    servers.iter().for_each(|server| server.connect().run("CREATE TABLE t (n int)"));
+    let [one, two] = servers.each_ref().map(|server| server.port());
+    fs::write(servers[0].root().join("insert.sql"), "INSERT INTO t VALUES (1)").unwrap();
+    let mut bench = elasticbuf();
+    bench.args("bench -f insert.sql -c 20 -R 40 -T 1".split(' '));
+    let hosts = format!("host=127.0.0.1,127.0.0.1 port={one},{two} load_balance_hosts=random");
+    stdout_of(run_with(bench, servers[0].root(), &hosts));
+    let has_rows = servers.map(|server| server.connect().number("SELECT count(*) FROM t") > 0);
+    assert_ne!(has_rows[0], has_rows[1]);
+}
+
+#[test]
+fn a_connection_works_on_a_descriptor_that_select_cannot_take() {
+    let server = Server::start();
+    let mut crowded = server.client("bash");
+    let script = r#"ulimit -n 4096; for n in {1..3000}; do exec {fd}</dev/null; done
+        exec 3<&0 4<&0 5<&0 6<&0 7<&0 8<&0 9<&0; exec "$0" status"#;
+    stdout_of(crowded.args(["-c", script, env!("CARGO_BIN_EXE_elasticbuf")]).output().unwrap());
+}
+
+#[test]
+#[ignore = "needs root, PostgreSQL 18 and openssl"]
+fn the_systems_sockets_services_and_authorities_are_found_where_debian_keeps_them() {
+    let dir = make_certificates();
+    let home = dir.path();
+    chown(home, Some(unprivileged_user().as_raw()), None).unwrap();
+    // Only the command sees `own` in the system's place.
+    let status_with = |own: &Path, system: &str, words: &str| {
+        let mut status = without_pg_environment(Command::new("unshare"));
+        status.args([
+            "--mount",
+            "sh",
+            "-c",
+            r#"mount --bind "$1" "$2" && exec "$3" status "$4""#,
+            "sh",
+        ]);
+        status.arg(own).args([system, env!("CARGO_BIN_EXE_elasticbuf")]);
+        status.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR");
+        run_with(status, home, words)
+    };
+
+    let files = [("ssl_cert_file", "crt"), ("ssl_key_file", "key")]
+        .map(|(setting, extension)| format!("{setting}={}/named.{extension}", home.display()));
+    let server = Server::start_with(&["ssl=on", &files[0], &files[1]]);
+    let words = format!("host=localhost port={} sslrootcert=system", server.port());
+    stdout_of(status_with(&home.join("ca.crt"), "/etc/ssl/certs/ca-certificates.crt", &words));
+    let service = format!("[shop]\nhost=127.0.0.1\nport={}\n", server.port());
+    fs::write(home.join("pg_service.conf"), service).unwrap();
+    stdout_of(status_with(home, "/etc/postgresql-common", "service=shop"));
+
+    let postgresql = Cluster::oracle();
+    let mut admin = postgresql.connect();
+    admin.run("CREATE USER bob PASSWORD 'sesame'");
+    fs::write(postgresql.data_dir().join("pg_hba.conf"), "local all all scram-sha-256").unwrap();
+    admin.run("SELECT pg_reload_conf()");
+    let words = format!("port={} user=bob", postgresql.port());
+    let said = || stderr_of(&status_with(postgresql.root(), "/var/run/postgresql", &words));
+    wait_until("the reload", || said().contains("no password supplied"));
+    write_private(&home.join(".pgpass"), "localhost:*:*:bob:sesame\n");
+    assert!(said().contains("pg_elasticbuf is not installed"), "{}", said());
 }
 
 #[test]
@@ -85,6 +230,14 @@ fn each_sslmode_accepts_the_certificates_that_psql_does() {
         ("named", "sslmode=require sslrootcert=stranger.crt", false),
         ("named", "sslmode=prefer sslrootcert=stranger.crt", true),
         ("named", "sslrootcert=system", false),
+        ("named", "sslrootcert=system SSL_CERT_FILE=ca.crt", true),
+        ("named", "sslmode=verify-full sslrootcert=renewed-ca.crt", true),
+        ("named", "sslmode=verify-full sslrootcert=expired-ca.crt", false),
+        ("named", "sslmode=verify-full sslrootcert=constrained-ca.crt", false),
+        ("named", "sslmode=verify-ca sslrootcert=ca.crt PGSSLCRLDIR=none-revoked", true),
+        ("named", "sslmode=verify-ca sslrootcert=ca.crt PGSSLCRLDIR=named-revoked", false),
+        ("named", "sslmode=verify-ca sslrootcert=ca.crt sslcrl=named-revoked/ca.crl", false),
+        ("ipv6", "sslmode=verify-full sslrootcert=ca.crt hostaddr=127.0.0.1 host=::1", true),
         ("expired", "sslmode=require", true),
         ("expired", "sslmode=verify-ca sslrootcert=ca.crt", false),
         ("misnamed", "sslmode=verify-full sslrootcert=ca.crt", false),
@@ -92,7 +245,7 @@ fn each_sslmode_accepts_the_certificates_that_psql_does() {
         ("own", "sslmode=verify-full sslrootcert=own.crt host=127.0.0.1", false),
         ("own", "sslmode=verify-ca sslrootcert=stranger.crt", false),
         // OpenSSL before 3.2 makes this one of X.509 version 1.
-        ("plain", "sslmode=require", true),
+        ("plain", "sslmode=verify-full sslrootcert=ca.crt", true),
     ] {
         for (setting, extension) in [("ssl_cert_file", "crt"), ("ssl_key_file", "key")] {
             let file = dir.path().join(certificate).with_extension(extension);
@@ -119,15 +272,15 @@ fn the_commands_log_in_to_postgresql_and_say_what_it_lacks() {
                  hostssl all bob 127.0.0.0/8 scram-sha-256\n\
                  hostnossl all eve 127.0.0.0/8 trust\n";
     fs::write(dir.path().join("hba"), rules).unwrap();
-    for name in ["", "named.key"] {
+    for name in ["", "p521.key"] {
         chown(dir.path().join(name), Some(unprivileged_user().as_raw()), None).unwrap();
     }
     let address = free_address();
     let files = [
         ("hba_file", "hba"),
         ("ssl_ca_file", "ca.crt"),
-        ("ssl_cert_file", "named.crt"),
-        ("ssl_key_file", "named.key"),
+        ("ssl_cert_file", "p521.crt"),
+        ("ssl_key_file", "p521.key"),
     ];
     let lines = files.map(|(name, file)| format!("{name} = '{}/{file}'\n", dir.path().display()));
     let mut postgresql = Cluster::stopped_plain(&postgresql_18(), &(lines.concat() + "ssl = on"));
@@ -154,6 +307,8 @@ fn the_commands_log_in_to_postgresql_and_say_what_it_lacks() {
             ("user=bob passfile=passwords sslmode=verify-full sslrootcert=ca.crt", true),
             ("user=bob passfile=passwords sslmode=allow", true),
             ("user=bob passfile=passwords sslmode=disable", false),
+            ("user=bob passfile=passwords sslmode=require sslnegotiation=direct", true),
+            ("user=eve sslnegotiation=direct", false),
             ("user=bob", false),
             ("user=eve", true),
             ("user=eve sslmode=require", false),
@@ -181,13 +336,12 @@ fn a_password_comes_from_pgpass_unless_others_can_read_it() {
     write_private(&file, "elsewhere:*:*:*:barley\r\n127.0.0.1:*:*:postgres:sesame\r\n");
     let status = || {
         let mut command = server.client(env!("CARGO_BIN_EXE_elasticbuf"));
-        // A name that is meant for some other server does not keep the command out.
-        command.arg("status").env("HOME", server.root()).env("PGDATABASE", "shop").output().unwrap()
+        command.arg("status").env("HOME", server.root()).output().unwrap()
     };
     stdout_of(status());
     fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
     let refused = status();
-    assert!(!refused.status.success() && stderr_of(&refused).contains("chmod 600"), "{refused:?}");
+    assert!(!refused.status.success() && stderr_of(&refused).contains("0600"), "{refused:?}");
 }
 
 #[test]
@@ -196,7 +350,7 @@ fn connect_timeout_covers_a_server_that_accepts_and_says_nothing() {
     let port = silent.local_addr().unwrap().port();
     let conninfo = format!("host=127.0.0.1 port={port} connect_timeout=1");
     let output = elasticbuf().args(["status", &conninfo]).output().unwrap();
-    assert!(stderr_of(&output).contains("no answer within 1 s"), "{output:?}");
+    assert!(stderr_of(&output).contains("timeout expired"), "{output:?}");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{MB, assert_fails, command, json, run, settled};
 
-fn write(server: &Server, name: &str, text: &str) {
+fn write(server: &Server, name: &str, text: impl AsRef<[u8]>) {
     fs::write(server.root().join(name), text).unwrap();
 }
 
@@ -69,6 +69,25 @@ fn a_script_runs_with_its_variables_branches_and_weights() {
 }
 
 #[test]
+fn a_script_in_another_encoding_runs_unless_the_server_must_read_that_text() {
+    let server = settled(&[]);
+    let mut client = server.connect();
+    client.run("CREATE TABLE seen (word text)");
+    let bench = |script: &[u8]| {
+        write(&server, "script.sql", script);
+        run(&server, "bench -f script.sql -c 1 -R 1 -T 1")
+    };
+    stdout_of(bench(
+        b"-- caf\xe9\n\\set d\xe9but 7\nINSERT INTO seen -- caf\xe9\nVALUES (:d\xe9but);",
+    ));
+    stdout_of(bench(b"-- a Macintosh's line ends\rINSERT INTO seen VALUES (8);\r"));
+    stdout_of(bench("SELECT 'voilà' AS mot \\gset\nINSERT INTO seen VALUES (':mot')".as_bytes()));
+    assert_fails(&bench(b"\nINSERT INTO seen VALUES ('caf\xe9')"), 1, "script.sql:2: invalid byte");
+    assert_fails(&bench(b"\xff\xfeE\0N\0D\0"), 1, "UTF-16");
+    assert_eq!(client.rows("SELECT * FROM seen ORDER BY 1").concat(), ["7", "8", "voilà"]);
+}
+
+#[test]
 #[ignore = "needs pgbench"]
 fn expressions_have_the_values_that_pgbench_gives_them() {
     const EXPRESSIONS: &str = "1 + 2 * 3 - 4 / 3; -7 / 2; -7 % 2; 7 / 2.0; 1e3 + .5; - - 3; 7.6 % 3
@@ -87,7 +106,7 @@ fn expressions_have_the_values_that_pgbench_gives_them() {
         let label = expression.replace(':', "");
         format!("\\set x {expression}\nINSERT INTO results VALUES ('{label}', ':x');\n")
     };
-    write(&server, "all.sql", &String::from_iter(EXPRESSIONS.split([';', '\n']).map(step)));
+    write(&server, "all.sql", String::from_iter(EXPRESSIONS.split([';', '\n']).map(step)));
     let mut results = || {
         let rows = client.rows("SELECT DISTINCT * FROM results ORDER BY 1");
         client.run("DELETE FROM results");

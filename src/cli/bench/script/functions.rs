@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use std::f64::consts::PI;
 use std::ops::RangeInclusive;
 
+use bstr::{ByteSlice, ByteVec};
+
 use super::expression::ScriptExpression;
 use super::name_length;
 use super::value::ScriptValue::{self, Boolean, Double, Integer, Null, Text};
-use crate::cli::bench::random::{SplitMix64, permute};
+use crate::cli::bench::random::{Draws, permute};
 use crate::cli::output;
 
 type Evaluated = Result<ScriptValue, String>;
@@ -30,28 +32,31 @@ pub fn argument_counts(function: &str) -> Option<RangeInclusive<usize>> {
 /// One client's variables and random numbers.
 pub struct ScriptState {
     pub variables: HashMap<String, ScriptValue>,
-    pub random: SplitMix64,
+    pub random: Draws,
 }
 
 impl ScriptState {
     /// Replaces each `:name` that is a variable's. Like pgbench, it does so within quotes too.
-    pub fn substitute(&self, sql: &str) -> String {
-        let (mut result, mut rest) = (String::with_capacity(sql.len()), sql);
-        while let Some(colon) = rest.find(':') {
-            let after = &rest[colon + 1..];
+    pub fn substitute(&self, sql: &[u8]) -> Vec<u8> {
+        let (mut result, mut rest) = (Vec::with_capacity(sql.len()), sql);
+        while let Some((before, after)) = rest.split_once_str(":") {
             let (name, tail) = after.split_at(name_length(after));
-            if let Some(value) = self.variables.get(name) {
-                result += &rest[..colon];
-                result += &value.to_string();
+            if let Some(value) = self.variables.get(&*name.to_str_lossy()) {
+                result.push_str(before);
+                match value {
+                    Text(text) => result.push_str(text),
+                    _ => result.push_str(value.to_string()),
+                }
                 rest = tail;
             } else {
                 // What follows a cast's two colons is a type.
-                let tail = after.trim_start_matches(':');
-                result += &rest[..rest.len() - tail.len()];
+                let tail = after.trim_start_with(|c| c == ':');
+                result.push_str(&rest[..rest.len() - tail.len()]);
                 rest = tail;
             }
         }
-        result + rest
+        result.push_str(rest);
+        result
     }
 
     pub fn evaluate(&mut self, expression: &ScriptExpression) -> Evaluated {
@@ -87,7 +92,7 @@ impl ScriptState {
 
     fn variable(&self, name: &str) -> Evaluated {
         match self.variables.get(name) {
-            Some(Text(text)) => ScriptValue::parse(text),
+            Some(Text(text)) => ScriptValue::parse(&String::from_utf8_lossy(text)),
             Some(value) => Ok(value.clone()),
             None => Err(format!("the variable :{name} is not set; give it with -D {name}=VALUE")),
         }
@@ -238,13 +243,13 @@ mod tests {
     fn state() -> ScriptState {
         let variables = [("n", Integer(7)), ("int", Integer(1)), ("name", Text("O'Neil".into()))];
         let variables = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
-        ScriptState { variables: variables.collect(), random: SplitMix64(1) }
+        ScriptState { variables: variables.collect(), random: Draws(fastrand::Rng::with_seed(1)) }
     }
 
     #[test]
     fn only_variables_that_are_set_are_substituted() {
-        let sql = state().substitute("SELECT :n::int, ':n', '12:30', :nn, :é, a[1:n]:");
-        assert_eq!(sql, "SELECT 7::int, '7', '12:30', :nn, :é, a[17]:");
+        let sql = state().substitute("SELECT :n::int, ':n', '12:30', :nn, :é, a[1:n]:".as_bytes());
+        assert_eq!(sql.as_bstr(), "SELECT 7::int, '7', '12:30', :nn, :é, a[17]:");
     }
 
     #[test]

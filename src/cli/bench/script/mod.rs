@@ -1,4 +1,6 @@
 //! pgbench's scripts: reading them, and running them in a session.
+//!
+//! As in pgbench, SQL is bytes, which the server reads in the session's encoding.
 
 mod expression;
 mod functions;
@@ -47,8 +49,7 @@ impl Script {
     fn read(file: &str) -> Result<Self> {
         let weighted = file.rsplit_once('@').and_then(|(path, n)| Some((path, n.parse().ok()?)));
         let (path, weight) = weighted.unwrap_or((file, 1));
-        let text = fs::read_to_string(path)
-            .map_err(|cause| Error::io(format!("read \"{path}\""), &cause))?;
+        let text = fs::read(path).map_err(|cause| Error::io(format!("read \"{path}\""), &cause))?;
         let steps = reader::read(&text).map_err(|(line, mistake)| {
             at_line(path.as_ref(), line, Error::new(SqlState::SYNTAX_ERROR, mistake))
         })?;
@@ -62,12 +63,12 @@ fn at_line(path: &Path, line: usize, mut error: Error) -> Error {
 }
 
 /// The length of the variable's name with which `text` begins, which is 0 if there is none.
-fn name_length(text: &str) -> usize {
-    if text.starts_with(|c: char| c.is_ascii_digit()) {
-        return 0;
+fn name_length(text: impl AsRef<[u8]>) -> usize {
+    let in_name = |byte: &&u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || **byte == b'_';
+    match text.as_ref() {
+        [b'0'..=b'9', ..] => 0,
+        text => text.iter().take_while(in_name).count(),
     }
-    let ends_name = |c: char| c.is_ascii() && !c.is_ascii_alphanumeric() && c != '_';
-    text.find(ends_name).unwrap_or(text.len())
 }
 
 pub fn is_variable_name(text: &str) -> bool {

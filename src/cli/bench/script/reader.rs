@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use bstr::ByteSlice;
+
 use super::expression::ScriptExpression;
 use super::{is_variable_name, name_length};
 
 #[derive(Debug, PartialEq)]
 pub enum ScriptStep {
-    Sql(String),
+    Sql(Vec<u8>),
     /// Columns become variables: those of the last statement's one row or, for `\aset`, those of each
     /// statement's last row.
     Capture {
-        sql: String,
+        sql: Vec<u8>,
         prefix: String,
         is_aset: bool,
     },
@@ -28,12 +30,16 @@ pub enum ScriptStep {
 /// The number of a line, and what is wrong there.
 type Mistake = (usize, String);
 
-pub fn read(text: &str) -> Result<Vec<(usize, ScriptStep)>, Mistake> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+pub fn read(text: &[u8]) -> Result<Vec<(usize, ScriptStep)>, Mistake> {
+    if text.contains(&0) {
+        return Err((1, "the script has zero bytes, as UTF-16 does: save it as UTF-8".to_owned()));
+    }
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let text = text.replace("\r\n", "\n").replace("\r", "\n");
     let (mut reader, mut rest) = (ScriptReader { line: 1, ..ScriptReader::default() }, &*text);
     while !rest.is_empty() {
         let length = reader.take(rest).map_err(|mistake| (reader.line, mistake))?;
-        reader.line += rest[..length].matches('\n').count();
+        reader.line += rest[..length].find_iter("\n").count();
         rest = &rest[length..];
     }
     reader.end_statement();
@@ -50,7 +56,7 @@ struct ScriptReader {
     line: usize,
     steps: Vec<(usize, ScriptStep)>,
     /// The statement that has begun, and its first line.
-    statement: Option<(usize, String)>,
+    statement: Option<(usize, Vec<u8>)>,
     open_parentheses: usize,
     conditionals: Vec<OpenConditional>,
     pipeline_line: Option<usize>,
@@ -66,31 +72,32 @@ struct OpenConditional {
 
 impl ScriptReader {
     /// Takes one piece from the start of `rest`, and returns its length.
-    fn take(&mut self, rest: &str) -> Result<usize, String> {
-        if let Some(escaped @ (";" | ":")) = rest.strip_prefix('\\').and_then(|s| s.get(..1)) {
-            self.append(escaped);
+    fn take(&mut self, rest: &[u8]) -> Result<usize, String> {
+        if let [b'\\', escaped @ (b';' | b':'), ..] = rest {
+            self.append(&[*escaped]);
             return Ok(2);
         }
-        if rest.starts_with('\\') {
-            let mut ends = rest.match_indices('\n').map(|(end, _)| end);
-            let end = ends.find(|&end| !rest[..end].ends_with('\\')).unwrap_or(rest.len());
-            return self.command(&rest[1..end].replace("\\\n", " ")).map(|()| end);
+        if rest.starts_with(b"\\") {
+            let mut ends = rest.find_iter("\n");
+            let end = ends.find(|&end| !rest[..end].ends_with(b"\\")).unwrap_or(rest.len());
+            return self.command(&rest[1..end].replace("\\\n", " ").to_str_lossy()).map(|()| end);
         }
         let piece = &rest[..piece_length(rest).ok_or("a quotation or a comment does not end")?];
-        let is_blank =
-            piece.trim().is_empty() || piece.starts_with("--") || piece.starts_with("/*");
+        let is_blank = piece.trim_ascii().is_empty() || piece.starts_with(b"/*");
         match piece {
-            ";" if self.open_parentheses == 0 => self.end_statement(),
+            b";" if self.open_parentheses == 0 => self.end_statement(),
+            // The server would refuse a comment in another encoding.
+            [b'-', b'-', ..] => {}
             _ if is_blank && self.statement.is_none() => {}
             _ => self.append(piece),
         }
         Ok(piece.len())
     }
 
-    fn append(&mut self, piece: &str) {
-        let opened = self.open_parentheses + usize::from(piece == "(");
-        self.open_parentheses = opened.saturating_sub(usize::from(piece == ")"));
-        self.statement.get_or_insert((self.line, String::new())).1 += piece;
+    fn append(&mut self, piece: &[u8]) {
+        let opened = self.open_parentheses + usize::from(piece == b"(");
+        self.open_parentheses = opened.saturating_sub(usize::from(piece == b")"));
+        self.statement.get_or_insert((self.line, Vec::new())).1.extend(piece);
     }
 
     fn end_statement(&mut self) {
@@ -197,15 +204,14 @@ fn sleep(arguments: &str) -> Result<ScriptStep, String> {
 }
 
 /// The length of the comment, quotation, word or character with which `sql` begins. `None` if it does not end.
-fn piece_length(sql: &str) -> Option<usize> {
-    let through = |start: usize, end: &str| Some(start + sql[start..].find(end)? + end.len());
-    let bytes = sql.as_bytes();
-    match bytes {
-        [b'-', b'-', ..] => Some(sql.find('\n').unwrap_or(sql.len())),
+fn piece_length(sql: &[u8]) -> Option<usize> {
+    let through = |start: usize, end: &[u8]| Some(start + sql[start..].find(end)? + end.len());
+    match sql {
+        [b'-', b'-', ..] => Some(sql.find("\n").unwrap_or(sql.len())),
         [b'/', b'*', ..] => {
             let (mut end, mut depth) = (2, 1);
             while depth > 0 {
-                (end, depth) = match bytes.get(end..end + 2)? {
+                (end, depth) = match sql.get(end..end + 2)? {
                     b"/*" => (end + 2, depth + 1),
                     b"*/" => (end + 2, depth - 1),
                     _ => (end + 1, depth),
@@ -217,14 +223,14 @@ fn piece_length(sql: &str) -> Option<usize> {
         [b'e' | b'E', b'\'', ..] => {
             let mut end = 2;
             loop {
-                match bytes.get(end..)? {
+                match sql.get(end..)? {
                     [b'\\', ..] | [b'\'', b'\'', ..] => end += 2,
                     [b'\'', ..] => return Some(end + 1),
                     _ => end += 1,
                 }
             }
         }
-        [b'$', ..] if sql[1 + name_length(&sql[1..])..].starts_with('$') => {
+        [b'$', ..] if sql[1 + name_length(&sql[1..])..].starts_with(b"$") => {
             let tag = &sql[..name_length(&sql[1..]) + 2];
             through(tag.len(), tag)
         }
@@ -245,8 +251,8 @@ mod tests {
         ];
         let text = format!("\u{feff}-- it's\n{};;\nSELECT 1 \\; SELECT 2", statements.join(";\n"));
         let expected = statements.into_iter().chain(["SELECT 1 ; SELECT 2"]);
-        let expected = expected.map(|sql| ScriptStep::Sql(sql.to_owned()));
-        let steps = read(&text.replace('\n', "\r\n")).unwrap();
+        let expected = expected.map(|sql| ScriptStep::Sql(sql.replace("-- ;\\set", "").into()));
+        let steps = read(text.replace('\n', "\r\n").as_bytes()).unwrap();
         assert_eq!(steps, Vec::from_iter([2, 3, 5, 6].into_iter().zip(expected)));
     }
 
@@ -254,6 +260,7 @@ mod tests {
     fn a_mistake_is_named_with_its_line() {
         for (text, line, cause) in [
             ("-- nothing", 1, "empty"),
+            ("S\0E\0", 1, "UTF-16"),
             ("SELECT 1;\nSELECT 'a;\n", 2, "does not end"),
             ("SELECT E'\\", 1, "does not end"),
             ("\\set a \\\n 1\n\\set 1a 2", 3, "a name and"),
@@ -266,7 +273,7 @@ mod tests {
             ("\\shell date", 1, "--watch"),
             ("\\é", 1, "not a command"),
         ] {
-            let mistake = read(text).unwrap_err();
+            let mistake = read(text.as_bytes()).unwrap_err();
             assert!(mistake.0 == line && mistake.1.contains(cause), "{text}: {mistake:?}");
         }
     }

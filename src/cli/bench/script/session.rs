@@ -2,14 +2,13 @@
 
 use std::time::Instant;
 
-use postgres::{Client, SimpleQueryMessage, SimpleQueryRow};
-
 use super::functions::ScriptState;
 use super::reader::ScriptStep;
 use super::value::ScriptValue;
 use super::{ScriptMix, at_line};
 use crate::cli::bench::load::{Transactor, sleep_until};
-use crate::cli::bench::random::SplitMix64;
+use crate::cli::bench::random::Draws;
+use crate::cli::connect::{Client, Reply};
 use crate::error::{Error, Result, SqlState};
 
 pub struct ScriptClient<'a> {
@@ -17,12 +16,12 @@ pub struct ScriptClient<'a> {
     mix: &'a ScriptMix,
     state: ScriptState,
     /// Within a pipeline, the statements that have yet to be sent.
-    pipeline: Option<String>,
+    pipeline: Option<Vec<u8>>,
 }
 
 impl<'a> ScriptClient<'a> {
     /// All clients of a run get the same `seed`, so that they hash and permute alike.
-    pub fn new(client: Client, mix: &'a ScriptMix, id: u32, scale: u32, seed: i64) -> Result<Self> {
+    pub fn new(client: Client, mix: &'a ScriptMix, id: u32, scale: u32, seed: i64) -> Self {
         let automatic = [
             ("client_id", id.into()),
             ("scale", scale.into()),
@@ -33,10 +32,10 @@ impl<'a> ScriptClient<'a> {
         let defined = mix
             .definitions
             .iter()
-            .map(|(name, text)| (name.clone(), ScriptValue::Text(text.clone())));
+            .map(|(name, text)| (name.clone(), ScriptValue::Text(text.clone().into())));
         let variables = automatic.into_iter().chain(defined).collect();
-        let state = ScriptState { variables, random: SplitMix64::seeded()? };
-        Ok(Self { client, mix, state, pipeline: None })
+        let state = ScriptState { variables, random: Draws::seeded() };
+        Self { client, mix, state, pipeline: None }
     }
 
     /// Returns the step to jump to, if any.
@@ -45,17 +44,16 @@ impl<'a> ScriptClient<'a> {
             ScriptStep::Sql(sql) => {
                 let sql = self.state.substitute(sql);
                 match &mut self.pipeline {
-                    // The statement may end in a comment.
-                    Some(held) => held.extend([&sql, "\n;"]),
-                    None => self.client.batch_execute(&sql)?,
+                    Some(held) => held.extend(sql.iter().chain(b";")),
+                    None => self.client.execute(&sql)?,
                 }
             }
             // Like a pipeline, one message of several statements is one round trip and one transaction.
             ScriptStep::Pipeline(continues) => {
                 if let Some(held) = self.pipeline.take() {
-                    self.client.batch_execute(&held)?;
+                    self.client.execute(&held)?;
                 }
-                self.pipeline = continues.then(String::new);
+                self.pipeline = continues.then(Vec::new);
             }
             ScriptStep::Capture { sql, prefix, is_aset } => self.capture(sql, prefix, *is_aset)?,
             ScriptStep::Set(name, expression) => {
@@ -76,29 +74,25 @@ impl<'a> ScriptClient<'a> {
         Ok(None)
     }
 
-    fn capture(&mut self, sql: &str, prefix: &str, is_aset: bool) -> Result<()> {
-        let messages = self.client.simple_query(&self.state.substitute(sql))?;
-        let ends = |message: &_| matches!(message, SimpleQueryMessage::CommandComplete(_));
-        let results: Vec<_> = messages.split_inclusive(ends).collect();
-        let first = if is_aset { 0 } else { results.len().saturating_sub(1) };
-        for result in &results[first..] {
-            let rows = Vec::from_iter(result.iter().filter_map(|message| match message {
-                SimpleQueryMessage::Row(row) => Some(row),
-                _ => None,
-            }));
-            if !is_aset && rows.len() != 1 {
-                return Err(invalid(format!("\\gset needs one row, and got {}", rows.len())));
+    fn capture(&mut self, sql: &[u8], prefix: &str, is_aset: bool) -> Result<()> {
+        let replies = self.client.execute_for_rows(&self.state.substitute(sql))?;
+        let first = if is_aset { 0 } else { replies.len().saturating_sub(1) };
+        for reply in &replies[first..] {
+            match reply.rows() {
+                0 if is_aset => {}
+                rows if is_aset || rows == 1 => self.store(reply, rows - 1, prefix),
+                rows => return Err(invalid(format!("\\gset needs one row, and got {rows}"))),
             }
-            rows.last().into_iter().for_each(|row| self.store(row, prefix));
         }
         Ok(())
     }
 
-    fn store(&mut self, row: &SimpleQueryRow, prefix: &str) {
-        for (index, column) in row.columns().iter().enumerate() {
-            let value =
-                row.get(index).map_or(ScriptValue::Null, |text| ScriptValue::Text(text.into()));
-            self.state.variables.insert(format!("{prefix}{}", column.name()), value);
+    fn store(&mut self, reply: &Reply, row: i32, prefix: &str) {
+        for (column, name) in (0..).zip(reply.column_names()) {
+            let text = reply.value(row, column);
+            let value = text.map_or(ScriptValue::Null, |text| ScriptValue::Text(text.into()));
+            let name = format!("{prefix}{}", String::from_utf8_lossy(name));
+            self.state.variables.insert(name, value);
         }
     }
 }
@@ -120,7 +114,7 @@ impl Transactor for ScriptClient<'_> {
 
     fn recover(&mut self) -> bool {
         self.pipeline = None;
-        self.client.batch_execute("ROLLBACK").is_ok()
+        self.client.execute("ROLLBACK").is_ok()
     }
 }
 

@@ -9,7 +9,7 @@ pub enum ScriptValue {
     Integer(i64),
     Double(f64),
     /// From a query or the command line. It goes into SQL as it is, and an expression reads it first.
-    Text(String),
+    Text(Vec<u8>),
 }
 
 impl ScriptValue {
@@ -69,7 +69,7 @@ impl fmt::Display for ScriptValue {
             Self::Boolean(boolean) => boolean.fmt(f),
             Self::Integer(integer) => integer.fmt(f),
             Self::Double(double) => double.fmt(f),
-            Self::Text(text) => f.write_str(text),
+            Self::Text(text) => String::from_utf8_lossy(text).fmt(f),
         }
     }
 }
