@@ -80,7 +80,10 @@ fn wait_for_hits(subject: &mut Subject, percent: f64) {
         sleep(Duration::from_millis(100));
         let after = counts();
         let (hits, reads) = (after[0] - before[0], after[1] - before[1]);
+        if hits + reads < 5000.0 {
+            return false;
+        }
         before = after;
-        hits > 5000.0 && 100.0 * hits / (hits + reads) >= percent
+        100.0 * hits / (hits + reads) >= percent
     });
 }
