@@ -109,7 +109,10 @@ fn bench_resizes_under_its_load_and_top_and_advise_show_the_result() {
     on_each_host(|host| {
         let subject = host.start();
         let bench = text(&subject, "bench -s 1 -c 2 -T 2 --resize 0.5s:40MB");
-        assert!(bench.contains("0 failed") && bench.contains("agree with every commit"), "{bench}");
+        assert!(
+            bench.contains(", 0 failed") && bench.contains("agree with every commit"),
+            "{bench}"
+        );
         assert_eq!(size_mb(&mut subject.connect()), 40);
         let screen = text(&subject, "top -n 100ms");
         assert!(screen.contains("40MB of 256MB") && screen.contains("checkpointer"), "{screen}");

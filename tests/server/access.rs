@@ -47,6 +47,7 @@ fn the_environment_gives_only_the_first_password() {
             serve
         });
         server.config().password("first").connect(NoTls).unwrap();
+        assert!(server.config().password("second").connect(NoTls).is_err());
         server.stop(nix::sys::signal::Signal::SIGINT);
     }
 }

@@ -92,7 +92,7 @@ fn bench_runs_its_schedule_and_notices_a_wrong_balance() {
     let summary =
         stdout_of(run(&server, "bench -s 1 -c 2 -T 2 --resize 0.5s:1MB,1s:+7MB -o first"));
     assert!(
-        summary.contains("0 failed") && summary.contains("agree with every commit"),
+        summary.contains(", 0 failed") && summary.contains("agree with every commit"),
         "{summary}"
     );
     let report = json(fs::read(server.root().join("first.json")).unwrap());

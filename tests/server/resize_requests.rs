@@ -74,14 +74,12 @@ fn stopped_idle_sessions_and_clients_that_do_not_read_delay_nothing() {
 
 #[test]
 fn start_up_grows_in_the_background() {
-    let server = Server::start_with(&["shared_buffers=600MB"]);
+    let server = Server::start_with(&["shared_buffers=600MB", "huge_pages=off"]);
     let mut admin = server.connect();
     assert_eq!(admin.value("SHOW shared_buffers"), "600MB");
-    if admin.value("SHOW huge_pages_status") != "on" {
-        assert_eq!(last_resize(&mut admin), "start-up|done|600");
-        server.wait_for_log("still allocating memory");
-        server.wait_for_log("finished allocating shared_buffers = 600MB");
-    }
+    assert_eq!(last_resize(&mut admin), "start-up|done|600");
+    server.wait_for_log("still allocating memory");
+    server.wait_for_log("finished allocating shared_buffers = 600MB");
     assert_eq!(admin.value(STATUS), "76800|76800|76800|0");
 }
 

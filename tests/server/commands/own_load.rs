@@ -42,7 +42,7 @@ fn a_script_runs_with_its_variables_branches_and_weights() {
     write(&server, "never.sql", "DROP TABLE seen");
     let words = "bench -f never.sql@0 -f a<b.sql@3 -D most=9 -s 7 -c 3 -T 1 --resize 0s:4MB";
     let summary = stdout_of(run(&server, words));
-    assert!(summary.contains("0 failed") && !summary.contains("balances"), "{summary}");
+    assert!(summary.contains(", 0 failed") && !summary.contains("balances"), "{summary}");
     let seen = client.rows("SELECT DISTINCT * FROM seen ORDER BY 1");
     let seen = Vec::from_iter(seen.iter().map(|row| row.join(" ")));
     assert_eq!(seen, ["0 100 1 x;y 7", "1 200 1 x;y 7", "2 300 1 x;y 7"]);
