@@ -7,7 +7,11 @@ use std::path::{Path, PathBuf};
 /// The file that declares some modules, their parent's path in its crate, and their names, lowest first.
 const LAYERS: &[(&str, &str, &str)] = &[
     // design/README.md
-    ("src/core/lib.rs", "crate", "sys sizing error settings reuse shmem ipc resize jobs views"),
+    (
+        "src/core/lib.rs",
+        "crate",
+        "sys duration sizing error settings reuse shmem ipc resize jobs views",
+    ),
     (
         "src/lib.rs",
         "crate",
