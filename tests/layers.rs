@@ -17,6 +17,12 @@ const LAYERS: &[(&str, &str, &str)] = &[
         "crate",
         "sizing array pool runtime allowance faults storage sql wire server cli fuzzing",
     ),
+    // design/extension.md
+    (
+        "extension/src/lib.rs",
+        "crate",
+        "size postgres pool advice settings instance start resizer sql entry",
+    ),
     // design/processes.md
     ("src/server/mod.rs", "crate::server", SERVER_MODULES),
 ];

@@ -59,7 +59,7 @@ fn the_pool_follows_the_working_set_up_and_down() {
             wait_for_size(&subject, 8000, |size| size >= 60).contains("would raise the hit ratio")
         );
 
-        subject.configure(&["autosize_shrink_delay = 2"]);
+        subject.configure(&["autosize_shrink_delay = 2s"]);
         admin.run("SELECT pg_reload_conf()");
         assert!(wait_for_size(&subject, 2000, |size| size <= 48).contains("working set"));
         wait_for_size(&subject, 0, |size| size == 32);

@@ -1,6 +1,7 @@
 //! Every way in which the hosts differ, as the manual gives it, with the case that shows it.
 
 use elasticbuf_harness::{MB, Pool, Sql, wait_until};
+use postgres::error::SqlState;
 
 use crate::subject::{GROW, Host, Stopped, assert_refused, last_resize, on_each_host, size_mb};
 
@@ -32,6 +33,18 @@ const DIFFERENCES: &[Difference] = &[
         shown_by: default_maximum,
     },
     Difference {
+        cells: ["`autosize_shrink_delay` without a unit", "Seconds", "Milliseconds"],
+        shown_by: unit_of_the_shrink_delay,
+    },
+    Difference {
+        cells: [
+            "A resize, and then a start with `-c shared_buffers`",
+            "The command line wins, and the resize warns of that",
+            "The resize wins",
+        ],
+        shown_by: size_on_the_command_line,
+    },
+    Difference {
         cells: ["The smallest size", "128kB", "`pg_min_shared_buffers()`"],
         shown_by: minimum,
     },
@@ -59,9 +72,17 @@ const DIFFERENCES: &[Difference] = &[
         cells: [
             "An idle session that is stopped, or has a cursor open",
             "Delays no resize",
-            "Can hold one up until `elasticbuf.resize_timeout`",
+            "Can hold one up until `elasticbuf.resize_timeout`. A cursor's session is not named",
         ],
         shown_by: idle_sessions,
+    },
+    Difference {
+        cells: [
+            "`pg_buffer_advice` with autosize off",
+            "Always samples the load",
+            "Samples it for ten minutes after it is read",
+        ],
+        shown_by: sampling,
     },
 ];
 
@@ -105,6 +126,24 @@ fn default_maximum(host: Host) {
     let machine_bytes = nix::sys::sysinfo::sysinfo().unwrap().ram_total() as i64;
     let expected_mb = if subject.is_extension { 64 } else { machine_bytes / MB };
     assert_eq!(subject.connect().number(&show), expected_mb * MB);
+}
+
+fn unit_of_the_shrink_delay(host: Host) {
+    let subject = host.start_with(&["autosize_shrink_delay = 2000"]);
+    let shown =
+        subject.connect().value(&format!("SHOW {}", subject.setting("autosize_shrink_delay")));
+    assert_eq!(shown, if subject.is_extension { "2s" } else { "2000s" });
+}
+
+fn size_on_the_command_line(host: Host) {
+    let mut subject = host.prepare(&["max_shared_buffers = 256MB"]);
+    subject.settings.push("shared_buffers=48MB".to_owned());
+    subject.launch();
+    let (mut admin, notices) = subject.connect_listening();
+    admin.run(GROW);
+    assert_eq!(notices.try_recv().is_err(), subject.is_extension);
+    subject.restart();
+    assert_eq!(size_mb(&mut subject.connect()), if subject.is_extension { 128 } else { 48 });
 }
 
 fn minimum(host: Host) {
@@ -154,20 +193,33 @@ fn idle_sessions(host: Host) {
     let subject = host.start();
     subject.create_pages(7000);
     let (mut admin, mut idle) = (subject.connect(), subject.connect());
+    // The server must not be failed by a busy machine.
+    let timeout_ms = if subject.is_extension { 500 } else { 60_000 };
+    let pid = idle.number("SELECT pg_backend_pid()") as u32;
+    // If it fails: its SQLSTATE, and whether it names the session.
     let mut failure_of = |size: &str| {
-        // The server must not be failed by a busy machine.
-        let timeout_ms = if subject.is_extension { 500 } else { 60_000 };
         let resize = format!("SELECT pg_wait_for_resize(pg_start_resize('{size}', {timeout_ms}))");
-        admin.batch_execute(&resize).err().map(|error| error.code().unwrap().code().to_owned())
+        let error = admin.batch_execute(&resize).err()?.as_db_error().unwrap().clone();
+        Some((error.code().clone(), error.message().contains(&format!("process {pid}"))))
     };
-    let expected = subject.is_extension.then(|| "55P03".to_owned());
+    let expected =
+        |is_named| subject.is_extension.then_some((SqlState::LOCK_NOT_AVAILABLE, is_named));
 
-    let stopped = Stopped::when_asleep(idle.number("SELECT pg_backend_pid()") as u32);
-    assert_eq!(failure_of("72MB"), expected);
+    let stopped = Stopped::when_asleep(pid);
+    assert_eq!(failure_of("72MB"), expected(true));
     drop(stopped);
 
     let mut transaction = idle.transaction().unwrap();
     let cursor = transaction.bind("SELECT n FROM pages WHERE id > 6900", &[]).unwrap();
     assert_eq!(transaction.query_portal(&cursor, 1).unwrap().len(), 1);
-    assert_eq!(failure_of("32MB"), expected);
+    assert_eq!(failure_of("32MB"), expected(false));
+}
+
+fn sampling(host: Host) {
+    let subject = host.start();
+    subject.create_pages(2000);
+    let mut admin = subject.connect();
+    (1..=2000).for_each(|id| admin.run(&format!("SELECT n FROM pages WHERE id = {id}")));
+    let samples = admin.number("SELECT pg_buffer_advice_samples()");
+    assert_eq!(samples == 0, subject.is_extension, "{samples}");
 }

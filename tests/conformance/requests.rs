@@ -87,7 +87,8 @@ fn alter_system_a_reload_and_the_function_without_a_size_resize() {
 fn the_command_line_overrides_the_saved_size_with_a_warning() {
     on_each_host(|host| {
         let mut subject = host.prepare(&["max_shared_buffers = 256MB"]);
-        subject.settings.push("shared_buffers=48MB".to_owned());
+        let strongest = format!("{}=48MB", subject.size_setting());
+        subject.settings.push(strongest);
         subject.launch();
         let (mut admin, notices) = subject.connect_listening();
         assert_eq!(admin.value(GROW), "128MB");

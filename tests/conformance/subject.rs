@@ -88,6 +88,11 @@ impl Subject {
         format!("{}{text}", if is_prefixed { "elasticbuf." } else { "" })
     }
 
+    /// The setting that has the last word on the size.
+    pub fn size_setting(&self) -> &'static str {
+        if self.is_extension { "elasticbuf.shared_buffers" } else { "shared_buffers" }
+    }
+
     /// Appends to `postgresql.conf`.
     pub fn configure(&self, lines: &[&str]) {
         let directory = if self.is_extension { self.data_dir() } else { self.root().to_owned() };

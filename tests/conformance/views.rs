@@ -98,7 +98,6 @@ fn settings_have_their_defaults_units_and_bounds() {
             ("autosize", "sighup|off|NULL|NULL|NULL"),
             ("autosize_min", "sighup|4096|8kB|16|1073741824"),
             ("autosize_max", "sighup|0|8kB|0|1073741824"),
-            ("autosize_shrink_delay", "sighup|300|s|1|2147483647"),
             ("autosize_group", "sighup||NULL|NULL|NULL"),
             ("autosize_group_memory", "sighup|0|8kB|0|2147483647"),
             ("memory_limit_file", "sighup||NULL|NULL|NULL"),
@@ -114,6 +113,10 @@ fn settings_have_their_defaults_units_and_bounds() {
         assert_eq!(
             client.value(&format!("SHOW {}", subject.setting("max_shared_buffers"))),
             "256MB"
+        );
+        assert_eq!(
+            client.value(&format!("SHOW {}", subject.setting("autosize_shrink_delay"))),
+            "5min"
         );
         let size = "SELECT context, setting, source FROM pg_settings WHERE name = 'shared_buffers'";
         assert_eq!(client.value(size), "sighup|8192|configuration file");
