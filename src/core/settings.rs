@@ -83,7 +83,7 @@ pub const AUTOSIZE_MIN: Setting = Setting {
     name: "autosize_min",
     description: "Smallest size that autosize chooses.",
     context: SettingContext::Sighup,
-    kind: SettingKind::Blocks { min: 16, max: MOST_BLOCKS },
+    kind: SettingKind::Blocks { min: 0, max: MOST_BLOCKS },
     default: "4096",
 };
 

@@ -31,7 +31,7 @@ pub fn pool_settings(settings: &Settings) -> PoolSettings {
         grows_on_demand: is_on_demand(settings),
         resize_timeout: settings.resize_timeout(),
         autosize: settings.autosize(),
-        autosize_min_bytes: settings.autosize_min().bytes(),
+        autosize_min_bytes: settings.autosize_min(),
         autosize_max_bytes: settings.autosize_max(),
         autosize_shrink_delay: settings.autosize_shrink_delay(),
         autosize_group: settings.path(settings.autosize_group()),

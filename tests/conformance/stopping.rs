@@ -1,9 +1,10 @@
 //! A resize that waits, is cancelled or times out.
 
 use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::thread;
 
-use elasticbuf_harness::{Sql, wait_until};
+use elasticbuf_harness::{Sql, wait_for, wait_until};
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
@@ -141,11 +142,13 @@ fn a_cancel_that_comes_after_the_size_has_changed_is_too_late() {
 
         // The resizer reads this file to save the size, and a FIFO in its place holds it there.
         let saved = subject.data_dir().join("postgresql.auto.conf");
-        fs::remove_file(&saved).unwrap();
+        let aside = subject.root().join("aside");
+        fs::rename(&saved, &aside).unwrap();
         mkfifo(&saved, Mode::from_bits_truncate(0o644)).unwrap();
         drop(resizer);
-        let fifo = File::options().write(true).open(&saved).unwrap();
-        subject.write("data/postgresql.auto.conf", "");
+        let open = || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&saved).ok();
+        let fifo = wait_for("the resizer to read the file", open);
+        fs::rename(aside, &saved).unwrap();
 
         let cancel = "SELECT pg_cancel_backend(requested_by) FROM pg_stat_progress_resize";
         assert_eq!(admin.value(cancel), "t");

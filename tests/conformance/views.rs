@@ -96,7 +96,7 @@ fn settings_have_their_defaults_units_and_bounds() {
         for (name, expected) in [
             ("resize_timeout", "user|60000|ms|1|2147483647"),
             ("autosize", "sighup|off|NULL|NULL|NULL"),
-            ("autosize_min", "sighup|4096|8kB|16|1073741824"),
+            ("autosize_min", "sighup|4096|8kB|0|1073741824"),
             ("autosize_max", "sighup|0|8kB|0|1073741824"),
             ("autosize_group", "sighup||NULL|NULL|NULL"),
             ("autosize_group_memory", "sighup|0|8kB|0|2147483647"),

@@ -374,7 +374,7 @@ impl Settings {
         let [min, max] = const { [index_of("autosize_min"), index_of("autosize_max")] };
         let (least, name) = match self.states[min].base.source {
             SettingSource::Default => (Frames::MIN, "the smallest pool"),
-            _ => (self.autosize_min(), "autosize_min"),
+            _ => (Frames::from_bytes(self.autosize_min()).unwrap_or(Frames::MIN), "autosize_min"),
         };
         if self.autosize_max().is_none_or(|bytes| bytes >= least.bytes()) {
             return Ok(());

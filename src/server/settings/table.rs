@@ -113,7 +113,7 @@ settings! {
     shared {
         resize_timeout: Duration = RESIZE_TIMEOUT;
         autosize: bool = AUTOSIZE;
-        autosize_min: Frames = AUTOSIZE_MIN;
+        autosize_min: u64 = AUTOSIZE_MIN;
         autosize_max: Option<u64> = AUTOSIZE_MAX;
         autosize_shrink_delay: Duration = AUTOSIZE_SHRINK_DELAY;
         autosize_group: &str = AUTOSIZE_GROUP;
