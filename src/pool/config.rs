@@ -24,6 +24,8 @@ pub struct PoolConfig {
     pub(super) names_limits: bool,
     pub(crate) files: Arc<dyn SegmentFiles>,
     pub(crate) on_demand: Option<DemandHook>,
+    /// A grow on demand backs this much more whenever less than this is free.
+    pub(crate) backing_step: Frames,
 }
 
 /// Called when the load comes to need more memory, for a resizer that sleeps somewhere other than in
@@ -52,6 +54,7 @@ impl PoolConfig {
             names_limits: false,
             files: Arc::new(Memfds),
             on_demand: None,
+            backing_step: Frames::holding(32 << 20),
         }
     }
 

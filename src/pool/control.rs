@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::advice::{Histogram, Sampler};
 use super::config::{DemandHook, PoolConfig, PoolError};
+use super::demand::Demand;
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
 use super::layout::{InFrames, Layout};
@@ -17,7 +18,7 @@ use super::resize::LoserWrites;
 use super::slot::ParticipantSlot;
 use super::table::TableState;
 use super::{PAGE_SIZE, Page, RUN_PAGES};
-use crate::ipc::{self, EventCount, Latch, Mutex, Roster};
+use crate::ipc::{self, EventCount, Mutex, Roster};
 use crate::shmem::{Arena, SegmentStats, Shared, system_error};
 use crate::sizing::MemoryLimits;
 use crate::sys::cache::Padded;
@@ -32,8 +33,7 @@ pub struct PoolControl {
     pub admitted: Padded<AtomicU32>,
     pub permit_freed: EventCount,
     pub write_ended: Padded<EventCount>,
-    /// Set by a miss that finds few free frames left, while some of the size has no memory.
-    pub demand: Padded<Latch>,
+    pub demand: Padded<Demand>,
     pub loser_writes: LoserWrites,
 }
 
@@ -75,6 +75,7 @@ pub struct Core {
     pub shrink_copies: Shared<Mutex<[Page; RUN_PAGES]>>,
     pub max: Frames,
     pub on_demand: Option<DemandHook>,
+    pub backing_step: Frames,
     arena: Arena,
 }
 
@@ -123,6 +124,7 @@ impl Core {
             shrink_copies,
             max: config.max,
             on_demand: config.on_demand.clone(),
+            backing_step: config.backing_step,
             arena,
         })
     }
@@ -135,6 +137,13 @@ impl Core {
     /// The latest layout published.
     pub fn layout(&self) -> Layout {
         Layout::from_bulletin(self.roster.latest().1)
+    }
+
+    /// Whether a grow on demand is due for its next step.
+    #[inline]
+    pub fn wants_memory(&self, layout: Layout) -> bool {
+        layout.size > layout.live
+            && self.control.hands.free_frames(layout.allocatable) < self.backing_step
     }
 
     pub fn segments(&self) -> Vec<SegmentStats> {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::advice::{self, ReferenceKind, ScanDetector};
@@ -10,16 +10,18 @@ use super::config::PoolError;
 use super::control::{Core, Stats};
 use super::frame::Heat;
 use super::guard::{Pin, ReadGuard, WriteGuard};
-use super::layout::InFrames;
+use super::layout::{InFrames, Layout};
 use super::participant::{Active, Participant, RECHECK};
 use super::read_ahead::Loading;
-use super::resize::signal_demand;
 use super::table::{self, Partition};
 use super::{PageId, PageStore, replacement};
 use crate::ipc::LockMode;
 
 /// How long a participant keeps its permit while it waits for its first page.
 const PERMIT_PATIENCE: Duration = Duration::from_millis(1);
+
+/// How long a miss waits for a grow on demand to back more frames.
+const BACKING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How a page is being used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -379,7 +381,7 @@ impl<S: PageStore> Handle<S> {
         active: &Active<'a>,
         on_probation: bool,
     ) -> Result<Option<Pin<'a>>, S::Error> {
-        if let Some(pin) = claim_free(active) {
+        if let Some(pin) = claim_free(active).or_else(|| await_free(active)) {
             return Ok(Some(pin));
         }
         let Some(pin) = replacement::take_victim(active, on_probation) else { return Ok(None) };
@@ -398,7 +400,41 @@ impl<S: PageStore> Handle<S> {
 }
 
 /// Pins a free frame exclusively, and asks for more if a grow on demand is running short of them.
+/// A request that is lost, to a resizer that was just clearing the latch, is made up for by the next.
 fn claim_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
-    signal_demand(active);
+    let core = &active.0.core;
+    if core.wants_memory(active.layout()) && !core.control.demand.0.latch.is_set() {
+        core.control.demand.0.latch.set();
+        core.on_demand.iter().for_each(|hook| hook.0());
+    }
     replacement::take_free(active)
+}
+
+/// Waits for a free frame, if a grow on demand is about to back some. The caller may hold pins, so
+/// this passes safe points for the grow's barrier, and gives up if that gets nowhere.
+fn await_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {
+    let (control, mut waiting) = (active.0.control(), None);
+    let is_coming = |layout: Layout| {
+        layout.size > layout.live
+            && layout.allocatable == layout.live
+            && control.demand.0.is_worth_waiting_for()
+    };
+    while is_coming(active.layout()) {
+        let seen = control.demand.0.answered.observe();
+        active.safe_point();
+        if let Some(pin) = claim_free(active) {
+            return Some(pin);
+        }
+        let layout = active.layout();
+        if !is_coming(layout) || control.hands.free_frames(layout.allocatable).0 > 0 {
+            continue;
+        }
+        waiting.take_if(|(live, _)| *live != layout.live);
+        if waiting.get_or_insert((layout.live, Instant::now())).1.elapsed() > BACKING_PATIENCE {
+            control.demand.0.suspend();
+        } else {
+            control.demand.0.answered.wait(seen, Some(RECHECK));
+        }
+    }
+    None
 }

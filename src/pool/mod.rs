@@ -10,6 +10,7 @@ mod advice;
 mod audit;
 pub(crate) mod config;
 mod control;
+mod demand;
 mod frame;
 mod geometry;
 mod guard;
@@ -119,6 +120,23 @@ pub trait PageStore {
         blocks.try_for_each(|(page, block)| self.read(PageId { block, ..first }, page))
     }
 
+    /// Like [`read_run`](Self::read_run), but the blocks whose place is `None` are not wanted. It is
+    /// called to [read around](Self::blocks_to_read_around) a miss. A store over a disk does well to
+    /// read them all at once, and to ignore what the unwanted ones hold, which may be being written.
+    fn read_sparse_run(
+        &self,
+        first: PageId,
+        pages: &mut [Option<&mut Page>],
+    ) -> Result<(), Self::Error> {
+        let mut block = first.block;
+        pages.split_mut(Option::is_none).try_for_each(|part| {
+            let start = PageId { block, ..first };
+            block = block.wrapping_add(part.len() as u32 + 1);
+            let mut run: Vec<_> = part.iter_mut().filter_map(|page| page.as_deref_mut()).collect();
+            if run.is_empty() { Ok(()) } else { self.read_run(start, &mut run) }
+        })
+    }
+
     /// Hears from [`Handle::prefetch`] that these blocks will soon be read. It should start that
     /// without waiting, as `POSIX_FADV_WILLNEED` does.
     fn prefetch(&self, first: PageId, blocks: u32) {
@@ -207,7 +225,13 @@ impl Pool {
     /// then time to call [`Handle::back_ahead`]. It returns false after the timeout, and may do so
     /// sooner. Only one may wait at a time.
     pub fn wait_for_demand(&self, timeout: Option<Duration>) -> bool {
-        self.0.control.demand.0.wait(timeout)
+        self.0.control.demand.0.listen(timeout)
+    }
+
+    /// For one who has a reason of its own not to call [`Handle::back_ahead`]: misses stop waiting.
+    #[cfg(feature = "server")]
+    pub(crate) fn refuse_demand(&self) {
+        self.0.control.demand.0.suspend();
     }
 
     /// The kind of memory page under the pool.

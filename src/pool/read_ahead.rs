@@ -27,9 +27,16 @@ impl<S: PageStore> Handle<S> {
         if blocks < 2 {
             return blocks;
         }
-        let assign =
-            |id| self.assign_frame(&active, id, access).unwrap_or(FrameAssignment::NoFrame);
-        self.read_missing(&active, consecutive(first, blocks), assign);
+        let mut run = Vec::new();
+        for id in consecutive(first, blocks) {
+            let is_missing = table::probe(&active, id).is_none();
+            match is_missing.then(|| self.assign_frame(&active, id, access)) {
+                Some(Ok(FrameAssignment::Made(pin))) => run.push(Loading::new(&active, id, pin)),
+                Some(Ok(FrameAssignment::NoFrame) | Err(_)) => break,
+                Some(Ok(FrameAssignment::AlreadyCached)) | None => self.read_run(&mut run),
+            }
+        }
+        self.read_run(&mut run);
         blocks
     }
 
@@ -38,7 +45,10 @@ impl<S: PageStore> Handle<S> {
     /// is in use. Returns whether it tried.
     pub(super) fn read_around(&self, active: &Active<'_>, id: PageId) -> bool {
         let (hands, run) = (&self.me.control().hands, RUN_PAGES as u32);
-        if hands.free_frames(active.layout().allocatable).0 < run || !hands.have_turned() {
+        // Pages that nobody has asked for must not make those that are needed wait for memory.
+        let layout = active.layout();
+        let reserve = if layout.size > layout.live { self.me.core.backing_step.0 / 2 } else { 0 };
+        if hands.free_frames(layout.allocatable).0 < reserve + run || !hands.have_turned() {
             return false;
         }
         let first = PageId { block: id.block - id.block % run, ..id };
@@ -46,28 +56,28 @@ impl<S: PageStore> Handle<S> {
         let cached = consecutive(first, blocks).filter(|&id| table::probe(active, id).is_some());
         let is_wanted = id.block - first.block < blocks && cached.count() >= READ_AROUND_PAGES;
         if is_wanted {
-            let assign = |id| self.assign_free_frame(active, id);
-            self.read_missing(active, consecutive(first, blocks), assign);
+            let missing =
+                consecutive(first, blocks).filter(|&id| table::probe(active, id).is_none());
+            let run = missing.filter_map(|id| match self.assign_free_frame(active, id) {
+                FrameAssignment::Made(pin) => Some(Loading::new(active, id, pin)),
+                FrameAssignment::AlreadyCached | FrameAssignment::NoFrame => None,
+            });
+            self.read_sparse_run(run.collect());
         }
         is_wanted
     }
 
-    /// Reads those that are not cached, in runs, until `assign` has no frame.
-    fn read_missing<'a>(
-        &self,
-        active: &Active<'a>,
-        ids: impl Iterator<Item = PageId>,
-        assign: impl Fn(PageId) -> FrameAssignment<'a>,
-    ) {
-        let mut run = Vec::new();
-        for id in ids {
-            match table::probe(active, id).is_none().then(|| assign(id)) {
-                Some(FrameAssignment::Made(pin)) => run.push(Loading::new(active, id, pin)),
-                Some(FrameAssignment::NoFrame) => break,
-                Some(FrameAssignment::AlreadyCached) | None => self.read_run(&mut run),
-            }
+    /// The pages are in order, and within [`RUN_PAGES`] of the first.
+    fn read_sparse_run(&self, mut run: Vec<Loading<'_, '_>>) {
+        let Some(first) = run.first().map(|loading| loading.id) else { return };
+        let mut pages = Vec::with_capacity(RUN_PAGES);
+        for loading in &mut run {
+            pages.resize_with((loading.id.block - first.block) as usize, || None);
+            pages.push(Some(loading.page_mut()));
         }
-        self.read_run(&mut run);
+        if self.store.read_sparse_run(first, &mut pages).is_ok() {
+            run.into_iter().for_each(|loading| loading.finish().descriptor().mark_unused());
+        }
     }
 
     fn read_run(&self, run: &mut Vec<Loading<'_, '_>>) {

@@ -21,6 +21,8 @@ pub const SMALL_PAGES_REASON: &str = "small_pages_reason";
 
 /// How much of the pool is allocated before clients are served. The resizer adds the rest.
 const FIRST_BYTES: u64 = 128 << 20;
+/// The resizer answers demand at once, so it keeps little ahead: the load pays for all that is zeroed.
+pub const BACKING_STEP_BYTES: u64 = 8 << 20;
 
 /// The settings that the core goes by.
 pub fn pool_settings(settings: &Settings) -> PoolSettings {
@@ -78,7 +80,7 @@ pub fn create(
             .huge_page_size(settings.huge_page_size().unwrap_or(0))
             .barrier_signal(Signal::SIGUSR1 as i32)
             .name_limits();
-        config.planned = size;
+        (config.planned, config.backing_step) = (size, frames(BACKING_STEP_BYTES));
         let processes = AssertUnwindSafe(processes.clone());
         let resizer = background_slot(BackendType::Resizer);
         config.on_demand = Some(DemandHook(Arc::new(move || processes.slot(resizer).latch.set())));

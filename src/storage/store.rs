@@ -26,6 +26,8 @@ pub struct PageFiles {
     open: RefCell<Vec<(FileId, Rc<File>)>>,
     /// The file of the last uncached write.
     uncached: RefCell<Option<(FileId, File)>>,
+    /// Where a sparse run's other pages go. It is empty until the process reads around a miss.
+    unwanted: RefCell<Vec<Page>>,
     pub(super) hits: PendingHits,
 }
 
@@ -36,6 +38,7 @@ impl PageFiles {
             wal: Rc::clone(wal),
             open: RefCell::default(),
             uncached: RefCell::default(),
+            unwanted: RefCell::default(),
             hits: PendingHits::default(),
         }
     }
@@ -83,6 +86,24 @@ impl PageFiles {
         Ok(())
     }
 
+    /// For consecutive pages, of which `length` bytes have been read.
+    fn verify_run<'a>(
+        &self,
+        first: PageId,
+        pages: impl Iterator<Item = Option<&'a mut Page>>,
+        length: usize,
+    ) -> Result<()> {
+        pages.enumerate().try_for_each(|(index, page)| {
+            let id = PageId { block: first.block + index as u32, ..first };
+            match page {
+                None => Ok(()),
+                Some(page) if (index + 1) * PAGE_SIZE <= length => self.verify(id, page, PAGE_SIZE),
+                // The kernel may stop short of the end of the file, as it does before a bad sector.
+                Some(page) => self.read(id, page),
+            }
+        })
+    }
+
     fn flush_wal_for(&self, pages: &[Page]) {
         self.wal.flush(pages.iter().map(PageLayout::lsn).max().unwrap_or_default());
     }
@@ -119,15 +140,22 @@ impl PageStore for PageFiles {
         let mut parts: Vec<_> = pages.iter_mut().map(|page| IoSliceMut::new(&mut page.0)).collect();
         let length =
             self.open(FileId::of(first))?.read_parts(&mut parts, offset_of(first.block))?;
-        pages.iter_mut().enumerate().try_for_each(|(index, page)| {
-            let id = PageId { block: first.block + index as u32, ..first };
-            // The kernel may stop short of the end of the file, as it does before a bad sector.
-            if (index + 1) * PAGE_SIZE <= length {
-                self.verify(id, page, PAGE_SIZE)
-            } else {
-                self.read(id, page)
-            }
-        })
+        self.verify_run(first, pages.iter_mut().map(|page| Some(&mut **page)), length)
+    }
+
+    /// A read of 32 pages costs the kernel about as much as two reads of one.
+    fn read_sparse_run(&self, first: PageId, pages: &mut [Option<&mut Page>]) -> Result<()> {
+        // Each needs a place of its own, because some file systems check or decrypt it there.
+        let mut unwanted = self.unwanted.borrow_mut();
+        let count = pages.iter().filter(|page| page.is_none()).count().max(unwanted.len());
+        unwanted.resize_with(count, Page::default);
+        let mut unwanted = unwanted.iter_mut();
+        let places =
+            pages.iter_mut().filter_map(|page| page.as_deref_mut().or_else(|| unwanted.next()));
+        let mut parts: Vec<_> = places.map(|page| IoSliceMut::new(&mut page.0)).collect();
+        let length =
+            self.open(FileId::of(first))?.read_parts(&mut parts, offset_of(first.block))?;
+        self.verify_run(first, pages.iter_mut().map(|page| page.as_deref_mut()), length)
     }
 
     fn prefetch(&self, first: PageId, blocks: u32) {

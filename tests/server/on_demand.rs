@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use elasticbuf_harness::{Server, Sql, stdout_of, wait_until};
+use elasticbuf_harness::{Server, Sql, signal, stdout_of, wait_until};
+use nix::sys::signal::Signal;
 use postgres::Client;
 
 /// The size and its active part, in megabytes.
@@ -38,6 +39,32 @@ fn one_grow_may_be_on_demand_and_the_commands_tell_its_size_from_its_memory() {
 
     command(&["resize", "72MB"]);
     assert_eq!((sizes(client), held(client)), ([72, 72], 72));
+}
+
+#[test]
+fn a_prewarm_that_outruns_the_resizer_keeps_every_page() {
+    let server = Server::start_with(&["shared_buffers=4MB", "buffer_allocation=on_demand"]);
+    let client = &mut server.connect();
+    client.run("CREATE TABLE t (id int, filler char(3000))");
+    client.run("INSERT INTO t SELECT n, '' FROM generate_series(1, 16000) n");
+    client.run("SELECT pg_resize_shared_buffers('1GB')");
+    let blocks = client.number("SELECT pg_prewarm('t')");
+    let cached =
+        "SELECT count(*) FROM pg_buffercache WHERE relfilenode = pg_relation_filenode('t')";
+    assert_eq!(client.number(cached), blocks);
+    assert!(held(client) < blocks / 128 + 24);
+}
+
+#[test]
+fn queries_go_on_while_the_resizer_is_stopped() {
+    let server = Server::start_with(&["shared_buffers=4MB", "buffer_allocation=on_demand"]);
+    let (client, resizer) = (&mut server.connect(), server.background_process("resizer"));
+    client.run("SELECT pg_resize_shared_buffers('1GB')");
+    signal(resizer, Signal::SIGSTOP);
+    create_table(client);
+    assert_eq!(client.number("SELECT count(*) FROM t"), 2000);
+    signal(resizer, Signal::SIGCONT);
+    wait_until("more to be backed", || sizes(client)[1] > 4);
 }
 
 #[test]

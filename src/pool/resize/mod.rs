@@ -12,7 +12,6 @@ use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
 pub use self::losers::LoserWrites;
-pub use self::on_demand::signal_demand;
 pub use self::report::{Progress, ResizeError, ResizeReport};
 use super::geometry::{FrameId, Frames};
 use super::handle::Handle;
@@ -44,7 +43,11 @@ impl<S: PageStore> Handle<S> {
         timeout: Duration,
         observe: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> std::result::Result<ResizeReport, ResizeError<S::Error>> {
-        self.resize_to(target, timeout, observe, |_| Ok(ResizeGoal::upfront(target.bytes())))
+        self.resize_to(target, timeout, observe, |_| {
+            // No frame comes of this before its end, which may be far off.
+            self.me.control().demand.0.suspend();
+            Ok(ResizeGoal::upfront(target.bytes()))
+        })
     }
 
     fn resize_to(
@@ -152,6 +155,7 @@ impl<S: PageStore> Resizable for PoolResize<'_, S> {
         if now.permits > before.permits {
             control.permit_freed.notify_all();
         }
+        control.demand.0.answered.notify_all();
         self.handle.safe_point();
         // Not by `live`, which an undo raises over holes: mapping those would allocate them.
         if now.allocatable > before.allocatable {

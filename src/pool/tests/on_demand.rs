@@ -1,6 +1,7 @@
 //! A grow that takes its memory only as the load needs it.
 
 use std::fs;
+use std::sync::atomic::AtomicBool;
 
 use super::*;
 
@@ -36,7 +37,7 @@ fn memory_is_taken_a_short_way_ahead_of_the_load_and_not_before() {
         assert!((block..=block + 2 * STEP).contains(&pool.sizes().current.0));
     }
     assert_eq!(held(&pool), pool.size());
-    // The first miss came before any new frame.
+    // The first miss came before any new frame, and this thread cannot wait for itself.
     assert_eq!((pool.stats().evictions, handle.audit()), (1, Ok(())));
     touch(&handle, 100_000..100_100);
     assert!(!pool.wait_for_demand(Some(Duration::ZERO)));
@@ -86,4 +87,52 @@ fn memory_that_has_gone_meanwhile_leaves_the_pool_where_it_is() {
     assert_filled(&handle, 0..2000);
     meet_demand(&pool, &handle).unwrap();
     assert_eq!((held(&pool), handle.audit()), (Frames(2 * STEP), Ok(())));
+}
+
+#[test]
+fn loads_that_outrun_the_backing_wait_for_it_even_with_guards_and_evict_nothing() {
+    let (pool, handle, store) = pool(1024);
+    touch(&handle, 0..1024);
+    grow_on_demand(&handle, 5 * STEP).unwrap();
+    let done = AtomicBool::new(false);
+    let attach = || pool.attach(store.clone()).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let backer = attach();
+            while !done.load(Relaxed) {
+                pool.wait_for_demand(Some(Duration::from_millis(20)));
+                while backer.back_ahead(Duration::from_secs(60), go_on).unwrap() {}
+            }
+        });
+        let loads = [1, 3].map(|part| {
+            scope.spawn(move || {
+                let handle = attach();
+                let _held = handle.write(id(part)).unwrap();
+                for block in (part * STEP..(part + 2) * STEP).step_by(8) {
+                    handle.read_ahead(id(block), 4, Access::Bulk);
+                    touch(&handle, block..block + 8);
+                }
+            })
+        });
+        let results = loads.map(|load| load.join());
+        done.store(true, Relaxed);
+        results.into_iter().for_each(Result::unwrap);
+    });
+    assert_eq!((pool.stats().evictions, handle.audit()), (0, Ok(())));
+}
+
+#[test]
+fn if_nobody_backs_frames_one_miss_waits_and_the_rest_evict() {
+    let (pool, handle, _) = pool(1024);
+    grow_on_demand(&handle, 5 * STEP).unwrap();
+    touch(&handle, 0..1025);
+    assert!(!pool.0.control.demand.0.is_worth_waiting_for());
+    touch(&handle, 1025..3000);
+    assert_eq!((pool.stats().evictions, held(&pool)), (3000 - 1024, Frames(1024)));
+
+    std::thread::scope(|scope| {
+        let backer = pool.attach(Store::default()).unwrap();
+        scope.spawn(move || backer.back_ahead(Duration::ZERO, go_on).unwrap());
+    });
+    assert!(pool.0.control.demand.0.is_worth_waiting_for());
 }

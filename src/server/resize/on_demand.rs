@@ -9,12 +9,11 @@ use super::host::ServerHost;
 use crate::error::{Error, SqlState};
 use crate::pool::{Progress, ResizeError, Sizes};
 use crate::server::log;
+use crate::server::pool_setup::BACKING_STEP_BYTES;
 use crate::storage::StorageHandle;
 
 /// After a refusal, the load's demand goes unanswered for this long.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// No less than one step of `back_ahead`.
-const STEP_BYTES: u64 = 32 << 20;
 
 pub struct DemandBacker<'a> {
     host: ServerHost<'a>,
@@ -46,6 +45,7 @@ impl<'a> DemandBacker<'a> {
             Ok(backed) => (self.is_wanted, self.has_warned) = (backed, self.has_warned && !backed),
             Err(ResizeError::Cancelled) => {}
             Err(error) => {
+                self.host.pool.refuse_demand();
                 (self.is_wanted, self.retry_at) = (false, Some(Instant::now() + RETRY_DELAY));
                 if !std::mem::replace(&mut self.has_warned, true) {
                     log::warning(&stays_at(self.host.pool.sizes(), &error));
@@ -57,7 +57,11 @@ impl<'a> DemandBacker<'a> {
 
     fn back_ahead(&self) -> Result<bool, ResizeError<Error>> {
         let Sizes { current, size, .. } = self.host.pool.sizes();
-        check_grow(&self.host, current.bytes(), size.bytes().min(current.bytes() + STEP_BYTES))?;
+        check_grow(
+            &self.host,
+            current.bytes(),
+            size.bytes().min(current.bytes() + BACKING_STEP_BYTES),
+        )?;
         let must_stop = || self.host.mailbox.current().is_some() || self.host.is_terminating();
         let timeout = self.host.child.settings().resize_timeout();
         self.storage.pool().back_ahead(timeout, |_progress: &Progress| {
