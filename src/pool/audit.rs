@@ -6,9 +6,10 @@ use super::geometry::FrameId;
 use super::guard::Pin;
 use super::handle::Handle;
 use super::layout::{InFrames, Layout};
+use super::page::PageId;
 use super::participant::Active;
+use super::store::PageStore;
 use super::table::{Partition, bucket_of};
-use super::{PageId, PageStore};
 use crate::ipc::LockMode;
 
 /// One frame, read without a lock: its fields may be from slightly different moments.

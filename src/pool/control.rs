@@ -8,16 +8,16 @@ use nix::sys::signal::Signal;
 
 use super::advice::{Histogram, Sampler};
 use super::config::{DemandHook, PoolConfig, PoolError};
+use super::cutoff::LoserWrites;
 use super::demand::Demand;
 use super::frame::Tick;
 use super::geometry::{FrameId, Frames};
+use super::hands::Hands;
 use super::layout::{InFrames, Layout};
 use super::memory::PoolMemory;
-use super::replacement::Hands;
-use super::resize::LoserWrites;
-use super::slot::ParticipantSlot;
-use super::table::TableState;
-use super::{PAGE_SIZE, Page, RUN_PAGES};
+use super::page::{PAGE_SIZE, Page, RUN_PAGES};
+use super::partitions::TableState;
+use super::slot::{ParticipantSlot, Stats};
 use crate::ipc::{self, EventCount, Mutex, Roster};
 use crate::shmem::{Arena, SegmentStats, Shared, system_error};
 use crate::sizing::MemoryLimits;
@@ -35,31 +35,6 @@ pub struct PoolControl {
     pub write_ended: Padded<EventCount>,
     pub demand: Padded<Demand>,
     pub loser_writes: LoserWrites,
-}
-
-/// What a pool has done.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Pages that were found cached.
-    pub hits: u64,
-    /// Pages read from the store.
-    pub reads: u64,
-    /// Pages written to the store.
-    pub writes: u64,
-    /// Pages dropped to make room or to shrink.
-    pub evictions: u64,
-}
-
-impl Stats {
-    pub(super) fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
-        Self {
-            hits: with(self.hits, other.hits),
-            reads: with(self.reads, other.reads),
-            writes: with(self.writes, other.writes),
-            evictions: with(self.evictions, other.evictions),
-        }
-    }
 }
 
 pub struct Core {

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::PageId;
 use super::geometry::{DESCRIPTOR_BYTES, FrameId, Frames};
+use super::page::PageId;
 use crate::ipc::RawLock;
 
 #[repr(C, align(32))]
@@ -249,13 +249,6 @@ impl Heat {
     #[inline]
     fn age(self, now: Tick) -> u32 {
         now.0.wrapping_sub(self.0 >> 2) & (u32::MAX >> 2)
-    }
-}
-
-impl PageId {
-    #[inline]
-    pub(super) fn bits(self) -> u64 {
-        u64::from(self.file) << 32 | u64::from(self.block)
     }
 }
 

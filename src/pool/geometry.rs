@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::PAGE_SIZE;
+use super::page::PAGE_SIZE;
 use crate::shmem::{Backing, Footprint};
 use crate::sizing::format_size;
 

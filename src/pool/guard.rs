@@ -8,10 +8,10 @@ use std::{hint, thread};
 
 use super::frame::Descriptor;
 use super::geometry::FrameId;
+use super::page::{MAX_PINS, Page, PageId};
 use super::participant::Active;
 use super::reclaim::reclaim;
 use super::slot::{PinKind, PinMark};
-use super::{MAX_PINS, Page, PageId};
 use crate::ipc::LockMode;
 
 /// Biased readers wake nobody as they leave, so a writer spins for them, and then naps.

@@ -7,14 +7,17 @@ use std::{mem, thread};
 
 use super::advice::{self, ReferenceKind, ScanDetector};
 use super::config::PoolError;
-use super::control::{Core, Stats};
+use super::control::Core;
 use super::frame::Heat;
 use super::guard::{Pin, ReadGuard, WriteGuard};
 use super::layout::{InFrames, Layout};
+use super::loading::Loading;
+use super::page::{Access, PageId};
 use super::participant::{Active, Participant, RECHECK};
-use super::read_ahead::Loading;
+use super::replacement;
+use super::slot::Stats;
+use super::store::PageStore;
 use super::table::{self, Partition};
-use super::{PageId, PageStore, replacement};
 use crate::ipc::LockMode;
 
 /// How long a participant keeps its permit while it waits for its first page.
@@ -22,18 +25,6 @@ const PERMIT_PATIENCE: Duration = Duration::from_millis(1);
 
 /// How long a miss waits for a grow on demand to back more frames.
 const BACKING_PATIENCE: Duration = Duration::from_secs(1);
-
-/// How a page is being used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
-    /// It may well be wanted again.
-    #[default]
-    Normal,
-    /// As part of a large scan or load. Such pages fill free frames and replace each other, but
-    /// leave the pages that are in real use alone.
-    Bulk,
-}
 
 /// What to put in the frame of a page that is not cached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -234,8 +225,15 @@ impl<S: PageStore> Handle<S> {
     #[inline]
     fn sample(&self, id: PageId, access: Access, reference: ReferenceKind) {
         if self.me.core.histogram.follows(id) {
-            advice::record(&self.me.core, &self.scans, id, access, reference);
+            self.record_sample(id, access, reference);
         }
+    }
+
+    #[cold]
+    fn record_sample(&self, id: PageId, access: Access, reference: ReferenceKind) {
+        let (core, scans) = (&self.me.core, &self.scans);
+        let references = || core.references();
+        advice::record(&core.histogram, &core.sampler, references, scans, id, access, reference);
     }
 
     #[inline(never)]

@@ -1,7 +1,7 @@
 //! The layout that a resize publishes, in frames.
 
-use super::MAX_PINS;
 use super::geometry::Frames;
+use super::page::MAX_PINS;
 use crate::ipc::Bulletin;
 use crate::resize;
 

@@ -5,10 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::Page;
 use super::config::PoolConfig;
 use super::frame::{Descriptor, FrameLink};
 use super::geometry::{BUCKET_BYTES, DESCRIPTOR_BYTES, FrameId, Frames, Geometry};
+use super::page::Page;
 use crate::shmem::{
     Backing, Footprint, GrowCheck, Growth, MemoryError, Offer, PageKind, Segment, SegmentStats,
     SmallPageCause, SmallPages,

@@ -10,27 +10,32 @@ mod advice;
 mod audit;
 pub(crate) mod config;
 mod control;
+mod cutoff;
 mod demand;
 mod frame;
 mod geometry;
 mod guard;
 mod handle;
+mod hands;
 mod layout;
+mod loading;
 mod memory;
 mod monitor;
+mod page;
 mod participant;
+mod partitions;
 mod read_ahead;
 mod reclaim;
 mod replacement;
 mod resize;
 mod slot;
+mod store;
 mod table;
 mod writeback;
 
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,132 +45,18 @@ pub use self::advice::MissCurve;
 pub use self::audit::{AuditError, BufferInfo};
 pub use self::config::{PoolConfig, PoolError};
 use self::control::Core;
-pub use self::control::Stats;
 pub use self::geometry::Frames;
 pub use self::guard::{ReadGuard, WriteGuard};
-pub use self::handle::{Access, Handle};
+pub use self::handle::Handle;
 pub use self::monitor::PoolMonitor;
+pub use self::page::{Access, MAX_PINS, PAGE_SIZE, Page, PageId};
 pub use self::resize::{Progress, ResizeError, ResizeReport};
+pub use self::slot::Stats;
+pub use self::store::PageStore;
 pub use crate::resize::Phase;
 pub use crate::shmem::{
     HugePages, MemoryError, PageKind, SegmentStats, SmallPageCause, SmallPages,
 };
-
-/// The size of a page, in bytes.
-pub const PAGE_SIZE: usize = 8192;
-
-/// The most guards that one [`Handle`] may hold at once.
-pub const MAX_PINS: usize = 8;
-
-/// The most pages that go to the store, or come from it, in one call.
-const RUN_PAGES: usize = 32;
-
-/// The bytes of one page, aligned for direct I/O.
-#[derive(
-    Clone,
-    Debug,
-    PartialEq,
-    Eq,
-    zerocopy::FromBytes,
-    zerocopy::IntoBytes,
-    zerocopy::Immutable,
-    zerocopy::KnownLayout,
-)]
-#[repr(C, align(4096))]
-pub struct Page(pub [u8; PAGE_SIZE]);
-
-impl Default for Page {
-    fn default() -> Self {
-        Self([0; PAGE_SIZE])
-    }
-}
-
-impl Deref for Page {
-    type Target = [u8; PAGE_SIZE];
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Page {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
-    }
-}
-
-/// Names a page. The pool gives the numbers no meaning, except that it writes consecutive blocks
-/// of a file together. The id whose numbers are both `u32::MAX` is reserved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PageId {
-    /// The file that the page belongs to.
-    pub file: u32,
-    /// Its position in that file.
-    pub block: u32,
-}
-
-/// Where pages live when they are not cached. Every handle of a pool has a store of its own, and
-/// all of them must reach the same pages. A store must not call the pool.
-pub trait PageStore {
-    /// Why a read or write failed. A page whose write fails stays cached and dirty.
-    type Error: std::error::Error;
-
-    /// Fills the whole of `page`.
-    fn read(&self, id: PageId, page: &mut Page) -> Result<(), Self::Error>;
-
-    /// Fills consecutive blocks, starting at `first`, for [`Handle::read_ahead`]. A store over files
-    /// should make this one `preadv`.
-    fn read_run(&self, first: PageId, pages: &mut [&mut Page]) -> Result<(), Self::Error> {
-        let mut blocks = pages.iter_mut().zip(first.block..);
-        blocks.try_for_each(|(page, block)| self.read(PageId { block, ..first }, page))
-    }
-
-    /// Like [`read_run`](Self::read_run), but the blocks whose place is `None` are not wanted. It is
-    /// called to [read around](Self::blocks_to_read_around) a miss. A store over a disk does well to
-    /// read them all at once, and to ignore what the unwanted ones hold, which may be being written.
-    fn read_sparse_run(
-        &self,
-        first: PageId,
-        pages: &mut [Option<&mut Page>],
-    ) -> Result<(), Self::Error> {
-        let mut block = first.block;
-        pages.split_mut(Option::is_none).try_for_each(|part| {
-            let start = PageId { block, ..first };
-            block = block.wrapping_add(part.len() as u32 + 1);
-            let mut run: Vec<_> = part.iter_mut().filter_map(|page| page.as_deref_mut()).collect();
-            if run.is_empty() { Ok(()) } else { self.read_run(start, &mut run) }
-        })
-    }
-
-    /// Hears from [`Handle::prefetch`] that these blocks will soon be read. It should start that
-    /// without waiting, as `POSIX_FADV_WILLNEED` does.
-    fn prefetch(&self, first: PageId, blocks: u32) {
-        let _ = (first, blocks);
-    }
-
-    /// How many of a file's first blocks the pool may read unasked, to refill itself after a grow. That
-    /// pays if each read waits for a disk. None of them may be changed or removed except through the pool.
-    fn blocks_to_read_around(&self, file: u32) -> u32 {
-        let _ = file;
-        0
-    }
-
-    /// Writes consecutive blocks, starting at `first`. The pages are private copies, so this is the
-    /// place to stamp a checksum, and to flush a write-ahead log first.
-    fn write(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error>;
-
-    /// What a shrink calls in place of [`write`](Self::write) while memory is short. A store over
-    /// files should use `O_DIRECT` here: a cgroup is charged for the kernel's page cache, and over
-    /// `memory.high` each charge can put the writer to sleep for seconds.
-    fn write_uncached(&self, first: PageId, pages: &mut [Page]) -> Result<(), Self::Error> {
-        self.write(first, pages)
-    }
-
-    /// Called when a page is found in the pool, with the page locked, so that a store can keep
-    /// statistics for each file. It must be quick, and must not use the pool.
-    #[inline]
-    fn note_hit(&self, _id: PageId) {}
-}
 
 /// The sizes of a pool, which differ during a resize, after a [grow on demand](Handle::resize_on_demand),
 /// and after a shrink that failed [while memory was short](ResizeError).

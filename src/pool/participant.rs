@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::MAX_PINS;
 use super::config::PoolError;
 use super::control::{Core, PoolControl};
 use super::frame::{Descriptor, Tick};
 use super::geometry::FrameId;
 use super::layout::{InFrames, Layout};
 use super::memory::Window;
+use super::page::MAX_PINS;
 use super::reclaim::reclaim;
 use super::slot::{ParticipantSlot, PinMark};
 use crate::ipc::Registration;

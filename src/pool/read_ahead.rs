@@ -1,10 +1,11 @@
 //! Bringing pages in before they are asked for.
 
-use super::guard::Pin;
-use super::handle::{Access, FrameAssignment, Handle};
+use super::handle::{FrameAssignment, Handle};
+use super::loading::Loading;
+use super::page::{Access, PageId, RUN_PAGES};
 use super::participant::Active;
-use super::table::{self, Partition};
-use super::{Page, PageId, PageStore, RUN_PAGES};
+use super::store::PageStore;
+use super::table;
 
 /// A run takes at most one frame in so many, so that a dozen scans' runs fit in the probation ring
 /// and none is evicted before it is used.
@@ -102,37 +103,4 @@ impl<S: PageStore> Handle<S> {
 
 fn consecutive(first: PageId, blocks: u32) -> impl Iterator<Item = PageId> {
     (first.block..first.block.saturating_add(blocks)).map(move |block| PageId { block, ..first })
-}
-
-/// A frame that has its page's id but not yet its contents. If the read fails or panics, the frame is
-/// freed before anyone can lock it and see half a page (rule 5).
-pub struct Loading<'a, 'b> {
-    active: &'b Active<'a>,
-    id: PageId,
-    /// Taken by `finish`.
-    pin: Option<Pin<'a>>,
-}
-
-impl<'a, 'b> Loading<'a, 'b> {
-    pub fn new(active: &'b Active<'a>, id: PageId, pin: Pin<'a>) -> Self {
-        Self { active, id, pin: Some(pin) }
-    }
-
-    pub fn page_mut(&mut self) -> &mut Page {
-        self.pin.as_mut().expect("not yet finished").page_mut()
-    }
-
-    pub fn finish(mut self) -> Pin<'a> {
-        self.active.0.slot().reads.add(1);
-        self.pin.take().expect("not yet finished")
-    }
-}
-
-impl Drop for Loading<'_, '_> {
-    fn drop(&mut self) {
-        if let Some(pin) = &self.pin {
-            Partition::of(self.active, self.id).remove(self.id, pin);
-            self.active.0.note_free(pin.frame());
-        }
-    }
 }

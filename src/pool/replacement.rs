@@ -14,14 +14,13 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::PageId;
 use super::frame::{FrameLink, Heat};
-use super::geometry::{FrameId, Frames};
+use super::geometry::FrameId;
 use super::guard::Pin;
+use super::hands::FRAMES_PER_RING_CELL;
+use super::page::{PageId, hash};
 use super::participant::Active;
-use super::table::hash;
 use crate::ipc::LockMode;
-use crate::sys::cache::Padded;
 
 /// After this many frames in a row were too warm, the clock settles for one a degree warmer. That
 /// bounds a miss in a large pool whose every page is hot.
@@ -29,38 +28,6 @@ const CLOCK_PATIENCE: u32 = 4096;
 
 /// The most descriptors that one miss reads in search of a free frame. The next miss goes on from there.
 const LONGEST_FREE_SEARCH: u32 = 2048;
-
-pub const FRAMES_PER_RING_CELL: u32 = 10;
-
-#[derive(Default)]
-#[repr(C)]
-pub struct Hands {
-    /// No frame below the low half is known to be free. The high half counts rewinds, so that a
-    /// search which began before one cannot undo it.
-    free: Padded<AtomicU64>,
-    /// Both only count up, and are taken modulo the size in force.
-    probation: Padded<AtomicU64>,
-    clock: Padded<AtomicU64>,
-}
-
-impl Hands {
-    /// Says that frames from `first` up may have become free.
-    pub fn rewind_free(&self, first: FrameId) {
-        let rewind =
-            |hint: u64| Some(((hint >> 32) + 1) << 32 | u64::from(first.0.min(hint as u32)));
-        let _ = self.free.0.fetch_update(AcqRel, Acquire, rewind);
-    }
-
-    /// Whether a miss has ever found no free frame.
-    pub fn have_turned(&self) -> bool {
-        self.clock.0.load(Relaxed) > 0
-    }
-
-    /// At most so many of the `allocatable` frames are free.
-    pub fn free_frames(&self, allocatable: Frames) -> Frames {
-        Frames(allocatable.0.saturating_sub(self.free.0.load(Acquire) as u32))
-    }
-}
 
 /// Pins a free frame exclusively, if one is known.
 pub fn take_free<'a>(active: &Active<'a>) -> Option<Pin<'a>> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use zerocopy::FromZeros;
 
 use super::geometry::{FrameId, Frames};
-use super::{MAX_PINS, RUN_PAGES, Stats};
+use super::page::{MAX_PINS, RUN_PAGES};
 
 /// Room for a participant's guards, and for the frames of a run that it is reading.
 pub const PIN_CELLS: usize = MAX_PINS + RUN_PAGES;
@@ -116,5 +116,30 @@ impl SlotCounter {
         let count = self.get() + amount;
         self.0.store(count, Relaxed);
         count
+    }
+}
+
+/// What a pool has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Pages that were found cached.
+    pub hits: u64,
+    /// Pages read from the store.
+    pub reads: u64,
+    /// Pages written to the store.
+    pub writes: u64,
+    /// Pages dropped to make room or to shrink.
+    pub evictions: u64,
+}
+
+impl Stats {
+    pub(super) fn combine(self, other: Self, with: fn(u64, u64) -> u64) -> Self {
+        Self {
+            hits: with(self.hits, other.hits),
+            reads: with(self.reads, other.reads),
+            writes: with(self.writes, other.writes),
+            evictions: with(self.evictions, other.evictions),
+        }
     }
 }

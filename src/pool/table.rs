@@ -1,20 +1,20 @@
 //! The lookup table, from page to frame: chains through the descriptors, under linear hashing, so
 //! that it follows the pool's size one bucket at a time.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::iter;
+use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
-use std::{array, iter};
 
-use super::PageId;
 use super::frame::FrameLink;
 use super::geometry::{FrameId, PARTITIONS};
 use super::guard::Pin;
+use super::page::{PageId, hash};
 use super::participant::{Active, RECHECK};
+use super::partitions::{PartitionLock, TableState};
 use super::reclaim::reclaim;
-use crate::ipc::{LockMode, RawLock};
+use crate::ipc::LockMode;
 use crate::resize::Blocked;
-use crate::sys::cache::{Padded, prefetch};
+use crate::sys::cache::prefetch;
 
 /// A reader without the lock can be led from chain to chain, so its walk needs a bound.
 const LONGEST_UNLOCKED_WALK: usize = 32;
@@ -22,56 +22,6 @@ const LONGEST_UNLOCKED_WALK: usize = 32;
 /// How many buckets ahead a rehash starts to fetch descriptors, which lie at random.
 const REHASH_LOOKAHEAD: u32 = 16;
 const _: () = assert!(REHASH_LOOKAHEAD < PARTITIONS);
-
-#[derive(Default)]
-#[repr(C, align(64))]
-struct PartitionLock {
-    lock: RawLock,
-    /// One more than the holder's slot. It is shown only while the lock is held, like a pin.
-    holder: AtomicU32,
-}
-
-impl PartitionLock {
-    fn holder(&self) -> Option<usize> {
-        (self.holder.load(Acquire) as usize).checked_sub(1)
-    }
-}
-
-#[repr(C)]
-pub struct TableState {
-    /// Changed by one, under the lock of the partition whose bucket is split or merged. Holding a
-    /// partition's lock therefore fixes the bucket of each of its pages.
-    buckets: Padded<AtomicU32>,
-    partitions: [PartitionLock; PARTITIONS as usize],
-}
-
-impl Default for TableState {
-    fn default() -> Self {
-        Self {
-            buckets: Padded::default(),
-            partitions: array::from_fn(|_| PartitionLock::default()),
-        }
-    }
-}
-
-impl TableState {
-    pub fn start_with(&self, buckets: u32) {
-        self.buckets.0.store(buckets, Release);
-    }
-
-    #[inline]
-    pub fn buckets(&self) -> u32 {
-        self.buckets.0.load(Acquire)
-    }
-}
-
-/// The low bits pick the partition and the bucket; the high half is free for other uses.
-#[inline]
-pub fn hash(id: PageId) -> u64 {
-    let product = u128::from(id.bits() ^ 0x2545_f491_4f6c_dd1d) * 0x9e37_79b9_7f4a_7c15;
-    let folded = (product >> 64) as u64 ^ product as u64;
-    folded.wrapping_mul(0xd6e8_feb8_6659_fd93).rotate_left(32)
-}
 
 #[inline]
 pub fn bucket_of(id: PageId, buckets: u32) -> u32 {

@@ -8,10 +8,12 @@ use super::frame::Descriptor;
 use super::geometry::FrameId;
 use super::guard::Pin;
 use super::handle::Handle;
+use super::page::{Page, PageId, RUN_PAGES};
 use super::participant::{Active, Participant, RECHECK};
 use super::reclaim::reclaim;
+use super::replacement;
+use super::store::PageStore;
 use super::table::{self, Partition};
-use super::{Page, PageId, PageStore, RUN_PAGES, replacement};
 use crate::ipc::LockMode;
 
 /// [`PageStore::write`] or [`PageStore::write_uncached`].

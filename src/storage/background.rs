@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use super::buffers::BufferManager;
 use super::checkpoint::Checkpoints;
 use super::files::FileTable;
+use super::position::Lsn;
 use super::txn::ProcArray;
 use super::vacuum::Vacuum;
 use super::wakeups::Wakeups;
-use super::wal::{BACKLOG, Lsn, Wal};
+use super::wal::{BACKLOG, Wal};
 use crate::error::Result;
 use crate::runtime::Latch;
 

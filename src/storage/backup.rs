@@ -10,10 +10,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::control::{CheckpointedFile, ControlFile};
+use super::database::Storage;
 use super::disk::{Dir, Directories, File, FileSystem, Open, OsDisk};
+use super::files::FileId;
+use super::position::{Lsn, SEGMENT_SIZE};
 use super::recovery::{FileInventory, Replay};
-use super::wal::{self, Lsn, Parting, WalReader};
-use super::{FileId, Storage};
+use super::wal::{self, Parting, WalReader};
 use crate::error::Result;
 use crate::runtime::SlotId;
 
@@ -85,10 +87,10 @@ impl Backup {
 
         let name = wal::name_of(end.redo.lsn.segment());
         let (segment, length) =
-            (self.source.wal.open(&name, Open::Existing)?, end.redo.lsn.0 % wal::SEGMENT_SIZE);
+            (self.source.wal.open(&name, Open::Existing)?, end.redo.lsn.0 % SEGMENT_SIZE);
         let mut buffer = vec![0; CHUNK_BYTES];
         copy_start(&segment, length, &self.copy.wal, &name, &mut buffer, |_| {})?
-            .resize(wal::SEGMENT_SIZE)?;
+            .resize(SEGMENT_SIZE)?;
         self.copy.wal.sync_with([name])?;
 
         // The checkpoint counted pages and files that were added after its redo point.

@@ -12,12 +12,14 @@ use super::edit::{self, PageEdit, PageOp};
 use super::files::{FileId, FileTable, offset_of};
 use super::page::{PageLayout, PageType};
 use super::store::PageFiles;
-use super::txn::Xid;
-use super::wakeups::Wakeups;
+use super::wakeups::{Duty, Wakeups};
 use super::wal::{RecordKind, Wal};
-use super::{Duty, InterruptCheck};
+use super::xid::Xid;
 use crate::error::{Error, Result};
 use crate::pool::{Access, Handle, Page, PageId, WriteGuard};
+
+/// Called in long loops and lock waits, which stop with its error.
+pub type InterruptCheck = Rc<dyn Fn() -> Result<()>>;
 
 /// The most disk space that is set aside ahead of need, in blocks.
 const MAX_RESERVATION: u32 = 1024;
@@ -256,5 +258,27 @@ impl BufferManager {
             }
             self.pool.read(file.page(block)).map(drop)
         })
+    }
+}
+
+impl BufferManager {
+    /// Called as a transaction ends.
+    pub(super) fn publish_hits_if_due(&self) {
+        self.pool().store().hits.publish_if_due(self.files());
+    }
+
+    pub fn publish_hits(&self) {
+        self.pool().store().hits.publish(self.files());
+    }
+
+    pub fn reads_and_hits(&self, file: FileId) -> [u64; 2] {
+        self.publish_hits();
+        let counts = self.files().find(file).map(|state| [&state.io.reads, &state.io.hits]);
+        counts.map_or([0; 2], |counts| counts.map(|count| count.load(Relaxed)))
+    }
+
+    pub fn reset_io_counts(&self) {
+        self.publish_hits();
+        self.files().iter().for_each(|(_, state)| state.io.reset());
     }
 }

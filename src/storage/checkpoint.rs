@@ -6,17 +6,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Instant;
 
-use super::Duty;
 use super::buffers::BufferManager;
 use super::control::{self, CheckpointedFile, ControlFile};
 use super::disk::Dir;
 use super::files::{FileId, FileState};
 use super::hot_pages::HotPages;
+use super::position::Lsn;
 use super::statistics::CheckpointCounters;
 use super::tuning::Tuning;
 use super::txn::{CommitLog, ProcArray};
-use super::wakeups::Wakeups;
-use super::wal::{History, Lsn};
+use super::wakeups::{Duty, Wakeups};
+use super::wal::History;
 use crate::error::Result;
 use crate::ipc::{Mutex, MutexGuard};
 

@@ -2,13 +2,14 @@
 
 use std::ops::Bound;
 
+use super::btree::ScanDirection;
+use super::definition::{Index, Table};
 use super::heap::tuple::{self, Tuple};
-use super::heap::{KeyState, serialization_failure};
-use super::index::{IndexAccess, KeyHolder};
-use super::txn::LockTag;
-use super::{
-    Index, KeyRange, Row, RowId, ScanDirection, Snapshot, Table, TableAccess, Transaction,
-};
+use super::heap::{KeyState, cmin_of, serialization_failure};
+use super::index::{IndexAccess, KeyHolder, KeyRange};
+use super::row::{Row, RowId};
+use super::table::TableAccess;
+use super::txn::{LockTag, Snapshot, Transaction};
 use crate::error::Result;
 use crate::pool::Access;
 
@@ -110,7 +111,7 @@ impl TableAccess<'_> {
         let page = heap.read(id.block, Access::Normal)?;
         let is_recent = |tuple: Tuple<'_>| {
             heap.txn.is_own(tuple.xmin())
-                && heap.txn.cmin_of(tuple, (heap.table.file, id)) >= Some(snapshot.command())
+                && cmin_of(heap.txn, tuple, (heap.table.file, id)) >= Some(snapshot.command())
         };
         Ok(Tuple::at(&page, id.line).is_some_and(is_recent))
     }

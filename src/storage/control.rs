@@ -2,11 +2,12 @@
 
 use super::bytes::ByteReader;
 use super::crc;
+use super::dead_tuples::DeadTupleCounts;
 use super::disk::{Dir, FileIdentity, Open};
 use super::files::FileId;
-use super::heap::DeadTupleCounts;
-use super::txn::{Xid, XidRange};
-use super::wal::{History, Lsn, WalPosition};
+use super::position::{Lsn, WalPosition};
+use super::wal::History;
+use super::xid::{Xid, XidRange};
 use crate::error::{Error, Result, SqlState};
 
 pub const FILE_NAME: &str = "control";

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use super::btree::{BTree, ScanDirection};
 use super::bytes::ByteReader;
+use super::definition::Index;
+use super::files::FileId;
 use super::heap::is_visible;
 use super::heap::tuple::{self, Tuple};
-use super::index::{DeadEntryTally, split_entry};
+use super::index::{DeadEntryTally, KeyRange, split_entry};
 use super::page::{LinePointer, PageLayout};
 use super::read_ahead::ReadAhead;
-use super::{FileId, Index, KeyRange, Row, RowId, Snapshot, Transaction};
+use super::row::{Row, RowId};
+use super::txn::{Snapshot, Transaction};
 use crate::error::Result;
 use crate::pool::Access;
 

@@ -12,7 +12,6 @@ use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 
-use super::fatal;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -394,4 +393,11 @@ impl File {
     pub fn start_writeback(&self, offset: u64, length: u64) {
         self.inner.start_writeback(offset, length);
     }
+}
+
+/// Ends the process when going on could lose a commit. The postmaster then recovers from the WAL.
+#[cold]
+pub fn fatal(error: &Error) -> ! {
+    tracing::error!("{error}; stopping, because committed data would otherwise be at risk");
+    std::process::abort()
 }

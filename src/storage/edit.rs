@@ -4,7 +4,7 @@
 
 use super::bytes::{ByteReader, push_counted};
 use super::page::{PageLayout, PageType};
-use super::wal::Lsn;
+use super::position::Lsn;
 use crate::pool::{PAGE_SIZE, Page, PageId, WriteGuard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

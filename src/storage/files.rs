@@ -10,9 +10,9 @@ use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use serde::{Deserialize, Serialize};
 use zerocopy::FromZeros;
 
+use super::dead_tuples::DeadTuples;
 use super::disk::{Dir, File, Open};
-use super::heap::{DeadTuples, InsertHints};
-use super::io_counts::IoCounts;
+use super::free_space::InsertHints;
 use super::tuning::Tuning;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{PAGE_SIZE, PageId};
@@ -61,6 +61,25 @@ impl Display for FileId {
 
 pub fn offset_of(block: u32) -> u64 {
     u64::from(block) * PAGE_SIZE as u64
+}
+
+/// How many of a file's pages were read into the pool, and how many were found there.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct IoCounts {
+    pub reads: AtomicU64,
+    pub hits: AtomicU64,
+}
+
+impl IoCounts {
+    pub fn count_read(&self) {
+        self.reads.fetch_add(1, Relaxed);
+    }
+
+    pub fn reset(&self) {
+        self.reads.store(0, Relaxed);
+        self.hits.store(0, Relaxed);
+    }
 }
 
 /// One file's entry in the [`FileTable`].

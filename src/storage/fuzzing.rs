@@ -3,8 +3,9 @@
 use super::bytes::ByteReader;
 use super::edit::{self, PageOp};
 use super::page::{self, PageLayout, PageType};
-use super::txn::Xid;
-use super::wal::{self, Lsn, RecordKind, WalPosition};
+use super::position::{Lsn, WalPosition};
+use super::wal::{self, RecordKind};
+use super::xid::Xid;
 use crate::pool::{PAGE_SIZE, Page, PageId};
 
 /// Takes `data` as a WAL record, as the body of one, and as a page.

@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::buffers::BufferManager;
+use super::crc;
 use super::disk::{Dir, Open};
+use super::files::FileId;
 use super::tuning::Tuning;
-use super::{FileId, crc};
 use crate::error::Result;
 use crate::pool::{Frames, PageId};
 

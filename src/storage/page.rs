@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::bytes::{put, u16_at, u32_at, u64_at};
 use super::crc;
-use super::txn::Xid;
-use super::wal::Lsn;
+use super::position::Lsn;
+use super::xid::Xid;
 use crate::pool::{PAGE_SIZE, Page, PageId};
 
 const CHECKSUM: usize = 0;

@@ -1,7 +1,7 @@
 //! Reading ahead of a pass over a file.
 
-use super::FileId;
 use super::buffers::BufferManager;
+use super::files::FileId;
 use crate::pool::Access;
 
 /// Follows a pass that takes blocks in rising order. It reads further ahead for as long as the pass takes

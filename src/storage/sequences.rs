@@ -2,9 +2,10 @@
 //! In format version 1, that page of an ordinary table has the last values of its serial columns.
 
 use super::bytes::array_at;
+use super::definition::Table;
 use super::edit::PageOp;
 use super::page::{CAPACITY, HEADER_SIZE};
-use super::{Table, Transaction};
+use super::txn::Transaction;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Page, PageId};
 

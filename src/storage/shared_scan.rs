@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::txn::ExportedSnapshot;
-use super::{Cursor, FileId, Snapshot, Transaction};
+use super::cursor::Cursor;
+use super::files::FileId;
+use super::txn::{ExportedSnapshot, Snapshot, Transaction};
 
 /// Long enough for the kernel to read ahead, and short enough that all finish together.
 const PORTION_BLOCKS: u32 = 64;

@@ -4,8 +4,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::Storage;
-
 /// Since the start or the last crash.
 #[derive(Default)]
 pub struct CheckpointCounters {
@@ -39,14 +37,4 @@ pub struct WalStatistics {
     pub directory_bytes: Option<u64>,
     /// Finished segments that the archive lacks. 0 without archiving.
     pub unarchived_segments: u64,
-}
-
-impl Storage {
-    pub fn checkpoint_counters(&self) -> &CheckpointCounters {
-        &self.shared.checkpoints.counters
-    }
-
-    pub fn wal_statistics(&self) -> WalStatistics {
-        self.shared.wal.statistics(self.shared.checkpoints.last_redo(), &self.shared.dirs.wal)
-    }
 }

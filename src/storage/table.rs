@@ -1,12 +1,15 @@
 //! Reading and changing the rows of a table: its heap and its indexes, kept in step.
 
-use super::heap::Heap;
+use super::btree::ScanDirection;
+use super::bulk::Loader;
+use super::cursor::Cursor;
+use super::definition::{Index, Table};
 use super::heap::tuple::{self, RowLockMode};
-use super::index::IndexAccess;
-use super::{
-    Cursor, Index, KeyRange, Loader, ModifyResult, RowId, ScanDirection, SharedScan, Snapshot,
-    Table, Transaction,
-};
+use super::heap::{Heap, ModifyResult};
+use super::index::{IndexAccess, KeyRange};
+use super::row::RowId;
+use super::shared_scan::SharedScan;
+use super::txn::{Snapshot, Transaction};
 use crate::error::Result;
 use crate::pool::Access;
 

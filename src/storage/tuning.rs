@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use super::wal::SEGMENT_SIZE;
+use super::position::SEGMENT_SIZE;
 use crate::shmem::{Arena, Shared};
 
 #[derive(Clone, Copy, Debug)]

@@ -7,15 +7,19 @@
 
 use super::btree::{Sorter, sort_memory};
 use super::catalog::Catalog;
+use super::dead_tuples::DeadTupleCounts;
+use super::definition::Table;
 use super::disk::Dir;
-use super::files::CATALOG_FILE;
+use super::files::{CATALOG_FILE, FileId};
+use super::free_space::FsmEntry;
 use super::heap::tuple::{Tuple, XmaxKind};
-use super::heap::{DeadChain, DeadTupleCounts, FsmEntry, Heap, has_shrunk};
+use super::heap::{DeadChain, Heap, has_shrunk};
 use super::index::IndexAccess;
 use super::page::PageLayout;
 use super::read_ahead::ReadAhead;
-use super::txn::{LockTag, Xid, XidStatus};
-use super::{FileId, RowId, Table, TableLockMode, Transaction};
+use super::row::RowId;
+use super::txn::{LockTag, TableLockMode, Transaction, XidStatus};
+use super::xid::Xid;
 use crate::allowance;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Access, Page, WriteGuard};

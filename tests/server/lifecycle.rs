@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use elasticbuf_harness::{
-    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, is_running, is_stopped,
-    limited, signal, wait_for, wait_until,
+    Load, RawClient, Server, Sql, audit_bank, children_of, create_bank, field, is_running,
+    is_stopped, limited, signal, wait_for, wait_until,
 };
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM};
 use postgres::NoTls;
@@ -169,6 +169,21 @@ fn the_first_process_of_a_container_stops_cleanly_on_sigterm() {
     signal(children_of(container.id())[0], SIGTERM);
     assert!(wait_for("the container to end", || container.try_wait().unwrap()).success());
     assert!(server.root().join("0000000000000001").exists());
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn autosize_locks_as_much_of_the_program_as_the_limit_allows() {
+    let mut server = Server::stopped(&["autosize=on"]);
+    // In a namespace of its own, not even root is above the limit.
+    server.launch_as(|serve| {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--user", "--map-root-user"]).arg(serve.get_program()).args(serve.get_args());
+        limited("-l 4096", &unshare)
+    });
+    server.wait_for_log("could not lock all of the program");
+    let status = format!("/proc/{}/status", server.background_process("resizer"));
+    assert!((4096 - 64..=4096).contains(&field(&status, "VmLck:")));
 }
 
 fn archiving_server(settings: &[&str]) -> Server {

@@ -9,8 +9,8 @@ use elasticbuf_core::reuse::{self, HALF_LIFE, bin_of, start_of};
 
 use super::miniature::{MODELS, slots_of};
 use super::{SETS, WAYS};
-use crate::pool::table::hash;
-use crate::pool::{Frames, PageId};
+use crate::pool::geometry::Frames;
+use crate::pool::page::{PageId, hash};
 use crate::sizing::Traffic;
 
 /// The first counters are bins of distance, eight to each doubling. The rest follow.

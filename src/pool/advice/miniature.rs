@@ -7,7 +7,7 @@
 use zerocopy::FromZeros;
 
 use crate::pool::frame::Heat;
-use crate::pool::replacement::FRAMES_PER_RING_CELL;
+use crate::pool::hands::FRAMES_PER_RING_CELL;
 
 pub const MODELS: usize = 13;
 

@@ -15,9 +15,8 @@ pub use self::histogram::{Histogram, MissCurve, SampleCounts};
 use self::miniature::{Miniatures, Residence};
 pub use self::scan::ScanDetector;
 use self::scan::{Pattern, Repeats};
-use super::control::Core;
-use super::table::hash;
-use super::{Access, PageId};
+use super::page::{Access, PageId, hash};
+use crate::ipc::Mutex;
 
 /// The most pages followed at once, in sets of `WAYS`; a full set forgets its oldest.
 const SETS: usize = 1 << 14;
@@ -70,13 +69,14 @@ impl Sampler {
 /// Notes a use of a followed page. Never waits.
 #[cold]
 pub fn record(
-    core: &Core,
+    histogram: &Histogram,
+    sampler: &Mutex<Sampler>,
+    references: impl FnOnce() -> u64,
     scans: &ScanDetector,
     id: PageId,
     access: Access,
     reference: ReferenceKind,
 ) {
-    let histogram = &*core.histogram;
     let pattern = match (reference, access) {
         (ReferenceKind::Creation, Access::Bulk) => return,
         (ReferenceKind::Creation, _) => Pattern::Scattered,
@@ -85,7 +85,7 @@ pub fn record(
     if pattern == Pattern::ScanLingers {
         return;
     }
-    let Some(mut sampler) = core.sampler.try_lock() else { return histogram.count_dropped() };
+    let Some(mut sampler) = sampler.try_lock() else { return histogram.count_dropped() };
     let sampler = &mut *sampler;
     let entry = sampler.entry(id);
     let scans = (pattern == Pattern::Scan).then(|| sampler.repeats[entry].note(histogram.age()));
@@ -103,6 +103,6 @@ pub fn record(
     histogram.count(event);
     sampler.taken += 1;
     if sampler.taken.is_multiple_of(SAMPLES_PER_FADE) {
-        histogram.fade(|| core.references());
+        histogram.fade(references);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use zerocopy::FromZeros;
 
-use crate::pool::{Access, PageId};
+use crate::pool::page::{Access, PageId};
 
 /// So many followed pages in a row, each a little further into a file, make a scan.
 const SCAN_STEPS: u32 = 4;

@@ -9,15 +9,18 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::losers::LoserWriter;
-use super::ranking::Ranking;
 use super::{LOCK_WAIT, PageCounts, PoolResize, ResizeError, Result, slices, tail};
 use crate::ipc::{LockMode, MutexGuard};
+use crate::pool::cutoff::Ranking;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
+use crate::pool::handle::Handle;
+use crate::pool::page::PageId;
 use crate::pool::participant::Active;
+use crate::pool::replacement;
+use crate::pool::store::PageStore;
 use crate::pool::table::{self, Partition};
 use crate::pool::writeback::WriteFn;
-use crate::pool::{Handle, PageId, PageStore, replacement};
 use crate::resize::{Blocked, Driver, Phase};
 
 /// A victim is passed over if someone holds its partition lock.

@@ -2,17 +2,16 @@
 //! work, so the resizer lets other participants share it.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::SLICE_FRAMES;
-use super::ranking::{Ranking, SharedRanking};
+use crate::pool::cutoff::Ranking;
 use crate::pool::frame::Descriptor;
 use crate::pool::geometry::FrameId;
-use crate::pool::layout::Layout;
+use crate::pool::handle::Handle;
+use crate::pool::page::{Page, PageId, RUN_PAGES};
 use crate::pool::participant::Active;
+use crate::pool::store::PageStore;
+use crate::pool::table;
 use crate::pool::writeback::{WriteFn, room_for_runs};
-use crate::pool::{Handle, Page, PageId, PageStore, RUN_PAGES, table};
 
 impl<S: PageStore> Handle<S> {
     /// Writes some of the dirty pages that a shrink is about to evict, and returns whether there may be
@@ -29,63 +28,8 @@ impl<S: PageStore> Handle<S> {
         let dirty = writer.dirty_losers(&active, slice);
         drop(active);
         let mut copies = room_for_runs(RUN_PAGES);
-        let mut due = dirty.into_iter().take_while(|_| writes.next.load(Acquire) != 0);
+        let mut due = dirty.into_iter().take_while(|_| writes.is_asked_for());
         due.try_for_each(|id| writer.write_run_around(id, &mut copies)).map(|()| true)
-    }
-}
-
-/// What the resizer and its helpers share. Like the ranking it is advice: at worst, a helper that is
-/// late writes some pages that stay.
-#[derive(Default)]
-#[repr(C)]
-pub struct LoserWrites {
-    ranking: SharedRanking,
-    /// Helpers go up the tail from this frame, while the resizer comes down. Zero if none is wanted.
-    next: AtomicU32,
-    /// The pages written since the resizer last took the count.
-    written: AtomicU64,
-}
-
-impl LoserWrites {
-    /// The last resizer may have died, and a helper may have finished a write after it gave up.
-    pub fn reset(&self) {
-        self.next.store(0, Release);
-        self.written.store(0, Relaxed);
-    }
-
-    pub fn ask_for_help(&self, ranking: Ranking) -> HelpWanted<'_> {
-        self.ranking.store(ranking);
-        self.next.store(ranking.target.0, Release);
-        HelpWanted(self)
-    }
-
-    pub fn wants_help(&self, layout: Layout) -> bool {
-        tail_of(layout).contains(&self.next.load(Acquire))
-    }
-
-    pub fn take_count(&self) -> u64 {
-        self.written.swap(0, Relaxed)
-    }
-
-    fn take_slice(&self, layout: Layout) -> Option<(Ranking, Range<u32>)> {
-        let tail = tail_of(layout);
-        let end = |start: u32| tail.end.min(start.saturating_add(SLICE_FRAMES));
-        let advance = |start| tail.contains(&start).then(|| end(start));
-        let start = self.next.fetch_update(AcqRel, Acquire, advance).ok()?;
-        Some((self.ranking.load(layout.allocatable), start..end(start)))
-    }
-}
-
-fn tail_of(layout: Layout) -> Range<u32> {
-    layout.allocatable.0..layout.live.0
-}
-
-/// Helpers are given work until this is dropped.
-pub struct HelpWanted<'a>(&'a LoserWrites);
-
-impl Drop for HelpWanted<'_> {
-    fn drop(&mut self) {
-        self.0.next.store(0, Release);
     }
 }
 
@@ -125,7 +69,7 @@ impl<S: PageStore> LoserWriter<'_, S> {
         // Counted before the frames are released, so that the shrink cannot end first.
         let write = |first, pages: &mut [Page]| {
             (self.write)(&self.handle.store, first, pages)?;
-            self.handle.me.control().loser_writes.written.fetch_add(pages.len() as u64, Relaxed);
+            self.handle.me.control().loser_writes.count(pages.len());
             Ok(())
         };
         self.handle.write_unless_busy(run, copies, write).map(drop)

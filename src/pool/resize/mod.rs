@@ -11,19 +11,18 @@ use std::cell::Cell;
 use std::ops::{ControlFlow, Range};
 use std::time::{Duration, Instant};
 
-pub use self::losers::LoserWrites;
 pub use self::report::{Progress, ResizeError, ResizeReport};
+use super::cutoff::SLICE_FRAMES;
 use super::geometry::{FrameId, Frames};
 use super::handle::Handle;
 use super::layout::{InFrames, Layout};
 use super::reclaim::reclaim;
-use super::{MemoryError, PAGE_SIZE, PageStore, table};
+use super::store::PageStore;
+use super::{MemoryError, table};
 use crate::ipc::Roster;
 use crate::resize::{
-    self, Blocked, Driver, Phase, PhaseStatus, Reach, Resizable, ResizeGoal, SLICE_BYTES, Slice,
+    self, Blocked, Driver, Phase, PhaseStatus, Reach, Resizable, ResizeGoal, Slice,
 };
-
-const SLICE_FRAMES: u32 = (SLICE_BYTES / PAGE_SIZE as u64) as u32;
 
 /// The longest that the resizer keeps others from a page while it waits for a lock.
 const LOCK_WAIT: Duration = Duration::from_millis(1);

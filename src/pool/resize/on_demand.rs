@@ -7,7 +7,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::{Progress, ResizeError, ResizeReport};
-use crate::pool::{Frames, Handle, PageStore};
+use crate::pool::geometry::Frames;
+use crate::pool::handle::Handle;
+use crate::pool::store::PageStore;
 use crate::resize::ResizeGoal;
 
 impl<S: PageStore> Handle<S> {

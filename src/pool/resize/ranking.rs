@@ -3,29 +3,12 @@
 //! The frames are counted by coldness, on a logarithmic scale. That finds the cutoff between winners
 //! and losers in a few kilobytes, whatever the size of the pool.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::{PoolResize, Result, slices};
-use crate::pool::PageStore;
-use crate::pool::frame::{Descriptor, Tick};
+use crate::pool::cutoff::{FREE, Ranking};
+use crate::pool::frame::Descriptor;
 use crate::pool::geometry::{FrameId, Frames};
+use crate::pool::store::PageStore;
 use crate::resize::{Driver, Phase};
-
-/// A page in the tail has to be this much warmer than the one it displaces, to be worth its copy.
-const TAIL_HANDICAP: u32 = 2;
-
-/// So many significant bits of a coldness count, after the first. Pages within 3% may tie.
-const PRECISION: u32 = 5;
-
-/// A free frame is colder than any page.
-const FREE: usize = grade_of(u32::MAX) + 1;
-
-/// Rises with the coldness.
-const fn grade_of(coldness: u32) -> usize {
-    let shift = (coldness | 1 << PRECISION).ilog2() - PRECISION;
-    ((shift << PRECISION) + (coldness >> shift)) as usize
-}
 
 /// How many frames have each grade.
 struct Census([u32; FREE + 1]);
@@ -40,16 +23,6 @@ impl Census {
         }
         (grade, losers)
     }
-}
-
-/// The cutoff between the frames that keep their pages and those that lose them. It is advice: the
-/// pool goes on changing, and a page that is used after the ranking counts as warm.
-#[derive(Clone, Copy)]
-pub struct Ranking {
-    pub target: Frames,
-    ranked_at: Tick,
-    /// Among frames of one grade the higher ones lose, which saves moves.
-    first_loser: (usize, FrameId),
 }
 
 impl Ranking {
@@ -82,47 +55,6 @@ impl Ranking {
         })?;
         Ok((ranking, dirty_losers))
     }
-
-    pub fn loses(&self, frame: FrameId, descriptor: &Descriptor) -> bool {
-        (self.grade(frame, descriptor), frame) >= self.first_loser
-    }
-
-    fn grade(&self, frame: FrameId, descriptor: &Descriptor) -> usize {
-        let handicap = if self.target.contains(frame) { 1 } else { TAIL_HANDICAP };
-        match descriptor.page() {
-            Some(_) => {
-                grade_of(descriptor.heat().coldness(self.ranked_at).saturating_mul(handicap))
-            }
-            None => FREE,
-        }
-    }
-}
-
-/// A ranking's cutoff, where other participants can read it.
-#[derive(Default)]
-#[repr(C)]
-pub struct SharedRanking {
-    ranked_at: AtomicU32,
-    grade: AtomicU32,
-    frame: AtomicU32,
-}
-
-impl SharedRanking {
-    pub fn store(&self, Ranking { ranked_at, first_loser: (grade, frame), .. }: Ranking) {
-        self.ranked_at.store(ranked_at.0, Relaxed);
-        self.grade.store(grade as u32, Relaxed);
-        self.frame.store(frame.0, Relaxed);
-    }
-
-    pub fn load(&self, target: Frames) -> Ranking {
-        let [ranked_at, grade, frame] =
-            [&self.ranked_at, &self.grade, &self.frame].map(|part| part.load(Relaxed));
-        Ranking {
-            target,
-            ranked_at: Tick(ranked_at),
-            first_loser: (grade as usize, FrameId(frame)),
-        }
-    }
 }
 
 /// Reads the descriptors below `end`, from high to low.
@@ -145,6 +77,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::pool::cutoff::grade_of;
 
     fn coldness() -> impl Strategy<Value = u32> {
         (any::<u32>(), 0..32_u32).prop_map(|(bits, shift)| bits >> shift)

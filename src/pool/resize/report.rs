@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::pool::{Frames, MemoryError, Phase};
+use crate::pool::geometry::Frames;
+use crate::pool::{MemoryError, Phase};
 
 /// Where a resize has got to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,12 +3,14 @@
 
 use std::ops::Range;
 
-use super::{PoolResize, Result, SLICE_FRAMES, cut_at_multiples};
+use super::{PoolResize, Result, cut_at_multiples};
+use crate::pool::MemoryError;
+use crate::pool::cutoff::SLICE_FRAMES;
 use crate::pool::frame::Descriptor;
 use crate::pool::geometry::{FrameId, Frames};
 use crate::pool::guard::Pin;
 use crate::pool::participant::Active;
-use crate::pool::{MemoryError, PageStore};
+use crate::pool::store::PageStore;
 use crate::resize::{Driver, Phase};
 
 fn descriptors<'a>(

@@ -5,9 +5,10 @@ use std::mem;
 use super::{META, ROOT, inner_item, separator};
 use crate::error::Result;
 use crate::pool::Page;
-use crate::storage::bulk::Appender;
+use crate::storage::appender::Appender;
+use crate::storage::files::FileId;
 use crate::storage::page::{self, CAPACITY, LINE_POINTER_SIZE, PageLayout, PageType};
-use crate::storage::{FileId, Transaction};
+use crate::storage::txn::Transaction;
 
 /// Left free in each node, so that the first later inserts do not split them all.
 const SLACK: usize = CAPACITY / 10;

@@ -16,12 +16,12 @@ use std::ops::Range;
 pub use build::BTreeBuilder;
 pub use sort::{Sorter, sort_memory};
 
-use super::FileId;
 use super::buffers::BufferManager;
 use super::bytes::{push_counted, u32_at};
 use super::edit::PageOp;
+use super::files::FileId;
 use super::page::{LINE_POINTER_SIZE, PageLayout, PageType};
-use super::txn::Xid;
+use super::xid::Xid;
 use crate::error::{Result, SqlState};
 use crate::pool::{Page, PageId, ReadGuard, WriteGuard};
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{CatalogKey, Table, TableId};
+use crate::storage::definition::{CatalogKey, Table, TableId};
 
 #[derive(Default)]
 pub struct CatalogCache {

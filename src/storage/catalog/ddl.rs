@@ -6,12 +6,13 @@
 
 use std::rc::Rc;
 
-use super::{Catalog, Index, IndexDefinition, IndexId, Table};
+use super::Catalog;
 use crate::error::{Error, Result, SqlState};
-use crate::storage::heap::Heap;
+use crate::storage::definition::{Index, IndexDefinition, IndexId, Table};
+use crate::storage::heap::{Heap, ModifyResult};
 use crate::storage::index::IndexAccess;
-use crate::storage::txn::LockTag;
-use crate::storage::{ModifyResult, TableAccess, TableLockMode};
+use crate::storage::table::TableAccess;
+use crate::storage::txn::{LockTag, TableLockMode};
 
 impl Catalog<'_> {
     pub fn create_table(self, name: &str, meta: Vec<u8>) -> Result<Rc<Table>> {

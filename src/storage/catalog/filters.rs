@@ -9,21 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::shmem::{Arena, Shared};
 use crate::storage::crc;
+use crate::storage::definition::CatalogKey;
 
 /// A page holds up to 300 keys, and then matches another by chance about once in 200 times.
 const WORDS_PER_FILTER: usize = 64;
 const BITS_PER_KEY: u32 = 4;
 /// A page after these, 32MB into the catalog, has no filter and is always read.
 const FILTERED_PAGES: usize = 4096;
-
-/// What a table can be looked up by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CatalogKey<'a> {
-    /// The name of the table or of one of its indexes.
-    Name(&'a str),
-    /// The id of the table or of one of its indexes, or the number of its heap's file.
-    Number(u32),
-}
 
 impl CatalogKey<'_> {
     /// The word of a filter that the key uses, and its bits there.

@@ -2,24 +2,22 @@
 
 mod cache;
 mod ddl;
-mod definition;
 mod filters;
 
 use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use cache::CatalogCache;
-use definition::DefinitionPart;
-pub use definition::{Index, IndexColumn, IndexDefinition, IndexId, KeyForm, Table, TableId};
 pub use filters::CatalogFilters;
-use filters::CatalogKey;
 
+use super::cursor::Cursor;
+use super::definition::{self, CatalogKey, DefinitionPart, Table, TableId};
 use super::disk::Dir;
 use super::files::CATALOG_FILE;
 use super::heap::tuple::Tuple;
 use super::page::PageLayout;
-use super::txn::LockTag;
-use super::{Cursor, Row, Snapshot, TableLockMode, Transaction};
+use super::row::Row;
+use super::txn::{LockTag, Snapshot, TableLockMode, Transaction};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::Access;
 

@@ -1,6 +1,5 @@
 //! Heaps: the versions of a table's rows, as tuples on slotted pages.
 
-mod dead_tuples;
 mod free_space;
 mod modify;
 mod prune;
@@ -9,16 +8,16 @@ mod truncate;
 pub mod tuple;
 mod visibility;
 
-pub use dead_tuples::{DeadTupleCounts, DeadTuples};
-pub use free_space::{FreeSpaceMap, FsmEntry, InsertHints, has_room, has_shrunk, reserve_map};
+pub use free_space::{FreeSpaceMap, has_room, has_shrunk, reserve_map};
 pub use prune::DeadChain;
 pub use row_locks::{KeyState, ModifyResult, serialization_failure};
 use tuple::Tuple;
-pub use visibility::{Liveness, is_dead, is_visible, liveness};
+pub use visibility::{Liveness, cmin_of, is_dead, is_visible, liveness};
 
+use super::definition::Table;
 use super::edit::PageOp;
 use super::files::FileState;
-use super::{Table, Transaction};
+use super::txn::Transaction;
 use crate::error::Result;
 use crate::pool::{Access, ReadGuard, WriteGuard};
 

@@ -2,13 +2,16 @@
 
 use super::free_space::has_shrunk;
 use super::tuple::{self, RowLockMode, XmaxFields, XmaxKind};
-use super::{DeadTupleCounts, Heap, ModifyResult, tuple_at};
+use super::visibility::cmin_of;
+use super::{Heap, ModifyResult, tuple_at};
 use crate::error::Result;
 use crate::pool::{Access, WriteGuard};
-use crate::storage::RowId;
+use crate::storage::dead_tuples::DeadTupleCounts;
 use crate::storage::edit::PageOp;
 use crate::storage::page::{LINE_POINTER_SIZE, LinePointer, PageLayout, PruneHint, SPECIAL};
-use crate::storage::txn::{WriteStamp, Xid};
+use crate::storage::row::RowId;
+use crate::storage::txn::WriteStamp;
+use crate::storage::xid::Xid;
 
 impl Heap<'_> {
     /// Stores a tuple from [`tuple::build`].
@@ -125,7 +128,7 @@ impl Heap<'_> {
         }
         let (old, place) = (tuple_at(page, id.line), (self.table.file, id));
         if self.txn.is_own(old.xmin())
-            && let Some(cmin) = self.txn.cmin_of(old, place)
+            && let Some(cmin) = cmin_of(self.txn, old, place)
         {
             self.txn.save_cmin(place, cmin);
         }
@@ -165,7 +168,7 @@ impl Heap<'_> {
         let old = tuple_at(page, id.line);
         if kind == XmaxKind::Lock {
             // A delete that was rolled back to a savepoint has overwritten the cmin.
-            stamp.command = self.txn.cmin_of(old, (self.table.file, id)).unwrap_or(0);
+            stamp.command = cmin_of(self.txn, old, (self.table.file, id)).unwrap_or(0);
         }
         let held = self.own_lock_on(old);
         let has_outer_lock =

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pool::{Page, WriteGuard};
 use crate::storage::edit::PageOp;
 use crate::storage::page::{LinePointer, NO_LINE, PageLayout, PruneHint, SPECIAL};
-use crate::storage::txn::Xid;
+use crate::storage::xid::Xid;
 
 /// After this many deletes and updates a page is pruned even if it has room, to keep chains short.
 const EAGER_AFTER: u16 = 48;

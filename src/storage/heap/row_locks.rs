@@ -5,8 +5,9 @@ use super::Heap;
 use super::tuple::{RowLockMode, Tuple, XmaxKind};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Access, WriteGuard};
-use crate::storage::txn::{LockTag, WriteStamp, Xid, XidStatus};
-use crate::storage::{Row, RowId};
+use crate::storage::row::{Row, RowId};
+use crate::storage::txn::{LockTag, WriteStamp, XidStatus};
+use crate::storage::xid::Xid;
 
 /// How an attempt to change or lock a row ended.
 #[derive(Debug)]

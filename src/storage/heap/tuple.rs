@@ -7,7 +7,8 @@ use crate::pool::Page;
 use crate::storage::bytes::{array_at, put, u32_at, u64_at};
 use crate::storage::page::{CAPACITY, LINE_POINTER_SIZE, LinePointer, PageLayout};
 use crate::storage::row::{self, RowId};
-use crate::storage::txn::{WriteStamp, Xid};
+use crate::storage::txn::WriteStamp;
+use crate::storage::xid::Xid;
 
 const XMIN: usize = 0;
 /// From here to the end of the header is what changes when a tuple is locked, deleted or updated.

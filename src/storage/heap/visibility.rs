@@ -2,8 +2,10 @@
 
 use super::tuple::{Tuple, XmaxKind};
 use crate::error::Result;
-use crate::storage::txn::{CommitLog, Xid, XidStatus};
-use crate::storage::{FileId, RowId, Snapshot, Transaction};
+use crate::storage::files::FileId;
+use crate::storage::row::RowId;
+use crate::storage::txn::{CommitLog, Snapshot, Transaction, XidStatus};
+use crate::storage::xid::Xid;
 
 /// Whether `snapshot` sees the tuple, which is stored at `place`.
 #[inline(always)]
@@ -24,7 +26,7 @@ pub fn is_visible(
     };
     Ok(!is_deleted
         && match snapshot.is_own(tuple.xmin()) {
-            true => txn.cmin_of(tuple, place).is_none_or(|cmin| cmin < now),
+            true => cmin_of(txn, tuple, place).is_none_or(|cmin| cmin < now),
             false => committed(tuple.xmin())?,
         })
 }
@@ -72,4 +74,14 @@ pub fn liveness(txn: &Transaction, tuple: Tuple<'_>) -> Result<Liveness> {
         (_, Some((xmax, InProgress))) => Liveness::InDoubt(xmax),
         (_, None | Some((_, Aborted))) => Liveness::Live,
     })
+}
+
+/// The command that inserted a tuple of the transaction's own, which is stored at `place`. `None` if
+/// that is forgotten, because every live snapshot sees it.
+#[inline]
+pub fn cmin_of(txn: &Transaction, tuple: Tuple<'_>, place: (FileId, RowId)) -> Option<u32> {
+    match tuple.deleted_by() {
+        None => Some(tuple.command()),
+        Some(_) => txn.saved_cmin(place),
+    }
 }

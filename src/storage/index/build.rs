@@ -3,12 +3,12 @@
 use super::{IndexAccess, split_entry};
 use crate::error::{Error, Result};
 use crate::pool::Access;
-use crate::storage::RowId;
 use crate::storage::btree::{BTreeBuilder, Sorter, sort_memory};
 use crate::storage::disk::Dir;
 use crate::storage::heap::{Liveness, is_dead, liveness, tuple};
 use crate::storage::page::PageLayout;
 use crate::storage::read_ahead::ReadAhead;
+use crate::storage::row::RowId;
 use crate::storage::txn::XidStatus;
 
 impl<'a> IndexAccess<'a> {

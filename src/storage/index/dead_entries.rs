@@ -5,10 +5,10 @@
 //! vacuum comes when they have cost about as much as it will.
 
 use crate::error::Result;
-use crate::storage::heap::DeadTupleCounts;
+use crate::storage::dead_tuples::DeadTupleCounts;
+use crate::storage::files::FileId;
 use crate::storage::heap::tuple::Tuple;
-use crate::storage::txn::XidStatus;
-use crate::storage::{FileId, Transaction};
+use crate::storage::txn::{Transaction, XidStatus};
 
 /// A scan that meets fewer dead entries than this reports nothing.
 const REPORT_AFTER: u64 = 32;

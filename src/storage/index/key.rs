@@ -5,7 +5,8 @@ use std::ops::{Bound, Range};
 use crate::error::{Error, Result, SqlState};
 use crate::storage::btree::MAX_ENTRY_SIZE;
 use crate::storage::bytes::array_at;
-use crate::storage::{Index, KeyForm, RowId, row};
+use crate::storage::definition::{Index, KeyForm};
+use crate::storage::row::{self, RowId};
 
 const VALUE: u8 = 1;
 const NULL: u8 = 2;

@@ -12,9 +12,10 @@ pub use key::{KeyRange, entries_with, split_entry};
 
 use super::btree::{BTree, ScanDirection};
 use super::bytes::ByteReader;
+use super::definition::Index;
 use super::heap::{Heap, Liveness, liveness, tuple};
-use super::txn::Xid;
-use super::{Index, Row, RowId, row};
+use super::row::{self, Row, RowId};
+use super::xid::Xid;
 use crate::error::{Error, KeyField, Result, SqlState};
 use crate::pool::Access;
 

@@ -16,16 +16,17 @@ pub use restore::{Purpose, RestoreSource, RestoreTarget};
 use super::catalog::Catalog;
 use super::checkpoint::Checkpoints;
 use super::control::{ControlFile, FORMAT_VERSION};
+use super::dead_tuples::DeadTupleCounts;
 use super::disk::{Directories, Open};
-use super::files::{FIRST_USER_FILE, SYSTEM_FILES};
-use super::heap::DeadTupleCounts;
-use super::txn::{Xid, XidRange};
-use super::wal::{self, History, Lsn, Parting, RecordKind, WalPosition, WalReader};
-use super::{FileId, Transaction};
+use super::files::{FIRST_USER_FILE, FileId, SYSTEM_FILES};
+use super::position::{Lsn, SEGMENT_SIZE, WalPosition};
+use super::txn::Transaction;
+use super::wal::{self, History, Parting, RecordKind, WalReader};
+use super::xid::{Xid, XidRange};
 use crate::error::{Result, SqlState};
 
 /// Not zero, which is the LSN of a page that has never been logged.
-const WAL_START: Lsn = Lsn(wal::SEGMENT_SIZE);
+const WAL_START: Lsn = Lsn(SEGMENT_SIZE);
 
 pub fn initialise(dirs: &Directories) -> Result<()> {
     for dir in [&dirs.root, &dirs.tables, &dirs.wal, &dirs.scratch] {

@@ -3,10 +3,10 @@
 //! A page's first record replaces it, so replay reads only pages that it has made itself and the pool
 //! has since evicted. Until there has been an eviction, there is nothing to look ahead for.
 
-use crate::storage::FileId;
 use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::ByteReader;
 use crate::storage::edit;
+use crate::storage::files::FileId;
 use crate::storage::wal::{RecordKind, WalReader};
 
 const DISTANCE_BYTES: u64 = 256 << 10;

@@ -8,12 +8,13 @@ use crate::error::Result;
 use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::ByteReader;
 use crate::storage::control::ControlFile;
+use crate::storage::dead_tuples::DeadTupleCounts;
 use crate::storage::edit;
 use crate::storage::files::{FIRST_USER_FILE, FileId};
-use crate::storage::heap::DeadTupleCounts;
 use crate::storage::page::{PageLayout, PageType};
-use crate::storage::txn::{Xid, XidRange};
-use crate::storage::wal::{RecordKind, WalPosition, WalReader, WalRecord};
+use crate::storage::position::WalPosition;
+use crate::storage::wal::{RecordKind, WalReader, WalRecord};
+use crate::storage::xid::{Xid, XidRange};
 
 /// A transaction without a commit record.
 #[derive(Default)]

@@ -5,10 +5,8 @@ use std::str::FromStr;
 use crate::error::{Error, Result, SqlState};
 use crate::storage::control::ControlFile;
 use crate::storage::disk::{Directories, Open, WAL_DIR};
-use crate::storage::wal::{
-    self, ArchiveFile, Lsn, Parting, SEGMENT_SIZE, Timeline, Wal, WalPosition, WalRecord,
-    WalSegment,
-};
+use crate::storage::position::{Lsn, SEGMENT_SIZE, WalPosition};
+use crate::storage::wal::{self, ArchiveFile, Parting, Timeline, Wal, WalRecord, WalSegment};
 
 /// Where a file from the archive waits to be examined.
 const FETCHED: &str = "restored.new";

@@ -2,8 +2,8 @@
 
 use super::crashes::{Tables, contents, crash, run_statement};
 use super::disk::{Dir, Open};
-use super::wal::SEGMENT_SIZE;
 use super::*;
+use crate::storage::position::SEGMENT_SIZE;
 
 fn root_of(disk: &SimulatedDisk) -> Dir {
     Directories::new(Arc::new(disk.clone()), Path::new(simulated_disk::ROOT)).root
@@ -74,7 +74,7 @@ fn a_record_that_does_not_fit_starts_the_next_segment() {
     let backend = archiving(&disk);
     let append = |length: u64| {
         let body = vec![0; length as usize - wal::HEADER_SIZE];
-        backend.wal().insert(wal::RecordKind::Padding, txn::Xid::NONE, &body).0
+        backend.wal().insert(wal::RecordKind::Padding, xid::Xid::NONE, &body).0
     };
     // It would fit, but would leave too little for any other.
     while append(1 << 16) < 2 * SEGMENT_SIZE - (1 << 16) {}

@@ -7,7 +7,7 @@ use crate::storage::btree::{BTree, BTreeBuilder, MAX_ENTRY_SIZE, Sorter, sort_me
 use crate::storage::bytes::ByteReader;
 
 fn tree_in(backend: &StorageHandle, file: FileId) -> BTree<'_> {
-    BTree::new(backend.buffers(), file, txn::Xid::NONE)
+    BTree::new(backend.buffers(), file, xid::Xid::NONE)
 }
 
 fn build(backend: &StorageHandle, entries: &BTreeSet<Vec<u8>>) -> FileId {

@@ -97,7 +97,7 @@ fn work(server: &Server, disk: &SimulatedDisk, start: Tables, random: &mut Rng) 
             backend.transaction().abort();
             continue;
         }
-        let synchronous = random.u8(..4) != 0 && backend.transaction().xid() != txn::Xid::NONE;
+        let synchronous = random.u8(..4) != 0 && backend.transaction().xid() != xid::Xid::NONE;
         backend.transaction().commit(synchronous).unwrap();
         if synchronous && !disk.has_crashed() {
             allowed.clear();
@@ -202,7 +202,7 @@ fn an_id_whose_only_record_is_its_abort_is_not_given_out_again() {
     let server = Server::start(&disk, ROOMY);
     let (backend, checkpointer) = (server.connect(), server.connect());
     let xid = backend.transaction().begin_write().unwrap().xid;
-    checkpointer.transaction().commit_log().write_abort(txn::XidRange::of(xid).ids()).unwrap();
+    checkpointer.transaction().commit_log().write_abort(xid::XidRange::of(xid).ids()).unwrap();
     checkpointer.wal().flush(checkpointer.wal().inserted());
     assert!(
         Server::start(&disk.after_kill(), ROOMY).connect().transaction().begin_write().unwrap().xid

@@ -155,7 +155,7 @@ fn damage_in_the_middle_of_the_wal_is_not_taken_for_its_end() {
     }
     assert!(check(dir.path()).unwrap_err().message.contains("not shut down cleanly"));
     let name = "pg_wal/0000000000000001";
-    flip(&dir, name, start.0 % wal::SEGMENT_SIZE + 30);
+    flip(&dir, name, start.0 % SEGMENT_SIZE + 30);
     assert_start_fails_naming(&dir, name);
     fs::remove_file(dir.path().join(name)).unwrap();
     assert_start_fails_naming(&dir, name);

@@ -28,9 +28,12 @@ use simulated_disk::SimulatedDisk;
 
 use fastrand::Rng;
 
-use super::disk::{Directories, FileSystem};
+use super::disk::{Directories, FileSystem, OsDisk};
+use super::wakeups::Wakeups;
 use super::*;
-use crate::pool::{Frames, HugePages, PoolConfig};
+use crate::error::{Error, Result};
+use crate::pool::{Frames, HugePages, Pool, PoolConfig};
+use crate::runtime::{ProcessTable, SlotId};
 
 const SLOTS: usize = 80;
 /// The smallest pool there is.

@@ -139,7 +139,7 @@ fn the_wal_writer_makes_each_segment_well_before_a_writer_would() {
     for _ in 0..8 {
         backend.background_task(Duty::WalWriter).step().unwrap();
         let (prepared, end) = (segments(), backend.wal().inserted().0 + (7 << 20));
-        while backend.wal().insert(wal::RecordKind::Padding, txn::Xid::NONE, &[0; 32 << 10]).0 < end
+        while backend.wal().insert(wal::RecordKind::Padding, xid::Xid::NONE, &[0; 32 << 10]).0 < end
         {
         }
         backend.buffers().ensure_wal_space().unwrap();
@@ -164,7 +164,7 @@ fn the_wal_stays_within_its_allowance_and_recycled_segments_replay() {
         for _ in 0..256 {
             let patch = edit::PageOp::patch(page::HEADER_SIZE, &page.0[page::HEADER_SIZE..]);
             backend.buffers().edit(
-                txn::Xid::NONE,
+                xid::Xid::NONE,
                 &mut backend.pool().write(id).unwrap(),
                 &[patch],
             );

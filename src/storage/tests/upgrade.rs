@@ -21,7 +21,7 @@ fn downgrade(disk: &SimulatedDisk, version: u8) {
     old[8] = version;
     if version == 1 {
         let ids = control.unfinished.iter().flat_map(|xids| xids.transaction.0.to_le_bytes());
-        old.splice(RANGES..RANGES + control.unfinished.len() * size_of::<txn::XidRange>(), ids);
+        old.splice(RANGES..RANGES + control.unfinished.len() * size_of::<xid::XidRange>(), ids);
         dir.remove("control.new").unwrap();
     }
     old.extend(crc::of(&old).to_le_bytes());

@@ -10,17 +10,17 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::{Xid, XidRange};
 use crate::error::{Error, Result, SqlState};
 use crate::pool::PageId;
 use crate::shmem::{Arena, Shared};
 use crate::storage::buffers::BufferManager;
 use crate::storage::bytes::u32_at;
+use crate::storage::disk::fatal;
 use crate::storage::edit::PageOp;
-use crate::storage::fatal;
 use crate::storage::files::COMMIT_LOG_FILE;
 use crate::storage::page::{CAPACITY, HEADER_SIZE};
 use crate::storage::shared::LockedList;
+use crate::storage::xid::{Xid, XidRange};
 
 const MAX_DEFERRED: usize = 1 << 16;
 /// Disk space is set aside for this many pages more than are needed. On a full disk, they let

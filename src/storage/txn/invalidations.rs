@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::ipc::Mutex;
 use crate::shmem::Shared;
-use crate::storage::TableId;
+use crate::storage::definition::TableId;
 
 /// Small in tests, so that they overrun it.
 const RING_SIZE: usize = if cfg!(test) { 16 } else { 1024 };

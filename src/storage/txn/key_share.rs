@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::lock_lists::HeldLock;
 use super::{LockManager, LockTag};
 use crate::error::Result;
-use crate::storage::TableId;
+use crate::storage::definition::TableId;
 
 /// The mode of such an entry.
 pub(super) const KEY_SHARE: u8 = 32;

@@ -14,17 +14,20 @@ use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
+use super::ProcArray;
 use super::key_share::KEY_SHARE;
 use super::lock_lists::{HeldLock, LockLists, OwnLocks};
 use super::waits::LockWait;
-use super::{ProcArray, Xid};
 use crate::error::Result;
 use crate::ipc::{Mutex, MutexGuard};
 use crate::runtime::{ProcessTable, SlotId};
 use crate::shmem::{Arena, Shared};
-use crate::storage::catalog::IndexId;
+use crate::storage::buffers::InterruptCheck;
+use crate::storage::crc;
+use crate::storage::definition::{IndexId, TableId};
+use crate::storage::files::FileId;
 use crate::storage::shared::LockedList;
-use crate::storage::{FileId, InterruptCheck, TableId, crc};
+use crate::storage::xid::Xid;
 
 const PARTITIONS: usize = 1024;
 const KEY_SHARE_PARTITIONS: usize = 16_384;

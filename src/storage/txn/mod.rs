@@ -16,7 +16,6 @@ mod waits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,71 +27,20 @@ use own_xids::XidSupply;
 use pending::{PendingDeadTuples, PendingFiles};
 pub use proc_array::ProcArray;
 use savepoints::SavepointMark;
-use serde::{Deserialize, Serialize};
 use snapshot::SnapshotRegistry;
 pub use snapshot::{ExportedSnapshot, Snapshot};
-use zerocopy::FromZeros;
 
 use super::buffers::BufferManager;
-use super::heap::DeadTupleCounts;
-use super::heap::tuple::Tuple;
+use super::dead_tuples::DeadTupleCounts;
+use super::files::FileId;
+use super::row::RowId;
 use super::wakeups::Wakeups;
 use super::wal::RecordKind;
-use super::{FileId, RowId};
+use super::xid::Xid;
 // The name under which `seqlock` finds its atomics, here and in `tests/loom`.
 use crate::error::{Error, Result, SqlState};
 use crate::ipc::primitives;
 use crate::runtime::SlotId;
-
-/// A transaction's id. They are given out in order and never wrap.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    FromZeros,
-    Serialize,
-    Deserialize,
-)]
-#[repr(transparent)]
-pub struct Xid(pub u64);
-
-impl Xid {
-    pub const NONE: Self = Self(0);
-    pub const FIRST: Self = Self(1);
-
-    pub fn successor(self) -> Self {
-        Self(self.0 + 1)
-    }
-}
-
-/// Consecutive ids that belong to one transaction: its own, or some for its subtransactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromZeros)]
-#[repr(C)]
-pub struct XidRange {
-    pub transaction: Xid,
-    pub start: Xid,
-    pub end: Xid,
-}
-
-impl XidRange {
-    pub fn of(transaction: Xid) -> Self {
-        Self { transaction, start: transaction, end: transaction.successor() }
-    }
-
-    pub fn ids(self) -> Range<Xid> {
-        self.start..self.end
-    }
-
-    pub fn contains(self, xid: Xid) -> bool {
-        self.ids().contains(&xid)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum XidStatus {
@@ -378,14 +326,10 @@ impl Transaction {
         }
     }
 
-    /// The command that inserted a tuple of this transaction's, which is stored at `place`. `None`
-    /// if that is forgotten, because every live snapshot sees it.
-    #[inline]
-    pub(super) fn cmin_of(&self, tuple: Tuple<'_>, place: (FileId, RowId)) -> Option<u32> {
-        match tuple.deleted_by() {
-            None => Some(tuple.command()),
-            Some(_) => self.saved_cmins.borrow().get(&place).copied(),
-        }
+    /// The cmin of a tuple that this transaction has inserted and then deleted. `None` if that is
+    /// forgotten, because every live snapshot sees it.
+    pub(super) fn saved_cmin(&self, place: (FileId, RowId)) -> Option<u32> {
+        self.saved_cmins.borrow().get(&place).copied()
     }
 
     pub(super) fn has_saved_cmins(&self) -> bool {

@@ -7,8 +7,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Xid, XidRange};
 use crate::error::{Error, Result, SqlState};
+use crate::storage::xid::{Xid, XidRange};
 
 const FIRST_RANGE_XIDS: u64 = 8;
 pub const MAX_RANGES: usize = 24;

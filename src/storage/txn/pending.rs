@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::error::Result;
-use crate::storage::FileId;
 use crate::storage::buffers::BufferManager;
-use crate::storage::files::FileTable;
-use crate::storage::heap::DeadTupleCounts;
+use crate::storage::dead_tuples::DeadTupleCounts;
+use crate::storage::files::{FileId, FileTable};
 
 /// The files that a transaction has created and dropped.
 #[derive(Default)]

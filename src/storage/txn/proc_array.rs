@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use super::own_xids::MAX_RANGES;
 use super::running::{RunningList, RunningView, RunningXids};
 use super::snapshot::SnapshotData;
-use super::{Xid, XidRange};
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
+use crate::storage::xid::{Xid, XidRange};
 use crate::sys::cache::Padded;
 
 /// Pruning reads about so many slots for each transaction that ends, however many there are.

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{hint, io};
 
 use super::seqlock::SequenceNumber;
-use super::{Xid, XidRange};
 use crate::ipc::Mutex;
 use crate::shmem::{Arena, Shared};
+use crate::storage::xid::{Xid, XidRange};
 
 /// A reader that meets a writer so often takes the lock, since that writer may have lost its processor.
 const UNLOCKED_READS: u32 = 16;

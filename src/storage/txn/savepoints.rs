@@ -1,7 +1,8 @@
 //! Savepoints. They are known here by their depth, which is 0 for the outermost.
 
-use super::{Transaction, Xid};
+use super::Transaction;
 use crate::error::Result;
+use crate::storage::xid::Xid;
 
 /// How far each of the transaction's lists reached when a savepoint was made.
 #[derive(Clone, Copy, Default)]

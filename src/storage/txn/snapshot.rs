@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ProcArray;
 use super::own_xids::{OwnXids, covers};
-use super::{ProcArray, Xid};
 use crate::runtime::SlotId;
+use crate::storage::xid::Xid;
 
 /// Which transactions had ended at one moment.
 #[derive(Clone, Default, Serialize, Deserialize)]

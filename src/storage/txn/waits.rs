@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 
 use zerocopy::FromZeros;
 
-use super::{LockManager, LockTag, SharedLocks, Xid};
+use super::{LockManager, LockTag, SharedLocks};
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::SlotId;
+use crate::storage::files::FileId;
+use crate::storage::row::RowId;
 use crate::storage::shared::ListGuard;
-use crate::storage::{FileId, RowId};
+use crate::storage::xid::Xid;
 
 #[derive(Clone, Copy, FromZeros)]
 #[repr(C)]

@@ -7,13 +7,13 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::position::Lsn;
 use super::segments::{self, name_of};
 use super::timeline::History;
 use crate::error::Result;
 use crate::ipc::Mutex;
 use crate::shmem::{Arena, Shared};
 use crate::storage::disk::{Dir, Open};
+use crate::storage::position::Lsn;
 use crate::storage::tuning::Tuning;
 
 const MARK_SUFFIX: &str = ".done";

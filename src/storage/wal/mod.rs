@@ -6,7 +6,6 @@
 
 mod archive;
 mod backup_hold;
-mod position;
 mod reader;
 mod record;
 mod segments;
@@ -21,8 +20,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use archive::{WalArchive, read_mark};
 use backup_hold::BackupHolds;
-pub use position::{Lsn, SEGMENT_SIZE, WalPosition};
 pub use reader::WalReader;
+use record::BUFFER_SIZE;
 #[cfg(test)]
 pub use record::HEADER_SIZE;
 pub use record::{RecordKind, WalRecord, begin_record, previous_crc};
@@ -33,21 +32,19 @@ pub use segments::{create_first_segment, name_of};
 use space::CheckpointRequests;
 pub use timeline::{ArchiveFile, Branch, History, Parting, Timeline, WalSegment};
 
-use super::disk::Dir;
+use super::disk::{Dir, fatal};
+use super::position::{Lsn, SEGMENT_SIZE, WalPosition};
 use super::shared::{ByteRing, IO_BLOCK, IoBlock};
 use super::statistics::WalStatistics;
 use super::tuning::Tuning;
-use super::txn::Xid;
-use super::wakeups::Wakeups;
-use super::{Duty, fatal};
+use super::wakeups::{Duty, Wakeups};
+use super::xid::Xid;
 use crate::error::Result;
 use crate::ipc::{EventCount, Mutex, MutexGuard};
 use crate::runtime::SlotId;
 use crate::shmem::{Arena, Shared};
 use crate::sys::cache::Padded;
 
-/// Divides the segment size, so a range of the buffer that does not wrap lies in one segment.
-const BUFFER_SIZE: u64 = 4 << 20;
 /// With this much unflushed, the WAL writer starts at once so that inserts need not wait.
 pub const BACKLOG: u64 = BUFFER_SIZE / 4;
 
@@ -253,7 +250,7 @@ impl Wal {
         let partial_crc = record::finish(record);
         loop {
             let insert = self.reserve_buffer(record.len());
-            if insert.lsn.has_room_for(record.len()) {
+            if record::fits_at(insert.lsn, record.len()) {
                 let wanted = proceed(self.redo());
                 return wanted.then(|| self.insert_record(insert, record, partial_crc));
             }
@@ -275,7 +272,7 @@ impl Wal {
             padding.resize(if room <= record::MAX_SIZE { room } else { record::MAX_SIZE / 2 }, 0);
             let partial_crc = record::finish(&mut padding);
             let insert = self.reserve_buffer(padding.len());
-            if insert.lsn < boundary && insert.lsn.has_room_for(padding.len()) {
+            if insert.lsn < boundary && record::fits_at(insert.lsn, padding.len()) {
                 self.insert_record(insert, &mut padding, partial_crc);
             }
         }

@@ -1,10 +1,10 @@
 //! Reads the WAL forward, and tells its end from damage in its middle.
 
-use super::position::{Lsn, SEGMENT_SIZE, WalPosition};
 use super::record::{ALIGNMENT, MAX_SIZE, WalRecord};
 use super::segments::name_of;
 use crate::error::{Error, Result, SqlState};
 use crate::storage::disk::Dir;
+use crate::storage::position::{Lsn, SEGMENT_SIZE, WalPosition};
 
 const WINDOW_SIZE: usize = 1 << 20;
 /// How far past an invalid record to look for proof that it was once durable.

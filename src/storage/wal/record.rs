@@ -4,10 +4,10 @@
 //! A record also holds the checksum of the record before it. So if a crash loses a record but not
 //! its successor, that successor is not accepted after whatever is written there next.
 
-use super::{Lsn, WalPosition};
 use crate::storage::bytes::{put, u32_at, u64_at};
 use crate::storage::crc;
-use crate::storage::txn::Xid;
+use crate::storage::position::{Lsn, WalPosition};
+use crate::storage::xid::Xid;
 
 const CRC: usize = 0;
 const PREVIOUS_CRC: usize = 4;
@@ -17,6 +17,10 @@ const LENGTH: usize = 12;
 const XID: usize = 16;
 const KIND: usize = 24;
 pub const HEADER_SIZE: usize = 25;
+
+/// Of the WAL's buffer, and so the furthest that a record can be ahead of the durable WAL. It divides
+/// the segment size, so a range of the buffer that does not wrap lies in one segment.
+pub const BUFFER_SIZE: u64 = 4 << 20;
 
 pub const ALIGNMENT: usize = 8;
 pub const MIN_SIZE: usize = HEADER_SIZE.next_multiple_of(ALIGNMENT);
@@ -45,6 +49,12 @@ impl RecordKind {
         Self::RemoveFile,
         Self::ReserveXids,
     ];
+}
+
+/// Whether a record fits at `lsn`, and either fills the segment or leaves room for another record.
+pub fn fits_at(lsn: Lsn, length: usize) -> bool {
+    let room = (lsn.segment_end().0 - lsn.0) as usize;
+    length == room || length + MIN_SIZE <= room
 }
 
 pub fn previous_crc(header: &[u8]) -> u32 {
@@ -100,7 +110,7 @@ impl<'a> WalRecord<'a> {
         let header = bytes.get(..HEADER_SIZE)?;
         let length = u32_at(header, LENGTH) as usize;
         let lag = u64::from(u32_at(header, FLUSH_LAG));
-        if !(HEADER_SIZE..=MAX_SIZE).contains(&length) || lag > super::BUFFER_SIZE {
+        if !(HEADER_SIZE..=MAX_SIZE).contains(&length) || lag > BUFFER_SIZE {
             return None;
         }
         let crc = complete_crc(header, crc::of(bytes.get(LENGTH..length)?), lsn);

@@ -3,11 +3,11 @@
 
 use std::io;
 
-use super::position::{Lsn, SEGMENT_SIZE};
 use crate::error::{Result, SqlState};
 use crate::ipc::Mutex;
 use crate::shmem::{Arena, Shared};
 use crate::storage::disk::{Dir, File, Open};
+use crate::storage::position::{Lsn, SEGMENT_SIZE};
 use crate::storage::tuning::Tuning;
 
 /// The temporary name of a segment that the WAL writer is filling with zeroes.

@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::{Lsn, SEGMENT_SIZE, Wal, record};
+use super::{Wal, record};
 use crate::error::{Error, Result, SqlState};
-use crate::storage::Duty;
+use crate::storage::position::{Lsn, SEGMENT_SIZE};
+use crate::storage::wakeups::Duty;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::position::{Lsn, SEGMENT_SIZE};
 use super::record::WalRecord;
 use super::segments::name_of;
 use crate::error::{Error, Result, SqlState};
 use crate::storage::bytes::ByteReader;
 use crate::storage::disk::WAL_DIR;
-use crate::storage::txn::Xid;
+use crate::storage::position::{Lsn, SEGMENT_SIZE};
+use crate::storage::xid::Xid;
 
 /// A history forgets all but its newest branches.
 const MAX_BRANCHES: usize = 8;

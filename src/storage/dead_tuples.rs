@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use zerocopy::FromZeros;
 
-use crate::storage::txn::Xid;
+use super::xid::Xid;
 
 /// No vacuum starts for fewer dead tuples than this.
 const VACUUM_THRESHOLD: u64 = 128;

@@ -1,10 +1,8 @@
 //! The definitions of tables and indexes, and their form as rows of the catalog.
 
-use super::CatalogKey;
-use crate::storage::bytes::{ByteReader, push_counted};
-use crate::storage::files::{CATALOG_FILE, CATALOG_SIDE_FILE};
-use crate::storage::row::RowFields;
-use crate::storage::{FileId, Row, RowId};
+use super::bytes::{ByteReader, push_counted};
+use super::files::{CATALOG_FILE, CATALOG_SIDE_FILE, FileId};
+use super::row::{Row, RowFields, RowId};
 
 /// A table's or index's id is the number of its first file. So it is unique, and serves as its oid.
 pub type TableId = u32;
@@ -12,6 +10,15 @@ pub type IndexId = u32;
 
 /// A row of the catalog takes this many bytes of `meta` and indexes, which leaves room for a name.
 const PART_BYTES: usize = 7680;
+
+/// What a table can be looked up by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CatalogKey<'a> {
+    /// The name of the table or of one of its indexes.
+    Name(&'a str),
+    /// The id of the table or of one of its indexes, or the number of its heap's file.
+    Number(u32),
+}
 
 /// How a field becomes a key: without the part that comparisons ignore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +49,7 @@ pub struct Index {
     pub unique: bool,
     pub primary: bool,
     pub columns: Vec<IndexColumn>,
-    pub(in crate::storage) file: FileId,
+    pub(super) file: FileId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,9 +59,9 @@ pub struct Table {
     /// Whatever the layer above keeps about the table.
     pub meta: Vec<u8>,
     pub indexes: Vec<Index>,
-    pub(in crate::storage) file: FileId,
+    pub(super) file: FileId,
     /// Holds the sequences and the free space map.
-    pub(in crate::storage) side_file: FileId,
+    pub(super) side_file: FileId,
     /// Its rows in the catalog.
     pub(super) rows: Vec<RowId>,
 }
@@ -99,7 +106,7 @@ impl Index {
 }
 
 impl Table {
-    pub(in crate::storage) fn catalog() -> Self {
+    pub(super) fn catalog() -> Self {
         Self::new(String::from("catalog"), Vec::new(), CATALOG_FILE, CATALOG_SIDE_FILE)
     }
 

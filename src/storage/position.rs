@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::record;
 use crate::storage::shared::IO_BLOCK;
 
 pub const SEGMENT_SIZE: u64 = 16 << 20;
@@ -18,12 +17,6 @@ impl Lsn {
 
     pub(super) fn segment_end(self) -> Self {
         Self((self.segment() + 1) * SEGMENT_SIZE)
-    }
-
-    /// Whether a record fits here, and either fills the segment or leaves room for another record.
-    pub(super) fn has_room_for(self, length: usize) -> bool {
-        let room = (self.segment_end().0 - self.0) as usize;
-        length == room || length + record::MIN_SIZE <= room
     }
 
     pub(super) fn block_start(self) -> u64 {
