@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The file that declares some modules, their parent's path in its crate, and their names, lowest first.
+/// Those that are joined by `+` may use each other.
 const LAYERS: &[(&str, &str, &str)] = &[
     // design/README.md
     (
@@ -25,7 +26,21 @@ const LAYERS: &[(&str, &str, &str)] = &[
     ),
     // design/processes.md
     ("src/server/mod.rs", "crate::server", SERVER_MODULES),
+    // design/storage.md
+    ("src/storage/mod.rs", "crate::storage", STORAGE_MODULES),
+    // design/buffers.md
+    ("src/pool/mod.rs", "crate::pool", POOL_MODULES),
 ];
+
+const STORAGE_MODULES: &str = "bytes crc disk row shared xid position statistics tuning wakeups \
+    page edit dead_tuples free_space files definition io_counts wal control store buffers hot_pages \
+    read_ahead txn appender btree heap bulk index cursor sequences shared_scan table catalog \
+    constraints vacuum checkpoint archiving recovery background parts handle database backup check \
+    fuzzing tests";
+
+const POOL_MODULES: &str = "page store geometry config layout frame slot hands partitions demand \
+    cutoff advice memory control participant+guard+table+reclaim replacement loading handle \
+    read_ahead writeback resize audit monitor tests";
 
 const SERVER_MODULES: &str = "slots interrupts settings log listeners directory systemd activity \
     pool_setup first_size child archive background parallel resize autoprewarm startup \
@@ -64,9 +79,11 @@ fn names_after(code: &str, prefix: &str) -> Vec<String> {
 /// What each module that `declaring_file` declares uses of its siblings that are not below it in `order`.
 fn upward_uses(declaring_file: &str, parent: &str, order: &str) -> Vec<String> {
     let directory = in_repository(declaring_file).with_file_name("");
-    let order: Vec<_> = order.split_whitespace().collect();
+    let ranks = order.split_whitespace().enumerate();
+    let order: Vec<_> =
+        ranks.flat_map(|(rank, ring)| ring.split('+').map(move |name| (rank, name))).collect();
     let mut found = Vec::new();
-    for (rank, module) in order.iter().enumerate() {
+    for (rank, module) in &order {
         let path = directory.join(module);
         let files = source_files(&if path.is_dir() { path } else { path.with_extension("rs") });
         for file in files {
@@ -77,7 +94,8 @@ fn upward_uses(declaring_file: &str, parent: &str, order: &str) -> Vec<String> {
             let depth = file.components().count() - usize::from(file.ends_with("mod.rs"));
             let prefixes = [format!("{parent}::"), "super::".repeat(depth)];
             let used = prefixes.iter().flat_map(|prefix| names_after(&code, prefix));
-            let higher = used.filter(|name| order[rank + 1..].contains(&name.as_str()));
+            let higher =
+                used.filter(|name| order.iter().any(|other| other.0 > *rank && other.1 == name));
             found.extend(higher.map(|name| format!("{} uses {name}", file.display())));
         }
     }
@@ -96,9 +114,12 @@ fn every_module_has_its_place() {
     for (declaring_file, _, order) in LAYERS {
         let text = fs::read_to_string(in_repository(declaring_file)).unwrap();
         let declared = text.lines().filter_map(|line| {
-            line.trim_start_matches("pub ").strip_prefix("mod ")?.strip_suffix(';')
+            line.trim_start_matches("pub ")
+                .trim_start_matches("pub(crate) ")
+                .strip_prefix("mod ")?
+                .strip_suffix(';')
         });
-        let listed = BTreeSet::from_iter(order.split_whitespace());
+        let listed = BTreeSet::from_iter(order.split_whitespace().flat_map(|ring| ring.split('+')));
         assert_eq!(BTreeSet::from_iter(declared), listed, "{declaring_file} and LAYERS");
     }
 }
