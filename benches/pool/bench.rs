@@ -1,7 +1,7 @@
 //! The pool without the server: the cost of a hit, the replacement policy beside others, and how
 //! well the miss curve predicts.
 //!
-//! `cargo bench -p elasticbuf-pool-bench [--features peers] -- [--no-record] [MEASURE]...`
+//! `cargo bench --workspace --bench pool [--features peers] -- [--no-record] [MEASURE]...`
 
 mod common;
 #[cfg(feature = "peers")]

@@ -130,7 +130,7 @@ pub fn lowered_limit(options: &Options, figures: &mut Figures) {
 const DAY: [(u32, u32, &str); 6] =
     [(7, 5, "1"), (2, 40, "4"), (8, 100, "8"), (2, 40, "4"), (3, 20, "2"), (2, 5, "1")];
 
-/// The transactions done and the MB-seconds held.
+/// The mean throughput and the mean of the memory held.
 fn live_a_day(server: &mut Subject, hour: Duration) -> (f64, f64) {
     let (mut transactions, mut memory) = (0.0, 0.0);
     for (hours, percent, clients) in DAY {
@@ -143,23 +143,29 @@ fn live_a_day(server: &mut Subject, hour: Duration) -> (f64, f64) {
         }
         transactions += Summary::of(&load.stop(), [&(start..at)]).per_second * length.as_secs_f64();
     }
-    (transactions, memory)
+    let seconds = 24.0 * hour.as_secs_f64();
+    (transactions / seconds, memory / seconds)
 }
 
 /// An hour lasts as long as a throughput round, and so does the shrink delay.
 pub fn day(options: &Options, figures: &mut Figures) {
-    let mut server = loaded(options);
-    let mut live = |settings: &[&str]| {
+    let (mut server, hour) = (loaded(options), SECOND * options.seconds);
+    let mut live = |settings: &[&str], hour| {
         restart(&mut server, &[settings, &["direct_io=on"]].concat());
-        live_a_day(&mut server, SECOND * options.seconds)
+        live_a_day(&mut server, hour)
     };
-    let (all_transactions, all_memory) = live(&["shared_buffers=384MB"]);
+    let (all_transactions, all_memory) = live(&["shared_buffers=384MB"], hour);
     let delay = format!("autosize_shrink_delay={}s", options.seconds);
-    for (name, settings) in [
-        ("Autosize", &["shared_buffers=32MB", "autosize=on", "autosize_max=384MB", &delay][..]),
-        ("A fixed 32MB", &["shared_buffers=32MB"]),
+    for (name, settings, hour) in [
+        (
+            "Autosize",
+            &["shared_buffers=32MB", "autosize=on", "autosize_max=384MB", &delay][..],
+            hour,
+        ),
+        // So small a pool is warm at once, so a short day shows as much as a long one.
+        ("A fixed 32MB", &["shared_buffers=32MB"], hour / 5),
     ] {
-        let (transactions, memory) = live(settings);
+        let (transactions, memory) = live(settings, hour);
         figures.add_in(name, "Transactions", 100.0 * transactions / all_transactions, "%");
         figures.add_in(name, "Memory-seconds", 100.0 * memory / all_memory, "%");
     }

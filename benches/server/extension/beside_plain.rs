@@ -40,7 +40,8 @@ fn select_only(extension: &mut Extension, is_loaded: bool) -> [f64; 4] {
         idle_resizer(subject);
     }
     let (few, _) = with_clients(subject, 8, WINDOW, page_tables_kb);
-    let (many, page_tables) = with_clients(subject, 200, WINDOW, page_tables_kb);
+    // Long enough for each backend to have touched most of the pool's page tables.
+    let (many, page_tables) = with_clients(subject, 200, 3 * WINDOW, page_tables_kb);
     [few, many, page_tables, Script::SelectOnly.run(subject, WINDOW.as_secs() as u32, &["-C"])]
 }
 
@@ -73,6 +74,7 @@ fn cost(extension: &mut Extension, case: &Case, is_loaded: bool) -> Cost {
     let mut session = subject.connect();
     if is_loaded {
         subject.resize(case.size);
+        idle_resizer(subject);
     }
     case.run(subject, &mut session)
 }
