@@ -46,7 +46,7 @@ impl Start {
             Some(instance) => instance.mailbox().shared_buffers.sizes(),
             None => SharedBuffersSizes::at(self.configured.bytes()),
         };
-        memory.clear().map_err(no_memory)?;
+        let pool = Pool::new(memory).map_err(unsupported)?;
         let wanted = Size::from_bytes(sizes.settled);
         let size = if settings::is_autosize_on() {
             sizes.overtaken = Some(sizes.configured);
@@ -55,8 +55,7 @@ impl Start {
             fitted(wanted, memory)
         };
         sizes.settled = size.bytes();
-        memory.start_at(size).map_err(no_memory)?;
-        let pool = Pool::new(memory).map_err(unsupported)?;
+        pool.start_at(size).map_err(no_memory)?;
         if before_crash.is_none() {
             participant::enrol_children(memory).map_err(unsupported)?;
         }

@@ -65,7 +65,7 @@ impl PoolMemory {
     }
 
     /// Gives back all the memory. For the postmaster, while no process uses the pool.
-    pub fn clear(&self) -> Result<(), MemoryError> {
+    pub(super) fn clear(&self) -> Result<(), MemoryError> {
         self.huge_until.store(0, Relaxed);
         // Only the log collector can have outlived a crash.
         for slot in self.roster.used_slots() {
@@ -75,7 +75,7 @@ impl PoolMemory {
     }
 
     /// For the postmaster, after [`clear`](Self::clear).
-    pub fn start_at(&self, size: Size) -> Result<(), MemoryError> {
+    pub(super) fn start_at(&self, size: Size) -> Result<(), MemoryError> {
         if self.is_backed_up_front {
             self.segment.grow(0, size.bytes())?;
         } else {

@@ -6,6 +6,8 @@ mod audit;
 mod drain;
 mod huge_pages;
 mod memory;
+#[cfg(test)]
+mod model;
 #[allow(unsafe_code)]
 pub mod participant;
 mod prefetch;
@@ -14,6 +16,7 @@ mod resize;
 use std::io;
 
 use elasticbuf_core::resize::Layout;
+use elasticbuf_core::shmem::MemoryError;
 
 pub use self::audit::audit;
 pub use self::huge_pages::{back_ahead, is_backing_due};
@@ -29,10 +32,15 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// For the postmaster, when `memory` has been given its first size and shared memory is new.
+    /// For the postmaster, when PostgreSQL's shared memory is new. The pool has yet to be given a size.
     pub fn new(memory: &'static PoolMemory) -> io::Result<Self> {
-        let main_segment = MainSegment::take_over(memory.segment.base(), memory.layout().live)?;
-        Ok(Self { memory, main_segment })
+        memory.clear().map_err(io::Error::other)?;
+        Ok(Self { memory, main_segment: MainSegment::take_over(memory.segment.base())? })
+    }
+
+    pub fn start_at(&self, size: Size) -> Result<(), MemoryError> {
+        self.main_segment.start_at(size);
+        self.memory.start_at(size)
     }
 
     /// Every process's `NBuffers` follows `mapped`, and its pin limit `allocatable`.

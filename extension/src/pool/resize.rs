@@ -111,7 +111,7 @@ fn step_to(target: Size, driver: &mut Driver<Resizing>, turn: &Turn) -> Result<(
 }
 
 /// No more than half of the buffers that any process believes in are retired.
-fn next_size(size: Size, target: Size) -> Size {
+pub(super) fn next_size(size: Size, target: Size) -> Size {
     target.clamp(Size(size.0.div_ceil(2)), Size(size.0.saturating_mul(2)))
 }
 

@@ -1,5 +1,6 @@
 //! PostgreSQL's own shared memory. It has the descriptors, and room for the pages that goes unused.
 
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -10,7 +11,7 @@ use elasticbuf_core::shmem::{SegmentStats, fixed_segment_stats};
 use elasticbuf_core::sys::memory::{self, small_page_bytes};
 use pgrx::pg_sys;
 
-use super::{Descriptors, image};
+use super::{Descriptors, image, stock_settings};
 use crate::size::Size;
 
 /// `ShmemIndexEnt`, which is a row of `pg_shmem_allocations`.
@@ -30,9 +31,8 @@ pub struct MainSegment {
 }
 
 impl MainSegment {
-    /// Starts new shared memory with `size` buffers, whose pages are at `pages`. The postmaster calls
-    /// this before there is any other process.
-    pub fn take_over(pages: NonNull<u8>, size: Size) -> io::Result<Self> {
+    /// Has the buffers' pages be at `pages`. The postmaster calls this before there is any other process.
+    pub fn take_over(pages: NonNull<u8>) -> io::Result<Self> {
         let descriptors = Descriptors::of_new_shared_memory();
         // SAFETY: a global, which nothing has used yet.
         let room =
@@ -40,21 +40,28 @@ impl MainSegment {
         let (start, end) = image::mapping_of(room)?.address;
         let (page, room_bytes) = (small_page_bytes() as usize, descriptors.ceiling().bytes());
         let unused = room.next_multiple_of(page)..(room + room_bytes as usize) / page * page;
+        let used = [start as usize..unused.start, unused.end..end as usize];
 
-        // A touch would take memory for it, so keep out core dumps and the NUMA report, and any other.
+        // A touch would take memory for the room. Core dumps leave out what replaces it, and the NUMA
+        // report goes by the index.
         let pages_entry = find_pages_entry(start as usize..room)?;
         pages_entry.allocated_size.store(0, Relaxed);
-        // SAFETY: nothing points into the range any more.
+        let reserved = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+        // SAFETY: nothing points into the room any more, and no other process has the rest mapped.
         unsafe {
-            check(libc::madvise(unused.start as _, unused.len(), libc::MADV_DONTDUMP))?;
-            check(libc::mprotect(unused.start as _, unused.len(), libc::PROT_NONE))?;
+            map(unused.start, unused.len(), libc::PROT_NONE, reserved)?;
+            // The kernel charges for all of the original mapping while any part of it is left.
+            if memory::is_commit_limit_enforced() && stock_settings::may_move_shared_memory() {
+                used.iter().try_for_each(|part| move_to_own_mapping(part))?;
+            }
         }
+        Ok(Self { descriptors, used, pages_entry })
+    }
 
-        descriptors.start_at(size);
-        let used = [start as usize..unused.start, unused.end..end as usize];
-        let segment = Self { descriptors, used, pages_entry };
-        segment.show_size_of_pages(size);
-        Ok(segment)
+    /// Retires the buffers beyond `size`, before any has been used.
+    pub fn start_at(&self, size: Size) {
+        self.descriptors.start_at(size);
+        self.show_size_of_pages(size);
     }
 
     /// In `pg_shmem_allocations`.
@@ -90,6 +97,34 @@ fn find_pages_entry(before_pages: Range<usize>) -> io::Result<&'static IndexEntr
     { entries }.find(is_for_pages).ok_or(io::Error::other("its index has no entry for the pages"))
 }
 
-fn check(status: libc::c_int) -> io::Result<()> {
+/// # Safety
+/// With `MAP_FIXED`, nothing uses the range.
+unsafe fn map(at: usize, bytes: usize, access: c_int, flags: c_int) -> io::Result<*mut c_void> {
+    // SAFETY: the caller vouches for the range.
+    let start = unsafe { libc::mmap(at as _, bytes, access, flags | libc::MAP_ANONYMOUS, -1, 0) };
+    check(-c_int::from(start == libc::MAP_FAILED)).map(|()| start)
+}
+
+/// Replaces a part of shared memory with a copy at the same address.
+///
+/// # Safety
+/// The part is mapped, and nothing else reads or writes it meanwhile or knows its pages.
+unsafe fn move_to_own_mapping(part: &Range<usize>) -> io::Result<()> {
+    const PIECE_BYTES: usize = 8 << 20;
+    // SAFETY: the copy is as long as the part. Each piece is given back once it is copied.
+    unsafe {
+        let copy = map(0, part.len(), libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED)?;
+        for from in part.clone().step_by(PIECE_BYTES) {
+            let bytes = PIECE_BYTES.min(part.end - from);
+            copy.byte_add(from - part.start).copy_from_nonoverlapping(from as _, bytes);
+            check(libc::madvise(from as _, bytes, libc::MADV_REMOVE))?;
+        }
+        let onto = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let moved = libc::mremap(copy, part.len(), part.len(), onto, part.start as *mut c_void);
+        check(-c_int::from(moved == libc::MAP_FAILED))
+    }
+}
+
+fn check(status: c_int) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

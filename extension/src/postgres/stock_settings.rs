@@ -1,6 +1,6 @@
 //! PostgreSQL's own settings that have to do with the pool, made to follow the size in use.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -110,6 +110,16 @@ pub fn hugetlb_page_bytes() -> u64 {
     // SAFETY: it writes only `bytes`.
     unsafe { GetHugePageSize(&mut bytes, ptr::null_mut()) };
     bytes as u64
+}
+
+/// Not if it is System V's, which also locks the data directory, or if io_uring has pinned its pages.
+pub fn may_move_shared_memory() -> bool {
+    let value = |name: &CStr| {
+        let (may_be_missing, is_restricted) = (true, false);
+        // SAFETY: the result is a string or null.
+        unsafe { guc::text(pg_sys::GetConfigOption(name.as_ptr(), may_be_missing, is_restricted)) }
+    };
+    value(c"shared_memory_type") == "mmap" && value(c"io_method") != "io_uring"
 }
 
 pub fn uses_direct_io() -> bool {
