@@ -100,11 +100,11 @@ fn define_shared(setting: &Setting, flags: u32, define: impl FnOnce(Definition))
     define(Definition { name: &name, description: setting.description, context, flags });
 }
 
-/// Every time counts milliseconds. A size below the minimum stands for the minimum.
+/// Every time counts milliseconds.
 fn define_number(setting: &Setting, variable: &'static AtomicI32) {
     let default = setting.default_number();
     let (unit, values) = match setting.kind {
-        SettingKind::Blocks { max, .. } => (pg_sys::GUC_UNIT_BLOCKS, [0, default, max]),
+        SettingKind::Blocks { min, max } => (pg_sys::GUC_UNIT_BLOCKS, [min, default, max]),
         SettingKind::Milliseconds { min, max } => (pg_sys::GUC_UNIT_MS, [min, default, max]),
         SettingKind::Seconds { min, max } => {
             (pg_sys::GUC_UNIT_MS, [min, default, max].map(|seconds| seconds.saturating_mul(1000)))
