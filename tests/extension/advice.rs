@@ -1,8 +1,6 @@
-//! Advice and autosize, which rest on polling the descriptors.
+//! Advice, which rests on polling the descriptors.
 
-use std::fs;
-
-use elasticbuf_harness::{Cluster, MB, Pool, Repeater, Sql, on_each_version, wait_until};
+use elasticbuf_harness::{Cluster, MB, Pool, Repeater, Sql, on_each_version};
 use postgres::Client;
 
 /// Reads pages of a 125MB table at random. Of three references, two are to the index and always hit.
@@ -29,6 +27,8 @@ fn advice_foretells_the_miss_ratio_at_other_sizes() {
         let cluster = Cluster::start(bin, "elasticbuf.shared_buffers = 64MB");
         let mut client = cluster.connect();
         client.create_pages("pages", 16_000);
+        // The first question starts the sampler.
+        client.run("TABLE pg_buffer_advice");
         let reader = Repeater::statements(&cluster, READ);
         reader.advance(1500);
         assert!(client.number("SELECT pg_buffer_advice_samples()") > 500);
@@ -43,43 +43,5 @@ fn advice_foretells_the_miss_ratio_at_other_sizes() {
             assert!((advised - measured).abs() < 0.05);
         }
         reader.finish();
-    });
-}
-
-/// The cgroup is a mock, whose limit the test lowers.
-#[test]
-fn autosize_follows_the_working_set_and_the_memory_limit() {
-    on_each_version(|bin| {
-        let settings = "elasticbuf.shared_buffers = 40MB\nelasticbuf.autosize = on
-                        elasticbuf.cgroup_directory = '..'";
-        let mut cluster = Cluster::stopped(bin, settings);
-        let directory = cluster.root().to_owned();
-        let set = |file: &str, megabytes: i64| {
-            fs::write(directory.join("next"), (megabytes * MB).to_string()).unwrap();
-            fs::rename(directory.join("next"), directory.join(file)).unwrap();
-        };
-        set("memory.max", 1000);
-        set("memory.current", 200);
-        cluster.launch();
-        let mut client = cluster.connect();
-        client.run("CREATE EXTENSION pg_elasticbuf");
-        client.create_pages("pages", 16_000);
-        let reader = Repeater::statements(&cluster, READ);
-        let size = "SELECT current_nbuffers / 128 FROM pg_get_buffer_resize_status()";
-        let reason = "SELECT cause, reason FROM pg_resize_history ORDER BY id DESC LIMIT 1";
-        wait_until("a grow", || client.number(size) >= 120);
-
-        set("memory.max", 200);
-        wait_until("a shrink", || {
-            client.rows(reason).concat().concat().contains("memory is short")
-        });
-        reader.finish();
-
-        set("memory.max", 1000);
-        client.resize("200MB");
-        client.run("ALTER SYSTEM SET elasticbuf.autosize_shrink_delay = '1s'");
-        client.run("SELECT pg_reload_conf()");
-        wait_until("an idle pool to shrink", || client.number(size) <= 40);
-        client.run("SELECT pg_check_buffers()");
     });
 }

@@ -3,50 +3,21 @@
 use std::fs;
 
 use elasticbuf_harness::{Cluster, MB, Pool, Sql, on_each_version};
-use postgres::{Client, NoTls};
 
-#[track_caller]
-fn assert_refused(client: &mut Client, sql: &str, code: &str, cause: &str, remedy: &str) {
-    let error = client.error(sql);
-    assert_eq!(error.code().code(), code, "{error:?}");
-    assert!(error.to_string().contains(cause), "{error:?}");
-    assert!(error.hint().unwrap().contains(remedy), "{error:?}");
-}
-
-fn resize(size: &str) -> String {
-    format!("SELECT pg_resize_shared_buffers('{size}')")
-}
+use crate::support::{assert_refused, resize};
 
 #[test]
-fn a_change_is_no_setting_and_the_right_to_set_the_size_is_the_right_to_resize() {
+fn alter_system_refuses_a_change_and_a_size_out_of_range() {
     on_each_version(|bin| {
-        let cluster = Cluster::start(bin, "elasticbuf.shared_buffers = 64MB");
-        let mut client = cluster.connect();
-        let change = "ALTER SYSTEM SET elasticbuf.shared_buffers = '+8MB'";
-        assert_refused(&mut client, change, "22023", "a change", "512MB");
-
-        if client.number("SHOW server_version_num") >= 180_000 {
-            client.run("CREATE EXTENSION pg_buffercache");
-            for report in ["TABLE pg_shmem_allocations_numa", "TABLE pg_buffercache_numa"] {
-                assert_refused(&mut client, report, "55000", "NUMA report", "to its ceiling");
-            }
-        }
-
-        client.run("CREATE ROLE ann LOGIN");
-        let mut ann = cluster.config().user("ann").connect(NoTls).unwrap();
-        client.run("GRANT ALTER SYSTEM ON PARAMETER elasticbuf.shared_buffers TO ann");
-        assert_eq!(ann.resize("80MB"), "80MB");
-    });
-}
-
-#[test]
-fn a_missing_preload_is_named() {
-    on_each_version(|bin| {
-        let mut cluster = Cluster::stopped(bin, "shared_preload_libraries = ''");
-        cluster.launch();
-        let (mut client, create) = (cluster.connect(), "CREATE EXTENSION pg_elasticbuf");
-        for _ in 0..2 {
-            assert_refused(&mut client, create, "55000", "not loaded", "shared_preload_libraries");
+        let cluster = Cluster::start(bin, "");
+        for (size, cause, remedy) in [
+            ("+8MB", "a change", "512MB"),
+            ("257MB", "above elasticbuf.max_shared_buffers", "restart"),
+            ("1MB", "below the", "max_connections"),
+            ("big", "not a size", "512MB"),
+        ] {
+            let set = format!("ALTER SYSTEM SET elasticbuf.shared_buffers = '{size}'");
+            assert_refused(&mut cluster.connect(), &set, "22023", cause, remedy);
         }
     });
 }
@@ -60,7 +31,7 @@ fn at_start_a_malformed_size_is_fatal_and_one_out_of_range_is_brought_in() {
 
         cluster.configure("elasticbuf.shared_buffers = 1MB");
         cluster.launch();
-        assert!(cluster.log().contains("1MB is below the safe minimum"));
+        assert!(cluster.log().contains("1MB is below the"));
         let mut client = cluster.connect();
         client.run("CREATE EXTENSION pg_elasticbuf");
         assert_eq!(client.size(), format!("{}MB", client.minimum() / MB));
@@ -85,19 +56,5 @@ fn a_grow_counts_the_memory_that_the_pool_has_yet_to_take() {
         assert_eq!(client.resize("40%"), "128MB");
         assert_refused(&mut client, &resize("+64MB"), "53200", "limit of 320MB", "smaller size");
         assert_eq!(client.size(), "128MB");
-    });
-}
-
-#[test]
-#[ignore = "needs 40 free hugetlb pages of 2MB"]
-fn hugetlb_pages_are_left_alone() {
-    on_each_version(|bin| {
-        let settings = "huge_pages = on\nshared_buffers = 48MB\nelasticbuf.shared_buffers = 40MB";
-        let cluster = Cluster::start(bin, settings);
-        assert!(cluster.log().contains("the pool is on hugetlb pages"));
-        let mut client = cluster.connect();
-        assert_refused(&mut client, &resize("40MB"), "55000", "hugetlb", "huge_pages = off");
-        assert_eq!(client.size(), "48MB");
-        assert!(client.number("SELECT hugetlb FROM pg_stat_memory WHERE pid IS NULL") > 0);
     });
 }

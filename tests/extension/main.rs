@@ -4,8 +4,16 @@
 mod advice;
 mod autosize;
 mod bad_input;
+mod barrier;
 mod commands;
+mod harmless;
+mod installing;
+mod libraries;
+mod like_plain;
+mod memory;
 mod resizing;
 mod safety;
 mod scans;
+mod settings;
 mod stopping;
+mod support;

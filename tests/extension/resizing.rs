@@ -1,13 +1,16 @@
 //! What a resize does, and how long its size lasts.
 
-use std::fs;
+use std::fs::{self, File};
 
-use elasticbuf_harness::{Cluster, MB, Pgbench, Pool, Sql, on_each_version, wait_until};
+use elasticbuf_harness::{Cluster, MB, Pgbench, Pool, Sql, field, on_each_version, wait_until};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+use crate::support::{backend_pid, resize, sleeps};
 
 #[test]
-fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
+fn a_shrink_gives_the_memory_back_and_leaves_the_hot_pages_in_the_kernels_cache() {
     on_each_version(|bin| {
-        let mut cluster = Cluster::start(bin, "");
+        let mut cluster = Cluster::start(bin, "autovacuum = off");
         let mut client = cluster.connect();
         client.run("CREATE EXTENSION pg_buffercache; CREATE EXTENSION pg_prewarm");
         for (table, pages) in [("early", 8000), ("hot", 2000), ("late", 8000)] {
@@ -15,31 +18,64 @@ fn a_shrink_keeps_the_hot_pages_and_gives_the_memory_back() {
         }
         cluster.restart();
         let mut client = cluster.connect();
-        // The hot pages are in the middle, so that keeping either end of the pool would not do.
         client.run("SELECT pg_prewarm('early'), pg_prewarm('hot'), pg_prewarm('late')");
         client.run("SELECT pg_prewarm('hot') FROM generate_series(1, 5)");
         assert!(client.resident() > 140 * MB);
+        let file = cluster.data_dir().join(client.value("SELECT pg_relation_filepath('hot')"));
+        let file = File::open(file).unwrap();
+        file.sync_all().unwrap();
+        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
 
         assert_eq!(client.resize("48MB"), "48MB");
-        assert_eq!(client.cached("hot"), 2000);
-        // Before PostgreSQL 16 each run of live buffers may keep one more kernel page.
-        assert!((40 * MB..50 * MB).contains(&client.resident()), "{}", client.resident());
+        assert!((40 * MB..=48 * MB).contains(&client.resident()), "{}", client.resident());
         let record = "SELECT cause, outcome, old_size, new_size, requested_by = pg_backend_pid(),
                              pages_evicted > 11000 FROM pg_resize_history";
         assert_eq!(client.value(record), format!("request|done|{}|{}|t|t", 256 * MB, 48 * MB));
+        // The front of the pool stays as it was.
+        assert!(client.cached("early") > 5500);
+        assert_eq!(client.cached("hot"), 0);
+        let counts = format!("/proc/{}/io", backend_pid(&mut client));
+        let before = field(&counts, "read_bytes:");
+        client.run("SELECT pg_prewarm('hot', 'read')");
+        let from_disk = (field(&counts, "read_bytes:") - before) / 8192;
+        assert!(from_disk < 20, "{from_disk} hot pages came from the disk");
 
         client.run("SELECT pg_prewarm('early'), pg_prewarm('late')");
-        assert!(client.resident() < 50 * MB);
+        assert!(client.resident() <= 48 * MB);
         assert_eq!(client.number("SELECT sum(buffers) FROM pg_buffer_map"), 6144);
 
+        // The new buffers are used before any page is evicted.
         assert_eq!(client.resize("+152MB"), "200MB");
         client.run("SELECT pg_prewarm('early'), pg_prewarm('late')");
-        assert_eq!(client.cached("early"), 8000);
+        assert_eq!([client.cached("early"), client.cached("late")], [8000; 2]);
         assert_eq!(
             client.value("SELECT * FROM pg_get_buffer_resize_status()"),
             "25600|25600|25600|0"
         );
         assert_eq!(client.size(), "200MB");
+    });
+}
+
+#[test]
+fn a_pin_in_the_part_that_goes_fails_a_shrink_and_one_in_the_front_does_not() {
+    on_each_version(|bin| {
+        let cluster = Cluster::start(bin, "elasticbuf.resize_timeout = 500\nautovacuum = off");
+        let (mut client, mut holder) = (cluster.connect(), cluster.connect());
+        client.create_pages("pages", 8000);
+        let pin = |block| {
+            format!(
+                "BEGIN; DECLARE page CURSOR FOR SELECT n FROM pages WHERE ctid = '({block},1)'; MOVE page"
+            )
+        };
+        holder.run(&pin(6999));
+        let error = client.error(&resize("32MB"));
+        assert_eq!(error.code().code(), "55P03");
+        assert!(error.to_string().contains("block 6999"), "{error:?}");
+        assert_eq!(client.size(), "256MB");
+
+        holder.run(&format!("COMMIT; {}", pin(0)));
+        assert_eq!(client.resize("32MB"), "32MB");
+        assert_eq!(client.number("SELECT sum(id + n) FROM pages"), 32_004_000);
     });
 }
 
@@ -91,9 +127,8 @@ fn a_reload_resizes_only_if_the_size_in_the_files_has_changed() {
         client.run("ALTER SYSTEM RESET elasticbuf.shared_buffers");
         let away = path.with_extension("away");
         fs::rename(&path, &away).unwrap();
-        assert!(
-            client.error("SELECT pg_resize_shared_buffers()").message().contains("postgresql.conf")
-        );
+        assert_eq!(client.value("SELECT pg_resize_shared_buffers()"), "f");
+        assert_eq!(client.size(), "96MB");
         fs::rename(&away, &path).unwrap();
         client.run("SELECT pg_reload_conf()");
         assert_eq!(client.value("SELECT pg_resize_shared_buffers()"), "t");
@@ -102,36 +137,23 @@ fn a_reload_resizes_only_if_the_size_in_the_files_has_changed() {
 }
 
 #[test]
-fn the_command_line_overrides_a_saved_size_only_at_the_next_start() {
-    on_each_version(|bin| {
-        let mut cluster = Cluster::start(bin, "");
-        cluster.shut_down();
-        assert!(cluster.try_launch(&["-c", "elasticbuf.shared_buffers=64MB"]));
-        let mut client = cluster.connect();
-        client.resize("80MB");
-        assert!(cluster.log().contains("on the command line overrides the saved size"));
-        client.run("SELECT pg_reload_conf()");
-        cluster.crash(cluster.resizer());
-        assert_eq!(cluster.connect().resize("+0MB"), "80MB");
-    });
-}
-
-#[test]
-fn at_the_ceiling_the_resizer_does_not_wake() {
+fn with_autosize_off_the_resizer_does_not_wake_at_any_size() {
     on_each_version(|bin| {
         let cluster = Cluster::start(bin, "");
-        Pgbench::initialize(&cluster, 1);
-        let status = format!("/proc/{}/status", cluster.resizer());
-        let sleeps = || {
-            let status = fs::read_to_string(&status).unwrap();
-            let line =
-                status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
-            line.unwrap().trim().parse::<u64>().unwrap()
-        };
-        let before = sleeps();
-        cluster.run("pgbench", &["--no-vacuum", "--time=2"]);
-        // It may still have been on its way to its first sleep.
-        assert!(sleeps() - before <= 2, "{} wake-ups", sleeps() - before);
+        Pgbench::initialize(&cluster, 2);
+        let (mut client, resizer) = (cluster.connect(), cluster.resizer());
+        for size in ["256MB", "24MB"] {
+            let size = client.resize(size);
+            let before = sleeps(resizer);
+            cluster.run("pgbench", &["--no-vacuum", "--time=1", "--rate=1000"]);
+            client.run("SELECT pg_sleep(1)");
+            // It may still have been on its way to sleep.
+            assert!(
+                sleeps(resizer) - before <= 2,
+                "{} wake-ups at {size}",
+                sleeps(resizer) - before
+            );
+        }
     });
 }
 

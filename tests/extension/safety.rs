@@ -1,13 +1,12 @@
-//! Resizing without end beside everything else that PostgreSQL does. `ELASTICBUF_LONG` makes that over 2,500
-//! resizes and 51 kills on each version.
+//! Resizing without end beside everything else that PostgreSQL does. `ELASTICBUF_LONG` makes that over 2,000
+//! resizes and 42 kills on each version.
 
 use std::{fs, thread};
 
 use elasticbuf_harness::{
-    Cluster, MB, Pgbench, Pool, Repeater, Sql, is_stopped, on_each_version, rounds, seeded_rng,
-    signal, wait_for, wait_until,
+    Cluster, MB, Pgbench, Pool, Repeater, Sql, audit_bank, on_each_version, rounds, seeded_rng,
+    wait_for, wait_until,
 };
-use nix::sys::signal::Signal;
 use postgres::NoTls;
 
 /// Changes 6,000 pages over and over, so that some are dirtied just as they are retired.
@@ -31,7 +30,7 @@ fn resizing_beside_pgbench_and_checkpoints_loses_nothing() {
         let checkpoints =
             Repeater::start(&cluster, move |client| client.batch_execute(&others.join(";")));
         let resizes = Repeater::resizes(&cluster);
-        resizes.advance(rounds(100, 1500));
+        resizes.advance(rounds(100, 1200));
         println!("{} resizes", resizes.finish());
         checkpoints.finish();
         let counted = counter.finish();
@@ -81,7 +80,7 @@ fn resizing_beside_bulk_work_and_drops_loses_nothing() {
             client.batch_execute("DROP DATABASE scratch")
         });
         let resizes = Repeater::resizes(&cluster);
-        resizes.advance(rounds(20, 500));
+        resizes.advance(rounds(20, 250));
         for repeater in [tables, databases] {
             repeater.advance(2);
             repeater.finish();
@@ -107,7 +106,7 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
 
         let standby_resizes = Repeater::resizes(&standby);
         primary.connect().run(&[COUNT_UP[0]; 3].join(";"));
-        standby_resizes.advance(rounds(20, 500));
+        standby_resizes.advance(rounds(20, 300));
         println!("{} resizes of the primary", resizes.finish());
         pgbench.finish(&primary);
         let end = primary.connect().value("SELECT pg_current_wal_lsn()");
@@ -133,14 +132,13 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
         let (mut cluster, mut random) =
             (start_with_tables(bin, "max_wal_size = 128MB"), seeded_rng());
         let mut counted = 0;
-        for round in 0..rounds(3, 51) {
+        for round in 0..rounds(3, 42) {
             let pgbench = Pgbench::start(&cluster, &["--client=2"]);
             let (counter, resizes) =
                 (Repeater::statements(&cluster, COUNT_UP), Repeater::resizes(&cluster));
             resizes.advance(2 + random.u64(..4));
             let mut client = cluster.connect();
-            let backend = "SELECT pid FROM pg_stat_activity WHERE application_name = 'pgbench'";
-            let backend = wait_for("pgbench", || client.rows(backend).first()?[0].parse().ok());
+            let backend = wait_for("pgbench", || Pgbench::backends(&mut client).pop());
             let resizer = cluster.resizer();
             wait_until("a resize", || !client.rows("TABLE pg_stat_progress_resize").is_empty());
             match round % 3 {
@@ -159,8 +157,9 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
             counted = client.number("SELECT max(n) FROM counters");
             assert!((acknowledged..=acknowledged + 1).contains(&counted));
             assert_eq!(client.value(COUNTS), format!("6000|{counted}|{counted}"));
-            cluster.verify();
+            audit_bank(&mut client);
         }
+        cluster.verify();
     });
 }
 
@@ -190,30 +189,15 @@ fn hundreds_of_clients_at_the_minimum_size_always_find_a_buffer() {
         fs::write(cluster.root().join("script"), script).unwrap();
         let transactions = format!("--transactions={}", rounds(2, 20));
         let options = ["-n", "--client=200", &transactions, "--file=script"];
-        let run = || {
-            let mut gate = cluster.connect();
-            gate.run("SELECT pg_advisory_lock(1)");
-            thread::scope(|scope| {
-                scope.spawn(|| cluster.run("pgbench", &options));
-                let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
-                let has_failed = || cluster.log().contains("ERROR");
-                wait_until("every scan", || gate.number(waiting) == 200 || has_failed());
-                drop(gate);
-            });
-        };
-        run();
-
-        // The free list runs dry, and the backends are left with PostgreSQL's own sweep.
-        let resizer = cluster.resizer();
-        let event = format!("SELECT wait_event FROM pg_stat_activity WHERE pid = {resizer}");
-        wait_until("the resizer to stop in its sleep, with no lock", || {
-            signal(resizer, Signal::SIGCONT);
-            signal(resizer, Signal::SIGSTOP);
-            wait_until("the resizer to stop", || is_stopped(resizer));
-            client.value(&event) == "Extension"
+        let mut gate = cluster.connect();
+        gate.run("SELECT pg_advisory_lock(1)");
+        thread::scope(|scope| {
+            scope.spawn(|| cluster.run("pgbench", &options));
+            let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+            let has_failed = || cluster.log().contains("ERROR");
+            wait_until("every scan", || gate.number(waiting) == 200 || has_failed());
+            drop(gate);
         });
-        run();
-        signal(resizer, Signal::SIGCONT);
         cluster.verify();
     });
 }

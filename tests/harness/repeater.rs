@@ -45,7 +45,9 @@ impl Repeater {
     pub fn resizes(instance: &Instance) -> Self {
         let mut client = instance.connect();
         let least = client.minimum() / MB;
-        let ceiling = client.number("SELECT pg_size_bytes(current_setting('shared_buffers'))") / MB;
+        let ceiling = client
+            .number("SELECT pg_size_bytes(current_setting('elasticbuf.max_shared_buffers'))")
+            / MB;
         let (mut random, mut is_small) = (seeded_rng(), false);
         Self::start(instance, move |client| {
             is_small = !is_small;

@@ -66,7 +66,7 @@ pub trait Pool: Sql {
     #[track_caller]
     fn size(&mut self) -> String {
         self.run("SELECT pg_check_buffers()");
-        self.value("SHOW elasticbuf.shared_buffers")
+        self.value("SHOW shared_buffers")
     }
 
     fn minimum(&mut self) -> i64 {
