@@ -72,10 +72,15 @@ enum Document {
 }
 
 /// Runs the `elasticbuf` binary. Not part of the library's interface.
+///
+/// `before_serving` is called if this process is to be the server, and so will never use libpq.
 #[doc(hidden)]
-pub fn run_command_line() -> ExitCode {
+pub fn run_command_line(before_serving: fn()) -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Serve(options) => serve::run(options),
+        Command::Serve(options) => {
+            before_serving();
+            serve::run(options)
+        }
         Command::Resize(options) => resize::run(options),
         Command::Status(options) => status::run(&options),
         Command::Top(options) => top::run(&options),

@@ -138,6 +138,37 @@ fn options_services_and_variables_choose_the_server_as_in_psql() {
 }
 
 #[test]
+#[cfg(openssl_apart)]
+fn the_server_carries_nothing_of_openssl() {
+    use std::os::unix::fs::FileExt;
+
+    use bstr::ByteSlice;
+
+    let server = Server::start();
+    let has_openssl = |pid: u32| {
+        let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+        let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        maps.lines().filter(|line| line.ends_with("/elasticbuf")).any(|line| {
+            let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
+            let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).unwrap());
+            let mut bytes = vec![0; (end - start) as usize];
+            memory.read_exact_at(&mut bytes, start).unwrap();
+            bytes.contains_str("OpenSSL Default Provider")
+        })
+    };
+    assert!(!has_openssl(server.pid()));
+
+    let mut watcher = server.connect();
+    let mut command = server.client(env!("CARGO_BIN_EXE_elasticbuf"));
+    let mut top = command.args(["top", "-n", "1h"]).spawn().unwrap();
+    let sessions = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'elasticbuf'";
+    wait_until("top to connect", || !watcher.rows(sessions).is_empty());
+    let in_command = has_openssl(top.id());
+    top.kill().and_then(|()| top.wait()).unwrap();
+    assert!(in_command);
+}
+
+#[test]
 fn bench_keeps_to_one_server_of_several() {
     let servers = [Server::start(), Server::start()];
     servers.iter().for_each(|server| server.connect().run("CREATE TABLE t (n int)"));
