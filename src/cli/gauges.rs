@@ -60,6 +60,13 @@ fn size_and_active_part(client: &mut Client) -> Result<[u64; 2]> {
     Ok([row.get::<u64>("size")? * BLOCK_BYTES, row.get::<u64>("active")? * BLOCK_BYTES])
 }
 
+/// The size that a resize is heading for, or that a reload has recorded. Only SHOW tells the latter.
+pub fn pending_size(client: &mut Client) -> Result<Option<u64>> {
+    let shown: String = client.value("SHOW shared_buffers", &[])?;
+    let pending = shown.split_once("(pending: ").map(|(_, rest)| rest.trim_end_matches(')'));
+    Ok(pending.map(|size| parse_size(size, BareNumber::Refused)).transpose()?)
+}
+
 /// In the extension of release 0.2.0, `shared_buffers` is the ceiling.
 pub fn max_pool_size(client: &mut Client) -> Result<u64> {
     let shown = match setting(client, "max_shared_buffers")? {

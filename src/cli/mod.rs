@@ -21,6 +21,7 @@ mod records;
 mod resize;
 #[cfg(feature = "engine")]
 mod serve;
+mod size_source;
 mod status;
 mod top;
 

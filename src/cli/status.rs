@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::autosize::AutosizeRow;
 use super::connect::{self, Client, Row};
-use super::gauges::{Gauges, hit_ratio, max_pool_size, setting};
+use super::gauges::{Gauges, hit_ratio, max_pool_size, pending_size, setting};
 use super::output;
 use super::records::{self, Printed};
+use super::size_source::SizeSource;
 use crate::error::Result;
 use crate::sizing::{ResizeProgress, ResizeRecord, approximate_size, format_size};
 
@@ -37,6 +38,7 @@ struct ServerStatus {
     #[serde(flatten)]
     gauges: Gauges,
     max_shared_buffers_bytes: u64,
+    size_source: SizeSource,
     huge_pages_status: String,
     small_pages_reason: Option<String>,
     autosize: Option<AutosizeRow>,
@@ -46,9 +48,8 @@ struct ServerStatus {
     processes: Vec<ProcessStatus>,
     /// Counts shared memory once.
     total: Option<MemoryUsage>,
-    /// As SHOW has it, with any size that is pending.
     #[serde(skip)]
-    shown_size: String,
+    pending_size_bytes: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -90,20 +91,22 @@ impl ServerStatus {
             }
         }
         let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
+        let autosize = AutosizeRow::read(client)?;
         Ok(Self {
             server_version: setting(client, "server_version")?.unwrap_or_default(),
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
+            size_source: SizeSource::read(client, autosize.as_ref().map(|row| &*row.state))?,
             huge_pages_status: setting(client, "huge_pages_status")?.unwrap_or("unknown".into()),
             small_pages_reason: setting(client, "small_pages_reason")?
                 .filter(|reason| !reason.is_empty()),
-            autosize: AutosizeRow::read(client)?,
+            autosize,
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
             segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
             processes,
             total,
-            shown_size: setting(client, "shared_buffers")?.unwrap_or_default(),
+            pending_size_bytes: pending_size(client)?,
         })
     }
 
@@ -134,7 +137,10 @@ impl fmt::Display for ServerStatus {
         let max = format_size(self.max_shared_buffers_bytes);
         writeln!(f, "server          {}", self.server_version)?;
         let active = self.gauges.active_text().map_or(String::new(), |text| format!("; {text}"));
-        writeln!(f, "shared_buffers  {}, of at most {max}{active}", self.shown_size)?;
+        let mut size = format_size(self.gauges.shared_buffers_bytes);
+        size.extend(self.pending_size_bytes.map(|to| format!(" (pending: {})", format_size(to))));
+        writeln!(f, "shared_buffers  {size}, of at most {max}{active}")?;
+        writeln!(f, "size from       {}", self.size_source)?;
         writeln!(f, "shared memory   {} resident", approximate_size(resident_bytes))?;
         let reason =
             self.small_pages_reason.as_ref().map_or(String::new(), |why| format!("; {why}"));

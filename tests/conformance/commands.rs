@@ -2,7 +2,7 @@
 
 use std::process::Output;
 
-use elasticbuf_harness::{MB, signal, stdout_of, wait_until};
+use elasticbuf_harness::{MB, Sql, signal, stdout_of, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -101,6 +101,49 @@ fn status_accounts_for_the_pool_and_every_process() {
             status.contains("shared_buffers  64MB") && status.contains("checkpointer"),
             "{status}"
         );
+    });
+}
+
+#[test]
+fn status_says_where_the_size_comes_from() {
+    on_each_host(|host| {
+        let mut subject = host.start();
+        // The source, the name of its file, and the size that the settings ask for in vain.
+        let source = |subject: &Subject| {
+            let found = &json(subject, "status")["size_source"];
+            let file = found["file"].as_str().and_then(|path| path.rsplit('/').next());
+            format!(
+                "{} {} {}",
+                found["source"],
+                file.unwrap_or("-"),
+                found["configured_size_bytes"]
+            )
+        };
+        assert_eq!(source(&subject), r#""configuration file" postgresql.conf null"#);
+        text(&subject, "resize 40MB");
+        assert_eq!(source(&subject), r#""configuration file" postgresql.auto.conf null"#);
+        assert!(text(&subject, "status").contains("postgresql.auto.conf, line "));
+        let mut admin = subject.connect();
+        admin.run("CREATE USER ann");
+        assert!(text(&subject, "status -U ann").contains("shared_buffers in a configuration file"));
+
+        subject.write("cgroup/memory.max", 100 * MB);
+        admin.run("ALTER SYSTEM SET shared_buffers = '200MB'");
+        admin.run("SELECT pg_reload_conf()");
+        wait_until("the reload", || text(&subject, "status").contains("asks for 200MB"));
+        let found = source(&subject);
+        assert!(found.starts_with(r#""override""#) && found.ends_with(" 209715200"), "{found}");
+
+        subject.write("cgroup/memory.max", "max");
+        subject.shut_down();
+        assert!(subject.try_launch(&["-c", "shared_buffers=48MB"]));
+        assert_eq!(source(&subject), r#""command line" - null"#);
+        text(&subject, "resize 40MB");
+        assert!(!source(&subject).contains("command line"));
+
+        subject.configure(&["autosize = on"]);
+        subject.connect().run("SELECT pg_reload_conf()");
+        wait_until("autosize", || text(&subject, "status").contains("size from       autosize\n"));
     });
 }
 

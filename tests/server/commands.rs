@@ -71,6 +71,15 @@ fn a_bad_request_changes_nothing_and_says_why() {
 }
 
 #[test]
+fn status_shows_a_size_that_a_reload_has_recorded() {
+    let server = settled(&[]);
+    server.connect().run("ALTER SYSTEM SET shared_buffers = '64MB'");
+    server.connect().run("SELECT pg_reload_conf()");
+    let status = stdout_of(run(&server, "status"));
+    assert!(status.contains("shared_buffers  128MB (pending: 64MB), of at most"), "{status}");
+}
+
+#[test]
 fn the_socket_needs_no_password_and_tcp_does() {
     let mut server = Server::stopped(&["auth_method=scram-sha-256"]);
     server.launch_as(|mut serve| {
