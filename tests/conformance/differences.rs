@@ -87,6 +87,17 @@ const DIFFERENCES: &[Difference] = &[
 ];
 
 #[test]
+fn the_manual_lists_exactly_these() {
+    let page = include_str!("../../docs/extension.md");
+    let (_, section) = page.split_once("\n## Differences from the server\n").unwrap();
+    let section = section.split("\n## ").next().unwrap();
+    let listed: Vec<_> = section.lines().filter(|line| line.starts_with('|')).skip(2).collect();
+    let known =
+        DIFFERENCES.iter().map(|difference| format!("| {} |", difference.cells.join(" | ")));
+    assert_eq!(listed, Vec::from_iter(known));
+}
+
+#[test]
 fn each_one_is_real() {
     for Difference { cells: [topic, ..], shown_by } in DIFFERENCES {
         println!("{topic}");
