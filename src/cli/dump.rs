@@ -23,7 +23,8 @@ SET search_path = public;
 
 /// LOCAL, so that nothing is left on a pooler's connection.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
-    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL TimeZone = 'UTC'";
+    SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0; SET LOCAL TimeZone = 'UTC';
+    SET LOCAL extra_float_digits = 3";
 
 #[derive(Args)]
 #[command(disable_help_flag = true)]

@@ -61,7 +61,7 @@ fn run(session: &Session, text: &str) -> Result<()> {
 }
 
 fn create_database() -> (Rc<StorageHandle>, TempDir) {
-    let (dir, arena) = (TempDir::new().unwrap(), main_arena().unwrap());
+    let (dir, arena) = (TempDir::new().unwrap(), main_arena(1).unwrap());
     storage::initialise(dir.path()).unwrap();
     let pool = Pool::new(PoolConfig::new(Frames::MIN, Frames::MIN)).unwrap();
     let config = Config { dir: dir.path().into(), direct_io: false, archiving: false };
@@ -103,7 +103,8 @@ impl sql::Server for BareServer {
     fn end_transaction(&self, _: bool) {}
     fn mark_settings(&self) -> usize { 0 }
     fn roll_back_settings(&self, _: usize) {}
-    fn defaults_to_repeatable_read(&self) -> bool { false }
+    fn transaction_defaults(&self) -> sql::TransactionDefaults { Default::default() }
+    fn formats(&self) -> sql::types::Formats { Default::default() }
     fn lock_timeout(&self) -> Option<std::time::Duration> { None }
     fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> { Ok(()) }
     fn synchronous_commit(&self) -> bool { false }

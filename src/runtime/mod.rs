@@ -20,6 +20,8 @@ pub use crate::ipc::Latch;
 use crate::shmem::Arena;
 
 /// The arena for all of the server's shared state that has a fixed size.
-pub fn main_arena() -> io::Result<Arena> {
-    Arena::with_capacity("main", 256 << 20).map_err(io::Error::other)
+pub fn main_arena(processes: usize) -> io::Result<Arena> {
+    // A process needs about 10 kB. What is left over is only address space.
+    Arena::with_capacity("main", usize::max(256 << 20, processes * (16 << 10)))
+        .map_err(io::Error::other)
 }

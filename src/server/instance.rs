@@ -49,7 +49,7 @@ impl Instance {
         let dir = &settings.data_directory().to_owned();
         let slots = slot_count(settings.max_connections());
         let failed = |cause: io::Error| Error::io("create shared memory", &cause);
-        let arena = main_arena().map_err(failed)?;
+        let arena = main_arena(slots as usize).map_err(failed)?;
         #[cfg(feature = "faults")]
         crate::faults::install(&arena).map_err(failed)?;
         let processes = ProcessTable::new(&arena, slots as usize).map_err(failed)?;

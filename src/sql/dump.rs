@@ -133,9 +133,8 @@ impl DumpScript<'_> {
     fn add_table(&mut self, table: &Relation) {
         let (name, mut definitions) = (qualified(table.name()), Vec::new());
         for column in &*table.columns {
-            let (quoted, not_null) =
-                (quote_identifier(&column.name), if column.not_null { " NOT NULL" } else { "" });
-            definitions.push(format!("\n    {quoted} {}{not_null}", column.ty));
+            let quoted = quote_identifier(&column.name);
+            definitions.push(format!("\n    {}", column.sql()));
             if let ColumnDefault::Expression { text, .. } = &column.default {
                 let action = format!("ALTER COLUMN {quoted} SET DEFAULT {text}");
                 self.alter(Section::Defaults, table, &action);

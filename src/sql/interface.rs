@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::roles::Role;
-use super::types::{TimeZone, Type, Value};
+use super::types::{Formats, TimeZone, Type, Value};
 pub use crate::error::NoticeLevel;
 use crate::error::{Error, Result, SqlState};
 
@@ -67,6 +67,13 @@ pub struct Shown {
     pub description: String,
 }
 
+/// How a transaction runs unless it says otherwise.
+#[derive(Default)]
+pub struct TransactionDefaults {
+    pub repeatable_read: bool,
+    pub read_only: bool,
+}
+
 /// Takes the rows of a view one at a time. An error ends the scan.
 pub type RowSink<'a> = &'a mut dyn FnMut(&[Value]) -> Result<()>;
 
@@ -100,8 +107,7 @@ pub trait Server: Interruptible {
     /// Undoes the SETs since that mark, which stays valid.
     fn roll_back_settings(&self, mark: usize);
 
-    /// Whether a transaction is REPEATABLE READ unless it says otherwise.
-    fn defaults_to_repeatable_read(&self) -> bool;
+    fn transaction_defaults(&self) -> TransactionDefaults;
 
     fn lock_timeout(&self) -> Option<Duration>;
 
@@ -114,6 +120,8 @@ pub trait Server: Interruptible {
     fn searches_public(&self) -> bool;
 
     fn time_zone(&self) -> TimeZone;
+
+    fn formats(&self) -> Formats;
 
     /// The bytes that each sort or hash table may hold before it spills.
     fn work_memory(&self) -> usize;

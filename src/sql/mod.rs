@@ -30,7 +30,7 @@ mod upgrade;
 pub use exec::run_task;
 pub use interface::{
     Client, ColumnDefs, Interruptible, NoticeLevel, Returns, RowSink, Server, ServerFunction,
-    ServerView, Shown, Workers,
+    ServerView, Shown, TransactionDefaults, Workers,
 };
 pub use plan::Column;
 pub use portal::{Outcome, Portal};

@@ -81,7 +81,8 @@ impl Prepared {
 }
 
 fn text_columns(names: &[&str]) -> Option<Vec<Column>> {
-    Some(names.iter().map(|&name| Column { name: name.to_owned(), ty: Type::Text }).collect())
+    let column = |&name: &&str| Column { name: name.to_owned(), ty: Type::Text, collation: None };
+    Some(names.iter().map(column).collect())
 }
 
 fn plan(

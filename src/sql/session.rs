@@ -10,7 +10,7 @@ use super::roles::{Role, SessionRole};
 use super::sequence::SequenceHistory;
 use super::syntax::{self, ParsedStatement};
 use super::transaction::TransactionBlock;
-use super::types::{Context, RelationNames, TimeZone};
+use super::types::{Context, Formats, RelationNames, TimeZone};
 use crate::error::Result;
 use crate::storage::StorageHandle;
 
@@ -47,6 +47,10 @@ impl Context for Session {
 
     fn time_zone(&self) -> TimeZone {
         self.server.time_zone()
+    }
+
+    fn formats(&self) -> Formats {
+        self.server.formats()
     }
 
     fn transaction_start(&self) -> i64 {

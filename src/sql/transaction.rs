@@ -152,7 +152,9 @@ impl TransactionBlock {
         if self.state.get() == BlockState::Idle {
             self.state.set(BlockState::Implicit);
             self.start.set(timestamp_from(SystemTime::now()));
-            transaction.set_repeatable_read(self.server.defaults_to_repeatable_read());
+            let defaults = self.server.transaction_defaults();
+            transaction.set_repeatable_read(defaults.repeatable_read);
+            self.current.borrow_mut().read_only = defaults.read_only;
         } else if self.status() == BlockStatus::Failed && !statement.runs_after_failure() {
             return Err(Error::new(
                 SqlState::IN_FAILED_SQL_TRANSACTION,
@@ -278,6 +280,13 @@ impl TransactionBlock {
                 return refuse("not be called in a subtransaction");
             }
             transaction.set_repeatable_read(repeatable);
+        }
+        if current.read_only
+            && modes.read_only == Some(false)
+            && (current.has_queried || !current.savepoints.is_empty())
+        {
+            let message = "transaction read-write mode must be set before any query or savepoint";
+            return Err(Error::new(SqlState::ACTIVE_SQL_TRANSACTION, message));
         }
         current.read_only = modes.read_only.unwrap_or(current.read_only);
         Ok(())

@@ -83,7 +83,7 @@ fn decode(mut meta: &[u8]) -> Option<(RelationDefinition, Vec<usize>)> {
             _ => return None,
         };
         serial_columns.extend((kind == 1).then_some(columns.len()));
-        columns.push(ColumnDef { name, ty, not_null: not_null != 0, default });
+        columns.push(ColumnDef { not_null: not_null != 0, default, ..ColumnDef::plain(&name, ty) });
     }
     let columns = columns.into();
     Some((RelationDefinition { owner, system, columns, ..Default::default() }, serial_columns))

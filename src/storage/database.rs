@@ -49,7 +49,7 @@ impl Storage {
         let frames = Frames::from_bytes(POOL_BYTES).expect("a legal size");
         let config = PoolConfig::new(frames, frames).huge_pages(HugePages::Off).participants(1);
         let pool = Pool::new(config).map_err(|cause| no_memory(&cause))?;
-        let arena = main_arena().map_err(|cause| no_memory(&cause))?;
+        let arena = main_arena(1).map_err(|cause| no_memory(&cause))?;
         let processes = ProcessTable::new(&arena, 1).map_err(|cause| no_memory(&cause))?;
         let config = Config { dir: dir.to_owned(), direct_io: false, archiving: false };
         Self::new(config, &arena, pool, processes)

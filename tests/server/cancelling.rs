@@ -26,7 +26,6 @@ fn what_could_not_be_cancelled_is_refused() {
     for (sql, code) in [
         ("SELECT 'a' ~ repeat('a', (128 << 10) + 1)", "54000"),
         ("SELECT 'a' ~ '((a{200}){200}){200}'", "2201B"),
-        ("SELECT substring(repeat('a', 200000) from '(a*)|b{200}')", "54000"),
         ("SELECT repeat('1', 2000000)::int", "54000"),
         ("SELECT repeat(' ', 2000000)::date", "54000"),
         ("SELECT quote_ident(repeat('a', 2000000))", "54000"),

@@ -74,9 +74,8 @@ fn a_database_goes_from_postgresql_to_this_server_and_back_unchanged() {
             command
         };
         load(in_back(&psql), &file);
-        // None of these is kept, and none changes a result.
+        // Neither of these is kept, and neither changes a result.
         admin.run("DROP EXTENSION pg_prewarm; ALTER TABLE customer RESET (fillfactor)");
-        admin.run("ALTER TABLE customer ALTER credit DROP NOT NULL; ALTER TABLE customer ALTER credit SET NOT NULL");
         let [before, after] =
             [postgresql.client(&pg_dump), in_back(&pg_dump)].map(|mut command| {
                 let text = run(&mut command);

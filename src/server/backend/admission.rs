@@ -7,6 +7,8 @@ use super::sql_interface::Backend;
 use crate::error::{Error, Result, SqlState};
 use crate::runtime::socket::Peer;
 use crate::server::POSTGRES;
+use crate::server::log;
+use crate::server::settings::Settings;
 use crate::sql::Role;
 use crate::wire::Startup;
 
@@ -34,7 +36,9 @@ pub fn admit<'a>(
     let permit = take_permit(backend, role)?;
     let mut settings = backend.child.settings_mut();
     for (name, value) in &startup.settings {
+        Settings::check_right_to_set(name, role.superuser)?;
         settings.set_from_client(name, value)?;
+        log::configure(&settings);
     }
     // Left to go on, these fail at their first query, with nothing to say what to do instead.
     if let program @ ("pg_dump" | "pg_dumpall") = settings.application_name() {

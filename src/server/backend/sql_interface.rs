@@ -14,13 +14,14 @@ use crate::server::activity::Activity;
 use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::Interrupts;
-use crate::server::parallel;
-use crate::server::settings::{SetScope, SettingRow};
+use crate::server::settings::{SetScope, SettingRow, Settings};
 use crate::server::slots::MAX_WORKERS;
 use crate::server::system::{self, Caller};
-use crate::sql::types::{TimeZone, parse_time_zone};
+use crate::server::{log, parallel};
+use crate::sql::types::{Formats, TimeZone, parse_time_zone};
 use crate::sql::{
-    Interruptible, NoticeLevel, Role, Server, ServerFunction, ServerView, Shown, Workers,
+    Interruptible, NoticeLevel, Role, Server, ServerFunction, ServerView, Shown,
+    TransactionDefaults, Workers,
 };
 use crate::storage::StorageHandle;
 use crate::wire::{self, Connection};
@@ -56,6 +57,13 @@ impl Backend {
                 self.activity().set_application(value);
             }
         });
+    }
+
+    fn change_settings<T>(&self, change: impl FnOnce(&mut Settings) -> T) -> T {
+        let mut settings = self.child.settings_mut();
+        let outcome = change(&mut settings);
+        log::configure(&settings);
+        outcome
     }
 
     fn caller<'a>(&'a self, role: &'a Role) -> Caller<'a> {
@@ -100,18 +108,22 @@ impl Server for Backend {
         system::describe_settings(&self.caller(caller)).into_iter().map(shown).collect()
     }
 
-    fn set(&self, name: &str, value: Option<&str>, local: bool, _caller: &Role) -> Result<()> {
+    fn set(&self, name: &str, value: Option<&str>, local: bool, caller: &Role) -> Result<()> {
+        Settings::check_right_to_set(name, caller.superuser)?;
         let scope = if local { SetScope::Local } else { SetScope::Session };
-        self.child.settings_mut().set(name, value, scope)
+        self.change_settings(|settings| settings.set(name, value, scope))
     }
 
     fn reset_all(&self) {
-        self.child.settings_mut().reset_all();
+        self.change_settings(Settings::reset_all);
     }
 
     fn end_transaction(&self, committed: bool) {
         self.activity().count_transaction(committed);
-        self.child.settings_mut().end_transaction(committed);
+        let mut settings = self.child.settings_mut();
+        if settings.end_transaction(committed) {
+            log::configure(&settings);
+        }
     }
 
     fn mark_settings(&self) -> usize {
@@ -119,11 +131,21 @@ impl Server for Backend {
     }
 
     fn roll_back_settings(&self, mark: usize) {
-        self.child.settings_mut().roll_back_to(mark);
+        self.change_settings(|settings| settings.roll_back_to(mark));
     }
 
-    fn defaults_to_repeatable_read(&self) -> bool {
-        self.child.settings().default_transaction_isolation() == "repeatable read"
+    fn transaction_defaults(&self) -> TransactionDefaults {
+        let settings = self.child.settings();
+        TransactionDefaults {
+            repeatable_read: settings.default_transaction_isolation() == "repeatable read",
+            read_only: settings.default_transaction_read_only(),
+        }
+    }
+
+    fn formats(&self) -> Formats {
+        let settings = self.child.settings();
+        let float_digits_dropped = u32::try_from(-settings.extra_float_digits()).ok();
+        Formats { date_order: settings.date_style(), float_digits_dropped }
     }
 
     fn lock_timeout(&self) -> Option<Duration> {
@@ -147,7 +169,8 @@ impl Server for Backend {
     }
 
     fn searches_public(&self) -> bool {
-        !self.child.settings().search_path().is_empty()
+        let is_public = |item: &str| item.eq_ignore_ascii_case("public") || item == "\"public\"";
+        self.child.settings().search_path().rsplit(',').map(str::trim_ascii).any(is_public)
     }
 
     fn work_memory(&self) -> usize {

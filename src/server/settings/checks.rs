@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::value::split_list;
-use crate::sql::types::parse_time_zone;
+use crate::sql::types::{parse_interval, parse_time_zone};
 use crate::storage::RestoreTarget;
 
 type Checked = Result<String, &'static str>;
@@ -14,6 +14,13 @@ pub fn any(text: &str) -> Checked {
 
 pub fn list(text: &str) -> Checked {
     split_list(text).map(|_| text.to_owned()).ok_or("Write a list separated by commas.")
+}
+
+pub fn socket_directories(text: &str) -> Checked {
+    if split_list(text).is_some_and(|all| all.iter().any(|directory| directory.starts_with('@'))) {
+        return Err("The server makes no socket in the abstract namespace: name a directory.");
+    }
+    list(text)
 }
 
 pub fn metrics_address(text: &str) -> Checked {
@@ -51,15 +58,14 @@ pub fn client_encoding(text: &str) -> Checked {
     }
 }
 
-/// Dates are read only with the year first, so each order of fields is honoured alike.
 pub fn date_style(text: &str) -> Checked {
-    const REMEDY: &str = "Dates are shown only in ISO style: use 'ISO, MDY'.";
+    const REMEDY: &str = "Write ISO and an order of fields: MDY, DMY or YMD.";
     let mut order = "MDY";
     for word in split_list(&text.to_ascii_uppercase()).ok_or(REMEDY)? {
         order = match word.as_str() {
-            "ISO" => order,
-            "MDY" | "US" | "NONEURO" | "NONEUROPEAN" => "MDY",
-            "DMY" | "EURO" | "EUROPEAN" => "DMY",
+            "ISO" | "DEFAULT" => order,
+            word if matches!(word, "MDY" | "US") || word.starts_with("NONEURO") => "MDY",
+            word if word == "DMY" || word.starts_with("EURO") => "DMY",
             "YMD" => "YMD",
             _ => return Err(REMEDY),
         };
@@ -68,20 +74,43 @@ pub fn date_style(text: &str) -> Checked {
 }
 
 pub fn time_zone(text: &str) -> Checked {
-    let zone = parse_time_zone(text)
-        .ok_or("Name a zone of the system's time zone database, such as UTC or Europe/Paris.")?;
+    const REMEDY: &str = "Name a zone of the system's time zone database, such as UTC or Europe/Paris, \
+        or give an offset of at most 24 hours.";
+    let text = &east_of_greenwich(text).map_or(text.to_owned(), posix_rule);
+    let zone = parse_time_zone(text).ok_or(REMEDY)?;
     // The database finds a name in any letter case, and gives its usual one.
     let usual_name = zone.iana_name().filter(|name| name.eq_ignore_ascii_case(text));
     Ok(usual_name.map_or_else(|| text.to_ascii_uppercase(), str::to_owned))
 }
 
-/// Schemas that do not exist are skipped, as in PostgreSQL, so any path through `public` is the same.
-/// `pg_dump` sets an empty path, under which a table needs its schema.
+/// Reads a number of hours, or `INTERVAL '...'`, as seconds.
+fn east_of_greenwich(text: &str) -> Option<i32> {
+    let text = text.trim_start().to_ascii_lowercase();
+    let Some(quoted) = text.strip_prefix("interval") else {
+        return text
+            .parse()
+            .ok()
+            .filter(|hours: &f64| hours.is_finite())
+            .map(|hours| (hours * 3600.0) as i32);
+    };
+    let interval =
+        parse_interval(quoted.trim_start().strip_prefix('\'')?.strip_suffix('\'')?).ok()?;
+    (interval.micros / 1_000_000)
+        .try_into()
+        .ok()
+        .filter(|_| (interval.months, interval.days) == (0, 0))
+}
+
+/// As in `<+05:30>-05:30`: a name, and the offset westward.
+fn posix_rule(east: i32) -> String {
+    let seconds = east.unsigned_abs();
+    let clock = format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    let (clock, [sign, opposite]) =
+        (clock.trim_end_matches(":00"), if east < 0 { ['-', '+'] } else { ['+', '-'] });
+    format!("<{sign}{clock}>{opposite}{clock}")
+}
+
+/// Schemas that do not exist are skipped, as in PostgreSQL. Without `public`, a table needs its schema.
 pub fn search_path(text: &str) -> Checked {
-    let schemas = split_list(text).unwrap_or_default();
-    if text.is_empty() || schemas.iter().any(|schema| schema.eq_ignore_ascii_case("public")) {
-        Ok(text.to_owned())
-    } else {
-        Err("All tables are in the schema public, so the path must include it or be empty.")
-    }
+    if text == "\"\"" { any(text) } else { list(text) }
 }

@@ -13,6 +13,7 @@ mod size;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 mod value;
 
 use std::fs;
@@ -218,7 +219,9 @@ impl Settings {
         let (vartype, bounds, enumvals) = match definition.kind {
             SettingType::Bool => ("bool", None, None),
             SettingType::Integer { min, max, .. } => ("integer", Some((min, max)), None),
-            SettingType::Choice(choices) => ("enum", None, Some(choices)),
+            SettingType::Choice(choices) | SettingType::Aliased(choices, _) => {
+                ("enum", None, Some(choices))
+            }
             SettingType::Text(_) => ("string", None, None),
         };
         let (source, location) = match state.source() {
@@ -239,6 +242,7 @@ impl Settings {
                 SettingContext::Internal => "internal",
                 SettingContext::Postmaster => "postmaster",
                 SettingContext::Sighup => "sighup",
+                SettingContext::User if definition.superuser => "superuser",
                 SettingContext::User => "user",
             },
             vartype,
@@ -315,10 +319,12 @@ impl Settings {
     ) -> Result<Vec<Error>> {
         let mut warnings = Vec::new();
         for (name, mut text, source) in assignments {
-            if let Some(substitute) = names::substitute(&name, &text) {
+            if let Some(substitute) =
+                unsupported::find(&name, &text).and_then(|found| found.substitute)
+            {
                 let message = format!("{name} = {text} is not supported, so {substitute} is used");
                 warnings.push(source.blame(Error::new(SqlState::WARNING, message)));
-                text = substitute.to_owned();
+                text = substitute;
             }
             match assignable(&name, &text) {
                 Ok((index, value)) => self.states[index].base = Sourced { value, source },

@@ -25,20 +25,6 @@ pub fn find(name: &str) -> Result<usize> {
     Err(Error::new(SqlState::UNDEFINED_OBJECT, message).with_hint(hint))
 }
 
-/// For a value that PostgreSQL takes and this server cannot honour, one that is safe in its place.
-/// A file that has such a value is read with a warning.
-pub fn substitute(name: &str, value: &str) -> Option<&'static str> {
-    let value = value.to_ascii_lowercase();
-    match (name.to_ascii_lowercase().as_str(), value.as_str()) {
-        ("password_encryption", "md5") => Some("scram-sha-256"),
-        ("shared_memory_type", "sysv") => Some("memfd"),
-        ("archive_mode", "always") => Some("on"),
-        ("intervalstyle", "postgres_verbose" | "sql_standard" | "iso_8601") => Some("postgres"),
-        ("extra_float_digits", digits) if matches!(digits.parse(), Ok(-15..=0)) => Some("1"),
-        _ => None,
-    }
-}
-
 /// Whether `name` is a setting of PostgreSQL's that this server lacks, and `value` asks for what it
 /// does anyway. A file from `pg_dump` begins by setting these.
 pub fn changes_nothing(name: &str, value: &str) -> bool {

@@ -5,7 +5,7 @@ use std::mem;
 use super::table::{DEFINITIONS, SettingContext, index_of};
 use super::value::SettingValue;
 use super::{SettingSource, Settings, Sourced, cannot_change, names};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SetScope {
@@ -32,6 +32,13 @@ struct EarlierValues {
 }
 
 impl Settings {
+    pub fn check_right_to_set(name: &str, is_superuser: bool) -> Result<()> {
+        if is_superuser || !names::find(name).is_ok_and(|index| DEFINITIONS[index].superuser) {
+            return Ok(());
+        }
+        Err(Error::needs_superuser(format_args!("to set parameter \"{name}\"")))
+    }
+
     /// Applies a setting from the startup packet. RESET comes back to it.
     pub fn set_from_client(&mut self, name: &str, text: &str) -> Result<()> {
         let index = settable(name)?;
@@ -109,12 +116,14 @@ impl Settings {
         }
     }
 
-    /// What a new DateStyle does not say, it takes from the old one.
+    /// What a new DateStyle does not say, it takes from the old one. DEFAULT stands for what RESET gives.
     fn parse_change(&self, index: usize, text: &str) -> Result<SettingValue> {
         let value = DEFINITIONS[index].parse(text)?;
         if index != const { index_of("date_style") } {
             return Ok(value);
         }
+        let base = self.states[index].base.value.plain();
+        let text = text.to_ascii_uppercase().replace("DEFAULT", &base);
         let both = format!("{}, {text}", self.shown(index));
         DEFINITIONS[index].parse(both.trim_end_matches([',', ' ']))
     }

@@ -7,11 +7,12 @@ use elasticbuf_core::settings::{self as shared, Setting, SettingKind};
 
 use super::Settings;
 use super::checks;
-use super::value::SettingType::{self, Bool, Choice, Text};
+use super::value::SettingType::{self, Aliased, Bool, Choice, Text};
 use super::value::Unit::{Blocks, Kilobytes, Megabytes, Milliseconds, Seconds};
 use super::value::{FromValue, Unit};
 use crate::pool::{Frames, HugePages};
 use crate::runtime::dynamic::DynamicKind;
+use crate::sql::types::DateOrder;
 use crate::wire::Severity;
 
 pub struct Definition {
@@ -24,6 +25,8 @@ pub struct Definition {
     pub reported: bool,
     /// Its value is shown only to superusers, and a reload does not log it.
     pub secret: bool,
+    /// A session can set it only as a superuser.
+    pub superuser: bool,
 }
 
 impl Definition {
@@ -36,7 +39,16 @@ impl Definition {
             SettingKind::Seconds { min, max } => amount(Seconds, min as i64, max as i64),
             SettingKind::Path => ANY_TEXT,
         };
-        Self { name, description, context, kind, default, reported: false, secret: false }
+        Self {
+            name,
+            description,
+            context,
+            kind,
+            default,
+            reported: false,
+            secret: false,
+            superuser: false,
+        }
     }
 }
 
@@ -50,7 +62,7 @@ macro_rules! getter {
 }
 
 /// After those that the core defines, an entry reads
-/// `getter [as "Name"]: type = default, context, kind [, reported | secret];`.
+/// `getter [as "Name"]: type = default, context, kind [, reported | secret | superuser];`.
 macro_rules! settings {
     (shared { $($shared_id:ident: $shared_type:ty = $setting:ident;)* } $(
         #[doc = $description:literal]
@@ -68,6 +80,7 @@ macro_rules! settings {
             default: $default,
             reported: stringify!($($flag)?).eq_ignore_ascii_case("reported"),
             secret: stringify!($($flag)?).eq_ignore_ascii_case("secret"),
+            superuser: stringify!($($flag)?).eq_ignore_ascii_case("superuser"),
         }),*];
 
         impl Settings {
@@ -97,17 +110,22 @@ const fn amount(unit: Unit, min: i64, max: i64) -> SettingType {
 const INT_MAX: i64 = i32::MAX as i64;
 const POOL_SIZE: SettingType = amount(Blocks, Frames::MIN.get() as i64, Frames::MAX.get() as i64);
 const ON: SettingType = Choice(&["on"]);
-const OFF: SettingType = Choice(&["off"]);
+
 const ANY_TEXT: SettingType = Text(checks::any);
 const READ_COMMITTED: SettingType = Choice(&["read committed"]);
-const ISOLATION_LEVELS: SettingType = Choice(&["read committed", "repeatable read"]);
-const LOG_LEVELS: SettingType = Choice(&[
-    "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "warning", "error", "log",
-    "fatal", "panic",
-]);
-const CLIENT_LEVELS: SettingType = Choice(&[
-    "debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error",
-]);
+const ISOLATION_LEVELS: SettingType =
+    Choice(&["repeatable read", "read committed", "read uncommitted"]);
+const LOG_LEVELS: SettingType = Aliased(
+    &[
+        "debug5", "debug4", "debug3", "debug2", "debug1", "info", "notice", "warning", "error",
+        "log", "fatal", "panic",
+    ],
+    &[("debug", "debug2")],
+);
+const CLIENT_LEVELS: SettingType = Aliased(
+    &["debug5", "debug4", "debug3", "debug2", "debug1", "log", "notice", "warning", "error"],
+    &[("debug", "debug2"), ("info", "info")],
+);
 
 settings! {
     shared {
@@ -145,7 +163,7 @@ settings! {
     /// Number of hugetlb pages that a pool of shared_buffers needs; -1 if the kernel has none.
     shared_memory_size_in_huge_pages = "-1", Internal, number(-1, INT_MAX);
     /// Memory that each sort or hash table may use before it spills to a temporary file.
-    work_mem: u64 = "256MB", User, amount(Kilobytes, 64, INT_MAX);
+    work_mem: u64 = "4MB", User, amount(Kilobytes, 64, INT_MAX);
     /// Most private memory that one session may hold, for all purposes.
     max_session_memory: u64 = "2GB", Sighup, amount(Kilobytes, 16 << 10, INT_MAX);
     /// Most workers that help with one aggregation over a large table.
@@ -159,7 +177,7 @@ settings! {
     /// Host names or addresses to listen on, separated by commas; * is all.
     listen_addresses: Vec<String> = "localhost", Postmaster, Text(checks::list);
     /// Directories in which to make a Unix socket, separated by commas.
-    unix_socket_directories: Vec<String> = "/tmp", Postmaster, Text(checks::list);
+    unix_socket_directories: Vec<String> = "/tmp", Postmaster, Text(checks::socket_directories);
     /// Most sessions at one time.
     max_connections: u32 = "100", Postmaster, number(1, 65535);
     /// How many of max_connections are kept for superusers.
@@ -189,7 +207,7 @@ settings! {
     /// Whether table files bypass the kernel's cache, leaving the pool as the only one.
     direct_io: bool = "off", Postmaster, Bool;
     /// Whether finished WAL segments are kept until archive_command has copied them.
-    archive_mode: bool = "off", Postmaster, Bool;
+    archive_mode: bool = "off", Postmaster, Choice(&["always", "on", "off"]);
     /// Shell command that copies the WAL segment at %p, named %f, to an archive.
     archive_command: &str = "", Sighup, ANY_TEXT, secret;
     /// Shell command that copies the WAL segment named %f from an archive to %p, at start.
@@ -200,7 +218,7 @@ settings! {
     smart_shutdown_timeout: i64 = "-1", Sighup, amount(Seconds, -1, INT_MAX);
 
     /// Least severe message that is logged.
-    log_min_messages: &str = "warning", Sighup, LOG_LEVELS;
+    log_min_messages: &str = "warning", User, LOG_LEVELS, superuser;
     /// Whether the log is lines of text or of JSON.
     log_format: &str = "text", Postmaster, Choice(&["text", "json"]);
     /// Address and port on which to serve Prometheus metrics; empty is none.
@@ -215,14 +233,14 @@ settings! {
     application_name: &str = "", User, Text(checks::application_name), reported;
     /// Character set of the client.
     client_encoding = "UTF8", User, Text(checks::client_encoding), reported;
-    /// Format of dates and times.
-    date_style as "DateStyle" = "ISO, MDY", User, Text(checks::date_style), reported;
+    /// Format of dates and times, and the order in which the fields of a date are read.
+    date_style as "DateStyle": DateOrder = "ISO, MDY", User, Text(checks::date_style), reported;
     /// Format of intervals.
     interval_style as "IntervalStyle" = "postgres", User, Choice(&["postgres"]), reported;
     /// Time zone in which timestamps are read and shown.
     time_zone as "TimeZone": &str = "UTC", User, Text(checks::time_zone), reported;
-    /// Any positive value prints floating-point numbers in the shortest exact form.
-    extra_float_digits = "1", User, number(1, 3);
+    /// Digits added to those shown of a float; any positive value gives the shortest exact form.
+    extra_float_digits: i64 = "1", User, number(-15, 3);
     /// Schemas in which names are looked up.
     search_path: &str = "\"$user\", public", User, Text(checks::search_path), reported;
     /// Whether a backslash is an ordinary character in a string literal.
@@ -232,7 +250,7 @@ settings! {
     /// Isolation level of new transactions.
     default_transaction_isolation: &str = "read committed", User, ISOLATION_LEVELS;
     /// Whether new transactions are read-only.
-    default_transaction_read_only = "off", User, OFF, reported;
+    default_transaction_read_only: bool = "off", User, Bool, reported;
 
     /// The main settings file. Only the command line can name another.
     config_file = "", Internal, ANY_TEXT, secret;

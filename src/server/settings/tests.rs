@@ -33,7 +33,7 @@ fn values_read_and_show_with_their_units() {
         ("work_mem", "1024", Some("1MB")),
         ("statement_timeout", "120000", Some("2min")),
         ("statement_timeout", "1.5s", Some("1500ms")),
-        ("statement_timeout", "1us", Some("1ms")),
+        ("statement_timeout", "1us", Some("0")),
         ("statement_timeout", "0s", Some("0")),
         ("statement_timeout", "5MB", None),
         ("port", "0x10", Some("16")),
@@ -47,8 +47,8 @@ fn values_read_and_show_with_their_units() {
         ("datestyle", "iso, dmy", Some("ISO, DMY")),
         ("datestyle", "German", None),
         ("timezone", "Mars/Olympus", None),
-        ("extra_float_digits", "0", None),
-        ("search_path", "elsewhere", None),
+        ("extra_float_digits", "-16", None),
+        ("autosize_max", "1kB", Some("8kB")),
         ("standard_conforming_strings", "off", None),
         ("default_transaction_isolation", "serializable", None),
         ("application_name", "a\nb", Some("a\\x0ab")),
@@ -225,13 +225,13 @@ fn a_date_style_keeps_what_it_does_not_mention_and_a_zone_gets_its_usual_spellin
 
 #[test]
 fn a_value_of_postgresql_that_has_a_safe_substitute_is_a_warning() {
-    let dir = directory("password_encryption = MD5\narchive_mode = always\nextra_float_digits = 0");
+    let dir = directory("password_encryption = MD5\nshared_memory_type = sysv\ndatestyle = German");
     let (mut settings, warnings) = Settings::load(dir.path(), &[]).unwrap();
     assert_eq!(warnings.len(), 3, "{warnings:?}");
     assert_eq!(show(&settings, "password_encryption"), "scram-sha-256");
-    assert!(settings.archive_mode());
+    assert_eq!(show(&settings, "DateStyle"), "ISO, DMY");
     assert!(settings.set("password_encryption", Some("md5"), SetScope::Session).is_err());
-    assert!(Settings::load(directory("default_transaction_read_only = on").path(), &[]).is_err());
+    assert!(Settings::load(directory("standard_conforming_strings = no").path(), &[]).is_err());
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! The kinds of value that a setting can take: reading, checking and showing them.
 
-use std::num::IntErrorKind;
 use std::time::Duration;
 
-use elasticbuf_core::duration::{TIME_UNITS, parse_duration};
+use elasticbuf_core::duration::TIME_UNITS;
 
 use super::table::Definition;
+use super::unsupported;
 use crate::error::{Error, Result, SqlState};
 use crate::pool::{Frames, HugePages, PAGE_SIZE};
 use crate::runtime::dynamic::DynamicKind;
 use crate::sizing::{BareNumber, format_size, parse_size};
+use crate::sql::types::DateOrder;
 use crate::wire::Severity;
 
 pub enum SettingType {
@@ -21,6 +22,8 @@ pub enum SettingType {
         unit: Option<Unit>,
     },
     Choice(&'static [&'static str]),
+    /// A choice that also takes words that it does not list, each with what it stands for.
+    Aliased(&'static [&'static str], &'static [(&'static str, &'static str)]),
     /// The function gives the value's usual spelling, or the remedy if it cannot be honoured.
     Text(fn(&str) -> Result<String, &'static str>),
 }
@@ -61,16 +64,29 @@ impl Unit {
         }
     }
 
-    /// How many of this unit `text` comes to, or why it cannot be read.
-    fn parse(self, text: &str) -> Result<f64, String> {
-        let quantity = if self.is_time() {
-            let remedy = "Write a time such as 500ms, 30s or 5min.";
-            parse_duration(text).ok_or(remedy)?.as_micros() as f64
+    /// How many of this unit come to `number` of the unit `name`.
+    fn convert(self, number: f64, name: &str) -> Option<f64> {
+        let (scale, smaller) = if self.is_time() {
+            let at = TIME_UNITS.iter().position(|unit| unit.0.eq_ignore_ascii_case(name))?;
+            (TIME_UNITS[at].1, TIME_UNITS.get(at + 1).map(|unit| unit.1))
         } else {
-            parse_size(text, BareNumber::Blocks)
-                .map_err(|_| "Write a size such as 512kB, 128MB or 1.5GB.")? as f64
+            let is_word = name.starts_with(char::is_alphabetic);
+            let bytes =
+                parse_size(&format!("1{name}"), BareNumber::Refused).ok().filter(|_| is_word)?;
+            (bytes, (bytes > 1).then_some(bytes >> 10))
         };
-        Ok(quantity / self.scale() as f64)
+        // PostgreSQL rounds a fraction to the next smaller unit, so that 1.01h is 61min.
+        let exact = number * scale as f64;
+        let rounded =
+            smaller.map_or(exact, |step| (exact / step as f64).round_ties_even() * step as f64);
+        Some(rounded / self.scale() as f64)
+    }
+
+    fn remedy(self) -> &'static str {
+        match self.is_time() {
+            true => "Write a time such as 500ms, 30s or 5min.",
+            false => "Write a size such as 512kB, 128MB or 1.5GB.",
+        }
     }
 
     fn show(self, count: i64) -> String {
@@ -143,15 +159,24 @@ impl SettingType {
                     .map(|&choice| SettingValue::Text(choice.into()))
                     .ok_or_else(|| format!("Available values: {}.", choices.join(", ")))
             }
+            Self::Aliased(choices, aliases) => {
+                match aliases.iter().find(|alias| alias.0.eq_ignore_ascii_case(text.trim())) {
+                    Some(&(_, choice)) => Ok(SettingValue::Text(choice.into())),
+                    None => Self::Choice(choices).parse(text),
+                }
+            }
             Self::Text(check) => Ok(SettingValue::Text(check(text)?)),
             Self::Integer { min, max, unit } => {
-                let exact = match (parse_number(text.trim()), unit) {
-                    (Some(number), _) => number,
-                    (None, Some(unit)) => unit.parse(text)?,
-                    (None, None) => return Err("Write a whole number.".into()),
+                let exact = match (split_number(text), unit) {
+                    (Some((number, "")), _) => number,
+                    (amount, Some(unit)) => amount
+                        .and_then(|(number, name)| unit.convert(number, name))
+                        .ok_or(unit.remedy())?,
+                    (_, None) => return Err("Write a whole number.".into()),
                 };
-                // Zero often means "no limit", so a small amount must not round to it.
-                let rounded = if exact > 0.0 { exact.round().max(1.0) } else { exact.round() };
+                // A size of the pool that is zero means "no limit", so a small one must not round to it.
+                let least = if exact > 0.0 && unit == Some(Unit::Blocks) { 1.0 } else { f64::MIN };
+                let rounded = exact.round_ties_even().max(least);
                 if (min as f64..=max as f64).contains(&rounded) {
                     return Ok(SettingValue::Integer(rounded as i64));
                 }
@@ -166,26 +191,41 @@ impl Definition {
     pub(super) fn parse(&self, text: &str) -> Result<SettingValue> {
         self.kind.parse(text).map_err(|remedy| {
             let message = format!("invalid value for parameter \"{}\": \"{text}\"", self.name);
-            Error::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(remedy)
+            let error = Error::new(SqlState::INVALID_PARAMETER_VALUE, message).with_hint(remedy);
+            match unsupported::find(self.name, text) {
+                Some(found) => error.with_detail(found.cause),
+                None => error,
+            }
         })
     }
 }
 
-/// Decimal, or as in C, hexadecimal after `0x` and octal after `0`.
-fn parse_number(text: &str) -> Option<f64> {
-    let whole = match text.as_bytes() {
-        [b'0', b'x' | b'X', ..] => i64::from_str_radix(&text[2..], 16),
-        [b'0', b'0'..=b'9', ..] => i64::from_str_radix(text, 8),
-        _ => return text.parse().ok().filter(|number: &f64| number.is_finite()),
+/// The number at the start of `text`, and what follows it. As in C, it is hexadecimal after `0x`,
+/// and a whole number is octal after `0`.
+fn split_number(text: &str) -> Option<(f64, &str)> {
+    let text = text.trim();
+    let sign = if text.starts_with('-') { -1.0 } else { 1.0 };
+    let text = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let in_base = |digits: &str, base: u32| {
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        let scaled = u64::from_str_radix(&format!("{whole}{fraction}"), base).ok()?;
+        Some(scaled as f64 / f64::from(base).powi(fraction.len() as i32))
     };
-    match whole {
-        Ok(number) => Some(number as f64),
-        Err(cause) => (*cause.kind() == IntErrorKind::PosOverflow).then_some(f64::MAX),
-    }
+    let (number, rest) = if let Some(hex) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        let rest = hex.trim_start_matches(|c: char| c.is_ascii_hexdigit() || c == '.');
+        (in_base(&hex[..hex.len() - rest.len()], 16)?, rest)
+    } else {
+        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c.is_whitespace());
+        let is_octal = digits.starts_with('0') && !digits.contains('.');
+        let octal = in_base(digits, 8).filter(|_| is_octal);
+        let decimal = || digits.parse().ok().filter(|_| !digits.starts_with(['+', '-']));
+        (octal.or_else(decimal)?, &text[digits.len()..])
+    };
+    Some((sign * number, rest.trim_start()))
 }
 
 /// Takes any prefix that is unambiguous, as PostgreSQL does.
-fn parse_bool(text: &str) -> Option<&'static str> {
+pub fn parse_bool(text: &str) -> Option<&'static str> {
     let text = text.trim().to_ascii_lowercase();
     let begins = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&text));
     match (begins(["on", "true", "yes", "1"]), begins(["off", "false", "no", "0"])) {
@@ -235,9 +275,9 @@ from_value! {
     bool: |value, _| value.text() != "off";
     &'a str: |value, _| value.text();
     Vec<String>: |value, _| split_list(value.text()).unwrap_or_default();
+    i64: |value, _| value.integer();
     u16: |value, _| value.integer().try_into().expect("the setting's range fits");
     u32: |value, _| value.integer().try_into().expect("the setting's range fits");
-    i64: |value, _| value.integer();
     // Bytes, for a size.
     u64: |value, kind| value.integer().unsigned_abs() * kind.unit().map_or(1, Unit::scale);
     Duration: |value, kind| Duration::from_micros(u64::from_value(value, kind));
@@ -253,6 +293,11 @@ from_value! {
         "on" => HugePages::On,
         "off" => HugePages::Off,
         _ => HugePages::Try,
+    };
+    DateOrder: |value, _| match value.text() {
+        "ISO, DMY" => DateOrder::Dmy,
+        "ISO, YMD" => DateOrder::Ymd,
+        _ => DateOrder::Mdy,
     };
     Severity: |value, _| match value.text() {
         "error" => Severity::Error,

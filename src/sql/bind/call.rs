@@ -49,11 +49,7 @@ impl Binder<'_> {
             ("coalesce", 1..) => Op::Coalesce,
             ("greatest", 1..) => Op::Extreme(Ordering::Greater),
             ("least", 1..) => Op::Extreme(Ordering::Less),
-            ("nullif", 2) => {
-                self.make_comparable("=", &mut args)?;
-                let ty = args[0].ty;
-                return Ok(Expr::new(Op::NullIf, args, ty));
-            }
+            ("nullif", 2) => return self.null_if(args),
             _ => return self.named_function(name, args),
         };
         let ty = self.unify(&name.to_ascii_uppercase(), &mut args)?;
@@ -127,7 +123,7 @@ impl Binder<'_> {
 
     /// Makes the arguments of `generate_series` a start, a stop and a step, and returns their type.
     fn series_arguments(&mut self, args: &mut Vec<Expr>) -> Result<Type> {
-        let is_integer = |ty| matches!(ty, Type::Int2 | Type::Int4 | Type::Int8 | Type::Unknown);
+        let is_integer = |ty: Type| ty.is_integer() || ty == Type::Unknown;
         if let Some(other) = args.iter().find(|arg| !is_integer(arg.ty)) {
             return Err(Error::unsupported(format_args!(
                 "generate_series over {}",

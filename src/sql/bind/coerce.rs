@@ -2,7 +2,7 @@
 
 use super::Binder;
 use crate::error::{Error, Result, SqlState};
-use crate::sql::functions::resolve_operator;
+
 use crate::sql::plan::{Expr, Op};
 use crate::sql::relation::ColumnDef;
 use crate::sql::syntax::ast;
@@ -94,29 +94,6 @@ impl Binder<'_> {
         let ty = common_type(construct, &types_of(exprs))?;
         exprs.iter_mut().try_for_each(|expr| self.coerce(expr, ty, Coercion::Implicit))?;
         Ok(ty)
-    }
-
-    /// Converts `operands` to one type, in which the first can be compared with the others.
-    pub fn make_comparable(&mut self, symbol: &str, operands: &mut [Expr]) -> Result<()> {
-        let is_integer = |expr: &Expr| matches!(expr.ty, Type::Int2 | Type::Int4 | Type::Int8);
-        if operands.iter().all(is_integer) {
-            return Ok(());
-        }
-        let mut types = Vec::new();
-        for other in &operands[1..] {
-            self.session.server.check_interrupts()?;
-            let resolved = resolve_operator(symbol, &[operands[0].ty, other.ty])?.args;
-            if operands.len() == 2 {
-                return self.coerce_arguments(operands, &resolved);
-            }
-            // Two literals would be compared as text, but a third operand may know better.
-            if operands[0].ty != Type::Unknown || other.ty != Type::Unknown {
-                types.extend(resolved);
-                types.dedup();
-            }
-        }
-        let ty = if types.is_empty() { Type::Text } else { common_type(symbol, &types)? };
-        operands.iter_mut().try_for_each(|operand| self.coerce(operand, ty, Coercion::Implicit))
     }
 
     /// Binds the argument of `construct`, which takes only `ty`.

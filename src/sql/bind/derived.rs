@@ -15,11 +15,11 @@ pub type Opened = (Source, Columns);
 impl Binder<'_> {
     pub fn subquery_source(&mut self, select: &ast::Select) -> Result<Opened> {
         let Selected { query, columns, outer_registers } = self.derived_query(select, &[])?;
-        let columns = columns.iter().map(|column| ColumnDef::plain(&column.name, column.ty));
+        let columns = columns.iter().map(|column| column.definition(&column.name));
         Ok((Source::Derived(DerivedTable::new(vec![query], outer_registers)), columns.collect()))
     }
 
-    /// The first arm names the columns, and all the arms have a say in their types.
+    /// The first arm names the columns. Each later one is matched with the union of those before it.
     pub fn union_source(&mut self, arms: &[ast::Select]) -> Result<Opened> {
         static UNTYPED: [Type; MAX_LIST_LENGTH] = [Type::Unknown; MAX_LIST_LENGTH];
         // A literal that an arm groups by must have its type by then.
@@ -34,14 +34,22 @@ impl Binder<'_> {
         }
         let mut columns = Vec::with_capacity(width);
         for position in 0..width {
-            let types: Vec<_> = arms.iter().map(|arm| arm.query.outputs[position].ty).collect();
-            let ty = common_type("UNION", &types)?;
-            for Selected { query, .. } in &mut arms {
-                let mut output = query.outputs[position].clone();
-                self.coerce(&mut output, ty, Coercion::Implicit)?;
-                query.convert_output(position, output);
+            let mut ty = arms[0].query.outputs[position].ty;
+            for last in 1..arms.len() {
+                let before = ty;
+                ty = common_type("UNION", &[before, arms[last].query.outputs[position].ty])?;
+                for Selected { query, .. } in &mut arms[if ty == before { last } else { 0 }..=last]
+                {
+                    let mut output = query.outputs[position].clone();
+                    self.coerce(&mut output, ty, Coercion::Implicit)?;
+                    query.convert_output(position, output);
+                }
             }
-            columns.push(ColumnDef::plain(&arms[0].columns[position].name, ty));
+            let collation = arms.iter().find_map(|arm| arm.columns[position].collation);
+            columns.push(ColumnDef {
+                collation,
+                ..ColumnDef::plain(&arms[0].columns[position].name, ty)
+            });
         }
         let outer_registers =
             arms.iter_mut().flat_map(|arm| arm.outer_registers.drain(..)).collect();

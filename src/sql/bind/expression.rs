@@ -39,7 +39,7 @@ impl Binder<'_> {
             }
             ExprKind::IsNull(operand) => self.null_test(operand),
             ExprKind::IsDistinct(operands) => self.comparison(Op::IsDistinct, "=", &operands[..]),
-            ExprKind::Between(operands) => self.comparison(Op::Between, ">=", &operands[..]),
+            ExprKind::Between(operands) => self.between(operands),
             ExprKind::InList(operand, list) => self.in_list(operand, list),
             ExprKind::InSelect(operand, select) => self.in_select(operand, select),
             ExprKind::Quantified(symbol, quantifier, operands) => {
@@ -53,6 +53,7 @@ impl Binder<'_> {
             ExprKind::Subquery(kind, select) => self.value_subquery(*kind, select),
             ExprKind::Case(case) => self.case(case),
             ExprKind::Cast(operand, ty) => self.cast(operand, ty),
+            ExprKind::Collate(operand, collation) => self.collate(operand, *collation),
             ExprKind::Call(call) => self.call(call),
             ExprKind::Keyword(keyword) => self.named_function(keyword, Vec::new()),
             literal => bind_literal(literal),
@@ -89,9 +90,8 @@ impl Binder<'_> {
         {
             return self.row_in_list(columns, list);
         }
-        let mut args = self.expressions(std::iter::once(operand).chain(list))?;
-        self.make_comparable("=", &mut args)?;
-        Ok(self.planner.in_list(args))
+        let args = self.expressions(std::iter::once(operand).chain(list))?;
+        self.in_lists(args)
     }
 
     /// `(a, b) IN ((1, 2), (3, 4))`, which is how an ORM loads rows by a key of several columns.
@@ -141,6 +141,13 @@ impl Binder<'_> {
         Ok(expr)
     }
 
+    /// Every collation orders text by its bytes, so only the column of a new table keeps it.
+    fn collate(&mut self, operand: &ast::Expr, collation: ast::Collation) -> Result<Expr> {
+        let expr = self.expression(operand)?;
+        self.collation = Some(collation);
+        expr.ty.require_collatable().map(|()| expr)
+    }
+
     fn case(&mut self, case: &ast::Case) -> Result<Expr> {
         let mut tests = self.expressions(&case.operand)?;
         let mut results = Vec::new();
@@ -159,9 +166,10 @@ impl Binder<'_> {
 
         let (mut op, mut args) = (Op::Case, Vec::new());
         if case.operand.is_some() {
-            self.unknown_to_text(&mut tests[0])?;
-            self.make_comparable("=", &mut tests)?;
-            (op, args) = (Op::Switch, vec![tests.remove(0)]);
+            let mut operand = tests.remove(0);
+            self.unknown_to_text(&mut operand)?;
+            let casts = tests.iter_mut().map(|test| self.equated(operand.ty, test));
+            (op, args) = (Op::Switch(casts.collect::<Result<_>>()?), vec![operand]);
         }
         args.extend(tests.into_iter().zip(results).flat_map(<[Expr; 2]>::from));
         args.push(default);

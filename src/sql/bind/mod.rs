@@ -4,6 +4,7 @@
 mod array;
 mod call;
 mod coerce;
+mod comparison;
 mod derived;
 mod expression;
 mod from;
@@ -99,6 +100,8 @@ struct Binder<'a> {
     scope: QueryScope,
     /// The queries around it, outermost first.
     enclosing: Vec<QueryScope>,
+    /// That of the last COLLATE, or else of the first column with one, in the output being bound.
+    collation: Option<ast::Collation>,
     /// Kept only while a new default or check is bound.
     settled_literals: Option<SettledLiterals>,
 }
@@ -113,6 +116,7 @@ impl<'a> Binder<'a> {
             planner,
             defers_snapshot: false,
             extra_bytes: 0,
+            collation: None,
             tables,
             scope,
             enclosing,

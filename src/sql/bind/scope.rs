@@ -95,6 +95,7 @@ impl Binder<'_> {
             };
             match (found, table) {
                 ((Some((item, column)), None), _) => {
+                    self.collation = self.collation.or(scope.items[item].columns[column].collation);
                     let column = scope.items[item].fetch(column);
                     for inner in scopes {
                         if !inner.outer_registers.iter().any(|known| known.same_as(&column)) {

@@ -125,6 +125,7 @@ impl Binder<'_> {
                     visible.into_iter().for_each(|item| self.expand_star(item, &mut outputs));
                 }
                 SelectItem::Expr { expr: source, alias } => {
+                    self.collation = None;
                     let mut expr = self.expression(source)?;
                     if expr.ty == Type::Unknown {
                         let ty = wanted.get(outputs.exprs.len()).map_or(Type::Text, |ty| ty.base());
@@ -132,7 +133,8 @@ impl Binder<'_> {
                             .map_err(|error| source.at.mark(error))?;
                     }
                     let name = alias.as_deref().unwrap_or_else(|| column_name(source).0);
-                    outputs.columns.push(Column { name: name.to_owned(), ty: expr.ty });
+                    let collation = self.collation.filter(|_| expr.ty.is_collatable());
+                    outputs.columns.push(Column { name: name.to_owned(), ty: expr.ty, collation });
                     outputs.exprs.push(expr);
                 }
             }
@@ -144,7 +146,8 @@ impl Binder<'_> {
     fn expand_star(&mut self, item: usize, outputs: &mut Outputs) {
         for (position, column) in self.scope.items[item].columns.clone().iter().enumerate() {
             outputs.exprs.push(self.scope.items[item].fetch(position));
-            outputs.columns.push(Column { name: column.name.clone(), ty: column.ty });
+            let (name, ty, collation) = (column.name.clone(), column.ty, column.collation);
+            outputs.columns.push(Column { name, ty, collation });
         }
     }
 
@@ -240,6 +243,7 @@ fn column_name(expr: &ast::Expr) -> (&str, bool) {
         ExprKind::Call(call) => (&call.name, true),
         ExprKind::Array(_) => ("array", true),
         ExprKind::Subscript(operands) => column_name(&operands[0]),
+        ExprKind::Collate(operand, _) => column_name(operand),
         ExprKind::Keyword(keyword) => (keyword, true),
         ExprKind::Cast(operand, ty) => or_else(column_name(operand), ty.name.as_str()),
         ExprKind::Case(case) => {

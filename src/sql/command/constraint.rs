@@ -27,15 +27,19 @@ pub fn add_constraint(
     if let Some(name) =
         name.as_deref().filter(|&name| relation.has_constraint(name) && !is_index(name))
     {
-        let message =
-            format!("constraint \"{name}\" for relation \"{}\" already exists", relation.name());
-        return Err(Error::new(SqlState::DUPLICATE_OBJECT, message));
+        return Err(duplicate_constraint(relation, name));
     }
     match constraint {
         Constraint::Key(key) => add_key(session, relation, key),
         Constraint::Check { name, condition } => add_check(session, relation, name, condition),
         Constraint::ForeignKey(spec) => add_foreign_key(session, relation, spec),
     }
+}
+
+pub fn duplicate_constraint(relation: &Relation, name: &str) -> Error {
+    let message =
+        format!("constraint \"{name}\" for relation \"{}\" already exists", relation.name());
+    Error::new(SqlState::DUPLICATE_OBJECT, message)
 }
 
 /// Visits all rows that have been committed, even under REPEATABLE READ.

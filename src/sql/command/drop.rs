@@ -188,11 +188,12 @@ pub fn drop_index(session: &Session, name: &Name, if_exists: bool, cascade: bool
         let error = Error::new(SqlState::UNDEFINED_OBJECT, message);
         return session.server.skip_or_fail(if_exists, error);
     };
-    if index.primary {
+    if relation.is_constraint(index) {
         let table = describe(relation);
         let message =
             format!("cannot drop index {name} because constraint {name} on {table} requires it");
-        return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message));
+        return Err(Error::new(SqlState::DEPENDENT_OBJECTS_STILL_EXIST, message)
+            .with_hint(format!("You can drop constraint {name} on {table} instead.")));
     }
     session.block.require_unread(relation, "DROP INDEX")?;
     remove_index(&session.relations, relation, index, &format!("index {name}"), cascade)

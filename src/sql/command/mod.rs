@@ -17,10 +17,11 @@ use super::portal::Tag;
 use super::relation::Use;
 use super::syntax::ParsedStatement;
 use super::syntax::ast::{self, Discard, Setting};
-use super::types::Value;
+use super::types::{Context, Type, Value};
 use crate::error::{Error, Result, SqlState};
 
-/// The one setting that is the session's state and not the server's.
+/// These two settings are the transaction's state and not the server's.
+const ISOLATION: &str = "transaction_isolation";
 const READ_ONLY: &str = "transaction_read_only";
 
 /// PostgreSQL's extensions whose functions and views are always there.
@@ -130,22 +131,44 @@ pub fn show(session: &Session, name: &str) -> Result<Shown> {
     Ok(Shown { name: name.to_owned(), value, description: String::new() })
 }
 
+/// What setting [`READ_ONLY`] or [`ISOLATION`] to `value` asks for.
+fn modes_of(name: &str, value: &str, cx: &dyn Context) -> Result<ast::TransactionModes> {
+    use ast::IsolationLevel::{ReadCommitted, RepeatableRead};
+    let (mut modes, word) = (ast::TransactionModes::default(), value.to_ascii_lowercase());
+    match (name, word.as_str()) {
+        (ISOLATION, "read committed" | "read uncommitted") => modes.isolation = Some(ReadCommitted),
+        (ISOLATION, "repeatable read") => modes.isolation = Some(RepeatableRead),
+        (ISOLATION, "serializable") => {
+            return Err(Error::unsupported("isolation level SERIALIZABLE"));
+        }
+        (READ_ONLY, _) if let Ok(on) = Type::Bool.parse(value, cx) => {
+            modes.read_only = on.as_bool()
+        }
+        _ => {
+            let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
+            return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message));
+        }
+    }
+    Ok(modes)
+}
+
 fn change_setting(session: &Session, setting: &Setting, in_batch: bool) -> Result<&'static str> {
     let server = &*session.server;
     match setting {
-        Setting::Set { name, .. } if name == READ_ONLY => {
-            Err(Error::unsupported("SET transaction_read_only").with_hint("Use SET TRANSACTION."))
-        }
-        Setting::Set { name, value: Some(value), .. } if name == "transaction_isolation" => {
-            let levels = [ast::IsolationLevel::ReadCommitted, ast::IsolationLevel::RepeatableRead];
-            let isolation = levels.into_iter().find(|l| l.name().eq_ignore_ascii_case(value));
-            if isolation.is_none() {
-                let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
-                return Err(Error::new(SqlState::INVALID_PARAMETER_VALUE, message)
-                    .with_hint("Available values: read committed, repeatable read."));
-            }
-            let modes = ast::TransactionModes { isolation, read_only: None };
+        Setting::Set { name, value: Some(value), .. } if name == READ_ONLY || name == ISOLATION => {
+            let modes = modes_of(name, value, session)?;
             session.block.set_modes(modes).map(|()| "SET")
+        }
+        Setting::DefaultModes(ast::TransactionModes { isolation, read_only }) => {
+            let (caller, isolation) =
+                (session.role.current()?, isolation.map(|level| level.name()));
+            let read_only = read_only.map(|on| if on { "on" } else { "off" });
+            for (name, value) in [(ISOLATION, isolation), (READ_ONLY, read_only)] {
+                if value.is_some() {
+                    server.set(&format!("default_{name}"), value, false, &caller)?;
+                }
+            }
+            Ok("SET")
         }
         Setting::Set { name, value, local } => {
             if *local {

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::constraint::{add_constraint, set_not_null};
+use super::constraint::{add_constraint, duplicate_constraint, set_not_null};
 use super::drop::drop_constraint;
 use super::sequence::{add_identity, make_serial, note_sequence_uses};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::exec::{Executor, Inserter, Rows};
 use crate::sql::plan::Root;
 use crate::sql::relation::{
-    ColumnDef, ColumnDefault, Columns, Relation, RelationDefinition, Relations, resolve_type,
+    ColumnDef, ColumnDefault, Columns, Commented, Relation, RelationDefinition, Relations,
+    resolve_type,
 };
 use crate::sql::roles::{all_roles, undefined_role};
 use crate::sql::syntax::ast::{
@@ -43,6 +44,11 @@ pub fn create_table(
     let relation = create_with_columns(relations, name, columns)?;
     let id = relation.table.id;
     for (position, spec) in specs.iter().enumerate() {
+        if let Some(name) = &spec.not_null_name
+            && relation.not_null_named(name) != Some(position)
+        {
+            return Err(duplicate_constraint(&relation, name));
+        }
         note_sequence_uses(relations, id, &relation.columns[position].default)?;
         if let Some(identity) = &spec.identity {
             add_identity(relations, &relation, position, identity)?;
@@ -97,6 +103,11 @@ fn column_def(session: &Session, spec: &ColumnSpec) -> Result<ColumnDef> {
         return Err(spec.name.at.error(SqlState::SYNTAX_ERROR, message));
     }
     column.not_null = is_generated || spec.not_null == Some(true);
+    column.not_null_name.clone_from(&spec.not_null_name);
+    column.collation = spec.collation;
+    if spec.collation.is_some() {
+        column.ty.require_collatable().map_err(|error| spec.ty.at.mark(error))?;
+    }
     if let Some(default) = &spec.default {
         column.default = bind::default(session, default, &column)?;
     }
@@ -117,7 +128,7 @@ pub fn create_table_as(session: &Session, create: &CreateTableAs) -> Result<Opti
     }
     let columns = outputs.iter().enumerate().map(|(position, output)| {
         let name = create.column_names.get(position).map_or(&output.name, |name| &name.text);
-        ColumnDef::plain(name, output.ty)
+        output.definition(name)
     });
     let relation = create_with_columns(&session.relations, &create.name.name, columns.collect())?;
     if !create.with_data {
@@ -144,6 +155,11 @@ pub fn alter_table(session: &Session, id: TableId, action: &AlterAction) -> Resu
     }
     match action {
         AlterAction::AddConstraint(constraint) => add_constraint(session, &relation, constraint),
+        AlterAction::DropConstraint { name, .. }
+            if let Some(position) = relation.not_null_named(name) =>
+        {
+            alter_column(session, &relation, position, &ColumnChange::NotNull(false))
+        }
         AlterAction::DropConstraint { name, if_exists, cascade } => {
             drop_constraint(relations, &relation, name, *if_exists, *cascade)
         }
@@ -186,9 +202,13 @@ fn alter_column(
         (ColumnChange::NotNull(false), _) if is_in_primary_key => {
             refuse(SqlState::INVALID_TABLE_DEFINITION, "is in a primary key")
         }
-        (ColumnChange::NotNull(false), _) => {
-            relations.redefine(id, |table| table.columns.column_mut(position).not_null = false)
-        }
+        (ColumnChange::NotNull(false), _) => relations.redefine(id, |table| {
+            if let Some(name) = relation.not_null_name(position) {
+                table.set_comment(Commented::Constraint(name), None);
+            }
+            let column = table.columns.column_mut(position);
+            (column.not_null, column.not_null_name) = (false, None);
+        }),
         (ColumnChange::Default(written), _) => {
             let default = written.as_ref().map(|written| bind::default(session, written, column));
             let default = default.unwrap_or(Ok(ColumnDefault::Null))?;

@@ -8,7 +8,7 @@ use crate::sql::functions::Function;
 use crate::sql::interface::{Returns, ServerFunction};
 use crate::sql::pg_catalog::CatalogFunction;
 use crate::sql::plan::{Comparison, Expr, ListSearch, Op};
-use crate::sql::types::{Context, Type, Value};
+use crate::sql::types::{Cast, Context, Type, Value};
 
 /// Bounds a result row, and the arguments of a call.
 const MAX_ROW_BYTES: usize = 256 << 20;
@@ -61,10 +61,10 @@ impl Executor<'_> {
             Op::Subscript => self
                 .pair(args)
                 .map(|[array, position]| element_at(&array, &position).cloned().into()),
-            Op::NullIf => self.pair(args).map(|[a, b]| if a == b { Value::Null } else { a }),
+            Op::NullIf(cast) => self.null_if(*cast, args),
             Op::Extreme(side) => self.extreme(*side, args),
-            Op::Switch => self.eval(&args[0]).and_then(|operand| self.case(&operand, &args[1..])),
-            Op::Case => self.case(&Value::Bool(true), args),
+            Op::Switch(casts) => self.switch(casts, args),
+            Op::Case => self.case(args),
             Op::Coalesce => self.coalesce(args),
             Op::And => self.logical(false, args),
             Op::Or => self.logical(true, args),
@@ -206,12 +206,29 @@ impl Executor<'_> {
 
     fn extreme(&mut self, side: Ordering, args: &[Expr]) -> Result<Value> {
         let values = self.eval_all(args)?.into_iter().filter(|value| !value.is_null());
-        Ok(if side.is_gt() { values.max() } else { values.min() }.unwrap_or(Value::Null))
+        // Of equal values, which may differ in padding or scale, the first stays.
+        Ok(values.reduce(|best, next| if next.cmp(&best) == side { next } else { best }).into())
     }
 
-    fn case(&mut self, operand: &Value, mut branches: &[Expr]) -> Result<Value> {
+    fn null_if(&mut self, cast: Cast, args: &[Expr]) -> Result<Value> {
+        let [value, other] = self.pair(args)?;
+        Ok(if cast.apply(value.clone(), self.context)? == other { Value::Null } else { value })
+    }
+
+    fn switch(&mut self, casts: &[Cast], args: &[Expr]) -> Result<Value> {
+        let operand = self.eval(&args[0])?;
+        for (cast, branch) in casts.iter().zip(args[1..].chunks(2)) {
+            let operand = cast.apply(operand.clone(), self.context)?;
+            if compare(&operand, &self.eval(&branch[0])?) == Some(Ordering::Equal) {
+                return self.eval(&branch[1]);
+            }
+        }
+        self.eval(&args[args.len() - 1])
+    }
+
+    fn case(&mut self, mut branches: &[Expr]) -> Result<Value> {
         while let [test, result, rest @ ..] = branches {
-            if compare(operand, &self.eval(test)?) == Some(Ordering::Equal) {
+            if self.holds(test)? {
                 return self.eval(result);
             }
             branches = rest;

@@ -8,7 +8,7 @@ use super::{ExecState, Executor, Measures, empty_memos};
 use crate::error::{Error, Result, SqlState};
 use crate::sql::plan::parallel::workers_for;
 use crate::sql::plan::{Aggregate, Expr, Fetch, Grouping, Node};
-use crate::sql::types::{Context, RelationNames, TimeZone, Value, parse_time_zone};
+use crate::sql::types::{Context, Formats, RelationNames, TimeZone, Value, parse_time_zone};
 use crate::sql::{Interruptible, Session};
 use crate::storage::{SharedScan, StorageHandle};
 
@@ -38,6 +38,7 @@ struct Answer {
 #[derive(Serialize, Deserialize)]
 struct LeaderContext {
     time_zone: String,
+    formats: Formats,
     transaction_start: i64,
     statement_start: i64,
     user: String,
@@ -47,6 +48,7 @@ impl LeaderContext {
     fn of(leader: &Session) -> Result<Self> {
         Ok(Self {
             time_zone: leader.server.show("TimeZone", &*leader.role.current()?)?.value,
+            formats: leader.formats(),
             transaction_start: leader.transaction_start(),
             statement_start: leader.statement_start(),
             user: leader.user(),
@@ -66,6 +68,10 @@ impl Context for WorkerContext<'_> {
 
     fn time_zone(&self) -> TimeZone {
         parse_time_zone(&self.leader.time_zone).unwrap_or(TimeZone::UTC)
+    }
+
+    fn formats(&self) -> Formats {
+        self.leader.formats
     }
 
     fn transaction_start(&self) -> i64 {

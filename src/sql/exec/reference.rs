@@ -19,10 +19,6 @@ pub struct Reference<'a> {
     casts: Vec<Option<Cast>>,
 }
 
-fn is_integer(ty: Type) -> bool {
-    matches!(ty, Type::Int2 | Type::Int4 | Type::Int8)
-}
-
 /// The index fields for `values`, or `None` if one is beyond its column's range.
 fn encode_fields<'v>(values: impl Iterator<Item = (Type, &'v Value)>) -> Option<Vec<Vec<u8>>> {
     let encode = |(ty, value): (Type, &Value)| {
@@ -43,7 +39,7 @@ impl<'a> Reference<'a> {
             let (from, to) = (&child.columns[from], &parent.columns[to]);
             let (own, wanted) = (from.ty.base(), to.ty.base());
             match Cast::find(own, wanted, Coercion::Implicit) {
-                _ if is_integer(own) && is_integer(wanted) => Ok(None),
+                _ if own.is_integer() && wanted.is_integer() => Ok(None),
                 // A cascade needs the way back.
                 Some(cast)
                     if cast.is_immutable()

@@ -9,7 +9,7 @@ use crate::sql::types::datetime::{
     Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, checked_date, checked_timestamp, date_of,
     is_infinite, midnight, offset_at, overflow, to_local, to_utc,
 };
-use crate::sql::types::{Numeric, TimeZone, Value, parse_time_zone};
+use crate::sql::types::{Numeric, TimeZone, Value, abbreviated_offset, parse_time_zone};
 
 const TIMESTAMP: Type = Type::TIMESTAMP;
 const TIMESTAMPTZ: Type = Type::TIMESTAMPTZ;
@@ -87,7 +87,10 @@ fn named_zone(c: &Invocation) -> Result<TimeZone> {
     // A bare number counts hours westward here, unlike in the TimeZone setting.
     let zone = match name.parse::<f64>() {
         Ok(hours) => parse_time_zone(&(-hours).to_string()),
-        Err(_) => parse_time_zone(name),
+        // `CET` is a zone with summer time too, but here the abbreviation comes first.
+        Err(_) => {
+            abbreviated_offset(name, c.cx).map(TimeZone::fixed).or_else(|| parse_time_zone(name))
+        }
     };
     zone.ok_or_else(|| invalid_parameter(format!("time zone \"{name}\" not recognized")))
 }

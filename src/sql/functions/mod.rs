@@ -11,7 +11,9 @@ mod math;
 mod overload;
 mod pattern;
 mod regex;
+mod regex_automaton;
 mod regex_dialect;
+mod regex_groups;
 mod string;
 mod system;
 #[cfg(test)]
@@ -95,6 +97,11 @@ pub fn resolve_operator(name: &str, given: &[Type]) -> Result<Function> {
             if other != Type::Float4 && other.category() == Category::Number =>
         {
             given.iter().map(|&ty| if ty == Type::Float4 { Type::Float8 } else { ty }).collect()
+        }
+        // The other operand must not be cut to the length of a name.
+        [Type::Name, Type::Varchar(_) | Type::Bpchar(_)]
+        | [Type::Varchar(_) | Type::Bpchar(_), Type::Name] => {
+            given.iter().map(|&ty| if ty == Type::Name { Type::Text } else { ty.base() }).collect()
         }
         _ => given.iter().map(|ty| ty.base()).collect(),
     };

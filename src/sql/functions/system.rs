@@ -2,7 +2,7 @@
 
 use super::{ANY, Builtin, Invocation, builtin, invalid_parameter};
 use crate::error::{Error, Result, SqlState};
-use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, RegType, Text};
+use crate::sql::types::Type::{self, Int4, Int8, Name, Oid, RegClass, RegType, Text};
 use crate::sql::types::{Numeric, Rounding, UUID_BYTES, Value, check_input_size};
 
 /// Each is 1024 times the one before.
@@ -19,11 +19,6 @@ pub(super) const FUNCTIONS: &[Builtin] = &[
     builtin("user", &[], Name, user).stable(),
     builtin("current_catalog", &[], Name, |_| Ok("postgres".into())),
     builtin("current_database", &[], Name, |_| Ok("postgres".into())),
-    builtin("current_schema", &[], Name, |_| Ok("public".into())),
-    builtin("current_schemas", &[Bool], Type::TEXT_ARRAY, |c| {
-        let implicit = c.arg(0, Value::as_bool)?.then_some("pg_catalog");
-        Ok(Value::Array(implicit.into_iter().chain(["public"]).map(Value::from).collect()))
-    }),
     builtin("pg_typeof", &[ANY], Text, |c| Ok(c.types[0].to_string().into())).called_on_null(),
     builtin("format_type", &[Oid, Int4], Text, format_type).called_on_null(),
     builtin("to_regclass", &[Text], RegClass, look_up).stable(),

@@ -9,7 +9,7 @@ use super::CatalogTable;
 use super::functions::relation_with;
 use super::relations::schema_of;
 use crate::error::Result;
-use crate::sql::relation::{CheckConstraint, ForeignKey, Relation, Relations, choose_name};
+use crate::sql::relation::{CheckConstraint, ForeignKey, Relation, Relations};
 use crate::sql::types::Type::{self, Bool, Char, Int2, Name, Oid};
 use crate::sql::types::Value;
 use crate::storage::Index;
@@ -116,10 +116,7 @@ impl ConstraintEntry<'_> {
             ConstraintRule::Key(index) => index.name.clone(),
             ConstraintRule::Check(check) => check.name.clone(),
             ConstraintRule::ForeignKey(key) => key.name.clone(),
-            ConstraintRule::NotNull(at) => {
-                choose_name(table.name(), [&*table.columns[at].name], "not_null", |_| Ok(false))
-                    .unwrap_or_default()
-            }
+            ConstraintRule::NotNull(at) => table.not_null_name(at).unwrap_or_default(),
         }
     }
 

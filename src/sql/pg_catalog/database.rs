@@ -2,17 +2,14 @@
 
 use super::CatalogTable;
 use crate::sql::roles::{FIRST_SUPERUSER, all_roles};
+use crate::sql::syntax::ast::Collation;
 use crate::sql::types::Type::{self, Bool, Char, Int2, Int4, Name, Oid, Text};
-use crate::sql::types::{CATALOG_SCHEMA, Category, SCHEMAS, Value};
+use crate::sql::types::{CATALOG_SCHEMA, SCHEMAS, Value};
 
 pub(super) const HEAP: u32 = 2;
 pub(super) const BTREE: u32 = 403;
 pub(super) const UTF8: i64 = 6;
 const DATABASE: u32 = 5;
-const DEFAULT_COLLATION: u32 = 100;
-const C_COLLATION: u32 = 950;
-const COLLATIONS: [(u32, &str); 3] =
-    [(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")];
 
 pub(super) const TABLES: &[CatalogTable] = &[
     catalog_table!(pg_database, |_| for name in ["postgres"], {
@@ -52,9 +49,9 @@ pub(super) const TABLES: &[CatalogTable] = &[
         amname: Name => name,
         amtype: Char => kind,
     }),
-    catalog_table!(pg_collation, |_| for (oid, name) in COLLATIONS, {
-        oid: Oid => oid,
-        collname: Name => name,
+    catalog_table!(pg_collation, |_| for collation in Collation::ALL, {
+        oid: Oid => collation.oid(),
+        collname: Name => collation.name(),
         collnamespace: Oid => CATALOG_SCHEMA,
     }),
     catalog_table!(pg_type, |_| for ty in Type::with_arrays(), {
@@ -72,8 +69,8 @@ pub(super) const TABLES: &[CatalogTable] = &[
 
 pub(super) fn collation_of(ty: Type) -> u32 {
     match ty.element().unwrap_or(ty) {
-        Name => C_COLLATION,
-        other if other.category() == Category::String => DEFAULT_COLLATION,
+        Name => Collation::C.oid(),
+        other if other.is_collatable() => Collation::Default.oid(),
         _ => 0,
     }
 }

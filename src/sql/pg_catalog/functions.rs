@@ -40,7 +40,7 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_relation_filenode", &[RegClass], Oid, |relations, args| {
             Ok(files(relations, oid(args))?.and_then(|files| files.own.map(|file| file.0)).into())
         }),
-        // Both schemas are always on the search path, and no name is in both.
+        // No name is in both schemas.
         function("pg_table_is_visible", &[Oid], Bool, |relations, args| {
             Ok(files(relations, oid(args))?.map(|_| true).into())
         }),
@@ -48,6 +48,14 @@ pub fn functions() -> &'static [CatalogFunction] {
             let role =
                 all_roles(&relations.storage)?.into_iter().find(|role| role.oid == oid(args));
             Ok(role.map_or_else(|| format!("unknown (OID={})", oid(args)), |role| role.name).into())
+        }),
+        function("current_schema", &[], Name, |relations, _| {
+            Ok(relations.server.searches_public().then_some("public").into())
+        }),
+        function("current_schemas", &[Bool], Type::TEXT_ARRAY, |relations, args| {
+            let implicit = (args[0].as_bool() == Some(true)).then_some("pg_catalog");
+            let public = relations.server.searches_public().then_some("public");
+            Ok(Value::Array(implicit.into_iter().chain(public).map(Value::from).collect()))
         }),
         function("pg_encoding_to_char", &[Int4], Name, |_, args| {
             Ok(if args[0].as_int() == Some(UTF8) { "UTF8" } else { "" }.into())

@@ -62,7 +62,7 @@ pub(super) const TABLES: &[CatalogTable] = &[
         },
         attgenerated: Char => "",
         attisdropped: Bool => false,
-        attcollation: Oid => collation_of(column.ty),
+        attcollation: Oid => column.collation.map_or(collation_of(column.ty), |given| given.oid()),
         attstattarget: Int2 => Value::Null,
     }),
     catalog_table!(pg_attrdef, |relations| for (table, number, text) in defaults(relations)?, {
@@ -161,7 +161,11 @@ fn classes(relations: &Relations) -> Result<Vec<ClassEntry>> {
         });
         for index in &table.indexes {
             let keys = index.columns.iter().map(|key| &relation.columns[usize::from(key.column)]);
-            let columns = keys.map(|column| ColumnDef::plain(&column.name, column.ty)).collect();
+            let plain = |c: &ColumnDef| ColumnDef {
+                collation: c.collation,
+                ..ColumnDef::plain(&c.name, c.ty)
+            };
+            let columns = keys.map(plain).collect();
             let entry = stored(index.id, &index.name, index.file());
             classes.push(ClassEntry { kind: "i", access_method: BTREE, columns, ..entry });
         }

@@ -33,7 +33,7 @@ pub enum Op {
     Register(Register),
     Parameter(usize),
     Cast(Cast),
-    /// The operands of this and the next seven have one type, and are compared as [`Value`]s.
+    /// The operands of this and the next five have one type, and are compared as [`Value`]s.
     Compare(Comparison),
     IsDistinct,
     /// The operand, then the low and the high end.
@@ -46,11 +46,13 @@ pub enum Op {
         how: Comparison,
         memo: Option<usize>,
     },
-    NullIf,
     /// GREATEST or LEAST.
     Extreme(Ordering),
-    /// The operand, then pairs of a value and a result, then the default.
-    Switch,
+    /// The cast makes the first operand comparable with the second.
+    NullIf(Cast),
+    /// The operand, then pairs of a value and a result, then the default. Each pair has a cast that
+    /// makes the operand comparable with its value.
+    Switch(Box<[Cast]>),
     /// Pairs of a condition and a result, then the default.
     Case,
     Coalesce,
@@ -230,7 +232,7 @@ impl Expr {
     /// Whether the two are written alike, as GROUP BY and DISTINCT demand.
     pub fn same_as(&self, other: &Self) -> bool {
         let same_op = match (&self.op, &other.op) {
-            (Op::Const(a), Op::Const(b)) => self.ty == other.ty && a == b,
+            (Op::Const(a), Op::Const(b)) => self.ty == other.ty && a.is_identical(b),
             (Op::Register(a), Op::Register(b)) => a == b,
             (Op::Parameter(a), Op::Parameter(b)) => a == b,
             (Op::Cast(_), Op::Cast(_)) => self.ty == other.ty,

@@ -16,7 +16,8 @@ pub use query::{
     AggregateCall, DerivedTable, Fetch, FromItem, Grouping, LeftJoin, OrderBy, Query, Source,
 };
 
-use super::relation::{Relation, Use};
+use super::relation::{ColumnDef, Relation, Use};
+use super::syntax::ast::Collation;
 use super::types::{Cast, Type};
 use crate::storage::{IndexId, Table};
 
@@ -25,6 +26,15 @@ use crate::storage::{IndexId, Table};
 pub struct Column {
     pub name: String,
     pub ty: Type,
+    /// `None` for that of its type.
+    pub collation: Option<Collation>,
+}
+
+impl Column {
+    /// As a column of a table that the query makes.
+    pub fn definition(&self, name: &str) -> ColumnDef {
+        ColumnDef { collation: self.collation, ..ColumnDef::plain(name, self.ty) }
+    }
 }
 
 pub struct Plan {

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Columns;
-use crate::sql::syntax::ast::ReferentialAction;
+use crate::sql::syntax::ast::{Collation, ReferentialAction};
 use crate::sql::types::Type;
 use crate::storage::{IndexId, TableId};
 
@@ -39,7 +39,16 @@ pub struct ColumnDef {
     pub ty: Type,
     pub not_null: bool,
     pub default: ColumnDefault,
+    /// `None` for that of its type. This and the next are stored as a [`ColumnExtra`].
+    #[serde(skip)]
+    pub collation: Option<Collation>,
+    /// `None` if its NOT NULL constraint was given no name.
+    #[serde(skip)]
+    pub not_null_name: Option<String>,
 }
+
+/// A column's position, collation and NOT NULL name. One follows the definition for each column that has either.
+type ColumnExtra = (usize, Option<Collation>, Option<String>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ColumnDefault {
@@ -124,11 +133,26 @@ mod by_oid {
 
 impl RelationDefinition {
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![VERSION]).expect("a vector has room")
+        let extra = |(at, c): (_, &ColumnDef)| (at, c.collation, c.not_null_name.clone());
+        let extras = self.columns.iter().enumerate().map(extra);
+        let mut extras =
+            extras.filter(|extra: &ColumnExtra| extra.1.is_some() || extra.2.is_some());
+        let meta = postcard::to_extend(self, vec![VERSION]);
+        meta.and_then(|meta| extras.try_fold(meta, |meta, extra| postcard::to_extend(&extra, meta)))
+            .expect("a vector has room")
     }
 
     pub fn decode(meta: &[u8]) -> Option<Self> {
-        postcard::from_bytes(meta.strip_prefix(&[VERSION])?).ok()
+        let (mut definition, mut rest) =
+            postcard::take_from_bytes::<Self>(meta.strip_prefix(&[VERSION])?).ok()?;
+        while !rest.is_empty() {
+            let ((at, collation, not_null_name), after) =
+                postcard::take_from_bytes::<ColumnExtra>(rest).ok()?;
+            definition.columns.get(at)?;
+            let column = definition.columns.column_mut(at);
+            (column.collation, column.not_null_name, rest) = (collation, not_null_name, after);
+        }
+        Some(definition)
     }
 
     pub fn comment(&self, about: &Commented) -> Option<&str> {
@@ -146,7 +170,8 @@ impl RelationDefinition {
 
 impl ColumnDef {
     pub fn plain(name: &str, ty: Type) -> Self {
-        Self { name: name.to_owned(), ty, not_null: false, default: ColumnDefault::Null }
+        let (name, default) = (name.to_owned(), ColumnDefault::Null);
+        Self { name, ty, not_null: false, default, collation: None, not_null_name: None }
     }
 }
 
@@ -168,7 +193,7 @@ mod tests {
     fn the_bytes_of_a_definition_never_change_and_a_cut_one_is_refused() {
         let column = |name, ty, default| ColumnDef { default, ..ColumnDef::plain(name, ty) };
         let expression = ColumnDefault::Expression { text: "é".into(), sequences: vec![3] };
-        let definition = RelationDefinition {
+        let mut definition = RelationDefinition {
             owner: 10,
             system: false,
             columns: Columns::from([
@@ -200,7 +225,13 @@ mod tests {
             \x01\x01c\x01x\x01\x01\x01\x01f\x01\0\x04\x01\x01\x05\x01\x02\x04\x01\x06\x01\x07\x01\x02\
             \x01\x03\x01c\x01n\x01\x15\x01\x02\x02\xfe\xff\x03\x02\x02\0\x01\x08\x01\x01\x09";
         assert_eq!(definition.encode(), stored);
-        assert_eq!(RelationDefinition::decode(stored), Some(definition));
+        assert_eq!(RelationDefinition::decode(stored), Some(definition.clone()));
         assert!((0..stored.len()).all(|cut| RelationDefinition::decode(&stored[..cut]).is_none()));
+
+        definition.columns.column_mut(0).not_null_name = Some("n".into());
+        definition.columns.column_mut(1).collation = Some(Collation::Posix);
+        let stored = [stored, &b"\0\0\x01\x01n\x01\x01\x02\0"[..]].concat();
+        assert_eq!(definition.encode(), stored);
+        assert_eq!(RelationDefinition::decode(&stored), Some(definition));
     }
 }

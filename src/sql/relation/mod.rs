@@ -134,8 +134,21 @@ impl Relation {
         index.primary || self.unique_constraints.contains(&index.id)
     }
 
+    /// `None` if the column at `position` may be NULL.
+    pub fn not_null_name(&self, position: usize) -> Option<String> {
+        let column = Some(&self.columns[position]).filter(|column| column.not_null)?;
+        let usual = || choose_name(self.name(), [&*column.name], "not_null", |_| Ok(false)).ok();
+        column.not_null_name.clone().or_else(usual)
+    }
+
+    /// The column whose NOT NULL constraint has this name.
+    pub fn not_null_named(&self, name: &str) -> Option<usize> {
+        (0..self.columns.len()).find(|&at| self.not_null_name(at).as_deref() == Some(name))
+    }
+
     pub fn has_constraint(&self, name: &str) -> bool {
         self.checks.iter().any(|check| check.name == name)
+            || self.not_null_named(name).is_some()
             || self.foreign_keys.iter().any(|key| key.name == name)
             || self.index_named(name).is_some_and(|index| self.is_constraint(index))
     }

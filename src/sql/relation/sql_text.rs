@@ -1,6 +1,6 @@
 //! Parts of a definition as SQL, in the form that PostgreSQL prints.
 
-use super::{ForeignKey, Relation};
+use super::{ColumnDef, ForeignKey, Relation};
 use crate::sql::syntax::ast::ReferentialAction;
 use crate::sql::types::quote_identifier;
 use crate::storage::Index;
@@ -9,6 +9,18 @@ use crate::storage::Index;
 pub fn quote_literal(text: &str) -> String {
     let prefix = if text.contains('\\') { "E" } else { "" };
     format!("{prefix}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+impl ColumnDef {
+    /// As in CREATE TABLE, but without its default.
+    pub fn sql(&self) -> String {
+        let mut sql = format!("{} {}", quote_identifier(&self.name), self.ty);
+        sql.extend(self.collation.map(|given| format!(" COLLATE pg_catalog.\"{}\"", given.name())));
+        sql.extend(
+            self.not_null_name.iter().map(|name| format!(" CONSTRAINT {}", quote_identifier(name))),
+        );
+        sql + if self.not_null { " NOT NULL" } else { "" }
+    }
 }
 
 impl Relation {

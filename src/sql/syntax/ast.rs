@@ -249,6 +249,7 @@ pub enum ExprKind {
     Subquery(SubqueryKind, Box<Select>),
     Case(Box<Case>),
     Cast(Box<Expr>, Box<TypeName>),
+    Collate(Box<Expr>, Collation),
     Call(Box<Call>),
     /// A function that is written as a bare keyword, such as CURRENT_DATE.
     Keyword(&'static str),
@@ -380,6 +381,8 @@ pub enum Setting {
         value: Option<String>,
         local: bool,
     },
+    /// SET SESSION CHARACTERISTICS.
+    DefaultModes(TransactionModes),
     /// One setting, or all.
     Reset(Option<String>),
     AlterSystem {

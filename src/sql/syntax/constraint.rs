@@ -11,7 +11,9 @@ impl Parser<'_> {
     /// The column's keys, checks and foreign keys go to `constraints`.
     pub fn column_spec(&mut self, constraints: &mut Vec<Constraint>) -> Result<ColumnSpec> {
         let (name, ty) = (self.ident()?, self.type_name()?);
-        let mut column = ColumnSpec { name, ty, not_null: None, default: None, identity: None };
+        let (not_null, not_null_name, collation, default, identity) = Default::default();
+        let mut column =
+            ColumnSpec { name, ty, not_null, not_null_name, collation, default, identity };
         loop {
             let name = self.after("constraint", Self::identifier)?;
             let at = self.offset();
@@ -19,6 +21,7 @@ impl Parser<'_> {
                 if self.peek() == "null" || (self.peek(), self.peek_at(1)) == ("not", "null") {
                     let not_null = self.eat("not");
                     self.advance();
+                    column.not_null_name = column.not_null_name.or(name.filter(|_| not_null));
                     (column.not_null.replace(not_null) == Some(!not_null))
                         .then_some("conflicting NULL/NOT NULL declarations")
                 } else if self.eat("default") {
@@ -30,8 +33,7 @@ impl Parser<'_> {
                         .replace(self.identity()?)
                         .map(|_| "multiple identity specifications")
                 } else if self.peek() == "collate" {
-                    self.collation()?;
-                    None
+                    column.collation.replace(self.collation()?).map(|_| "multiple COLLATE clauses")
                 } else if matches!(self.peek(), "primary" | "unique" | "check" | "references") {
                     constraints.push(self.constraint(name, Some(&column.name))?);
                     None

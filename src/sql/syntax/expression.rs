@@ -1,7 +1,7 @@
 //! Expressions, by precedence climbing.
 
 use super::Offset;
-use super::ast::{Case, Expr, ExprKind, OperatorName, Quantifier, SubqueryKind};
+use super::ast::{Case, Collation, Expr, ExprKind, OperatorName, Quantifier, SubqueryKind};
 use super::call::call;
 use super::keywords::is_function_only;
 use super::lexer::Kind;
@@ -122,7 +122,7 @@ impl Parser<'_> {
             Precedence::Collate if self.eat_all(&["at", "time", "zone"]) => {
                 call("timezone", vec![self.expression_above(precedence)?, left])
             }
-            Precedence::Collate => return self.collation().map(|()| left),
+            Precedence::Collate => ExprKind::Collate(Box::new(left), self.collation()?),
             Precedence::Cast if self.eat("[") => {
                 let position = self.expression()?;
                 self.refuse(":", "an array slice")?;
@@ -181,14 +181,14 @@ impl Parser<'_> {
     }
 
     /// Text is always ordered by its bytes, so only the collations that do so can be honoured.
-    pub fn collation(&mut self) -> Result<()> {
+    pub fn collation(&mut self) -> Result<Collation> {
         self.refuse("at", "AT LOCAL")?;
         self.expect("collate")?;
         let name = self.label_name()?;
-        if name.may_be_in("pg_catalog") && matches!(&*name.name, "default" | "C" | "POSIX") {
-            return Ok(());
-        }
-        Err(name.at.unsupported(format_args!("collation \"{name}\"")))
+        let known = Collation::ALL.into_iter().find(|known| known.name() == name.name);
+        known
+            .filter(|_| name.may_be_in("pg_catalog"))
+            .ok_or_else(|| name.at.unsupported(format_args!("collation \"{name}\"")))
     }
 
     fn is_test(&mut self, operand: Expr) -> Result<ExprKind> {
@@ -243,6 +243,10 @@ impl Parser<'_> {
     fn prefixed(&mut self) -> Result<Expr> {
         let at = self.offset();
         let kind = match (self.kind(), self.peek()) {
+            // Only a setting takes these.
+            (Kind::Number, text) if matches!(text.get(..2), Some("0x" | "0o" | "0b")) => {
+                return Err(self.offset().unsupported("a non-decimal integer"));
+            }
             (Kind::Number, _) => number(self.advance()),
             (Kind::Parameter, _) => self.parameter()?,
             (Kind::String | Kind::EscapeString | Kind::DollarString, _) => {

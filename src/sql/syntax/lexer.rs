@@ -222,7 +222,8 @@ impl Lexer<'_> {
             && b"xXoObB".contains(&self.peek(1))
             && self.peek(2).is_ascii_hexdigit()
         {
-            return Err(Offset(self.start as u32).unsupported("a non-decimal integer"));
+            self.skip_while(|byte| byte.is_ascii_alphanumeric());
+            return Ok(Kind::Number);
         }
         self.digits();
         if self.peek(0) == b'.' && self.peek(1) != b'.' {

@@ -22,6 +22,7 @@ fn shape(expr: &Expr) -> String {
         ExprKind::Between(operands) => join(&operands[..], ".."),
         ExprKind::Not(operand) => format!("(not {})", shape(operand)),
         ExprKind::IsNull(operand) => format!("({} isnull)", shape(operand)),
+        ExprKind::Collate(operand, _) => shape(operand),
         ExprKind::Cast(operand, ty) => format!("{}::{}{:?}", shape(operand), ty.name, ty.modifiers),
         ExprKind::Call(call) => format!("{}{}", call.name, join(&call.args, ",")),
         other => format!("{other:?}"),

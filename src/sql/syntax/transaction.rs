@@ -1,6 +1,6 @@
 //! Transaction control: blocks, their modes, and savepoints.
 
-use super::ast::{IsolationLevel, Setting, TransactionCommand, TransactionModes};
+use super::ast::{IsolationLevel, TransactionCommand, TransactionModes};
 use super::parser::Parser;
 use crate::error::Result;
 
@@ -67,20 +67,5 @@ impl Parser<'_> {
             self.expect("committed")?;
         }
         Ok(IsolationLevel::ReadCommitted)
-    }
-
-    /// What follows SET SESSION CHARACTERISTICS AS TRANSACTION.
-    pub fn session_characteristics(&mut self) -> Result<Setting> {
-        let at = self.offset();
-        let (name, value) = match self.transaction_modes()? {
-            TransactionModes { read_only: Some(true), .. } => {
-                return Err(at.unsupported("READ ONLY for a whole session"));
-            }
-            TransactionModes { isolation: Some(level), .. } => {
-                ("default_transaction_isolation", level.name())
-            }
-            _ => ("default_transaction_read_only", "off"),
-        };
-        Ok(Setting::Set { name: name.to_owned(), value: Some(value.to_owned()), local: false })
     }
 }

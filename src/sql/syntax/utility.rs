@@ -7,12 +7,13 @@ use super::ast::{
 use super::lexer::Kind;
 use super::parser::Parser;
 use crate::error::Result;
+use crate::sql::types::quote_identifier;
 
 impl Parser<'_> {
     pub fn set(&mut self) -> Result<Statement> {
         self.advance();
         if self.eat_all(&["session", "characteristics", "as", "transaction"]) {
-            return self.session_characteristics().map(Statement::Setting);
+            return Ok(Statement::Setting(Setting::DefaultModes(self.transaction_modes()?)));
         }
         let local = !self.eat("session") && self.eat("local");
         if self.eat("transaction") {
@@ -21,9 +22,12 @@ impl Parser<'_> {
         self.refuse_words("SET", &["role", "authorization", "constraints", "schema"])?;
         let (name, value) = if self.eat_all(&["time", "zone"]) {
             self.refuse("interval", "an interval as time zone")?;
-            ("timezone".to_owned(), if self.eat("local") { None } else { self.setting_value()? })
+            (
+                "timezone".to_owned(),
+                if self.eat("local") { None } else { self.setting_value(false)? },
+            )
         } else if self.eat("names") {
-            ("client_encoding".to_owned(), self.setting_value()?)
+            ("client_encoding".to_owned(), self.setting_value(false)?)
         } else {
             self.setting_assignment()?
         };
@@ -31,18 +35,30 @@ impl Parser<'_> {
     }
 
     fn setting_assignment(&mut self) -> Result<(String, Option<String>)> {
-        let name = self.name()?.to_string();
+        let name = self.name()?.to_string().to_ascii_lowercase();
         if !self.eat("to") {
             self.expect("=")?;
         }
-        Ok((name, self.setting_value()?))
+        self.setting_value(name == "search_path").map(|value| (name, value))
     }
 
-    fn setting_value(&mut self) -> Result<Option<String>> {
+    /// Names keep their quotes if the setting is a list of names.
+    fn setting_value(&mut self, keeps_quotes: bool) -> Result<Option<String>> {
         if self.eat("default") {
             return Ok(None);
         }
-        Ok(Some(self.list(Self::plain_value)?.join(", ")))
+        let item = |p: &mut Self| {
+            let is_number = p.kind() == Kind::Number || matches!(p.peek(), "-" | "+");
+            let is_quoted_name = p.kind() == Kind::QuotedName;
+            let text = p.plain_value()?;
+            // A setting would read the digits after a zero as octal, which SQL does not.
+            Ok(match text.replace('_', "").parse::<i64>() {
+                Ok(number) if is_number => number.to_string(),
+                _ if is_quoted_name && keeps_quotes => quote_identifier(&text).into_owned(),
+                _ => text,
+            })
+        };
+        Ok(Some(self.list(item)?.join(", ")))
     }
 
     /// The setting that SHOW or RESET names, or `None` for ALL.

@@ -42,7 +42,7 @@ impl Database {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         storage::initialise(dir.path()).unwrap();
-        let arena = main_arena().unwrap();
+        let arena = main_arena(SESSIONS).unwrap();
         let frames = Frames::from_bytes(4 << 20).unwrap();
         let pool = Pool::new(PoolConfig::new(frames, frames)).unwrap();
         let processes = ProcessTable::new(&arena, SESSIONS).unwrap();
@@ -188,8 +188,12 @@ impl Server for TestServer {
 
     fn roll_back_settings(&self, _: usize) {}
 
-    fn defaults_to_repeatable_read(&self) -> bool {
-        false
+    fn transaction_defaults(&self) -> super::TransactionDefaults {
+        Default::default()
+    }
+
+    fn formats(&self) -> super::types::Formats {
+        Default::default()
     }
 
     fn lock_timeout(&self) -> Option<std::time::Duration> {

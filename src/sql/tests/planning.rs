@@ -94,7 +94,7 @@ fn a_volatile_function_runs_once_per_row_and_never_for_a_plan() {
     let db = database.connect("postgres");
     db.ok("explain select tick()");
     db.expect(
-        "select tick() between 1 and 1, tick() in (0, 2)",
+        "select case tick() when 0 then false when 1.0 then true end, tick() in (0, 2)",
         &["Bool(true)|Bool(true)", "SELECT 1"],
     );
     db.expect(
@@ -111,6 +111,12 @@ fn a_short_statement_cannot_make_a_huge_plan_or_row() {
     for padded in [", ''::char(10000000)", ", repeat('x', 10000000)"] {
         db.expect(&format!("select 1{}", padded.repeat(1000)), &["54000"]);
     }
+    // Each level has two copies of the one within it.
+    let nest = |inner| format!("({inner} between 0 and 1.5)::int");
+    db.expect(
+        &format!("select {}", (0..40).fold("1".to_owned(), |inner, _| nest(inner))),
+        &["54000"],
+    );
 }
 
 #[test]

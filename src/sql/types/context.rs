@@ -1,12 +1,32 @@
 //! What types and functions need to know about the session.
 
+use serde::{Deserialize, Serialize};
+
 use super::TimeZone;
 use crate::error::Result;
+
+/// The order of the fields of a date that does not begin with a whole year.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DateOrder {
+    #[default]
+    Mdy,
+    Dmy,
+    Ymd,
+}
+
+/// The settings that decide how values are read and written.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Formats {
+    pub date_order: DateOrder,
+    /// How many fewer digits a float shows than its type is sure to preserve. `None` for its shortest exact form.
+    pub float_digits_dropped: Option<u32>,
+}
 
 pub trait Context {
     /// Fails if the statement must stop. A function that can run for long calls this as it goes.
     fn check_interrupts(&self) -> Result<()>;
     fn time_zone(&self) -> TimeZone;
+    fn formats(&self) -> Formats;
     /// When the transaction began, as a timestamp.
     fn transaction_start(&self) -> i64;
     fn statement_start(&self) -> i64;
@@ -46,6 +66,10 @@ impl Context for FixedContext {
 
     fn time_zone(&self) -> TimeZone {
         self.0.clone()
+    }
+
+    fn formats(&self) -> Formats {
+        Formats::default()
     }
 
     fn transaction_start(&self) -> i64 {

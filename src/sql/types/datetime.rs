@@ -113,14 +113,17 @@ pub fn parse_time_zone(name: &str) -> Option<TimeZone> {
     if name.eq_ignore_ascii_case("utc") || name.eq_ignore_ascii_case("gmt") {
         return Some(TimeZone::UTC);
     }
-    if let Ok(hours) = name.parse::<f64>() {
+    if let Ok(hours) = name.trim_start().parse::<f64>() {
         let offset = Offset::from_seconds((hours * 3600.0) as i32).ok();
         return offset.filter(|_| hours.is_finite()).map(TimeZone::fixed);
     }
     let known = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
-    // PostgreSQL lets a POSIX rule go without its abbreviation.
-    let abbreviation = if name.starts_with(['+', '-']) { "UTC" } else { "" };
-    known.or_else(|| TimeZone::posix(&format!("{abbreviation}{name}")).ok())
+    // PostgreSQL lets a POSIX rule go with any abbreviation or none, and without the days on which
+    // summer time begins and ends.
+    let bracketed = name.strip_prefix('<').and_then(|rest| Some(rest.split_once('>')?.1));
+    let rest = bracketed.unwrap_or(name.trim_start_matches(|c: char| c.is_ascii_alphabetic()));
+    let rule = |days| TimeZone::posix(&format!("STD{rest}{days}")).ok();
+    known.or_else(|| rule("")).or_else(|| rule(",M3.2.0,M11.1.0"))
 }
 
 /// An instant in `jiff`'s range at which the same zone rules apply as at `timestamp`.

@@ -1,17 +1,19 @@
-//! Reads dates and timestamps as PostgreSQL does with `DateStyle = 'ISO, MDY'`.
+//! Reads dates and timestamps as PostgreSQL does.
+
+use jiff::tz::Offset;
 
 use super::datetime::{self, Civil, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH_MICROS, overflow};
-use super::{Context, TimeZone, Type, parse_time_zone, trim_space};
+use super::{Context, DateOrder, TimeZone, Type, parse_time_zone, trim_space};
 use crate::error::{Error, Result, SqlState};
 
 const MONTHS: &str =
     "january february march april may june july august september october november december";
 const WEEKDAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
 
-/// Zone abbreviations that have one meaning, in hours east of Greenwich.
-const ABBREVIATIONS: [(i64, &[&str]); 10] = [
+/// The usual meanings of zone abbreviations, in hours east of Greenwich.
+const ABBREVIATIONS: [(i8, &[&str]); 10] = [
     (0, &["z", "utc", "gmt", "zulu", "wet"]),
-    (1, &["cet", "bst"]),
+    (1, &["cet", "met", "bst"]),
     (2, &["cest", "eet"]),
     (3, &["eest"]),
     (9, &["jst"]),
@@ -22,11 +24,23 @@ const ABBREVIATIONS: [(i64, &[&str]); 10] = [
     (-8, &["pst"]),
 ];
 
+/// What an abbreviation last stood for in the session's zone, as `CST` in China, or else its usual meaning.
+pub fn abbreviated_offset(word: &str, cx: &dyn Context) -> Option<Offset> {
+    let is_word = |name: &str| name.eq_ignore_ascii_case(word);
+    let &(hours, _) =
+        ABBREVIATIONS.iter().find(|(_, names)| names.iter().any(|name| is_word(name)))?;
+    let zone = cx.time_zone();
+    // A POSIX rule has transitions without end.
+    let mut recent = zone.preceding(jiff::Timestamp::now()).take(if hours == 0 { 0 } else { 500 });
+    let own = recent.find(|transition| is_word(transition.abbreviation()));
+    Some(own.map_or(Offset::constant(hours), |transition| transition.offset()))
+}
+
 pub(super) fn date(text: &str, cx: &dyn Context) -> Result<i32> {
     if let Some(local) = special(text, cx, false)? {
         return Ok(datetime::date_of(local));
     }
-    let moment = Moment::parse(text).map_err(|fault| fault.report(Type::Date, text))?;
+    let moment = Moment::parse(text, cx).map_err(|fault| fault.report(Type::Date, text))?;
     datetime::checked_date(moment.days)
         .map_err(|_| overflow(format!("date out of range: \"{text}\"")))
 }
@@ -36,7 +50,7 @@ pub(super) fn timestamp(ty: Type, text: &str, cx: &dyn Context) -> Result<i64> {
     if let Some(micros) = special(text, cx, zoned)? {
         return Ok(micros);
     }
-    let moment = Moment::parse(text).map_err(|fault| fault.report(ty, text))?;
+    let moment = Moment::parse(text, cx).map_err(|fault| fault.report(ty, text))?;
     let local = i128::from(moment.days) * i128::from(DAY) + i128::from(moment.time);
     let near = local.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     let offset = match moment.zone {
@@ -125,6 +139,8 @@ struct Scanner<'a> {
     /// The numbers of the date, as written.
     numbers: Vec<&'a str>,
     named_month: Option<i64>,
+    /// The date was one run of digits, which begins with the year in any order of fields.
+    is_packed: bool,
     time: Option<i64>,
     afternoon: Option<bool>,
     before_christ: Option<bool>,
@@ -143,7 +159,7 @@ fn number(digits: &str) -> Result<i64, Fault> {
 }
 
 impl Moment {
-    fn parse(text: &str) -> Result<Self, Fault> {
+    fn parse(text: &str, cx: &dyn Context) -> Result<Self, Fault> {
         let mut scanner = Scanner { rest: text, ..Scanner::default() };
         loop {
             scanner.take(|c| c.is_ascii_whitespace() || c == ',');
@@ -151,7 +167,7 @@ impl Moment {
                 None => break,
                 Some(b'0'..=b'9') => scanner.numeric_field()?,
                 Some(b'+' | b'-') => scanner.offset()?,
-                Some(_) => scanner.word()?,
+                Some(_) => scanner.word(cx)?,
             }
         }
         let time = match (scanner.time.unwrap_or(0), scanner.afternoon) {
@@ -159,7 +175,7 @@ impl Moment {
             (time, Some(_)) if time >= 13 * HOUR => return Err(Fault::Field),
             (time, Some(afternoon)) => time % (12 * HOUR) + i64::from(afternoon) * 12 * HOUR,
         };
-        Ok(Self { days: scanner.days()?, time, zone: scanner.zone })
+        Ok(Self { days: scanner.days(cx)?, time, zone: scanner.zone })
     }
 }
 
@@ -210,9 +226,7 @@ impl<'a> Scanner<'a> {
             6 | 8 if first && !self.rest.starts_with('-') => {
                 let (year, month_day) = digits.split_at(digits.len() - 4);
                 let (month, day) = month_day.split_at(2);
-                // The month is set apart so that a short year is not taken for it.
-                self.named_month = Some(number(month)?);
-                self.numbers = if year.len() == 2 { vec![day, year] } else { vec![year, day] };
+                (self.numbers, self.is_packed) = (vec![year, month, day], true);
             }
             _ => self.numbers.push(digits),
         }
@@ -248,7 +262,7 @@ impl<'a> Scanner<'a> {
         set_once(&mut self.zone, Zone::Offset(sign * offset))
     }
 
-    fn word(&mut self) -> Result<(), Fault> {
+    fn word(&mut self, cx: &dyn Context) -> Result<(), Fault> {
         let start = self.rest;
         let word = self.take(|c| c.is_ascii_alphabetic()).to_ascii_lowercase();
         let names = |list: &str| list.split(' ').position(|name| word == name || word == name[..3]);
@@ -269,18 +283,25 @@ impl<'a> Scanner<'a> {
                 set_once(&mut self.zone, Zone::Named(parse_time_zone(name).ok_or_else(unknown)?))
             }
             word => {
-                let known = ABBREVIATIONS.iter().find(|(_, names)| names.contains(&word));
-                set_once(&mut self.zone, Zone::Offset(known.ok_or(Fault::Syntax)?.0 * HOUR))
+                let offset = abbreviated_offset(word, cx).ok_or(Fault::Syntax)?;
+                set_once(&mut self.zone, Zone::Offset(i64::from(offset.seconds()) * SECOND))
             }
         }
     }
 
-    fn days(&self) -> Result<i64, Fault> {
-        let (year, month, day) = match (self.named_month, self.numbers.as_slice()) {
-            (Some(month), &[year, day]) if year.len() > 2 => (year, month, day),
-            (Some(month), &[day, year]) => (year, month, day),
-            (None, &[year, month, day]) if year.len() > 2 => (year, number(month)?, day),
-            (None, &[month, day, year]) => (year, number(month)?, day),
+    fn days(&self, cx: &dyn Context) -> Result<i64, Fault> {
+        let order = match self.numbers.as_slice() {
+            [first, ..] if first.len() > 2 || self.is_packed => DateOrder::Ymd,
+            [_, year] if year.len() > 2 => DateOrder::Dmy,
+            _ => cx.formats().date_order,
+        };
+        let (year, month, day) = match (self.named_month, order, self.numbers.as_slice()) {
+            (Some(month), DateOrder::Ymd, &[year, day]) | (Some(month), _, &[day, year]) => {
+                (year, month, day)
+            }
+            (None, DateOrder::Ymd, &[year, month, day])
+            | (None, DateOrder::Mdy, &[month, day, year])
+            | (None, DateOrder::Dmy, &[day, month, year]) => (year, number(month)?, day),
             _ => return Err(Fault::Syntax),
         };
         let before_christ = self.before_christ == Some(true);

@@ -32,8 +32,8 @@ pub(super) fn parse(ty: Type, text: &str) -> Result<f64> {
     Ok(x)
 }
 
-/// The shortest text that reads back as the same value.
-pub(super) fn format(ty: Type, x: f64) -> String {
+/// The shortest text that reads back as the same value, unless digits are `dropped`.
+pub(super) fn format(ty: Type, x: f64, dropped: Option<u32>) -> String {
     if x.is_nan() {
         return "NaN".into();
     }
@@ -41,12 +41,30 @@ pub(super) fn format(ty: Type, x: f64) -> String {
         return if x < 0.0 { "-Infinity" } else { "Infinity" }.into();
     }
     let narrow = ty == Type::Float4;
+    if let Some(dropped) = dropped {
+        return format_rounded(
+            x,
+            if narrow { f32::DIGITS } else { f64::DIGITS }.saturating_sub(dropped).max(1),
+        );
+    }
     let scientific = if narrow { format!("{:e}", x as f32) } else { format!("{x:e}") };
     let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     match exponent.parse::<i32>().unwrap_or(0) {
         -4..6 if narrow => (x as f32).to_string(),
         -4..15 if !narrow => x.to_string(),
         exponent => format!("{mantissa}e{exponent:+03}"),
+    }
+}
+
+/// As C's `%g`.
+fn format_rounded(x: f64, digits: u32) -> String {
+    let scientific = format!("{x:.*e}", digits as usize - 1);
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
+    // So few digits survive a trip through an `f64`, whose shortest form has no trailing zeros.
+    let shortest = |text: &str| text.parse().unwrap_or(x).to_string();
+    match exponent.parse::<i32>().unwrap_or(0) {
+        exponent if (-4..digits as i32).contains(&exponent) => shortest(&scientific),
+        exponent => format!("{}e{exponent:+03}", shortest(mantissa)),
     }
 }
 

@@ -53,7 +53,7 @@ struct IntervalReader {
     used: Vec<IntervalUnit>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Interval> {
+pub fn parse(text: &str) -> Result<Interval> {
     let mut reader = IntervalReader::default();
     let read = match trim_space(text) {
         long if long.len() > MAX_TEXT_BYTES => Err(IntervalFault::Syntax),

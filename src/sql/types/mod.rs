@@ -31,10 +31,12 @@ pub use array::check_length as check_array_length;
 pub use cast::{Cast, Coercion, common_type};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use context::FixedContext;
-pub use context::{Context, RelationNames, check_now_and_then};
+pub use context::{Context, DateOrder, Formats, RelationNames, check_now_and_then};
 pub use datetime::{parse_time_zone, timestamp_from};
+pub use datetime_input::abbreviated_offset;
 pub use identifier::{CATALOG_SCHEMA, PUBLIC_SCHEMA, SCHEMAS, quote_identifier};
 pub use interval::{DAYS_PER_MONTH, Interval};
+pub use interval_input::parse as parse_interval;
 pub use jiff::tz::TimeZone;
 pub use numeric::{Numeric, Precision, Rounding};
 pub use text_format::{hex, utf8};
@@ -219,6 +221,22 @@ impl Type {
     pub fn element(self) -> Option<Self> {
         let Self::Array(oid) = self else { return None };
         Self::ALL.into_iter().find(|ty| ty.oid() == oid)
+    }
+
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
+    pub fn is_collatable(self) -> bool {
+        self.element().unwrap_or(self).category() == Category::String
+    }
+
+    pub fn require_collatable(self) -> Result<()> {
+        if self == Self::Unknown || self.is_collatable() {
+            return Ok(());
+        }
+        let message = format!("collations are not supported by type {}", self.base());
+        Err(Error::new(SqlState::DATATYPE_MISMATCH, message))
     }
 
     /// Whether this is `oid`, or a type that prints an oid as a name.

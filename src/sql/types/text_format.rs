@@ -70,7 +70,7 @@ impl Type {
                 put(&identifier::name_of(self, *oid as u32, cx));
             }
             Value::Int(n) => put(itoa::Buffer::new().format(*n)),
-            Value::Float(x) => put(&float::format(self, *x)),
+            Value::Float(x) => put(&float::format(self, *x, cx.formats().float_digits_dropped)),
             Value::Numeric(n) => put(&n.to_string()),
             Value::Text(text) | Value::Bpchar(text) => put(text),
             Value::Bytes(bytes) if self == Self::Uuid => put(&uuid::format(bytes)),

@@ -52,6 +52,26 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Unlike `==`, this tells `1.0` from `1.00`.
+    pub fn is_identical(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::Numeric(a), Self::Numeric(b))
+                if let (Numeric::Finite(a), Numeric::Finite(b)) = (&**a, &**b) =>
+            {
+                a == b && a.scale == b.scale
+            }
+            (Self::Bpchar(a), Self::Bpchar(b)) => a == b,
+            (Self::Interval(a), Self::Interval(b)) => {
+                a == b && (a.months, a.days) == (b.months, b.days)
+            }
+            (Self::Array(a), Self::Array(b)) => {
+                a.len() == b.len() && a.iter().zip(&**b).all(|(a, b)| a.is_identical(b))
+            }
+            _ => self == other,
+        }
+    }
+
     pub fn as_bool(&self) -> Option<bool> {
         if let Self::Bool(b) = *self { Some(b) } else { None }
     }

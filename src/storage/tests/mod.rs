@@ -61,7 +61,7 @@ impl Server {
         let pool = PoolConfig::new(frames, frames.max(Frames::new(ROOMY).unwrap()))
             .huge_pages(HugePages::Off)
             .participants(SLOTS);
-        let arena = crate::runtime::main_arena().unwrap();
+        let arena = crate::runtime::main_arena(SLOTS).unwrap();
         let processes = ProcessTable::new(&arena, SLOTS).unwrap();
         let storage = Storage::on_disk(disk, config, &arena, Pool::new(pool).unwrap(), processes);
         Self { storage: storage.unwrap(), next_slot: AtomicU32::new(0) }

@@ -4,7 +4,7 @@ CREATE SEQUENCE tickets AS integer START 1000 INCREMENT -3 MINVALUE 5 MAXVALUE 2
 CREATE SEQUENCE unused CACHE 20;
 CREATE TABLE customer (
     id serial PRIMARY KEY,
-    name varchar(40) NOT NULL CONSTRAINT named CHECK (name <> '' AND name NOT LIKE '%\_'),
+    name varchar(40) COLLATE "C" NOT NULL CONSTRAINT named CHECK (name <> '' AND name NOT LIKE '%\_'),
     tier varchar(6) DEFAULT 'basic' CHECK (tier IN ('basic', 'gold')),
     referrer int REFERENCES customer ON DELETE SET NULL,
     token uuid UNIQUE DEFAULT gen_random_uuid(),

@@ -150,7 +150,8 @@ fn a_crash_keeps_what_savepoints_kept() {
 #[ignore = "needs PostgreSQL 18"]
 fn postgresql_keeps_the_same_across_a_crash() {
     let server = Cluster::oracle();
-    check_savepoints_across_a_crash(|| server.connect(), || crash_backend(|| server.connect()));
+    let connect = || wait_for("a start", || server.config().connect(postgres::NoTls).ok());
+    check_savepoints_across_a_crash(connect, || crash_backend(connect));
 }
 
 #[test]

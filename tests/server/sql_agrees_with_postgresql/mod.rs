@@ -3,9 +3,12 @@
 //! Each file starts in an empty database. A row is written with ` | ` between its columns.
 
 mod generator;
+mod mixed_types;
 mod numeric_functions;
 mod postgresql;
 mod random_statements;
+mod regular_expressions;
+mod settings;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -70,8 +70,30 @@ pub struct ColumnSpec {
     pub ty: TypeName,
     /// `Some(false)` for an explicit NULL.
     pub not_null: Option<bool>,
+    pub not_null_name: Option<String>,
+    pub collation: Option<Collation>,
     pub default: Option<WrittenExpr>,
     pub identity: Option<Identity>,
+}
+
+/// Each of these orders text by its bytes. A definition stores the variant's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Collation {
+    Default,
+    C,
+    Posix,
+}
+
+impl Collation {
+    pub const ALL: [Self; 3] = [Self::Default, Self::C, Self::Posix];
+
+    pub fn name(self) -> &'static str {
+        ["default", "C", "POSIX"][self as usize]
+    }
+
+    pub fn oid(self) -> u32 {
+        [100, 950, 951][self as usize]
+    }
 }
 
 /// An expression that a definition keeps as text.
