@@ -140,8 +140,7 @@ pub fn adjust_oom_score() -> io::Result<()> {
 
 /// Keeps the kernel from dropping the pages of this program and its libraries, for every process that
 /// runs them. If `RLIMIT_MEMLOCK` is too low for all, it locks what fits and fails. First comes what
-/// this process has used, and then what lies nearest to the pool's code. The linker puts libraries
-/// that only the commands use furthest from that.
+/// this process has used, and then what lies nearest to the pool's code.
 pub fn lock_program_in_memory() -> io::Result<()> {
     const PIECE_BYTES: usize = 64 << 10;
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
