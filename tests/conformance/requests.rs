@@ -151,6 +151,11 @@ fn a_grow_that_a_limit_has_no_room_for_names_it() {
     on_each_host(|host| {
         let subject = host.start_with(&["memory_limit_file = '../wanted'"]);
         let mut admin = subject.connect();
+        let grow = "SELECT pg_resize_shared_buffers('250MB')";
+        assert_refused(&mut admin, grow, "58030", "No such file", "Remove the cause");
+        subject.write("wanted", "300m");
+        assert_refused(&mut admin, grow, "58030", "\"300m\" is not", "Remove the cause");
+        subject.write("wanted", "900Mi # prod");
         for (file, limit) in [("cgroup/memory.max", "memory.max"), ("wanted", "wanted")] {
             subject.write(file, 150 * MB);
             for call in [

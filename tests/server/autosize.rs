@@ -168,7 +168,8 @@ fn a_limit_that_comes_near_shrinks_the_pool_but_file_cache_does_not() {
 #[test]
 fn the_pool_shrinks_for_the_stalls_of_others_but_not_for_its_own() {
     let stalls = |micros: u64| format!("some avg10=0.00 avg60=0.00 avg300=0.00 total={micros}\n");
-    let files = [("memory.current", "0"), ("memory.pressure", &stalls(9_000_000))];
+    let files =
+        [("memory.current", "0"), ("memory.stat", ""), ("memory.pressure", &stalls(9_000_000))];
     let mut pool = Subject::start_in(
         &files,
         &["shared_buffers=8MB", "autosize=on", "log_min_messages=debug2"],

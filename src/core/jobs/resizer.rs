@@ -96,9 +96,9 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
         let order = self.order(&posted);
         // Lowering the size on demand takes no memory, now or later.
         let from = if order.on_demand && order.target_bytes <= size { size } else { current };
-        let record = match check_grow(self.host, from, order.target_bytes) {
+        let record = match check_requested_grow(self.host, from, order.target_bytes) {
             Ok(()) => self.resize(&order),
-            Err(shortage) => self.ended(&order.job, Err(shortage.into())),
+            Err(refusal) => self.ended(&order.job, Err(refusal)),
         };
         self.autosize.resized();
         self.conclude(&posted, record);
@@ -236,6 +236,17 @@ pub fn check_grow(host: &dyn Host, from_bytes: u64, to_bytes: u64) -> Result<(),
         warn_of_limit_file(&limits);
     }
     fits
+}
+
+/// A limit that cannot be read may be any, so it refuses a request. Memory already granted stays so.
+fn check_requested_grow(host: &dyn Host, from_bytes: u64, to_bytes: u64) -> Result<(), Failure> {
+    let settings = host.settings();
+    if to_bytes > host.pool_sizes().size && settings.memory_limit_file.is_some() {
+        let limits = settings.limits(host.mailbox().file_limit_bytes());
+        limits.read();
+        limits.why_file_limit_is_unknown().map_or(Ok(()), |cause| Err(Failure::Other(cause)))?;
+    }
+    Ok(check_grow(host, from_bytes, to_bytes)?)
 }
 
 fn log_success(record: &ResizeRecord, sizes: PoolSizes) {

@@ -57,7 +57,8 @@ impl PressureSource {
         let stalls = fs::read_to_string(stalls).ok()?;
         let some = stalls.lines().find_map(|line| line.strip_prefix("some "))?;
         let micros = some.split_ascii_whitespace().find_map(|word| word.strip_prefix("total="))?;
-        let counters = fs::read_to_string(counters).unwrap_or_default();
+        // Without these, as where v1 has the memory controller, a stall's cause cannot be told.
+        let counters = fs::read_to_string(counters).ok()?;
         let files = |list| field(&counters, &format!("{prefix}{list}_file")).unwrap_or(0);
         Some(Pressure {
             stalled: Duration::from_micros(micros.parse().ok()?),
@@ -66,5 +67,20 @@ impl PressureSource {
                 .saturating_add(files("inactive"))
                 .saturating_mul(unit),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stalls_count_only_with_the_counters_that_explain_them() {
+        let cgroup = tempfile::tempdir().unwrap();
+        fs::write(cgroup.path().join("memory.pressure"), "some avg10=0.00 total=5\n").unwrap();
+        assert!(PressureSource::find(Some(cgroup.path())).is_none());
+        fs::write(cgroup.path().join("memory.stat"), "active_file 3\ninactive_file 4\n").unwrap();
+        let pressure = PressureSource::find(Some(cgroup.path())).unwrap().read().unwrap();
+        assert_eq!((pressure.stalled.as_micros(), pressure.file_cache_bytes), (5, 7));
     }
 }

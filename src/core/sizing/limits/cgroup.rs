@@ -67,7 +67,9 @@ impl Cgroup {
     /// Those below `machine_bytes`. A use that cannot be read is taken for none.
     pub fn memory_limits(&self, machine_bytes: u64) -> Vec<MemoryLimit> {
         let stat = self.stat();
-        let cache_bytes = file_cache_bytes(&stat);
+        // The kernel drops its cached directory entries and inodes as readily as it does pages.
+        let cache_bytes =
+            file_cache_bytes(&stat).saturating_add(field(&stat, "slab_reclaimable").unwrap_or(0));
         let limit = |counter: &Counter| {
             let own = self.number(counter.limit).map(|bytes| (bytes, self.path(counter.limit)));
             let inherited = counter.inherited.and_then(|name| {

@@ -57,6 +57,13 @@ impl LimitFile {
         Some(format!("could not read memory_limit_file \"{path}\", so {outcome}: {cause}"))
     }
 
+    /// Why there is no telling what the limit is, if the file has never been read.
+    pub fn why_unknown(&self) -> Option<String> {
+        let last = self.last.lock();
+        let cause = last.failure.as_ref().filter(|_| last.limit_bytes.is_none())?;
+        Some(format!("could not read memory_limit_file \"{}\": {cause}", self.path.display()))
+    }
+
     /// Processes share this limit if they are in one cgroup and name one file.
     pub fn scope_within(&self, cgroup: LimitScope) -> LimitScope {
         let mix = |hash: LimitScope, &byte: &u8| {
@@ -68,7 +75,9 @@ impl LimitFile {
 
 /// Reads a Kubernetes quantity, a size in PostgreSQL's units, or `max` for no limit.
 fn parse(text: &str) -> Result<Option<u64>, String> {
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    let text = Vec::from_iter(lines.filter_map(|line| line.split('#').next())).join("\n");
+    let text = text.trim();
     if text == "max" {
         return Ok(None);
     }
@@ -110,6 +119,7 @@ mod tests {
             ("1.5Gi", 3 << 29),
             ("512Mi\n", 512 << 20),
             ("512 MB", 512 << 20),
+            ("# the pod's limit\n300Mi # prod\n", 300 << 20),
             ("2GiB", 2 << 30),
             ("2G", 2_000_000_000),
             ("129e6", 129_000_000),

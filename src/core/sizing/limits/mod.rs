@@ -239,6 +239,11 @@ impl MemoryLimits {
         self.file.as_ref()?.problem()
     }
 
+    /// Why the limit file gave no limit at the last look, if it was meant to give one.
+    pub(crate) fn why_file_limit_is_unknown(&self) -> Option<String> {
+        self.file.as_ref()?.why_unknown()
+    }
+
     /// Each limit on hugetlb pages of one size, or `None` if the kernel has no such size. The cgroups'
     /// limits on memory are among them if cgroup v2 is mounted with `memory_hugetlb_accounting`.
     pub fn on_hugetlb(&self, page_bytes: u64) -> Option<Vec<MemoryLimit>> {

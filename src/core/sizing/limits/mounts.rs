@@ -1,7 +1,7 @@
 //! Finds the directories of a process's cgroups, wherever their file systems are mounted.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, process};
 
 /// The mounts of cgroup file systems.
 #[derive(Clone, Debug)]
@@ -46,8 +46,8 @@ impl Mounts {
                 _ => lists(controllers, controller) && lists(&mount.options, controller),
             };
             for mount in self.0.iter().filter(shows_hierarchy) {
-                let below = Path::new(path).strip_prefix(&mount.root).into_iter();
-                let lineage = below.flat_map(Path::ancestors);
+                let below = mount.locate(Path::new(path));
+                let lineage = below.iter().flat_map(|cgroup| cgroup.ancestors());
                 directories.extend(lineage.map(|cgroup| mount.directory.join(cgroup)));
             }
         }
@@ -56,6 +56,31 @@ impl Mounts {
 }
 
 impl Mount {
+    /// Where this process's cgroup is below the top of the mount, if the mount shows it.
+    fn locate(&self, cgroup: &Path) -> Option<PathBuf> {
+        if let Ok(below) = cgroup.strip_prefix(&self.root) {
+            return Some(below.to_owned());
+        }
+        // From within a cgroup namespace, a mount made outside it has a root such as `/../..`. The
+        // kernel hides the names in between, so they are found by looking for this process.
+        let hidden_levels = self.root.components().filter(|it| *it == Component::ParentDir).count();
+        let children = |parent: PathBuf| {
+            let entries =
+                fs::read_dir(self.directory.join(&parent)).into_iter().flatten().flatten();
+            let directories = entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+            directories.map(move |entry| parent.join(entry.file_name()))
+        };
+        let mut roots = Vec::from_iter((hidden_levels > 0).then(PathBuf::new));
+        for _ in 0..hidden_levels {
+            roots = roots.into_iter().flat_map(children).collect();
+        }
+        let (within, own) = (cgroup.strip_prefix("/").ok()?, process::id().to_string());
+        roots.into_iter().map(|root| root.join(within)).find(|candidate| {
+            let members = fs::read_to_string(self.directory.join(candidate).join("cgroup.procs"));
+            members.is_ok_and(|members| members.lines().any(|pid| pid == own))
+        })
+    }
+
     /// Reads `36 27 0:32 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw,nsdelegate`.
     fn parse(line: &str) -> Option<Self> {
         let (mount, file_system) = line.split_once(" - ")?;

@@ -40,6 +40,13 @@ fn file_cache_counts_as_free_but_shared_memory_does_not() {
 }
 
 #[test]
+fn reclaimable_kernel_memory_counts_as_free_but_the_rest_does_not() {
+    let stat = "slab_reclaimable 650\nslab_unreclaimable 20\nslab 670\n";
+    let root = tree(&[("memory.max", "1000"), ("memory.current", "930"), ("memory.stat", stat)]);
+    assert_eq!(limits(&root, "").read(), reading(1000, LimitSource::CgroupMax, 720));
+}
+
+#[test]
 fn a_full_ancestor_limits_a_roomy_leaf_by_whatever_path_it_is_named() {
     let root = tree(&[
         ("parent/memory.limit_in_bytes", "5000"),
@@ -145,4 +152,15 @@ fn cgroups_are_found_wherever_they_are_mounted() {
 33 1 0:28 /another /cg/another ro - cgroup cgroup rw,blkio,memory";
     let membership = "5:cpu:/x\\x2dy\n4:blkio,memory:/x\\x2dy/db\n0::/\n";
     assert_eq!(found(v1, membership), paths(&["/cg/both/db", "/cg/both"]));
+}
+
+#[test]
+fn the_hosts_mount_is_followed_from_within_a_cgroup_namespace() {
+    let own = format!("1\n{}\n", std::process::id());
+    let host = tree(&[("pods/a/db/cgroup.procs", "1\n"), ("pods/b/db/cgroup.procs", &own)]);
+    let mountinfo = format!("30 1 0:26 /../.. {} rw - cgroup2 none rw", host.path().display());
+    assert_eq!(
+        Mounts::parse(&mountinfo).directories("0::/db\n", "memory"),
+        ["pods/b/db", "pods/b", "pods", ""].map(|cgroup| host.path().join(cgroup))
+    );
 }
