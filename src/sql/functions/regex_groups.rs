@@ -80,6 +80,16 @@ fn choose(mut places: impl DoubleEndedIterator<Item = usize>, by: &[Ast]) -> Opt
     if laziness(by) == Some(true) { places.next() } else { places.next_back() }
 }
 
+/// The places, in order, at which a match from the start of `span` meets one from its end.
+fn meetings(
+    ends: &[bool],
+    starts: &[bool],
+    span: &Range<usize>,
+) -> impl DoubleEndedIterator<Item = usize> {
+    let meets = |at: &usize| ends[at - span.start] && starts.get(span.end - at) == Some(&true);
+    (span.start..span.start + ends.len()).filter(meets)
+}
+
 impl<'a> Dissection<'a> {
     /// What the first group holds of the leftmost match, or all of that if there is no group.
     /// `some_end` is a place where a match from the leftmost start ends.
@@ -118,23 +128,21 @@ impl<'a> Dissection<'a> {
         Ok(found)
     }
 
+    /// Where `span` divides into a match of `left` and one of `right`, as `by` prefers.
+    fn divide(
+        &mut self,
+        [left, right]: [&str; 2],
+        span: &Range<usize>,
+        by: &[Ast],
+    ) -> Result<Option<usize>> {
+        let ends = self.matches(left, Direction::Forward, span)?;
+        let starts = self.matches(right, Direction::Reverse, span)?;
+        Ok(choose(meetings(&ends, &starts, span), by))
+    }
+
     fn fills(&mut self, node: &Ast, span: &Range<usize>) -> Result<bool> {
         let part = self.source(std::slice::from_ref(node));
         Ok(self.matches(part, Direction::Forward, span)?.len() > span.len())
-    }
-
-    /// The places, in order, at which `span` divides into a match of `left` and one of `right`.
-    fn divisions(
-        &mut self,
-        left: &str,
-        right: &str,
-        span: Range<usize>,
-    ) -> Result<impl DoubleEndedIterator<Item = usize> + use<>> {
-        let ends = self.matches(left, Direction::Forward, &span)?;
-        let starts = self.matches(right, Direction::Reverse, &span)?;
-        let places = span.start..span.start + ends.len();
-        Ok(places
-            .filter(move |at| ends[at - span.start] && starts.get(span.end - at) == Some(&true)))
     }
 
     /// `node` has the first group, and matches all of `span`.
@@ -174,8 +182,8 @@ impl<'a> Dissection<'a> {
             };
             let (left, right) =
                 nodes.split_at(nodes.iter().position(stands_apart).unwrap_or(0).max(1));
-            let places = self.divisions(self.source(left), self.source(right), span.clone())?;
-            let Some(middle) = choose(places, left) else { return Ok(None) };
+            let parts = [self.source(left), self.source(right)];
+            let Some(middle) = self.divide(parts, &span, left)? else { return Ok(None) };
             if any(&left[0], &is_first_group) {
                 return self.group_in(&left[0], span.start..middle);
             }
@@ -192,8 +200,7 @@ impl<'a> Dissection<'a> {
         let (inner, part) = (children(node), self.source(children(node)));
         if min > 0 {
             let earlier = repeated(part, min - 1, max.map(|max| max - 1));
-            let places = self.divisions(&earlier, part, span.clone())?;
-            let last = choose(places, std::slice::from_ref(node));
+            let last = self.divide([&earlier, part], &span, std::slice::from_ref(node))?;
             return last.map_or(Ok(None), |last| self.group_in(&inner[0], last..span.end));
         }
         if span.is_empty() {
@@ -201,10 +208,16 @@ impl<'a> Dissection<'a> {
             let has_round = has_round && self.fills(&inner[0], &span)?;
             return if has_round { self.group_in(&inner[0], span) } else { Ok(None) };
         }
+        let mut starts = Vec::new();
         loop {
             max = max.map(|max| max - 1);
-            let places = self.divisions(part, &repeated(part, 0, max), span.clone())?;
-            match choose(places.filter(|&at| at > span.start), inner) {
+            // Without a bound, the later rounds can start at the same places each time.
+            if max.is_some() || starts.is_empty() {
+                starts = self.matches(&repeated(part, 0, max), Direction::Reverse, &span)?;
+            }
+            let ends = self.matches(part, Direction::Forward, &span)?;
+            let next = choose(meetings(&ends, &starts, &span).filter(|&at| at > span.start), inner);
+            match next {
                 Some(next) if next < span.end => span.start = next,
                 _ => return self.group_in(&inner[0], span),
             }
