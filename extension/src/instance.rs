@@ -1,7 +1,7 @@
 //! All that the processes share, from one start or crash to the next.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use elasticbuf_core::jobs::{Host, Mailbox, PoolSizes, SharedBuffersSizes};
 use elasticbuf_core::settings::PoolSettings;
@@ -19,18 +19,20 @@ pub struct Instance {
     pub resizer: Shared<ResizerState>,
     /// Whether `max_worker_processes` had room for the resizer.
     pub has_worker: bool,
+    /// When the postmaster read the settings files as it started.
+    pub first_loaded_at: i64,
     mailbox: Shared<Mailbox>,
 }
 
-/// Only the resizer writes this. It is what one resizer leaves to the next.
+/// What one resizer leaves to the next, and what sessions have to tell it.
 #[derive(Default)]
 pub struct ResizerState {
     /// Its slot above its pid. Zero while there is none.
     process: AtomicU64,
-    /// The time of the last reload that it has acted on.
-    pub reloaded_at: AtomicI64,
     /// What the files gave when a resize could not replace that, in buffers, or else zero.
     pub size_not_replaced: AtomicU32,
+    /// A session has run `ALTER SYSTEM` on `shared_buffers`, perhaps with the value that it had.
+    pub is_stock_size_altered: AtomicBool,
 }
 
 impl ResizerState {
@@ -57,11 +59,10 @@ impl Instance {
         before_crash: Option<&Self>,
     ) -> Result<Self, MemoryError> {
         let resizer = ResizerState::default();
-        let earlier = before_crash.map(|instance| &*instance.resizer);
-        let reloaded_at = earlier.map_or(files::reload_time(), |it| it.reloaded_at.load(Relaxed));
-        resizer.reloaded_at.store(reloaded_at, Relaxed);
-        let size_not_replaced = earlier.map_or(0, |it| it.size_not_replaced.load(Relaxed));
-        resizer.size_not_replaced.store(size_not_replaced, Relaxed);
+        if let Some(Self { resizer: earlier, .. }) = before_crash {
+            resizer.size_not_replaced.store(earlier.size_not_replaced.load(Relaxed), Relaxed);
+        }
+        let first_loaded_at = before_crash.map_or(files::reload_time(), |it| it.first_loaded_at);
 
         let bytes = size_of::<Mailbox>() + size_of::<Advice>() + 4096;
         let (arena, failed) = (Arena::with_capacity("control", bytes)?, system_error("lay out"));
@@ -71,6 +72,7 @@ impl Instance {
             mailbox: arena.place(Mailbox::new(sizes.settled, sizes)).map_err(&failed)?,
             pool,
             has_worker,
+            first_loaded_at,
         })
     }
 

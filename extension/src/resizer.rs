@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use elasticbuf_core::error::{Error, Result};
+use elasticbuf_core::error::{Error, Result, SqlState};
 use elasticbuf_core::jobs::{
     Failure, Host, Observer, PageCounts, ResizeOrder, Resizer, ResizerHost, check_grow,
 };
@@ -12,15 +12,15 @@ use elasticbuf_core::sizing::{Cache, ResizeCause, Traffic};
 use crate::advice::{Counts, Sampler};
 use crate::instance::{Instance, grow_check};
 use crate::pool::{self, OnFailure, Resize};
-use crate::postgres::worker::Worker;
+use crate::postgres::worker::{Transaction, Worker};
 use crate::postgres::{Clock, files, guc, process, report};
-use crate::settings::size_in_files::SizeInFiles;
+use crate::settings::size_in_files::{SizeInFiles, SizeLine};
 use crate::settings::{self, OWN_SIZE};
 use crate::size::Size;
 
 pub fn run(instance: &Instance, worker: Worker) -> ! {
-    let mut process =
-        ResizerProcess { instance, worker, clock: Clock::attach(), is_reloaded: false };
+    let (clock, loaded_at) = (Clock::attach(), files::reload_time());
+    let mut process = ResizerProcess { instance, worker, clock, loaded_at, line_at_request: None };
     instance.resizer.enter();
     process.take_over();
     let (mut resizer, pool) = (Resizer::new(instance, process), &instance.pool);
@@ -50,9 +50,10 @@ struct ResizerProcess<'a> {
     instance: &'a Instance,
     worker: Worker,
     clock: Clock,
-    /// Whether the files have been loaded since the pool got its size from them. Until then, whatever has
-    /// been edited in them is not meant to count.
-    is_reloaded: bool,
+    /// When this process, or the postmaster before it, last loaded the settings files.
+    loaded_at: i64,
+    /// What the files gave when the last session's request was taken.
+    line_at_request: Option<SizeLine>,
 }
 
 impl<'a> ResizerProcess<'a> {
@@ -69,10 +70,7 @@ impl<'a> ResizerProcess<'a> {
                 tracing::warn!("could not return shared_buffers to {size}: {failure}");
             }
         }
-        self.is_reloaded = self.note_reload();
-        if let Err(error) = self.tidy_files() {
-            self.warn(&error);
-        }
+        self.tidy_files(false);
     }
 
     fn plan(&self, target: Size, timeout: Duration, on_failure: OnFailure) -> Resize<'a> {
@@ -81,20 +79,18 @@ impl<'a> ResizerProcess<'a> {
         Resize { pool, worker, clock, grow_check, limits, target, timeout, on_failure }
     }
 
-    /// Whether this process has loaded the files since any resizer last did.
-    fn note_reload(&self) -> bool {
-        let loaded_at = files::reload_time();
-        self.instance.resizer.reloaded_at.fetch_max(loaded_at, Relaxed) < loaded_at
+    fn with_files<T>(&self, work: impl FnOnce(SizeInFiles, &Transaction) -> T) -> Result<T> {
+        self.worker.transaction(|within| SizeInFiles::read().map(|files| work(files, within)))?
     }
 
-    fn tidy_files(&self) -> Result<()> {
-        self.worker.transaction(|within| SizeInFiles::read().map(|files| files.tidy(within)))?
+    fn tidy_files(&self, is_stock_size_altered: bool) {
+        let tidied = self.with_files(|files, within| files.tidy(is_stock_size_altered, within));
+        tidied.err().iter().for_each(report::warn);
     }
 
     /// With a warning, if the files ask for a size that is out of range.
     fn size_in_files(&self) -> Result<(Size, Option<Error>)> {
-        let limits = self.instance.limits();
-        self.worker.transaction(|_| SizeInFiles::read()?.line().nearest_size(&limits))?
+        self.with_files(|files, _| files.line().nearest_size(&self.instance.limits()))?
     }
 }
 
@@ -108,9 +104,10 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
     /// Files with a syntax error are not loaded, and that is no reload.
     fn catch_up(&mut self) -> bool {
         self.worker.reload_if_signalled();
-        let is_reloaded = self.note_reload();
-        self.is_reloaded |= is_reloaded;
-        is_reloaded
+        if self.instance.resizer.is_stock_size_altered.swap(false, Relaxed) {
+            self.tidy_files(true);
+        }
+        std::mem::replace(&mut self.loaded_at, files::reload_time()) != self.loaded_at
     }
 
     fn resize(&mut self, order: &ResizeOrder, observe: Observer) -> Result<PageCounts, Failure> {
@@ -118,6 +115,8 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
         if target > instance.pool.layout().live {
             check_grow(instance, instance.pool.memory.backed_bytes(), target.bytes())?;
         }
+        let line = || self.with_files(|files, _| files.line()).ok();
+        self.line_at_request = order.job.requested_by.and_then(|_| line());
         // Any size on the way serves autosize better than the old one.
         let is_autosize = order.job.cause == ResizeCause::Autosize;
         let on_failure = if is_autosize { OnFailure::Keep } else { OnFailure::Undo };
@@ -131,13 +130,20 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
     }
 
     fn save(&mut self, size_bytes: u64, _keep_waiting: &dyn Fn() -> Result<()>) -> Result<()> {
-        let size = Size::from_bytes(size_bytes);
+        let mut has_changed = false;
+        let save = |files: SizeInFiles, within: &Transaction| {
+            has_changed = self.line_at_request.as_ref().is_some_and(|line| *line != files.line());
+            if has_changed {
+                let message = "the settings files have been given another size meanwhile";
+                return Err(Error::new(SqlState::WARNING, message));
+            }
+            files.save(Size::from_bytes(size_bytes), within);
+            Ok(())
+        };
         // A cancel that came too late for the resize must not strike this instead.
-        let saved = report::holding_interrupts(|| {
-            self.worker.transaction(|within| SizeInFiles::read().map(|it| it.save(size, within)))?
-        });
-        let is_replaced = saved.is_ok() && !guc::is_on_command_line(OWN_SIZE);
-        let not_replaced = (!is_replaced).then(|| self.size_in_files().ok()).flatten();
+        let saved = report::holding_interrupts(|| self.with_files(save)).flatten();
+        let is_hidden = !has_changed && (saved.is_err() || guc::is_on_command_line(OWN_SIZE));
+        let not_replaced = is_hidden.then(|| self.size_in_files().ok()).flatten();
         let not_replaced = not_replaced.map_or(0, |(size, _)| size.0);
         self.instance.resizer.size_not_replaced.store(not_replaced, Relaxed);
         saved
@@ -148,8 +154,10 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
     }
 
     fn size_after_reload(&mut self) -> Option<u64> {
-        self.is_reloaded.then_some(())?;
-        self.tidy_files().err().iter().for_each(report::warn);
+        // Until the first reload, whatever has been edited in the files is not meant to count. After it, a
+        // new resizer looks too, because the one before it may have exited before it had followed.
+        (self.loaded_at != self.instance.first_loaded_at).then_some(())?;
+        self.tidy_files(false);
         // The postmaster has logged a size that is malformed.
         let (size, warning) = self.size_in_files().ok()?;
         warning.iter().for_each(report::warn);

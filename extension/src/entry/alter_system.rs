@@ -1,10 +1,11 @@
-//! Warns when `ALTER SYSTEM` saves a size, or one of the extension's settings, that the command line
-//! overrides.
+//! Sees to it that an `ALTER SYSTEM` of the size, or of one of the extension's settings, is not hidden
+//! without a word: by a saved resize, or by the command line.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
-use elasticbuf_core::jobs::overridden;
+use elasticbuf_core::jobs::{Host, overridden};
 use pgrx::pg_sys::{self, ObjectAccessType};
 
 use crate::postgres::{guc, report, worker};
@@ -36,9 +37,15 @@ unsafe extern "C-unwind" fn altered(
     };
     let is_saved =
         access == ObjectAccessType::OAT_POST_ALTER && right == pg_sys::ACL_ALTER_SYSTEM as c_int;
-    let is_ours = name.starts_with(PREFIX) || name == STOCK_SIZE;
     // A resize saves the size too, and has a warning of its own.
-    if is_saved && is_ours && !worker::is_current() && guc::is_on_command_line(&name) {
+    if !is_saved || worker::is_current() {
+        return;
+    }
+    if let Some(instance) = super::instance().filter(|_| name == STOCK_SIZE) {
+        instance.resizer.is_stock_size_altered.store(true, Relaxed);
+        instance.wake_resizer();
+    }
+    if (name.starts_with(PREFIX) || name == STOCK_SIZE) && guc::is_on_command_line(&name) {
         report::warn(&overridden(&name, "This value has no effect"));
     }
 }

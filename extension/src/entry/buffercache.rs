@@ -82,14 +82,14 @@ unsafe extern "C-unwind" fn around_call(
     // SAFETY: the call is valid. PostgreSQL ends each start that returns with an end or an abort.
     unsafe {
         let (function, is_start) = ((*call).fn_oid, event == FmgrHookEventType::FHET_START);
-        if !is_start && RUNNING.compare_exchange(function.into(), 0, Relaxed, Relaxed).is_ok() {
-            belief::set_buffers_seen_by_libraries(settings::ceiling());
-            participant::release();
+        if !is_start && RUNNING.load(Relaxed) == function.to_u32() {
+            end_call();
         }
         if let Some(Some(next)) = NEXT_CALL.get() {
             next(event, call, private);
         }
         if is_start
+            && RUNNING.load(Relaxed) == 0
             && (KNOWN.load(Relaxed) == function.to_u32() || is_of_buffercache(function))
             && let Some(size) = participant::hold()
         {
@@ -97,5 +97,14 @@ unsafe extern "C-unwind" fn around_call(
             RUNNING.store(function.into(), Relaxed);
             belief::set_buffers_seen_by_libraries(size);
         }
+    }
+}
+
+/// Lets the barrier go on, if one of the functions is holding it.
+pub fn end_call() {
+    if RUNNING.load(Relaxed) != 0 {
+        RUNNING.store(0, Relaxed);
+        belief::set_buffers_seen_by_libraries(settings::ceiling());
+        participant::release();
     }
 }

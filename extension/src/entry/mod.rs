@@ -20,6 +20,7 @@ use pgrx::pg_guard;
 use pgrx::pg_sys::{self, XactEvent};
 
 use crate::instance::Instance;
+use crate::pool::participant;
 use crate::postgres::process;
 use crate::postgres::report::{self, ServerLog};
 use crate::postgres::worker::{self, Worker};
@@ -115,6 +116,8 @@ unsafe extern "C-unwind" fn with_new_shared_memory() {
 /// Tells the resizer what the load is doing, which spares it having to look. Nothing here can fail.
 unsafe extern "C-unwind" fn after_transaction(event: XactEvent::Type, _argument: *mut c_void) {
     static COUNTED: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+    // Another library's hook can fail between the start of a call and the code that would end it.
+    buffercache::end_call();
     let has_ended = matches!(event, XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_ABORT);
     // A parallel worker's leader counts for it.
     let is_session = !process::is_parallel_worker() && !worker::is_current();
@@ -132,6 +135,10 @@ unsafe extern "C-unwind" fn after_transaction(event: XactEvent::Type, _argument:
 pub extern "C-unwind" fn elasticbuf_resizer_main(_argument: pg_sys::Datum) {
     unsafe extern "C-unwind" fn on_exit(_status: c_int, _argument: pg_sys::Datum) {
         instance().into_iter().for_each(|instance| instance.resizer.leave());
+    }
+    if !participant::has_joined() {
+        // It is started again in a second.
+        pgrx::error!("the resizer found the roster full");
     }
     // SAFETY: this is the worker's main function.
     let worker = unsafe { Worker::start(on_exit) };

@@ -13,8 +13,8 @@ use crate::postgres::worker::Transaction;
 use crate::postgres::{Buffer, Retirement, State};
 use crate::size::Size;
 
-/// The buffers in one huge page, whose memory goes back together.
-const EXTENT: u32 = 256;
+/// Memory goes back in pieces of one of the segment's pages, or of this much if that is more.
+const LEAST_EXTENT_BYTES: u64 = 2 << 20;
 
 /// How long lookups of a busy page are held up for its pins to end.
 const PATIENCE: Duration = Duration::from_millis(5);
@@ -30,7 +30,8 @@ pub(super) fn drain(driver: &mut Driver<Resizing>, size: Size) -> Result<(), Fai
     })?;
     plan.aim_clock(size.min(plan.target));
     driver.phase(Phase::Writing, live.bytes() - size.bytes(), |driver| {
-        let mut tail = Tail { extents: extents(size.0..live.0), may_insist_at: Instant::now() };
+        let extents = extents(size..live, plan.pool.memory.segment.backing().page.bytes());
+        let mut tail = Tail { extents, may_insist_at: Instant::now() };
         for effort in [Effort::CleanOnly, Effort::Write] {
             for _ in 0..tail.extents.len() {
                 let retired = tail.work_on_next_extent(&mut driver.subject, effort)?;
@@ -62,10 +63,11 @@ fn wait_for_fewer_pins(driver: &mut Driver<Resizing>, size: Size) -> Result<(), 
     waited.map_err(|failure| if_timed_out(failure, cause))
 }
 
-/// From the top down.
-fn extents(buffers: Range<u32>) -> VecDeque<Range<Size>> {
-    let edge = |number: u32| Size((number * EXTENT).clamp(buffers.start, buffers.end));
-    let numbers = buffers.start / EXTENT..buffers.end.div_ceil(EXTENT);
+/// From the top down. No page of the segment lies in two, so the release of one cannot reach into another.
+fn extents(buffers: Range<Size>, page_bytes: u64) -> VecDeque<Range<Size>> {
+    let length = Size::from_bytes(page_bytes.max(LEAST_EXTENT_BYTES)).0;
+    let edge = |number: u32| Size(number * length).clamp(buffers.start, buffers.end);
+    let numbers = buffers.start.0 / length..buffers.end.0.div_ceil(length);
     numbers.rev().map(|number| edge(number)..edge(number + 1)).collect()
 }
 
@@ -156,7 +158,11 @@ mod tests {
 
     #[test]
     fn extents_end_where_huge_pages_do() {
-        let ends = extents(200..600).into_iter().map(|extent| extent.start.0..extent.end.0);
-        assert_eq!(Vec::from_iter(ends), [512..600, 256..512, 200..256]);
+        let cut = |buffers: Range<u32>, page_bytes| {
+            let extents = extents(Size(buffers.start)..Size(buffers.end), page_bytes);
+            Vec::from_iter(extents.into_iter().map(|extent| extent.start.0..extent.end.0))
+        };
+        assert_eq!(cut(200..600, 4096), [512..600, 256..512, 200..256]);
+        assert_eq!(cut(200..9000, 32 << 20), [8192..9000, 4096..8192, 200..4096]);
     }
 }

@@ -49,7 +49,7 @@ impl PoolMemory {
             tracing::info!("the pool is on small pages: {cause}");
         }
 
-        // The postmaster lets this many children live at once, with those that it will turn away.
+        // Room for every child that the postmaster will admit, and for many that it will turn away.
         let participants = 2 * process::max_backends() as usize + 256;
         let arena = Arena::with_capacity("roster", participants * Roster::SLOT_BYTES + 4096)?;
         let failed = system_error("lay out");

@@ -76,6 +76,11 @@ pub fn enrol_children(memory: &'static PoolMemory) -> io::Result<()> {
     Ok(())
 }
 
+/// False if the roster was full when this process was forked.
+pub fn has_joined() -> bool {
+    with_registration(|_| ()).is_some()
+}
+
 /// The resizer needs its own, to take the turn.
 pub(super) fn with_registration<T>(work: impl FnOnce(&Registration) -> T) -> Option<T> {
     // SAFETY: it is replaced only as the process starts and ends. A handler that interrupts `work`

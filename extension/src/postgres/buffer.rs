@@ -244,7 +244,7 @@ impl Buffer {
         {
             return Retirement::default();
         }
-        // SAFETY: nobody has a pin, and with these two locks held nobody can get one. So nobody else
+        // SAFETY: nobody has a pin, and while the header is locked nobody can get one. So nobody else
         // writes the state, and the disk has the page.
         unsafe {
             self.tag().write(Page::NONE.tag());

@@ -70,7 +70,10 @@ impl Page {
             );
             #[cfg(any(feature = "pg18", feature = "pg19"))]
             let path = path.str_.as_ptr();
-            owned(CStr::from_ptr(path))
+            let copy = owned(CStr::from_ptr(path));
+            #[cfg(not(any(feature = "pg18", feature = "pg19")))]
+            pg_sys::pfree(path.cast());
+            copy
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use elasticbuf_core::error::Result;
 use pgrx::pg_sys;
+use procfs::process::Process;
 
 use super::report::catch;
 
@@ -53,10 +54,14 @@ pub fn max_backends() -> u32 {
 pub fn may_be_child_of_postmaster(pid: u32) -> bool {
     // SAFETY: signal 0 is not sent.
     let is_ours = unsafe { libc::kill(pid.cast_signed(), 0) } == 0;
-    let stat = procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.stat());
+    let stat = Process::new(pid.cast_signed()).and_then(|process| process.stat());
     let has_other_parent = stat.is_ok_and(|stat| stat.ppid.cast_unsigned() != postmaster_pid());
-    // Once the postmaster has died, all its children have another parent.
-    is_ours && !(has_other_parent && std::os::unix::process::parent_id() == postmaster_pid())
+    // That means nothing if the postmaster has died, or if `/proc` is another pid namespace's.
+    let is_parent_telling = || {
+        std::os::unix::process::parent_id() == postmaster_pid()
+            && Process::myself().is_ok_and(|own| own.pid.cast_unsigned() == std::process::id())
+    };
+    is_ours && !(has_other_parent && is_parent_telling())
 }
 
 /// Takes a signal out of the masks under which a child starts. It would otherwise stay blocked for as long

@@ -25,8 +25,8 @@ static SHARED_MEMORY_SIZE: AtomicI32 = AtomicI32::new(0);
 static SHARED_MEMORY_SIZE_IN_HUGE_PAGES: AtomicI32 = AtomicI32::new(0);
 
 static SIZE_IN_USE: AtomicU32 = AtomicU32::new(0);
-/// The ceiling, if a restart would raise it to `shared_buffers`.
-static DEFAULT_CEILING: OnceLock<Size> = OnceLock::new();
+/// Whether a value of `shared_buffers` takes a restart to have all its effect.
+static NEEDS_RESTART: OnceLock<fn(Size) -> bool> = OnceLock::new();
 /// The part of `shared_memory_size` that is not pages.
 static FIXED_BYTES: AtomicU64 = AtomicU64::new(0);
 static HUGE_PAGE_BYTES: AtomicU64 = AtomicU64::new(0);
@@ -55,10 +55,8 @@ unsafe fn repoint(pointer: &mut *mut c_int, variable: &'static AtomicI32) -> *mu
 
 /// Parts `shared_buffers` from `NBuffers`, which becomes the ceiling, and `huge_pages` from PostgreSQL's
 /// own shared memory, which would reserve them for the ceiling. Call it from `_PG_init`.
-pub fn take_over(ceiling: Size, ceiling_is_default: bool) {
-    if ceiling_is_default {
-        DEFAULT_CEILING.get_or_init(|| ceiling);
-    }
+pub fn take_over(ceiling: Size, needs_restart: fn(Size) -> bool) {
+    NEEDS_RESTART.get_or_init(|| needs_restart);
     // SAFETY: every version has these settings, with these types. Nothing else is using their entries.
     unsafe {
         (*guc::find("shared_buffers")).context = GucContext::PGC_SIGHUP;
@@ -183,7 +181,7 @@ unsafe extern "C-unwind" fn after_reload(_argument: *mut c_void) {
         let configured = typed_entry!("shared_buffers", pg_sys::config_int, _int).reset_val as u32;
         let status = &mut (*guc::find("shared_buffers")).status;
         *status &= !pg_sys::GUC_PENDING_RESTART as c_int;
-        if DEFAULT_CEILING.get().is_some_and(|ceiling| configured > ceiling.0) {
+        if NEEDS_RESTART.get().is_some_and(|needs_restart| needs_restart(Size(configured))) {
             *status |= pg_sys::GUC_PENDING_RESTART as c_int;
         }
     }

@@ -85,7 +85,15 @@ pub fn define() {
         define_shared(setting, pg_sys::GUC_SUPERUSER_ONLY, |it| it.text(variable, None, None));
     }
     guc::reserve_prefix(PREFIX.trim_end_matches('.'));
-    stock_settings::take_over(ceiling(), !hooks::is_ceiling_set());
+    stock_settings::take_over(ceiling(), needs_restart);
+}
+
+/// Where `shared_buffers` gives the ceiling, a restart raises that, or does all that a new value is for.
+fn needs_restart(stock_size: Size) -> bool {
+    let is_only_ceiling =
+        !OWN_SIZE_TEXT.get().trim().is_empty() && SAVED_RESIZE_TEXT.get().is_empty();
+    !hooks::is_ceiling_set()
+        && (stock_size > ceiling() || stock_size < ceiling() && is_only_ceiling)
 }
 
 /// One of the settings that the server has too.

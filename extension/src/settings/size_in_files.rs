@@ -118,9 +118,13 @@ impl SizeInFiles {
         (self.line_without(&[Some(setting)]).value != hidden).then_some(setting)
     }
 
-    /// Takes a void size out of `postgresql.auto.conf`, and a note that is about nothing there.
-    pub fn tidy(&self, within: &Transaction) {
-        if let Some(setting) = self.void_setting() {
+    /// Takes a void size out of `postgresql.auto.conf`, and a note that is about nothing there. An
+    /// `ALTER SYSTEM` of `shared_buffers` voids a size that hides it, even if it leaves the same value.
+    pub fn tidy(&self, is_stock_size_altered: bool, within: &Transaction) {
+        let hides_stock_size = self.saved().is_some_and(|(setting, _)| setting == OWN_SIZE)
+            && self.line_without(&[Some(OWN_SIZE)]).setting == STOCK_SIZE;
+        let overruled = (is_stock_size_altered && hides_stock_size).then_some(OWN_SIZE);
+        if let Some(setting) = self.void_setting().or(overruled) {
             files::alter_system(setting, None, within);
             tracing::info!(
                 "the settings files give a new size, so the one saved by a resize is dropped"
@@ -140,9 +144,12 @@ impl SizeInFiles {
             && self.line_without(&[earlier]).setting == STOCK_SIZE
             && self.command_line.value(STOCK_SIZE).is_none();
         let (setting, size) = (if can_use_stock { STOCK_SIZE } else { OWN_SIZE }, size.to_string());
-        let note = Self::note(setting, &size, &self.line_without(&[earlier, Some(setting)]).value);
+        let hidden = self.line_without(&[earlier, Some(setting)]);
+        // Whoever has set the extension's own size uses `shared_buffers` only for the ceiling.
+        let hides_ceiling = self.line_without(&[earlier]).setting != hidden.setting;
+        let note = (!hides_ceiling).then(|| Self::note(setting, &size, &hidden.value));
         let moved_from = earlier.filter(|&earlier| earlier != setting);
-        let mut changes = vec![(setting, Some(size)), (SAVED_RESIZE, Some(note))];
+        let mut changes = vec![(setting, Some(size)), (SAVED_RESIZE, note)];
         changes.extend(moved_from.map(|earlier| (earlier, None)));
         changes
     }
@@ -205,6 +212,16 @@ mod tests {
         files.is_ceiling_set = true;
         resize(&mut files, 500);
         assert_eq!(line(&files), "shared_buffers = 500MB");
+    }
+
+    #[test]
+    fn a_new_ceiling_does_not_void_a_size_that_alter_system_set_first() {
+        let mut files = with_main(&[(STOCK_SIZE, "1GB")], false);
+        files.automatic = file(&[(OWN_SIZE, "200MB")]);
+        resize(&mut files, 300);
+        resize(&mut files, 400);
+        files.main = file(&[(STOCK_SIZE, "2GB")]);
+        assert_eq!(line(&files), "elasticbuf.shared_buffers = 400MB");
     }
 
     #[test]

@@ -183,6 +183,8 @@ impl Mailbox {
         self.expire(host);
         let mut jobs = self.jobs.lock();
         if let Some(running) = jobs.request {
+            // An allocation that fails may end the process, which must not leave the lock held.
+            drop(jobs);
             return Err(running.into());
         }
         jobs.last_id += 1;
