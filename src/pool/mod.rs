@@ -120,7 +120,7 @@ impl Pool {
     }
 
     /// For one who has a reason of its own not to call [`Handle::back_ahead`]: misses stop waiting.
-    #[cfg(feature = "server")]
+    #[cfg(feature = "engine")]
     pub(crate) fn refuse_demand(&self) {
         self.0.control.demand.0.suspend();
     }
