@@ -1,4 +1,4 @@
-# Example alert rules for Prometheus. The metrics are described in monitoring.md.
+# Example alert rules for Prometheus. The metrics are described in prometheus.md.
 groups:
   - name: elasticbuf
     rules:
