@@ -21,7 +21,7 @@ pub struct Instance {
     pub has_worker: bool,
     /// When the postmaster read the settings files as it started.
     pub first_loaded_at: i64,
-    mailbox: Shared<Mailbox>,
+    mailbox: Mailbox,
 }
 
 /// What one resizer leaves to the next, and what sessions have to tell it.
@@ -64,12 +64,12 @@ impl Instance {
         }
         let first_loaded_at = before_crash.map_or(files::reload_time(), |it| it.first_loaded_at);
 
-        let bytes = size_of::<Mailbox>() + size_of::<Advice>() + 4096;
+        let bytes = Mailbox::ARENA_BYTES + size_of::<Advice>() + 4096;
         let (arena, failed) = (Arena::with_capacity("control", bytes)?, system_error("lay out"));
         Ok(Self {
             advice: arena.place(Advice::new(pool.memory.ceiling)).map_err(&failed)?,
             resizer: arena.place(resizer).map_err(&failed)?,
-            mailbox: arena.place(Mailbox::new(sizes.settled, sizes)).map_err(&failed)?,
+            mailbox: Mailbox::new(&arena, sizes.settled, sizes).map_err(&failed)?,
             pool,
             has_worker,
             first_loaded_at,

@@ -37,7 +37,7 @@ pub struct Instance {
     pub processes: ProcessTable,
     pub storage: Storage,
     pub activity: ActivityTable,
-    pub mailbox: Shared<Mailbox>,
+    pub mailbox: Mailbox,
     pub counters: Shared<ServerCounters>,
     pub segments: Rc<DynamicSegments>,
     pub worker_requests: WorkerRequests,
@@ -63,7 +63,7 @@ impl Instance {
         let instance = Self {
             storage: Storage::new(config, &arena, pool.clone(), processes.clone())?,
             activity: ActivityTable::new(&arena, slots as usize).map_err(failed)?,
-            mailbox: arena.place(Mailbox::new(pool.size().bytes(), sizes)).map_err(failed)?,
+            mailbox: Mailbox::new(&arena, pool.size().bytes(), sizes).map_err(failed)?,
             counters: arena.place(ServerCounters::default()).map_err(failed)?,
             segments: open_segments(dir, settings)?,
             worker_requests: WorkerRequests::new(&arena).map_err(failed)?,

@@ -1,6 +1,6 @@
 //! The names and types that monitoring relies on, and what the rows say.
 
-use elasticbuf_harness::{MB, Pool, Sql, wait_until};
+use elasticbuf_harness::{MB, Pool, Sql, field, wait_until};
 
 use crate::subject::on_each_host;
 
@@ -191,5 +191,16 @@ fn memory_is_given_for_each_process_and_in_total() {
         assert_eq!(*total, [sum.to_string(), "total".to_owned()]);
         let resident = admin.resident();
         assert!(admin.number("SELECT rss_shmem FROM pg_stat_memory WHERE pid IS NULL") > resident);
+    });
+}
+
+/// Every child inherits the pages that the postmaster's stack has ever reached.
+#[test]
+fn the_postmaster_builds_nothing_large_on_its_stack() {
+    on_each_host(|host| {
+        let subject = host.start();
+        let kilobytes = field(&format!("/proc/{}/status", subject.pid()), "VmStk:");
+        println!("{kilobytes}kB");
+        assert!(kilobytes < 400, "{kilobytes}kB");
     });
 }

@@ -3,10 +3,10 @@
 //! Its locks are held only to copy a few words, and never two at once. A postmaster uses
 //! [`SharedBuffers`] alone.
 
+use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
-use std::{array, mem};
 
 use super::errors::Failure;
 use super::host::Host;
@@ -14,6 +14,7 @@ use super::sizes::{SharedBuffers, SharedBuffersSizes};
 use crate::ipc::Mutex;
 use crate::resize::PhaseStatus;
 use crate::settings::PoolSettings;
+use crate::shmem::{Arena, Shared};
 use crate::sizing::{
     AutosizeStatus, InlineText, NAMED_OUTCOMES, ResizeCause, ResizeJob, ResizeOutcome,
     ResizeProgress, ResizeRecord,
@@ -94,45 +95,46 @@ impl Jobs {
     }
 }
 
-/// It holds no pointer, so a host can put it anywhere in its shared memory.
+/// Its parts are made in place. As one value it would pass through the postmaster's stack, and
+/// every child would inherit those pages.
 pub struct Mailbox {
-    pub shared_buffers: SharedBuffers,
-    jobs: Mutex<Jobs>,
+    pub shared_buffers: Shared<SharedBuffers>,
+    jobs: Shared<Mutex<Jobs>>,
     /// The id of the latest job to be cancelled, for each cause: both can be waiting to be seen.
-    cancelled: [AtomicU64; 2],
+    cancelled: Shared<[AtomicU64]>,
     /// How many jobs have ended in each way.
-    outcomes: [AtomicU64; NAMED_OUTCOMES.len()],
+    outcomes: Shared<[AtomicU64]>,
     /// `None` unless autosize is running.
-    autosize: Mutex<Option<AutosizeStatus>>,
+    autosize: Shared<Mutex<Option<AutosizeStatus>>>,
     /// A ring, indexed by id.
-    history: [Mutex<Option<ResizeRecord>>; HISTORY_LENGTH],
+    history: Shared<[Mutex<Option<ResizeRecord>>]>,
     /// A bit for each slot whose session is to be woken when the next job ends.
-    waiting: [AtomicU64; (Self::SLOTS / u64::BITS) as usize],
+    waiting: Shared<[AtomicU64]>,
 }
-
-const _: () = assert!(!mem::needs_drop::<Mailbox>());
 
 impl Mailbox {
     /// PostgreSQL allows no more processes than this.
     pub const SLOTS: u32 = 1 << 18;
+    /// It takes less than this of an arena.
+    pub const ARENA_BYTES: usize = 1 << 20;
 
     /// Comes with the job of growing the pool from `first_bytes`, if that is short of the settled size.
-    pub fn new(first_bytes: u64, sizes: SharedBuffersSizes) -> Self {
+    pub fn new(arena: &Arena, first_bytes: u64, sizes: SharedBuffersSizes) -> io::Result<Self> {
         let start_up = (first_bytes < sizes.settled).then(|| {
             let job = ResizeJob::new(1, ResizeCause::StartUp, first_bytes, sizes.settled);
             // Nobody is waiting for an answer, and a request takes over at once.
             PostedJob::new(job, Duration::from_secs(86_400))
         });
         let last_id = start_up.map_or(0, |posted| posted.job().id);
-        Self {
-            shared_buffers: SharedBuffers::new(sizes),
-            jobs: Mutex::new(Jobs { last_id, own: start_up, request: None }),
-            cancelled: Default::default(),
-            outcomes: Default::default(),
-            autosize: Mutex::new(None),
-            history: array::from_fn(|_| Mutex::new(None)),
-            waiting: array::from_fn(|_| AtomicU64::new(0)),
-        }
+        Ok(Self {
+            shared_buffers: arena.place(SharedBuffers::new(sizes))?,
+            jobs: arena.place(Mutex::new(Jobs { last_id, own: start_up, request: None }))?,
+            cancelled: arena.zeroed(2)?,
+            outcomes: arena.zeroed(NAMED_OUTCOMES.len())?,
+            autosize: arena.place(Mutex::new(None))?,
+            history: arena.place_slice(HISTORY_LENGTH, |_| Mutex::new(None))?,
+            waiting: arena.zeroed((Self::SLOTS / u64::BITS) as usize)?,
+        })
     }
 
     /// Gives up if a reader is in the way, so that a stopped one cannot keep autosize from its work.
@@ -309,7 +311,7 @@ impl Mailbox {
         jobs.own.take_if(|posted| posted.job().id == id);
         jobs.request.take_if(|posted| posted.job().id == id);
         drop(jobs);
-        for (index, word) in (0..).zip(&self.waiting).filter(|(_, word)| word.load(Relaxed) != 0) {
+        for (index, word) in (0..).zip(&*self.waiting).filter(|(_, word)| word.load(Relaxed) != 0) {
             let bits = word.swap(0, Relaxed);
             for bit in (0..u64::BITS).filter(|bit| bits >> bit & 1 == 1) {
                 host.wake_session(index * u64::BITS + bit);
@@ -323,7 +325,7 @@ impl Mailbox {
     }
 
     fn outcome_counts(&self) -> impl Iterator<Item = (&'static str, &AtomicU64)> {
-        NAMED_OUTCOMES.map(ResizeOutcome::name).into_iter().zip(&self.outcomes)
+        NAMED_OUTCOMES.map(ResizeOutcome::name).into_iter().zip(&*self.outcomes)
     }
 
     /// How many jobs have ended, by the name of their outcome.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::*;
 use crate::error::{Error, NoticeLevel, Result, SqlState};
 use crate::settings::{Minimum, PoolSettings};
+use crate::shmem::Arena;
 use crate::sizing::{AutosizeState, Cache, ResizeOutcome, Traffic};
 
 const MB: u64 = 1 << 20;
@@ -34,8 +35,9 @@ enum Mishap {
 
 impl FakeHost {
     fn new() -> Self {
+        let arena = Arena::with_capacity("mailbox", Mailbox::ARENA_BYTES).unwrap();
         Self {
-            mailbox: Mailbox::new(64 * MB, SharedBuffersSizes::at(64 * MB)),
+            mailbox: Mailbox::new(&arena, 64 * MB, SharedBuffersSizes::at(64 * MB)).unwrap(),
             size: Cell::new(64 * MB),
             in_files: Cell::new(64 * MB),
             has_reload: Cell::new(false),
