@@ -3,6 +3,7 @@
 //! `.ci/install-guests` installs what they need, and `cargo test --features faults --test guest` runs them.
 
 mod autosize;
+mod extension;
 mod hugetlb;
 mod limits;
 mod swap;

@@ -141,9 +141,13 @@ impl Cluster {
 
     /// `kill -9` of one child, and a wait for the recovery that follows.
     pub fn crash(&self, child: u32) {
+        self.crash_by(Signal::SIGKILL, child);
+    }
+
+    pub fn crash_by(&self, how: Signal, child: u32) {
         let resets = || self.log().matches("reinitializing").count();
         let earlier = resets();
-        signal(child, Signal::SIGKILL);
+        signal(child, how);
         wait_until("shared memory to be reset", || resets() > earlier);
         wait_until("recovery", || self.config().connect(NoTls).is_ok());
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::shell;
 use crate::programs::after_shell_line;
-use crate::{Server, field, wait_until};
+use crate::{Instance, Server, field, wait_until};
 
 const V1_ROOT: &str = "/cgroup";
 const V2_ROOT: &str = "/sys/fs/cgroup";
@@ -85,10 +85,16 @@ impl Cgroup {
         after_shell_line(&format!("echo $$ >{}", self.file("cgroup.procs")), command)
     }
 
+    /// Starts the server or PostgreSQL in this cgroup.
+    #[track_caller]
+    pub fn launch(&self, instance: &mut Instance) {
+        instance.launch_as(|serve| self.enter(&serve));
+    }
+
     /// A running server in this cgroup, with these `name=value` settings.
     pub fn start_server(&self, settings: &[&str]) -> Server {
         let mut server = Server::stopped(settings);
-        server.launch_as(|serve| self.enter(&serve));
+        self.launch(&mut server);
         server
     }
 }

@@ -17,7 +17,7 @@ pub use self::cgroup::Cgroup;
 pub use self::disk::Contents;
 pub use self::qemu::{Guest, Linux};
 pub use self::system::{Restore, meminfo, shell};
-use crate::{Cluster, Server};
+use crate::{Cluster, Server, pg_programs};
 
 /// The kernels that every case should hold on, with cgroup v2.
 pub const BOTH: &[Linux] = &[Linux::V6_1, Linux::V6_12];
@@ -65,11 +65,12 @@ pub fn in_guest_with_data(linux: Linux, fill: impl FnOnce(&Server), case: impl F
     run_this_test(&mut Guest::boot(linux, contents));
 }
 
-/// As [`in_guest_with_data`], for PostgreSQL. `prepare` runs on the host, and returns a running
-/// cluster. `case` gets that cluster, stopped.
+/// As [`in_guest_with_data`], for the last PostgreSQL in `ELASTICBUF_PG_BIN`, in which the extension
+/// must be installed. `lines` go into its `postgresql.conf`.
 pub fn in_guests_with_cluster(
     kernels: &[Linux],
-    prepare: impl FnOnce() -> Cluster,
+    lines: &str,
+    fill: impl FnOnce(&Cluster),
     case: impl FnOnce(Cluster),
 ) {
     if is_in_guest() {
@@ -77,7 +78,9 @@ pub fn in_guests_with_cluster(
         fs::rename("/data", cluster.data_dir()).unwrap();
         return case(cluster);
     }
-    let mut cluster = prepare();
+    let postgres = pg_programs("postgres").pop().unwrap();
+    let mut cluster = Cluster::start(postgres.parent().unwrap(), lines);
+    fill(&cluster);
     cluster.shut_down();
     // The guest has neither time zone files nor LLVM.
     cluster.configure("timezone = GMT\nlog_timezone = GMT\njit = off");
