@@ -26,3 +26,17 @@ CREATE FUNCTION elasticbuf_segments()
 CREATE OR REPLACE VIEW pg_shmem_segments AS SELECT * FROM elasticbuf_segments();
 
 DROP FUNCTION elasticbuf_shmem_segments();
+
+-- The library of 0.2.0 would fill these functions' rows with its own columns.
+DO $$ BEGIN
+    IF EXISTS (SELECT FROM pg_catalog.pg_settings WHERE name = 'elasticbuf.autosize')
+        AND pg_catalog.current_setting('elasticbuf.version', true) IS NULL
+    THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'the server is still running the library of pg_elasticbuf 0.2.0',
+            HINT = 'Restart the server, and then run this again.';
+    END IF;
+END $$;
+
+CREATE FUNCTION elasticbuf_resize_counts() RETURNS TABLE (outcome text, resizes bigint)
+    LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'resize_counts_wrapper';

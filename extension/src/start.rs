@@ -58,6 +58,10 @@ impl Start {
         pool.start_at(size).map_err(no_memory)?;
         if before_crash.is_none() {
             participant::enrol_children(memory).map_err(unsupported)?;
+            let (version, ceiling) = (settings::VERSION, settings::ceiling());
+            tracing::info!(
+                "starting pg_elasticbuf {version} with shared_buffers = {size}, at most {ceiling}"
+            );
         }
         Instance::new(pool, sizes, self.has_worker, before_crash).map_err(no_memory)
     }

@@ -91,6 +91,11 @@ pub fn setting(client: &mut Client, name: &str) -> Result<Option<String>> {
     client.value(sql, &[&name])
 }
 
+/// Of a host that has a resizable pool.
+pub fn is_postgresql(client: &mut Client) -> Result<bool> {
+    client.value("SELECT current_setting('max_shared_buffers', true) IS NULL", &[])
+}
+
 pub fn is_on(client: &mut Client, name: &str) -> Result<bool> {
     Ok(setting(client, name)?.is_some_and(|value| value == "on"))
 }

@@ -24,6 +24,7 @@ mod serve;
 mod size_source;
 mod status;
 mod top;
+mod versions;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -11,6 +11,7 @@ use super::gauges::{Gauges, hit_ratio, max_pool_size, pending_size, setting};
 use super::output;
 use super::records::{self, Printed};
 use super::size_source::SizeSource;
+use super::versions::ExtensionVersions;
 use crate::error::Result;
 use crate::sizing::{ResizeProgress, ResizeRecord, approximate_size, format_size};
 
@@ -35,6 +36,7 @@ pub fn run(options: &StatusOptions) -> Result<()> {
 #[derive(Serialize)]
 struct ServerStatus {
     server_version: String,
+    extension_versions: Option<ExtensionVersions>,
     #[serde(flatten)]
     gauges: Gauges,
     max_shared_buffers_bytes: u64,
@@ -94,6 +96,7 @@ impl ServerStatus {
         let autosize = AutosizeRow::read(client)?;
         Ok(Self {
             server_version: setting(client, "server_version")?.unwrap_or_default(),
+            extension_versions: ExtensionVersions::read(client)?,
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
             size_source: SizeSource::read(client, autosize.as_ref().map(|row| &*row.state))?,
@@ -136,6 +139,7 @@ impl fmt::Display for ServerStatus {
         let [hits, reads] = [blocks_hit, blocks_read].map(output::count);
         let max = format_size(self.max_shared_buffers_bytes);
         writeln!(f, "server          {}", self.server_version)?;
+        self.extension_versions.iter().try_for_each(|it| writeln!(f, "extension       {it}"))?;
         let active = self.gauges.active_text().map_or(String::new(), |text| format!("; {text}"));
         let mut size = format_size(self.gauges.shared_buffers_bytes);
         size.extend(self.pending_size_bytes.map(|to| format!(" (pending: {})", format_size(to))));

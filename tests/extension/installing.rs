@@ -1,9 +1,9 @@
 //! The SQL objects: their update, and a server that has the library but does not preload it.
 
-use elasticbuf_harness::{Cluster, Pool, Sql, on_each_version, stdout_of};
+use elasticbuf_harness::{Cluster, Pool, Sql, elasticbuf, on_each_version, stdout_of};
 use postgres::Client;
 
-use crate::support::{assert_refused, resize};
+use crate::support::{assert_refused, major_version, resize, version_in_status};
 
 /// Each member of the extension, with its definition, rights and comment.
 const OBJECTS: &str = "
@@ -58,6 +58,32 @@ fn the_released_objects_work_and_an_update_gives_the_new_ones() {
         for read in reads_of_every_object(&mut client) {
             client.run(&read);
         }
+    });
+}
+
+#[test]
+fn every_place_gives_the_same_version() {
+    on_each_version(|bin| {
+        let said = stdout_of(elasticbuf().arg("--version").output().unwrap());
+        let version = said.trim().strip_prefix("elasticbuf ").unwrap();
+        let cluster = Cluster::start(bin, "");
+        let mut client = cluster.connect();
+        let available = "SELECT default_version, installed_version FROM pg_available_extensions
+                         WHERE name = 'pg_elasticbuf'";
+        assert_eq!(client.value(available), format!("{version}|{version}"));
+        assert_eq!(client.value("SHOW elasticbuf.version"), version);
+        if major_version(&mut client) >= 18 {
+            let loaded = "SELECT version FROM pg_get_loaded_modules()
+                          WHERE module_name = 'pg_elasticbuf'";
+            assert_eq!(client.value(loaded), version);
+        }
+        cluster
+            .wait_for_log(&format!("starting pg_elasticbuf {version} with shared_buffers = 256MB"));
+        assert_eq!(version_in_status(&cluster), format!("pg_elasticbuf {version}"));
+
+        client.run("DROP EXTENSION pg_elasticbuf; CREATE EXTENSION pg_elasticbuf VERSION '0.1.0'");
+        let said = version_in_status(&cluster);
+        assert!(said.contains("the SQL objects are older, 0.2.0: run ALTER EXTENSION"), "{said}");
     });
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use elasticbuf_harness::{Cluster, Sql, field, stdout_of, wait_until};
+use elasticbuf_harness::{Cluster, Sql, elasticbuf_path, field, stdout_of, wait_until};
 use postgres::Client;
 
 pub fn resize(size: &str) -> String {
@@ -12,6 +12,17 @@ pub fn resize(size: &str) -> String {
 
 pub fn major_version(client: &mut Client) -> i64 {
     client.number("SHOW server_version_num") / 10_000
+}
+
+/// What `elasticbuf status` says of the extension's version.
+pub fn version_in_status(cluster: &Cluster) -> String {
+    let status = stdout_of(cluster.client(elasticbuf_path()).arg("status").output().unwrap());
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("extension "))
+        .expect(&status)
+        .trim()
+        .to_owned()
 }
 
 pub fn backend_pid(client: &mut Client) -> u32 {

@@ -35,6 +35,7 @@ functions! {
     "resize_status_wrapper" => resize_status,
     "resize_progress_wrapper" => resize_progress,
     "resize_history_wrapper" => resize_history,
+    "resize_counts_wrapper" => resize_counts,
     "autosize_status_wrapper" => autosize_status,
     "autosize_group_wrapper" => autosize_group,
     "shmem_segments_wrapper" => segments,

@@ -27,8 +27,8 @@ use crate::postgres::worker::{self, Worker};
 use crate::start::{self, Start};
 use crate::{pool, resizer, settings};
 
-// Makes a server of any other major version refuse the library.
-pgrx::pg_module_magic!();
+// Makes a server of any other major version refuse the library, and tells `pg_get_loaded_modules()`.
+pgrx::pg_module_magic!(name, version);
 
 static HAS_WORKER: AtomicBool = AtomicBool::new(false);
 /// The postmaster sets these, and its children inherit them.

@@ -76,10 +76,10 @@ impl Definition<'_> {
         }
     }
 
-    /// It is empty by default.
     pub fn text(
         &self,
         variable: &'static Text,
+        default: &str,
         check: pg_sys::GucStringCheckHook,
         show: pg_sys::GucShowHook,
     ) {
@@ -90,7 +90,7 @@ impl Definition<'_> {
                 kept_for_good(self.description),
                 ptr::null(),
                 variable.0.as_ptr(),
-                c"".as_ptr(),
+                kept_for_good(default),
                 self.context,
                 self.flags as c_int,
                 check,

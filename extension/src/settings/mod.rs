@@ -18,6 +18,7 @@ use crate::postgres::guc::{self, Definition, Text};
 use crate::postgres::{process, stock_settings};
 use crate::size::Size;
 
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PREFIX: &str = "elasticbuf.";
 /// PostgreSQL's own setting.
 pub const STOCK_SIZE: &str = "shared_buffers";
@@ -33,6 +34,7 @@ const LEAST: Size = Size(2048);
 static CEILING: AtomicI32 = AtomicI32::new(0);
 static OWN_SIZE_TEXT: Text = Text::new();
 static SAVED_RESIZE_TEXT: Text = Text::new();
+static VERSION_TEXT: Text = Text::new();
 static RESIZE_TIMEOUT_MS: AtomicI32 = AtomicI32::new(0);
 static AUTOSIZE: AtomicBool = AtomicBool::new(false);
 static AUTOSIZE_MIN: AtomicI32 = AtomicI32::new(0);
@@ -62,10 +64,19 @@ pub fn define() {
         GucContext::PGC_SIGHUP,
         0,
     )
-    .text(&OWN_SIZE_TEXT, Some(hooks::check_own_size), Some(hooks::show_own_size));
+    .text(&OWN_SIZE_TEXT, "", Some(hooks::check_own_size), Some(hooks::show_own_size));
     let hidden = pg_sys::GUC_NO_SHOW_ALL | pg_sys::GUC_NOT_IN_SAMPLE;
     own(SAVED_RESIZE, "What the last resize has saved.", GucContext::PGC_SIGHUP, hidden).text(
         &SAVED_RESIZE_TEXT,
+        "",
+        None,
+        None,
+    );
+    let not_in_files = pg_sys::GUC_DISALLOW_IN_FILE | pg_sys::GUC_NOT_IN_SAMPLE;
+    let description = "Version of the pg_elasticbuf library that is running.";
+    own("elasticbuf.version", description, GucContext::PGC_INTERNAL, not_in_files).text(
+        &VERSION_TEXT,
+        VERSION,
         None,
         None,
     );
@@ -82,7 +93,7 @@ pub fn define() {
         (&settings::MEMORY_LIMIT_FILE, &MEMORY_LIMIT_FILE),
         (&settings::CGROUP_DIRECTORY, &CGROUP_DIRECTORY),
     ] {
-        define_shared(setting, pg_sys::GUC_SUPERUSER_ONLY, |it| it.text(variable, None, None));
+        define_shared(setting, pg_sys::GUC_SUPERUSER_ONLY, |it| it.text(variable, "", None, None));
     }
     guc::reserve_prefix(PREFIX.trim_end_matches('.'));
     stock_settings::take_over(ceiling(), needs_restart);

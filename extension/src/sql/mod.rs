@@ -4,7 +4,7 @@ mod session;
 
 use elasticbuf_core::error::{Error, Result};
 use elasticbuf_core::jobs::Host;
-use elasticbuf_core::views::{self, BufferState, Cell};
+use elasticbuf_core::views::{self, BufferState, Cell, ColumnType, View};
 
 use self::session::request;
 use crate::advice::Counts;
@@ -61,6 +61,16 @@ pub fn resize_progress(instance: &Instance, _: Arguments) -> Result<Answer> {
 
 pub fn resize_history(instance: &Instance, _: Arguments) -> Result<Answer> {
     Ok(Answer::Rows(&views::HISTORY, views::history(instance)))
+}
+
+/// For `elasticbuf metrics`, because the history forgets all but the last resizes.
+pub fn resize_counts(instance: &Instance, _: Arguments) -> Result<Answer> {
+    const COUNTS: View = View {
+        name: "elasticbuf_resize_counts",
+        columns: &[("outcome", ColumnType::Text), ("resizes", ColumnType::Int8)],
+    };
+    let row = |(outcome, count): (&str, u64)| vec![outcome.into(), count.into()];
+    Ok(Answer::Rows(&COUNTS, instance.mailbox().outcomes().map(row).collect()))
 }
 
 pub fn autosize_status(instance: &Instance, _: Arguments) -> Result<Answer> {
