@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::thread;
 
-use elasticbuf_harness::{Sql, wait_for, wait_until};
+use elasticbuf_harness::{MB, Sql, wait_for, wait_until};
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
@@ -144,10 +144,19 @@ fn a_cancel_that_comes_after_the_size_has_changed_is_too_late() {
         let saved = subject.data_dir().join("postgresql.auto.conf");
         let aside = subject.root().join("aside");
         fs::rename(&saved, &aside).unwrap();
-        mkfifo(&saved, Mode::from_bits_truncate(0o644)).unwrap();
-        drop(resizer);
+        let make_fifo = || mkfifo(&saved, Mode::from_bits_truncate(0o644)).unwrap();
         let open = || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&saved).ok();
-        let fifo = wait_for("the resizer to read the file", open);
+        make_fifo();
+        drop(resizer);
+        let fifo = loop {
+            let fifo = wait_for("the resizer to read the file", open);
+            if admin.number("SELECT size FROM pg_stat_autosize") == 128 * MB {
+                break fifo;
+            }
+            // It is reading before the resize. The next read must find a FIFO that nobody has open.
+            fs::remove_file(&saved).unwrap();
+            make_fifo();
+        };
         fs::rename(aside, &saved).unwrap();
 
         let cancel = "SELECT pg_cancel_backend(requested_by) FROM pg_stat_progress_resize";
