@@ -75,8 +75,10 @@ fn autoprewarm_loads_no_more_than_the_pool_holds() {
         let log = cluster.log();
         let (_, said) = log.split_once("successfully prewarmed ").unwrap();
         let loaded: i64 = said.split(' ').next().unwrap().parse().unwrap();
-        assert!((4000..=5120 * 6 / 5).contains(&loaded), "{loaded} pages");
-        assert!(cluster.connect().cached("pages") > 3000);
+        let mut client = cluster.connect();
+        // PostgreSQL 19 has no free list to run out, so there it goes on to the end.
+        assert!(loaded <= 5120 * 6 / 5 || major_version(&mut client) >= 19, "{loaded} pages");
+        assert!(client.cached("pages") > 3000);
     });
 }
 

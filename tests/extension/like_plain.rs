@@ -5,9 +5,8 @@ use std::{fs, thread};
 
 use elasticbuf_harness::like_plain::{self, CASES};
 use elasticbuf_harness::{Cluster, MB, Pgbench, Pool, Sql, field, on_each_version, wait_until};
-use postgres::Client;
 
-use crate::support::backend_pid;
+use crate::support::{backend_pid, catch_up};
 
 /// The shared cases' tables and pools are this many times smaller here than in the benchmark.
 const DIVISOR: i64 = 4;
@@ -33,10 +32,12 @@ impl Subject {
         Self { cluster, least_mb }
     }
 
-    /// A standby of this cluster, which runs from now on.
-    fn standby(&mut self) -> Self {
+    /// Runs `test` on this cluster and then on a standby of it, which is given its primary.
+    fn on_primary_and_standby(mut self, test: impl Fn(&mut Self, Option<&Cluster>)) {
+        test(&mut self, None);
         self.cluster.launch();
-        Self { cluster: self.cluster.backup(), least_mb: self.least_mb }
+        println!("on a standby");
+        test(&mut Self { cluster: self.cluster.backup(), ..self }, Some(&self.cluster));
     }
 
     /// Measures plain PostgreSQL, and then the extension, which starts at 256MB. `measure` is given a
@@ -128,7 +129,7 @@ fn assert_same_monitoring(subject: &mut Subject) {
 }
 
 /// 40 scans of `big` at different positions move on through the shrink, and beyond it.
-fn scan_through_a_shrink(subject: &mut Subject, meanwhile: impl Fn()) {
+fn scan_through_a_shrink(subject: &mut Subject, primary: Option<&Cluster>) {
     subject.compare(32, 2048, |cluster, shrink| {
         cluster.connect().run("SELECT pg_prewarm('big')");
         let open = |number| {
@@ -153,7 +154,11 @@ fn scan_through_a_shrink(subject: &mut Subject, meanwhile: impl Fn()) {
         for _ in 0..10 {
             advance(40);
         }
-        meanwhile();
+        // Replay needs buffers too, and its failure would end the server.
+        if let Some(primary) = primary {
+            primary.connect().run("UPDATE hot SET id = id");
+            catch_up(cluster, primary);
+        }
         advance(40);
     });
 }
@@ -161,31 +166,14 @@ fn scan_through_a_shrink(subject: &mut Subject, meanwhile: impl Fn()) {
 #[test]
 fn statements_read_and_write_as_many_pages_on_a_primary_and_a_standby() {
     on_each_version(|bin| {
-        let mut primary = Subject::new(bin, |cluster| {
+        let subject = Subject::new(bin, |cluster| {
             like_plain::create_smaller_tables(&mut cluster.connect(), DIVISOR);
         });
-        run_cases(&mut primary, false);
-        assert_like_plain("page tables", page_tables(&mut primary), OWN_PAGE_TABLES_KB);
-        assert_same_monitoring(&mut primary);
-        scan_through_a_shrink(&mut primary, || {});
-
-        let mut standby = primary.standby();
-        run_cases(&mut standby, true);
-        assert_like_plain(
-            "page tables of a standby",
-            page_tables(&mut standby),
-            OWN_PAGE_TABLES_KB,
-        );
-        assert_same_monitoring(&mut standby);
-        // Replay needs buffers too, and its failure would end the server.
-        let standby_config = standby.cluster.config();
-        scan_through_a_shrink(&mut standby, || {
-            let mut writer = primary.cluster.connect();
-            writer.run("UPDATE hot SET id = id");
-            let end = writer.value("SELECT pg_current_wal_lsn()");
-            let mut reader = standby_config.connect(postgres::NoTls).unwrap();
-            let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
-            wait_until("the standby to catch up", || reader.value(&has_replayed) == "t");
+        subject.on_primary_and_standby(|subject, primary| {
+            run_cases(subject, primary.is_some());
+            assert_like_plain("page tables", page_tables(subject), OWN_PAGE_TABLES_KB);
+            assert_same_monitoring(subject);
+            scan_through_a_shrink(subject, primary);
         });
     });
 }
@@ -226,50 +214,66 @@ fn sessions_from_before_the_shrink_all_build_an_index_at_once() {
     });
 }
 
-/// The memory that a process touches during a statement, in kB.
-fn touched(client: &mut Client, pid: u32, statement: &str) -> i64 {
-    client.run(statement);
+/// The memory that a process touches during `work`, in kB.
+fn touched(pid: u32, mut work: impl FnMut()) -> i64 {
+    work();
     fs::write(format!("/proc/{pid}/clear_refs"), "1").unwrap();
-    client.run(statement);
+    work();
     field(&format!("/proc/{pid}/smaps_rollup"), "Referenced:") as i64
 }
 
 #[test]
 fn truncate_and_checkpoints_visit_only_the_buffers_in_use() {
     on_each_version(|bin| {
-        let mut subject =
+        let subject =
             Subject::new(bin, |cluster| cluster.connect().run("CREATE TABLE emptied (id int)"));
-        // The ceiling's descriptors take 64MB.
-        let [plain, extended] = subject.compare(32, 8192, |cluster, shrink| {
-            let mut client = cluster.connect();
-            let (backend, checkpointer) =
-                (backend_pid(&mut client), cluster.background_process("checkpointer"));
-            shrink();
-            [
-                touched(&mut client, backend, "INSERT INTO emptied VALUES (1); TRUNCATE emptied"),
-                touched(&mut client, checkpointer, "CHECKPOINT"),
-            ]
+        subject.on_primary_and_standby(|subject, primary| {
+            // The ceiling's descriptors take 64MB.
+            let [plain, extended] = subject.compare(32, 8192, |cluster, shrink| {
+                let mut writer = primary.unwrap_or(cluster).connect();
+                let truncator = match primary {
+                    Some(_) => cluster.background_process("startup"),
+                    None => backend_pid(&mut writer),
+                };
+                let mut write = |statement| {
+                    writer.run(statement);
+                    primary.into_iter().for_each(|primary| catch_up(cluster, primary));
+                };
+                shrink();
+                [
+                    touched(truncator, || {
+                        write("INSERT INTO emptied VALUES (1); TRUNCATE emptied")
+                    }),
+                    touched(cluster.background_process("checkpointer"), || {
+                        // A standby makes a restartpoint only where its primary has made a checkpoint.
+                        write("CHECKPOINT");
+                        cluster.connect().run("CHECKPOINT");
+                    }),
+                ]
+            });
+            assert_like_plain("kB that TRUNCATE touches", [plain[0], extended[0]], 16_384);
+            assert_like_plain("kB that a checkpoint touches", [plain[1], extended[1]], 16_384);
         });
-        assert_like_plain("kB that TRUNCATE touches", [plain[0], extended[0]], 16_384);
-        assert_like_plain("kB that a checkpoint touches", [plain[1], extended[1]], 16_384);
     });
 }
 
 #[test]
 fn the_background_writer_cleans_ahead_of_the_sweep() {
     on_each_version(|bin| {
-        let mut subject = Subject::new(bin, |cluster| {
+        let subject = Subject::new(bin, |cluster| {
             Pgbench::initialize(cluster, 3);
             cluster.configure("bgwriter_delay = 10ms");
         });
-        subject.compare(16, 2048, |cluster, shrink| {
-            let mut client = cluster.connect();
-            shrink();
-            client.run("SELECT pg_stat_reset_shared('bgwriter')");
-            let pgbench = Pgbench::start(cluster, &["--skip-some-updates"]);
-            let cleaned = "SELECT buffers_clean FROM pg_stat_bgwriter";
-            wait_until("pages to be cleaned", || client.number(cleaned) > 500);
-            pgbench.finish(cluster);
+        subject.on_primary_and_standby(|subject, primary| {
+            subject.compare(16, 2048, |cluster, shrink| {
+                let (mut client, loaded) = (cluster.connect(), primary.unwrap_or(cluster));
+                shrink();
+                client.run("SELECT pg_stat_reset_shared('bgwriter')");
+                let pgbench = Pgbench::start(loaded, &["--skip-some-updates"]);
+                let cleaned = "SELECT buffers_clean FROM pg_stat_bgwriter";
+                wait_until("pages to be cleaned", || client.number(cleaned) > 500);
+                pgbench.finish(loaded);
+            });
         });
     });
 }

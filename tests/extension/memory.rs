@@ -80,27 +80,35 @@ fn hugetlb_pages_are_taken_for_the_size_in_use_only() {
     });
 }
 
+/// The shared memory that a core dump of this backend would read, in bytes, with a pool of `size`.
+fn shared_memory_in_a_dump(client: &mut Client, size: i64) -> i64 {
+    let mappings = fs::read_to_string(format!("/proc/{}/smaps", backend_pid(client))).unwrap();
+    let (mut dumped, mut bytes, mut is_pool) = (0, 0, false);
+    for line in mappings.lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["Size:", kilobytes, _] => bytes = kilobytes.parse::<i64>().unwrap() * 1024,
+            ["VmFlags:", ref flags @ ..] if flags.contains(&"sh") && !flags.contains(&"dd") => {
+                // Beyond the end of its file, a mapping has nothing to read.
+                dumped += if is_pool { bytes.min(size) } else { bytes };
+            }
+            [first, ..] if !first.ends_with(':') => is_pool = line.contains("elasticbuf-pages"),
+            _ => {}
+        }
+    }
+    dumped
+}
+
 /// A dump takes memory for each page of shared memory that it reads. A guest's test makes a real one.
 #[test]
 fn a_core_dump_would_leave_out_the_unused_part_of_the_ceiling() {
     on_each_version(|bin| {
-        let cluster = Cluster::start(bin, "shared_buffers = 1GB");
-        let mut client = cluster.connect();
-        client.resize("80MB");
-        let mappings =
-            fs::read_to_string(format!("/proc/{}/smaps", backend_pid(&mut client))).unwrap();
-        let (mut dumped, mut bytes, mut is_pool) = (0, 0, false);
-        for line in mappings.lines() {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                ["Size:", kilobytes, _] => bytes = kilobytes.parse::<i64>().unwrap() * 1024,
-                ["VmFlags:", ref flags @ ..] if flags.contains(&"sh") && !flags.contains(&"dd") => {
-                    // Beyond the end of its file, a mapping has nothing to read.
-                    dumped += if is_pool { bytes.min(80 * MB) } else { bytes };
-                }
-                [first, ..] if !first.ends_with(':') => is_pool = line.contains("elasticbuf-pages"),
-                _ => {}
-            }
+        let primary = Cluster::start(bin, "shared_buffers = 1GB");
+        let mut standby = primary.backup();
+        standby.launch();
+        for mut client in [primary.connect(), standby.connect()] {
+            client.resize("80MB");
+            let dumped = shared_memory_in_a_dump(&mut client, 80 * MB);
+            assert!((8 * MB..200 * MB).contains(&dumped), "{}MB", dumped / MB);
         }
-        assert!((8 * MB..200 * MB).contains(&dumped), "{}MB", dumped / MB);
     });
 }

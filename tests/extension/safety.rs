@@ -9,6 +9,8 @@ use elasticbuf_harness::{
 };
 use postgres::NoTls;
 
+use crate::support::catch_up;
+
 /// Changes 6,000 pages over and over, so that some are dirtied just as they are retired.
 const COUNT_UP: &[&str] = &["UPDATE counters SET n = n + 1"];
 const COUNTS: &str = "SELECT count(*), min(n), max(n) FROM counters";
@@ -109,10 +111,8 @@ fn a_standby_has_a_size_of_its_own_through_backup_replay_and_promotion() {
         standby_resizes.advance(rounds(20, 300));
         println!("{} resizes of the primary", resizes.finish());
         pgbench.finish(&primary);
-        let end = primary.connect().value("SELECT pg_current_wal_lsn()");
+        catch_up(&standby, &primary);
         let mut client = standby.connect();
-        let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
-        wait_until("the standby to catch up", || client.value(&has_replayed) == "t");
         let digest = "SELECT count(*), sum(delta) FROM pgbench_history";
         assert_eq!(client.value(digest), primary.connect().value(digest));
 
@@ -131,8 +131,8 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
     on_each_version(|bin| {
         let (mut cluster, mut random) =
             (start_with_tables(bin, "max_wal_size = 128MB"), seeded_rng());
-        let mut counted = 0;
-        for round in 0..rounds(3, 42) {
+        let (kills, mut resized, mut counted) = (rounds(3, 42), 0, 0);
+        for round in 0..kills {
             let pgbench = Pgbench::start(&cluster, &["--client=2"]);
             let (counter, resizes) =
                 (Repeater::statements(&cluster, COUNT_UP), Repeater::resizes(&cluster));
@@ -149,7 +149,8 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
                     cluster.launch();
                 }
             }
-            drop((pgbench, resizes.stop()));
+            drop(pgbench);
+            resized += resizes.stop().0;
 
             // The update that was cut off may have committed.
             let acknowledged = counted + counter.stop().0 as i64;
@@ -159,6 +160,7 @@ fn no_commit_is_lost_when_a_process_is_killed_amid_resizes() {
             assert_eq!(client.value(COUNTS), format!("6000|{counted}|{counted}"));
             audit_bank(&mut client);
         }
+        println!("{resized} resizes and {kills} kills");
         cluster.verify();
     });
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use elasticbuf_harness::{Cluster, MB, Pgbench, Pool, Sql, on_each_version, wait_until};
 use postgres::{Client, NoTls};
 
-use crate::support::{assert_refused, reload, resize, wait_for_size};
+use crate::support::{assert_refused, is_waiting, reload, resize, wait_for_size};
 
 const WITH_CEILING: &str = "elasticbuf.max_shared_buffers = 256MB\nshared_buffers = 64MB";
 
@@ -89,6 +89,24 @@ fn without_a_ceiling_of_its_own_shared_buffers_at_start_is_the_ceiling() {
         assert_eq!(saved(&mut client), ["elasticbuf.shared_buffers = 96MB"]);
         cluster.restart();
         assert_eq!(cluster.connect().value(sizes), "96MB|256MB");
+
+        // The resize gives way to a later ALTER SYSTEM, even one that changes nothing.
+        let mut client = cluster.connect();
+        client.run("ALTER SYSTEM RESET elasticbuf.shared_buffers");
+        cluster.configure("elasticbuf.shared_buffers = ''");
+        reload(&cluster);
+        wait_for_size(&mut client, "256MB");
+        client.resize("96MB");
+        client.run("ALTER SYSTEM SET shared_buffers = '256MB'");
+        reload(&cluster);
+        wait_for_size(&mut client, "256MB");
+
+        // Where shared_buffers is only the ceiling, a lower value takes a restart too.
+        client.run("ALTER SYSTEM SET elasticbuf.shared_buffers = '64MB'");
+        client.run("ALTER SYSTEM SET shared_buffers = '128MB'");
+        reload(&cluster);
+        wait_for_size(&mut client, "64MB");
+        assert_eq!(pending_restart(&mut client), ["shared_buffers"]);
 
         // With neither of the extension's settings, shared_buffers is both.
         cluster.connect().run("ALTER SYSTEM SET elasticbuf.shared_buffers = ''");
@@ -235,6 +253,43 @@ fn the_last_change_wins_over_a_saved_size() {
             reload(&cluster);
             wait_for_size(&mut client, "112MB");
         }
+    });
+}
+
+#[test]
+fn a_size_that_the_files_are_given_during_a_resize_wins() {
+    on_each_version(|bin| {
+        let cluster = Cluster::start(bin, WITH_CEILING);
+        let (mut client, mut holder) = (cluster.connect(), cluster.connect());
+        client.create_pages("pages", 7000);
+        holder.run("BEGIN; DECLARE page CURSOR FOR TABLE pages; MOVE 6000 IN page");
+        let id = client.number("SELECT pg_start_resize('32MB')");
+        let phase = "SELECT phase FROM pg_stat_progress_resize";
+        wait_until("the shrink to begin", || client.value(phase) != "starting");
+        cluster.configure("shared_buffers = 96MB");
+        client.run("SELECT pg_reload_conf()");
+        holder.run("COMMIT");
+        client.run(&format!("SELECT pg_wait_for_resize({id})"));
+        wait_for_size(&mut client, "96MB");
+        assert_eq!(saved(&mut client), [""; 0]);
+        assert!(warnings(&cluster).contains("another size meanwhile"), "{}", cluster.log());
+    });
+}
+
+#[test]
+fn a_reload_that_finds_no_resizer_is_followed_by_the_next() {
+    on_each_version(|bin| {
+        let cluster = Cluster::start(bin, WITH_CEILING);
+        let (mut client, resizer) = (cluster.connect(), cluster.resizer());
+        // Without a reload, an edit means nothing to a new resizer either.
+        cluster.configure("shared_buffers = 96MB");
+        client.run(&format!("SELECT pg_terminate_backend({resizer}, 60000)"));
+        let resizer = cluster.resizer();
+        wait_until("the new resizer to sleep", || is_waiting(&mut client, resizer));
+        assert_eq!(client.size(), "64MB");
+
+        client.run(&format!("SELECT pg_terminate_backend({resizer}, 60000), pg_reload_conf()"));
+        wait_for_size(&mut client, "96MB");
     });
 }
 

@@ -44,13 +44,22 @@ pub fn wait_for_size(client: &mut Client, size: &str) {
     wait_until(&format!("a size of {size}"), || client.value(settled) == format!("{size}|0"));
 }
 
+/// Waits until the standby has replayed all that its primary has written.
+#[track_caller]
+pub fn catch_up(standby: &Cluster, primary: &Cluster) {
+    let end = primary.connect().value("SELECT pg_current_wal_lsn()");
+    let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
+    let mut client = standby.connect();
+    wait_until("the standby to catch up", || client.value(&has_replayed) == "t");
+}
+
 /// How often a process has gone to sleep.
 pub fn sleeps(pid: u32) -> u64 {
     field(&format!("/proc/{pid}/status"), "voluntary_ctxt_switches:")
 }
 
 /// Whether a process waits in the extension's code, where it holds no lock.
-fn is_waiting(client: &mut Client, pid: u32) -> bool {
+pub fn is_waiting(client: &mut Client, pid: u32) -> bool {
     let event = format!("SELECT wait_event_type FROM pg_stat_activity WHERE pid = {pid}");
     client.value(&event) == "Extension"
 }
