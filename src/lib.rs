@@ -38,6 +38,8 @@ mod faults;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+#[cfg(any(feature = "commands-system-libpq", feature = "engine"))]
+mod metrics;
 #[cfg(feature = "engine")]
 mod runtime;
 #[cfg(feature = "engine")]

@@ -16,7 +16,7 @@ const LAYERS: &[(&str, &str, &str)] = &[
     (
         "src/lib.rs",
         "crate",
-        "sizing array pool runtime allowance faults storage sql wire server cli fuzzing",
+        "sizing array pool runtime allowance faults storage sql wire metrics server cli fuzzing",
     ),
     // design/extension.md
     (

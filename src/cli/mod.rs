@@ -16,6 +16,7 @@ mod destination;
 mod dump;
 mod gauges;
 mod interrupt;
+mod metrics;
 mod output;
 mod records;
 mod resize;
@@ -51,6 +52,8 @@ enum Command {
     Top(top::TopOptions),
     /// Draw the miss ratio at each pool size, and name the smallest good size
     Advise(advise::AdviseOptions),
+    /// Serve Prometheus metrics for PostgreSQL with pg_elasticbuf
+    Metrics(metrics::MetricsOptions),
     /// Run a pgbench-style load through a schedule of resizes, and chart it
     Bench(bench::BenchOptions),
     /// Grow and shrink a temporary server under load, and verify the result
@@ -87,6 +90,7 @@ pub fn run_command_line(before_serving: fn()) -> ExitCode {
         Command::Status(options) => status::run(&options),
         Command::Top(options) => top::run(&options),
         Command::Advise(options) => advise::run(&options),
+        Command::Metrics(options) => metrics::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Demo(options) => demo::run(&options),
         Command::Dump(options) => dump::run(&options),

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::connect::Client;
-use super::gauges::is_postgresql;
+use super::gauges::{is_postgresql, setting};
 use super::output;
 use crate::error::Result;
 
@@ -30,19 +30,23 @@ impl ExtensionVersions {
         if !is_postgresql(client)? {
             return Ok(None);
         }
-        let sql = "SELECT current_setting('elasticbuf.version', true) AS library,
-            (SELECT default_version FROM pg_available_extensions WHERE name = extname) AS files,
-            extversion AS objects FROM pg_extension WHERE extname = 'pg_elasticbuf'";
+        let sql = "SELECT extversion AS objects,
+            (SELECT default_version FROM pg_available_extensions WHERE name = extname) AS files
+            FROM pg_extension WHERE extname = 'pg_elasticbuf'";
         let row = client.row(sql, &[])?;
         let release = |version: String| {
             if version == MISNAMED_OBJECTS { UNNAMED_LIBRARY.to_owned() } else { version }
         };
         Ok(Some(Self {
-            library: row.get::<Option<String>>("library")?.unwrap_or(UNNAMED_LIBRARY.to_owned()),
+            library: library_version(client)?,
             files: row.get::<Option<String>>("files")?.map(release),
             objects: release(row.get("objects")?),
         }))
     }
+}
+
+pub fn library_version(client: &mut Client) -> Result<String> {
+    Ok(setting(client, "version")?.unwrap_or(UNNAMED_LIBRARY.to_owned()))
 }
 
 fn numbers(version: &str) -> Vec<u64> {

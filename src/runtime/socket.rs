@@ -143,7 +143,11 @@ impl Socket {
     /// Sleeps until the socket is ready, `deadline` passes or a signal arrives. Does not sleep if
     /// one of `unless` is pending.
     pub fn wait(&self, until: Readiness, unless: Signals, deadline: Option<Instant>) {
-        wait_for_any(&[(self.as_fd(), until)], unless, deadline);
+        let events = match until {
+            Readiness::Read => PollFlags::POLLIN,
+            Readiness::Write => PollFlags::POLLOUT,
+        };
+        wait_for_any(&mut [PollFd::new(self.as_fd(), events)], unless, deadline);
     }
 }
 
@@ -154,21 +158,12 @@ impl AsFd for Socket {
 }
 
 /// As [`Socket::wait`], for the first of several.
-pub fn wait_for_any(
-    waits: &[(BorrowedFd<'_>, Readiness)],
-    unless: Signals,
-    deadline: Option<Instant>,
-) {
-    let events = |until| match until {
-        Readiness::Read => PollFlags::POLLIN,
-        Readiness::Write => PollFlags::POLLOUT,
-    };
-    let mut fds: Vec<_> = waits.iter().map(|&(fd, until)| PollFd::new(fd, events(until))).collect();
+pub fn wait_for_any(fds: &mut [PollFd<'_>], unless: Signals, deadline: Option<Instant>) {
     let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()).into());
     signal::held_back(|open| {
         if !unless.any_pending() {
             // Whatever ended the wait, the caller's next read or write finds out.
-            let _ = ppoll(&mut fds, timeout, Some(open));
+            let _ = ppoll(fds, timeout, Some(open));
         }
     });
 }

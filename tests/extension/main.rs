@@ -11,6 +11,7 @@ mod installing;
 mod libraries;
 mod like_plain;
 mod memory;
+mod prometheus;
 mod resizing;
 mod safety;
 mod scans;

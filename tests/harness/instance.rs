@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 use postgres::{Client, Config, NoTls};
 use tempfile::TempDir;
 
+use crate::daemon::print_end_of_log;
 use crate::{Sql, children_of, is_running, signal, wait_for, wait_until, without_pg_environment};
 
 pub fn free_port() -> u16 {
@@ -238,9 +239,7 @@ impl Drop for Instance {
             let _ = postmaster.wait();
         }
         if thread::panicking() {
-            let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!("server log:\n{}", lines[lines.len().saturating_sub(60)..].join("\n"));
+            print_end_of_log("server log", &self.log());
         }
     }
 }

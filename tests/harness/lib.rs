@@ -5,6 +5,7 @@
 
 mod bank;
 mod cluster;
+mod daemon;
 pub mod figures;
 pub mod guest;
 mod instance;
@@ -26,6 +27,7 @@ pub use fastrand::Rng;
 
 pub use self::bank::{Ledger, Load, audit_bank, create_bank};
 pub use self::cluster::Cluster;
+pub use self::daemon::{Daemon, http_get, metric, scrape};
 pub use self::instance::{Instance, free_address, free_port};
 pub use self::pgbench::{Pgbench, Transaction};
 pub use self::pgbouncer::PgBouncer;

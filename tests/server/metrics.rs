@@ -1,11 +1,12 @@
 //! The Prometheus endpoint.
 
-use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 
-use elasticbuf_harness::{PATIENCE, Server, Sql, free_address, signal, stdout_of, wait_until};
+use elasticbuf_harness::{
+    PATIENCE, Server, Sql, free_address, metric, scrape, signal, stdout_of, wait_until,
+};
 use nix::sys::signal::Signal;
 
 fn start() -> (Server, SocketAddr) {
@@ -26,13 +27,6 @@ fn response(mut stream: &TcpStream) -> String {
     response
 }
 
-fn scrape(address: SocketAddr) -> String {
-    let response = response(&send(address, "GET /metrics HTTP/1.1\r\nHost: db\r\n\r\n"));
-    let (head, body) = response.split_once("\r\n\r\n").expect(&response);
-    assert!(head.contains(&format!("Content-Length: {}\r", body.len())), "{head}");
-    body.to_owned()
-}
-
 #[test]
 fn the_metrics_follow_a_resize_and_outlast_a_crash() {
     let (server, address) = start();
@@ -45,11 +39,6 @@ fn the_metrics_follow_a_resize_and_outlast_a_crash() {
     signal(server.background_process("metrics exporter"), Signal::SIGKILL);
     server.wait_for_log("recovering with fresh shared memory");
     assert!(scrape(address).contains("\nelasticbuf_pool_size_bytes 16777216\n"));
-}
-
-fn value(metrics: &str, series: &str) -> f64 {
-    let prefix = format!("elasticbuf_{series} ");
-    metrics.lines().find_map(|line| line.strip_prefix(&prefix)).expect(series).parse().unwrap()
 }
 
 /// With every optional series.
@@ -78,17 +67,17 @@ fn the_metrics_show_a_pause_the_wal_checkpoints_and_the_archiver() {
         ("wal_bytes_total", 10_000.0),
         ("archiver_pending_segments", 1.0),
     ] {
-        assert!(value(&after, series) >= value(&before, series) + rise, "{series}\n{after}");
+        assert!(metric(&after, series) >= metric(&before, series) + rise, "{series}\n{after}");
     }
-    assert_eq!(value(&after, "wal_since_checkpoint_bytes"), 0.0);
-    assert_eq!(value(&after, "autosize_group_size_bytes"), f64::from(40 << 20));
+    assert_eq!(metric(&after, "wal_since_checkpoint_bytes"), 0.0);
+    assert_eq!(metric(&after, "autosize_group_size_bytes"), f64::from(40 << 20));
 
     client.run("ALTER SYSTEM SET archive_command = 'true'");
     client.run("SELECT pg_reload_conf()");
     wait_until("the archiver", || {
         let metrics = scrape(address);
-        value(&metrics, "archiver_pending_segments") == 0.0
-            && value(&metrics, "archiver_attempts_total{outcome=\"archived\"}") == 1.0
+        metric(&metrics, "archiver_pending_segments") == 0.0
+            && metric(&metrics, "archiver_attempts_total{outcome=\"archived\"}") == 1.0
     });
 }
 
@@ -135,13 +124,11 @@ fn an_address_that_cannot_be_used_is_a_refusal_to_start() {
 
 #[test]
 #[ignore = "needs promtool"]
-fn promtool_accepts_the_metrics_and_the_example_alerts() {
-    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/alerts.yml");
-    stdout_of(Command::new("promtool").args(["check", "rules", rules]).output().unwrap());
-    let (server, address) = start_in_full();
-    let path = server.root().join("metrics");
-    fs::write(&path, scrape(address)).unwrap();
-    let mut promtool = Command::new("promtool");
-    promtool.args(["check", "metrics"]).stdin(File::open(path).unwrap());
-    stdout_of(promtool.output().unwrap());
+fn each_alert_fires_when_it_should_and_not_before() {
+    let (rules, cases) = (include_str!("../../docs/alerts.yml"), include_str!("alerts.test.yml"));
+    for alert in rules.lines().filter_map(|line| line.split_once("- alert: ")) {
+        assert!(cases.contains(&format!("alertname=\"{}\"", alert.1)), "{alert:?}");
+    }
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/server/alerts.test.yml");
+    stdout_of(Command::new("promtool").args(["test", "rules", cases]).output().unwrap());
 }

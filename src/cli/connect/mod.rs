@@ -10,6 +10,7 @@ mod row;
 use std::ffi::{CStr, CString};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::client::Client;
 use self::client::{connection_failure, said_by_server};
@@ -65,6 +66,12 @@ impl Endpoint {
         let value = CString::new(value).expect("arguments, paths and C strings hold no zero byte");
         self.parameters.push((keyword, value));
         self
+    }
+
+    /// Gives up on a server that takes this long to let it in, or to acknowledge what it has sent.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        self.with(c"connect_timeout", timeout.as_secs().to_string())
+            .with(c"tcp_user_timeout", timeout.as_millis().to_string())
     }
 
     /// Passes the server's notices to `receive`, in place of printing them.

@@ -32,6 +32,10 @@ impl Row {
         self.at(position.ok_or_else(|| mismatch(format!("has no column {column}")))?)
     }
 
+    pub fn has(&self, column: &str) -> bool {
+        self.reply.column_names().any(|name| name == column.as_bytes())
+    }
+
     pub(super) fn at<T: FromColumn>(&self, position: usize) -> Result<T> {
         let (reply, column) = (&self.reply, position as i32);
         let value = match reply.value(self.number, column) {

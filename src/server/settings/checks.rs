@@ -1,8 +1,7 @@
 //! Checks of text settings. Each gives the value's usual spelling, or the remedy.
 
-use std::net::SocketAddr;
-
 use super::value::split_list;
+use crate::metrics::parse_address;
 use crate::sql::types::{parse_interval, parse_time_zone};
 use crate::storage::RestoreTarget;
 
@@ -24,12 +23,7 @@ pub fn socket_directories(text: &str) -> Checked {
 }
 
 pub fn metrics_address(text: &str) -> Checked {
-    let numeric = text.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}"));
-    match numeric.as_deref().unwrap_or(text).parse::<SocketAddr>() {
-        Ok(address) if address.port() != 0 => Ok(address.to_string()),
-        _ if text.is_empty() => Ok(String::new()),
-        _ => Err("Write an address and a port, as in localhost:9544, 0.0.0.0:9544 or [::1]:9544."),
-    }
+    if text.is_empty() { Ok(String::new()) } else { parse_address(text).map(|it| it.to_string()) }
 }
 
 pub fn restore_timeline(text: &str) -> Checked {

@@ -1,24 +1,33 @@
 //! As much of HTTP/1.1 as a scrape needs.
 
+use httparse::Status;
+
 pub const MAX_REQUEST_BYTES: usize = 8192;
+const MAX_HEADERS: usize = 100;
 
 /// The whole response, or `None` if more of the request is to come.
-pub fn respond(request: &[u8], metrics: impl FnOnce() -> String) -> Option<Vec<u8>> {
-    let text = String::from_utf8_lossy(request);
-    if !text.contains("\n\r\n") && !text.contains("\n\n") {
-        return (request.len() >= MAX_REQUEST_BYTES)
-            .then(|| response("431 Request Header Fields Too Large", "", true));
+pub fn respond(bytes: &[u8], metrics: impl FnOnce() -> Option<String>) -> Option<Vec<u8>> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    match request.parse(bytes) {
+        Ok(Status::Complete(_)) => {}
+        Ok(Status::Partial) if bytes.len() < MAX_REQUEST_BYTES => return None,
+        Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+            return Some(response("431 Request Header Fields Too Large", "", true));
+        }
+        Err(_) => return Some(response("400 Bad Request", "", true)),
     }
-    let words: Vec<_> = text.lines().next().unwrap_or_default().split(' ').collect();
-    let [method, target, "HTTP/1.0" | "HTTP/1.1"] = words[..] else {
-        return Some(response("400 Bad Request", "", true));
+    let (method, path) = (request.method?, request.path?.split('?').next()?);
+    let (status, body) = match (method, path) {
+        ("GET" | "HEAD", "/metrics") => match metrics() {
+            Some(text) => ("200 OK", text),
+            // The cause may name hosts and roles, and anyone can ask.
+            None => ("503 Service Unavailable", "The log has the cause.\n".to_owned()),
+        },
+        ("GET" | "HEAD", _) => ("404 Not Found", "Try /metrics.\n".to_owned()),
+        _ => ("405 Method Not Allowed", String::new()),
     };
-    let path = target.split_once('?').map_or(target, |(path, _query)| path);
-    Some(match (method, path) {
-        ("GET" | "HEAD", "/metrics") => response("200 OK", &metrics(), method == "GET"),
-        ("GET" | "HEAD", _) => response("404 Not Found", "Try /metrics.\n", method == "GET"),
-        _ => response("405 Method Not Allowed", "", true),
-    })
+    Some(response(status, &body, method != "HEAD"))
 }
 
 fn response(status: &str, body: &str, with_body: bool) -> Vec<u8> {
@@ -48,10 +57,10 @@ mod tests {
             ("GET / HTTP/1.1\r\n\r\n", Some(("404", false))),
             ("POST /metrics HTTP/1.1\r\n\r\n", Some(("405", false))),
             ("GET /metrics\r\n\r\n", Some(("400", false))),
-            ("\n\n", Some(("400", false))),
+            ("\x16\x03\x01", Some(("400", false))),
             (&endless, Some(("431", false))),
         ] {
-            let response = respond(request.as_bytes(), || "up 1\n".into());
+            let response = respond(request.as_bytes(), || Some("up 1\n".into()));
             let response = response.map(|bytes| String::from_utf8(bytes).unwrap());
             let seen = response.as_ref().map(|text| (&text[9..12], text.ends_with("\nup 1\n")));
             assert_eq!(seen, expected, "{request:?}");
