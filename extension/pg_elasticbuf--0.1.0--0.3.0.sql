@@ -40,3 +40,23 @@ END $$;
 
 CREATE FUNCTION elasticbuf_resize_counts() RETURNS TABLE (outcome text, resizes bigint)
     LANGUAGE c ROWS 5 AS 'MODULE_PATHNAME', 'resize_counts_wrapper';
+
+CREATE FUNCTION elasticbuf_autosize()
+    RETURNS TABLE (state text, size bigint, memory_limit bigint, limit_source text,
+                   wanted_size bigint, hit_ratio_gain float8, reads_saved_per_second float8,
+                   wanted_limit bigint, cached_read_ms float8, disk_read_ms float8)
+    LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'autosize_status_wrapper';
+
+CREATE OR REPLACE VIEW pg_stat_autosize AS SELECT * FROM elasticbuf_autosize();
+
+DROP FUNCTION elasticbuf_autosize_status();
+
+CREATE FUNCTION elasticbuf_memory_advice()
+    RETURNS TABLE (period text, measured_at timestamptz, is_present boolean, memory_limit bigint,
+                   pool_size bigint, reads_per_second float8, disk_reads_per_second float8,
+                   writes_per_second float8, miss_ms_per_second float8, miss_time_share float8)
+    LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'memory_advice_wrapper';
+
+CREATE VIEW pg_memory_advice AS SELECT * FROM elasticbuf_memory_advice();
+
+GRANT SELECT ON pg_memory_advice TO PUBLIC;

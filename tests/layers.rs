@@ -22,7 +22,7 @@ const LAYERS: &[(&str, &str, &str)] = &[
     (
         "extension/src/lib.rs",
         "crate",
-        "size postgres pool advice settings instance start resizer sql entry",
+        "size postgres pool advice settings instance start watcher resizer sql entry",
     ),
     // design/processes.md
     ("src/server/mod.rs", "crate::server", SERVER_MODULES),

@@ -64,10 +64,11 @@ impl Instance {
         }
         let first_loaded_at = before_crash.map_or(files::reload_time(), |it| it.first_loaded_at);
 
+        let limit_bytes = settings::current().limits(None).read().limit_bytes;
         let bytes = Mailbox::ARENA_BYTES + size_of::<Advice>() + 4096;
         let (arena, failed) = (Arena::with_capacity("control", bytes)?, system_error("lay out"));
         Ok(Self {
-            advice: arena.place(Advice::new(pool.memory.ceiling)).map_err(&failed)?,
+            advice: arena.place(Advice::new(pool.memory.ceiling, limit_bytes)).map_err(&failed)?,
             resizer: arena.place(resizer).map_err(&failed)?,
             mailbox: Mailbox::new(&arena, sizes.settled, sizes).map_err(&failed)?,
             pool,

@@ -29,6 +29,8 @@ mod instance;
 
 mod start;
 
+mod watcher;
+
 mod resizer;
 
 mod sql;

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use elasticbuf_core::error::{Error, Result, SqlState};
 use elasticbuf_core::jobs::{
-    Failure, Host, Observer, PageCounts, ResizeOrder, Resizer, ResizerHost, check_grow,
+    Failure, Host, Observer, PageCounts, PoolWatcher, ResizeOrder, Resizer, ResizerHost, check_grow,
 };
-use elasticbuf_core::sizing::{Cache, ResizeCause, Traffic};
+use elasticbuf_core::sizing::ResizeCause;
 
-use crate::advice::{Counts, Sampler};
+use crate::advice::Sampler;
 use crate::instance::{Instance, grow_check};
 use crate::pool::{self, OnFailure, Resize};
 use crate::postgres::worker::{Transaction, Worker};
@@ -17,15 +17,21 @@ use crate::postgres::{Clock, files, guc, process, report};
 use crate::settings::size_in_files::{SizeInFiles, SizeLine};
 use crate::settings::{self, OWN_SIZE};
 use crate::size::Size;
+use crate::watcher::Watcher;
 
 pub fn run(instance: &Instance, worker: Worker) -> ! {
     let (clock, loaded_at) = (Clock::attach(), files::reload_time());
-    let mut process = ResizerProcess { instance, worker, clock, loaded_at, line_at_request: None };
+    let watcher = Watcher::new(instance);
+    let mut process =
+        ResizerProcess { instance, worker, clock, watcher, loaded_at, line_at_request: None };
     instance.resizer.enter();
     process.take_over();
     let (mut resizer, pool) = (Resizer::new(instance, process), &instance.pool);
-    let mut sampler = Sampler::new(pool, &instance.advice);
+    let mut sampler = Sampler::new(worker, pool, &instance.advice);
     loop {
+        if process::is_terminating() {
+            resizer.stop();
+        }
         take_interrupts(instance);
         let mut pauses = [resizer.step(), sampler.poll_if_due(settings::is_autosize_on()), None];
         if pool::is_backing_due(pool) {
@@ -50,6 +56,7 @@ struct ResizerProcess<'a> {
     instance: &'a Instance,
     worker: Worker,
     clock: Clock,
+    watcher: Watcher<'a>,
     /// When this process, or the postmaster before it, last loaded the settings files.
     loaded_at: i64,
     /// What the files gave when the last session's request was taken.
@@ -76,7 +83,17 @@ impl<'a> ResizerProcess<'a> {
     fn plan(&self, target: Size, timeout: Duration, on_failure: OnFailure) -> Resize<'a> {
         let Self { instance, worker, clock, .. } = *self;
         let (pool, grow_check, limits) = (&instance.pool, grow_check(), instance.limits());
-        Resize { pool, worker, clock, grow_check, limits, target, timeout, on_failure }
+        Resize {
+            pool,
+            worker,
+            clock,
+            grow_check,
+            limits,
+            target,
+            timeout,
+            on_failure,
+            is_urgent: false,
+        }
     }
 
     fn with_files<T>(&self, work: impl FnOnce(SizeInFiles, &Transaction) -> T) -> Result<T> {
@@ -94,11 +111,9 @@ impl<'a> ResizerProcess<'a> {
     }
 }
 
-impl<'a> ResizerHost for ResizerProcess<'a> {
-    type Cache = Monitor<'a>;
-
-    fn cache(&self) -> Monitor<'a> {
-        Monitor { instance: self.instance, taken: Counts::default() }
+impl ResizerHost for ResizerProcess<'_> {
+    fn watcher(&mut self) -> &mut dyn PoolWatcher {
+        &mut self.watcher
     }
 
     /// Files with a syntax error are not loaded, and that is no reload.
@@ -120,7 +135,9 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
         // Any size on the way serves autosize better than the old one.
         let is_autosize = order.job.cause == ResizeCause::Autosize;
         let on_failure = if is_autosize { OnFailure::Keep } else { OnFailure::Undo };
-        self.plan(target, order.timeout, on_failure).run(&mut |status, pages| {
+        let resize =
+            Resize { is_urgent: order.is_urgent, ..self.plan(target, order.timeout, on_failure) };
+        resize.run(&mut |status, pages| {
             // A resizer that must exit first undoes its job, as `observe` tells it to.
             if !process::is_terminating() {
                 take_interrupts(instance);
@@ -171,42 +188,5 @@ impl<'a> ResizerHost for ResizerProcess<'a> {
 
     fn job_ended(&mut self) {
         self.worker.report_statistics();
-    }
-}
-
-/// The pool as autosize watches it.
-struct Monitor<'a> {
-    instance: &'a Instance,
-    /// The totals when the traffic was last taken.
-    taken: Counts,
-}
-
-impl Cache for Monitor<'_> {
-    fn size_bytes(&self) -> u64 {
-        self.instance.pool.layout().allocatable.bytes()
-    }
-
-    fn unbacked_bytes(&self) -> u64 {
-        self.size_bytes().saturating_sub(self.instance.pool.memory.backed_bytes())
-    }
-
-    fn has_unfinished_shrink(&self) -> bool {
-        let layout = self.instance.pool.layout();
-        layout.allocatable < layout.live
-    }
-
-    fn evictions(&self) -> u64 {
-        self.instance.advice.total().evictions as u64
-    }
-
-    fn take_traffic(&mut self) -> Traffic {
-        let advice = &self.instance.advice;
-        let mut since = advice.total();
-        since.add(&std::mem::replace(&mut self.taken, since), -1.0);
-        since.traffic(advice.sampling)
-    }
-
-    fn hugetlb_page_bytes(&self) -> Option<u64> {
-        self.instance.pool.memory.hugetlb_page_bytes()
     }
 }

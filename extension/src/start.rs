@@ -47,7 +47,10 @@ impl Start {
             None => SharedBuffersSizes::at(self.configured.bytes()),
         };
         let pool = Pool::new(memory).map_err(unsupported)?;
-        let wanted = Size::from_bytes(sizes.settled);
+        let wanted = Size::from_bytes(match before_crash {
+            Some(_) => sizes.settled,
+            None => settings::current().size_before_restart(sizes.configured),
+        });
         let size = if settings::is_autosize_on() {
             sizes.overtaken = Some(sizes.configured);
             self.autosized(wanted, memory)

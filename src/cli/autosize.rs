@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::advise::MemoryAdvice;
 use super::connect::{Client, Row};
 use super::gauges::setting;
 use super::output;
@@ -21,6 +22,7 @@ pub struct AutosizeRow {
     pub wanted_size_bytes: Option<u64>,
     pub hit_ratio_gain: Option<f64>,
     pub reads_saved_per_second: Option<f64>,
+    pub wanted_limit_bytes: Option<u64>,
 }
 
 impl AutosizeRow {
@@ -38,6 +40,11 @@ impl AutosizeRow {
             wanted_size_bytes: row.get("wanted_size")?,
             hit_ratio_gain: row.get("hit_ratio_gain")?,
             reads_saved_per_second: row.get("reads_saved_per_second")?,
+            wanted_limit_bytes: if row.has("wanted_limit") {
+                row.get("wanted_limit")?
+            } else {
+                None
+            },
         }))
     }
 
@@ -57,6 +64,17 @@ impl AutosizeRow {
             source => output::printable(source),
         };
         format!("{} from {source}", approximate_size(self.memory_limit_bytes))
+    }
+
+    /// The lines on what it wants, which `status` and `advise` both have. None while it is off.
+    pub fn wishes(&self, advice: &MemoryAdvice) -> Vec<String> {
+        let Some(size) = self.wanted_text() else { return Vec::new() };
+        let limit =
+            self.wanted_limit_bytes.map(|it| format!("limit wanted    {}", approximate_size(it)));
+        let peak = advice.pool_at_peak().map(|(pool, age)| {
+            format!("day's peak      {age} ago; it calls for a pool of {}", format_size(pool))
+        });
+        [Some(format!("size wanted     {size}")), limit, peak].into_iter().flatten().collect()
     }
 
     /// `None` while autosize is off.

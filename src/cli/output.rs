@@ -55,6 +55,15 @@ pub fn milliseconds(ms: f64) -> String {
     }
 }
 
+/// In the largest unit that it has two of: `90 s`, `5 min`, `30 h`.
+pub fn age(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}
+
 /// A share to a tenth of a percent, or a dash if there was nothing to share.
 pub fn percent(ratio: Option<f64>) -> String {
     ratio.map_or("-".to_owned(), |ratio| format!("{:.1}%", ratio * 100.0))

@@ -5,6 +5,7 @@ use std::fmt;
 use clap::Args;
 use serde::Serialize;
 
+use super::advise::MemoryAdvice;
 use super::autosize::AutosizeRow;
 use super::connect::{self, Client, Row};
 use super::gauges::{Gauges, hit_ratio, max_pool_size, pending_size, setting};
@@ -52,6 +53,8 @@ struct ServerStatus {
     total: Option<MemoryUsage>,
     #[serde(skip)]
     pending_size_bytes: Option<u64>,
+    #[serde(skip)]
+    memory_advice: MemoryAdvice,
 }
 
 #[derive(Serialize)]
@@ -94,7 +97,14 @@ impl ServerStatus {
         }
         let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
         let autosize = AutosizeRow::read(client)?;
+        // To ask for it would start the extension's sampler.
+        let is_sampling = autosize.as_ref().is_some_and(|row| row.wanted_size_bytes.is_some());
         Ok(Self {
+            memory_advice: if is_sampling {
+                MemoryAdvice::read(client)?
+            } else {
+                MemoryAdvice::default()
+            },
             server_version: setting(client, "server_version")?.unwrap_or_default(),
             extension_versions: ExtensionVersions::read(client)?,
             gauges: Gauges::read(client)?,
@@ -153,7 +163,10 @@ impl fmt::Display for ServerStatus {
         if let Some(autosize) = &self.autosize {
             writeln!(f, "memory limit    {}", autosize.limit_text())?;
             writeln!(f, "autosize        {}", autosize.state_text())?;
-            autosize.wanted_text().map_or(Ok(()), |size| writeln!(f, "size wanted     {size}"))?;
+            autosize
+                .wishes(&self.memory_advice)
+                .iter()
+                .try_for_each(|line| writeln!(f, "{line}"))?;
         }
         if let Some(progress) = &self.resize {
             writeln!(f, "resizing        {progress}")?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::{Error, Result, SqlState};
-use crate::sizing::{AutosizeConfig, GroupConfig, MemoryLimits, format_size};
+use crate::sizing::{AutosizeConfig, GroupConfig, Hint, MemoryLimits, SAFE_PERCENT, format_size};
 
 /// A pool's size is a whole number of these.
 pub const BLOCK_BYTES: u64 = 8192;
@@ -40,6 +40,7 @@ pub enum SettingKind {
         min: i32,
         max: i32,
     },
+    Percent,
     Milliseconds {
         min: i32,
         max: i32,
@@ -84,7 +85,7 @@ pub const AUTOSIZE_MIN: Setting = Setting {
     description: "Smallest size that autosize chooses.",
     context: SettingContext::Sighup,
     kind: SettingKind::Blocks { min: 0, max: MOST_BLOCKS },
-    default: "4096",
+    default: "2048",
 };
 
 pub const AUTOSIZE_MAX: Setting = Setting {
@@ -92,6 +93,15 @@ pub const AUTOSIZE_MAX: Setting = Setting {
     description: "Largest size that autosize chooses; 0 is max_shared_buffers.",
     context: SettingContext::Sighup,
     kind: SettingKind::Blocks { min: 0, max: MOST_BLOCKS },
+    default: "0",
+};
+
+pub const AUTOSIZE_MAX_PERCENT: Setting = Setting {
+    name: "autosize_max_percent",
+    description: "Largest share of the memory limit that autosize chooses; 0 is 25, or with direct \
+                  I/O all that the limit leaves.",
+    context: SettingContext::Sighup,
+    kind: SettingKind::Percent,
     default: "0",
 };
 
@@ -149,14 +159,19 @@ pub struct PoolSettings {
     pub autosize: bool,
     pub autosize_min_bytes: u64,
     pub autosize_max_bytes: Option<u64>,
+    /// Zero is the default.
+    pub autosize_max_percent: u64,
     pub autosize_shrink_delay: Duration,
     pub autosize_group: Option<PathBuf>,
     pub autosize_group_memory_bytes: Option<u64>,
     pub memory_limit_file: Option<PathBuf>,
     pub cgroup_directory: Option<PathBuf>,
     pub data_directory: PathBuf,
-    /// It names this server in its group.
+    /// Whether the pool reads and writes past the kernel's cache.
+    pub uses_direct_io: bool,
+    /// These two name this server in its group.
     pub port: u16,
+    pub cluster_name: String,
 }
 
 /// The smallest pool that a host allows.
@@ -208,16 +223,34 @@ impl PoolSettings {
         [allowed(self.autosize_min_bytes).min(max), max]
     }
 
+    /// What the kernel's cache holds is given up at once, so it takes the part that is not safe in the pool.
+    pub fn autosize_percent(&self) -> u64 {
+        match self.autosize_max_percent {
+            0 if self.uses_direct_io => 100,
+            0 => SAFE_PERCENT,
+            percent => percent,
+        }
+    }
+
+    /// The size at which autosize would have a server start, whose settings files give `configured_bytes`.
+    pub fn size_before_restart(&self, configured_bytes: u64) -> u64 {
+        let ([min, max], hint) =
+            (self.autosize_range(), self.autosize.then(|| Hint::read(&self.data_directory)));
+        let size = hint.and_then(|hint| hint.size_in_place_of(configured_bytes));
+        size.map_or(configured_bytes, |size| size.clamp(min, max))
+    }
+
     pub fn autosize_config(&self) -> AutosizeConfig {
         let [min, max] = self.autosize_range();
         let mut config = AutosizeConfig::new(min, max, self.autosize_shrink_delay);
+        config.max_percent = self.autosize_percent();
         config.cgroup = self.cgroup_directory.clone();
         config.limit_file = self.memory_limit_file.clone();
         config.data_directory = Some(self.data_directory.clone());
         config.group = self.autosize_group.clone().map(|directory| GroupConfig {
             directory,
             budget_bytes: self.autosize_group_memory_bytes,
-            name: self.port.to_string(),
+            name: format!("{} {}", self.port, self.cluster_name).trim_end().to_owned(),
         });
         config
     }

@@ -79,9 +79,10 @@ impl Core {
         let control = arena.place(PoolControl::default()).map_err(&failed)?;
         let slots = arena.zeroed(config.participants).map_err(&failed)?;
 
-        let horizon =
-            Frames::from_bytes(MemoryLimits::new(config.cgroup.as_deref()).read().limit_bytes)
-                .map_or(config.max, |limit| limit.min(config.max));
+        // Advice is also for limits above the present one.
+        let limit_bytes = MemoryLimits::new(config.cgroup.as_deref()).read().limit_bytes;
+        let horizon = Frames::from_bytes(limit_bytes.saturating_mul(4))
+            .map_or(config.max, |limit| limit.min(config.max));
         let histogram = arena.place(Histogram::new(horizon)).map_err(&failed)?;
         let sampler = ipc::zeroed_mutex(&arena).map_err(&failed)?;
         let shrink_copies = ipc::zeroed_mutex::<[Page; RUN_PAGES]>(&arena).map_err(&failed)?;

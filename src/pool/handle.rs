@@ -93,12 +93,12 @@ impl<S: PageStore> Handle<S> {
     /// [`write`](Self::write), with a hint.
     #[inline]
     pub fn write_with(&self, id: PageId, access: Access) -> Result<WriteGuard<'_>, S::Error> {
-        self.pin(id, LockMode::Exclusive, access, Fill::FromStore).map(WriteGuard)
+        self.pin_to_change(id, access, Fill::FromStore)
     }
 
     /// [`create`](Self::create), with a hint.
     pub fn create_with(&self, id: PageId, access: Access) -> Result<WriteGuard<'_>, S::Error> {
-        let mut guard = WriteGuard(self.pin(id, LockMode::Exclusive, access, Fill::Nothing)?);
+        let mut guard = self.pin_to_change(id, access, Fill::Nothing)?;
         guard.fill(0);
         Ok(guard)
     }
@@ -187,6 +187,20 @@ impl<S: PageStore> Handle<S> {
             return Ok(self.count_hit(pin, id, access));
         }
         self.pin_slowly(active, id, mode, access, fill)
+    }
+
+    #[inline]
+    fn pin_to_change(
+        &self,
+        id: PageId,
+        access: Access,
+        fill: Fill,
+    ) -> Result<WriteGuard<'_>, S::Error> {
+        let (pin, core) = (self.pin(id, LockMode::Exclusive, access, fill)?, &self.me.core);
+        if access == Access::Normal && core.histogram.follows(id) {
+            advice::record_change(&core.histogram, &core.sampler, id);
+        }
+        Ok(WriteGuard(pin))
     }
 
     #[inline]

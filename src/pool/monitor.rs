@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use elasticbuf_core::sizing::Workload;
+
 use super::advice::SampleCounts;
 use super::layout::InFrames;
 use super::{PageKind, Pool, Sizes};
@@ -18,6 +20,15 @@ pub struct PoolMonitor {
 impl PoolMonitor {
     pub(super) fn new(pool: Pool) -> Self {
         Self { taken: tally(&pool), reads_taken: pool.stats().reads, pool }
+    }
+
+    /// The traffic, and the changes that went with it.
+    pub(crate) fn take_workload(&mut self) -> Workload {
+        let earlier = std::mem::replace(&mut self.taken, tally(&self.pool));
+        let earlier_reads = std::mem::replace(&mut self.reads_taken, self.pool.stats().reads);
+        let mut workload = self.taken.since(&earlier);
+        workload.traffic.reads = self.reads_taken.saturating_sub(earlier_reads);
+        workload
     }
 }
 
@@ -45,11 +56,7 @@ impl Cache for PoolMonitor {
     }
 
     fn take_traffic(&mut self) -> Traffic {
-        let earlier = std::mem::replace(&mut self.taken, tally(&self.pool));
-        let earlier_reads = std::mem::replace(&mut self.reads_taken, self.pool.stats().reads);
-        let mut traffic = self.taken.since(&earlier);
-        traffic.reads = self.reads_taken.saturating_sub(earlier_reads);
-        traffic
+        self.take_workload().traffic
     }
 
     fn hugetlb_page_bytes(&self) -> Option<u64> {

@@ -9,10 +9,17 @@ use super::overflow;
 
 /// About what `malloc` adds to each block.
 const OVERHEAD_BYTES: isize = 16;
+/// What is held may stray so far from what has been reported.
+const UNREPORTED_BYTES: usize = 256 << 10;
+
+/// Hears by how much the memory that is held has changed, before a new block is touched. It must not allocate.
+pub type Listener = &'static dyn Fn(isize);
 
 thread_local! {
     // A server process has one thread, so it need not pay for an atomic.
     static HELD_BYTES: Cell<isize> = const { Cell::new(0) };
+    static REPORTED_BYTES: Cell<isize> = const { Cell::new(0) };
+    static LISTENER: Cell<Option<Listener>> = const { Cell::new(None) };
     static REFUSED_BYTES: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -30,7 +37,23 @@ pub fn take_refusal() -> Option<usize> {
 
 #[inline]
 fn count(bytes: isize) {
-    HELD_BYTES.set(HELD_BYTES.get().wrapping_add(bytes));
+    let held = HELD_BYTES.get().wrapping_add(bytes);
+    HELD_BYTES.set(held);
+    if held.abs_diff(REPORTED_BYTES.get()) > UNREPORTED_BYTES {
+        report(held);
+    }
+}
+
+#[cold]
+fn report(held: isize) {
+    let change = held.wrapping_sub(REPORTED_BYTES.replace(held));
+    LISTENER.get().into_iter().for_each(|listener| listener(change));
+}
+
+/// Tells `listener` of the changes from now on, until it is replaced.
+pub fn report_to(listener: Option<Listener>) {
+    REPORTED_BYTES.set(HELD_BYTES.get());
+    LISTENER.set(listener);
 }
 
 #[inline]

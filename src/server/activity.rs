@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, fence};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{io, thread};
 
 use zerocopy::FromZeros;
@@ -84,6 +84,8 @@ pub struct Activity {
     /// Totals over all the sessions that have had this slot.
     commits: AtomicU64,
     rollbacks: AtomicU64,
+    /// The time that they have been active, up to `state_changed`.
+    busy_micros: AtomicU64,
     user: AtomicText<8>,
     application: AtomicText<8>,
     address: AtomicText<9>,
@@ -136,9 +138,8 @@ impl Activity {
     fn reset(&self, pid: u32, kind: BackendType) {
         let now = now();
         self.kind.store(kind as u32, Relaxed);
-        self.state.store(BackendState::Idle as u32, Relaxed);
+        self.enter(BackendState::Idle, now);
         self.started.store(now, Relaxed);
-        self.state_changed.store(now, Relaxed);
         self.transaction_started.store(0, Relaxed);
         self.query_started.store(0, Relaxed);
         self.query.store("");
@@ -146,7 +147,22 @@ impl Activity {
     }
 
     pub fn disappear(&self) {
-        self.change(|| self.pid.store(0, Relaxed));
+        self.change(|| {
+            self.enter(BackendState::Idle, now());
+            self.pid.store(0, Relaxed);
+        });
+    }
+
+    fn enter(&self, state: BackendState, now: i64) {
+        self.busy_micros.store(self.busy_micros_at(now), Relaxed);
+        self.state.store(state as u32, Relaxed);
+        self.state_changed.store(now, Relaxed);
+    }
+
+    fn busy_micros_at(&self, now: i64) -> u64 {
+        let is_active = self.state.load(Relaxed) == BackendState::Active as u32;
+        let running = if is_active { now - self.state_changed.load(Relaxed) } else { 0 };
+        self.busy_micros.load(Relaxed) + running.max(0).cast_unsigned()
     }
 
     pub fn set_application(&self, name: &str) {
@@ -156,10 +172,9 @@ impl Activity {
     pub fn begin_query(&self, text: &str) {
         let now = now();
         self.change(|| {
-            self.state.store(BackendState::Active as u32, Relaxed);
+            self.enter(BackendState::Active, now);
             self.query.store(text);
             self.query_started.store(now, Relaxed);
-            self.state_changed.store(now, Relaxed);
             if self.transaction_started.load(Relaxed) == 0 {
                 self.transaction_started.store(now, Relaxed);
             }
@@ -169,8 +184,7 @@ impl Activity {
     pub fn go_idle(&self, state: BackendState) {
         let now = now();
         self.change(|| {
-            self.state.store(state as u32, Relaxed);
-            self.state_changed.store(now, Relaxed);
+            self.enter(state, now);
             if state == BackendState::Idle {
                 self.transaction_started.store(0, Relaxed);
             }
@@ -248,6 +262,13 @@ impl ActivityTable {
             activity.kind.load(Relaxed) == BackendType::Client as u32
                 && activity.cancel_key.load(Relaxed) == key
         })
+    }
+
+    /// The time that all sessions together have been active. A slot that is just changing may count a
+    /// statement twice.
+    pub fn busy_time(&self) -> Duration {
+        let now = now();
+        Duration::from_micros(self.0.iter().map(|activity| activity.busy_micros_at(now)).sum())
     }
 
     /// Commits and rollbacks.

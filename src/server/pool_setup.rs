@@ -35,13 +35,16 @@ pub fn pool_settings(settings: &Settings) -> PoolSettings {
         autosize: settings.autosize(),
         autosize_min_bytes: settings.autosize_min(),
         autosize_max_bytes: settings.autosize_max(),
+        autosize_max_percent: settings.autosize_max_percent().into(),
         autosize_shrink_delay: settings.autosize_shrink_delay(),
         autosize_group: settings.path(settings.autosize_group()),
         autosize_group_memory_bytes: settings.autosize_group_memory(),
         memory_limit_file: settings.path(settings.memory_limit_file()),
         cgroup_directory: settings.cgroup(),
         data_directory: settings.data_directory().to_owned(),
+        uses_direct_io: settings.direct_io(),
         port: settings.port(),
+        cluster_name: settings.cluster_name().to_owned(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! One process's access to the database.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use super::catalog::{Catalog, CatalogCache};
 use super::checkpoint::Checkpoints;
 use super::definition::Table;
 use super::disk::{File, Open};
+use super::files::{FileId, offset_of};
 use super::hot_pages::HotPages;
 use super::parts::SharedParts;
 use super::recovery::Recovery;
@@ -22,7 +24,7 @@ use super::vacuum::Vacuum;
 use super::wakeups::Duty;
 use super::wal::Wal;
 use crate::error::{Error, Result, SqlState};
-use crate::pool::{Handle, Pool};
+use crate::pool::{Handle, PageId, Pool};
 use crate::runtime::SlotId;
 
 /// Owns one process's side of each part of storage, and hands the parts out.
@@ -63,6 +65,11 @@ impl StorageHandle {
 
     pub fn pool(&self) -> &Handle<PageFiles> {
         self.buffers.pool()
+    }
+
+    /// The file that holds a page, and the page's offset in it.
+    pub fn place_of(&self, page: PageId) -> (PathBuf, u64) {
+        (self.shared.files.path_of(FileId::of(page)), offset_of(page.block))
     }
 
     pub fn buffers(&self) -> &BufferManager {

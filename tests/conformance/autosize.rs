@@ -50,8 +50,8 @@ fn the_pool_follows_the_working_set_up_and_down() {
         let mut admin = subject.connect();
         subject.write("cgroup/memory.max", 900 * MB);
         assert_eq!(
-            admin.value("SELECT * FROM pg_stat_autosize"),
-            format!("off|{}|{}|memory.max|NULL|NULL|NULL", 32 * MB, 900 * MB)
+            admin.rows("SELECT * FROM pg_stat_autosize")[0][..8].join("|"),
+            format!("off|{}|{}|memory.max|NULL|NULL|NULL|NULL", 32 * MB, 900 * MB)
         );
         subject.configure(&["autosize = on"]);
         admin.run("SELECT pg_reload_conf()");
@@ -59,11 +59,16 @@ fn the_pool_follows_the_working_set_up_and_down() {
             wait_for_size(&subject, 8000, |size| size >= 60).contains("would raise the hit ratio")
         );
 
+        let wanted_limit = "SELECT wanted_limit / 1048576 FROM pg_stat_autosize";
+        assert!(admin.number(wanted_limit) >= 64);
+        assert!(stdout_of(subject.command("status").output().unwrap()).contains("limit wanted"));
+
         subject.configure(&["autosize_shrink_delay = 2s"]);
         admin.run("SELECT pg_reload_conf()");
         assert!(wait_for_size(&subject, 2000, |size| size <= 48).contains("working set"));
-        wait_for_size(&subject, 0, |size| size == 32);
-        assert_eq!(crate::subject::size_mb(&mut admin), 32);
+        wait_for_size(&subject, 0, |size| size == 16);
+        assert_eq!(crate::subject::size_mb(&mut admin), 16);
+        assert_eq!(admin.number(wanted_limit), 64);
     });
 }
 
@@ -85,6 +90,7 @@ fn a_manual_resize_pauses_it_until_a_reload_which_does_not_bring_back_the_config
 
         admin.run("SELECT pg_reload_conf()");
         assert!(wait_for_size(&subject, 0, |size| size == 80).contains("autosize_max"));
+        assert!(subject.log().contains("a reload has ended the pause"));
         subject.configure(&["autosize_max = 200MB"]);
         admin.run("SELECT pg_reload_conf()");
         let_it_look(&subject, &mut admin);
@@ -114,6 +120,7 @@ fn it_starts_within_the_limit_in_a_file_and_that_limit_outlasts_a_bad_file() {
             "shared_buffers = 256MB",
             "max_shared_buffers = 256MB",
             "autosize = on",
+            "autosize_max_percent = 100",
             "memory_limit_file = '../wanted'",
         ]);
         subject.write("wanted", "200Mi\n");
@@ -141,12 +148,43 @@ fn a_member_of_a_group_keeps_to_the_budget_and_shows_itself() {
             "autosize = on",
             "autosize_group = '../group'",
             "autosize_group_memory = 48MB",
+            "cluster_name = 'shop'",
         ]);
         let mut admin = subject.connect();
         assert_eq!(size_mb(&mut admin), 48);
         let members = "SELECT member, is_self, size / 1048576, min_size / 1048576, budget / 1048576
              FROM pg_autosize_group";
-        let own = format!(":{}|t|48|32|48", subject.port());
+        let own = format!(":{} shop|t|48|16|48", subject.port());
         wait_until("its record", || admin.rows(members).concat().join("|").ends_with(&own));
+    });
+}
+
+#[test]
+fn by_default_the_pool_has_at_most_a_quarter_of_the_limit() {
+    on_each_host(|host| {
+        let mut subject = host.prepare(&["max_shared_buffers = 256MB", "autosize = on"]);
+        subject.write("cgroup/memory.max", 200 * MB);
+        subject.launch();
+        assert_eq!(size_mb(&mut subject.connect()), 50);
+        subject.write("cgroup/memory.max", 160 * MB);
+        assert!(wait_for_size(&subject, 0, |size| size == 40).contains("above 25% of the memory"));
+    });
+}
+
+#[test]
+fn a_restart_begins_at_the_size_that_the_pool_had_unless_the_files_have_another() {
+    on_each_host(|host| {
+        let mut subject = host.start_with(&["shared_buffers = 16MB", "autosize = on"]);
+        subject.create_pages(4000);
+        wait_for_size(&subject, 4000, |size| size >= 32);
+        subject.configure(&["autosize_max = 32MB"]);
+        subject.connect().run("SELECT pg_reload_conf()");
+        wait_for_size(&subject, 0, |size| size == 32);
+        for (line, size) in [("autosize_max = 0", 32), ("shared_buffers = 20MB", 20)] {
+            subject.shut_down();
+            subject.configure(&[line]);
+            subject.launch();
+            assert_eq!(size_mb(&mut subject.connect()), size);
+        }
     });
 }

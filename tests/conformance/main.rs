@@ -4,6 +4,7 @@
 //! The cases run against the server. With `ELASTICBUF_HOST=extension` they run against each PostgreSQL
 //! in `ELASTICBUF_PG_BIN` instead. Install the extension in each first; `.ci/extension` does both.
 
+mod advice;
 mod autosize;
 mod commands;
 mod differences;

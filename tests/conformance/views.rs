@@ -5,7 +5,7 @@ use elasticbuf_harness::{MB, Pool, Sql, field, wait_until};
 use crate::subject::on_each_host;
 
 /// Written out here, so that a change to the core's own list is noticed.
-pub const COLUMNS: [(&str, &str); 10] = [
+pub const COLUMNS: [(&str, &str); 11] = [
     (
         "pg_get_buffer_resize_status()",
         "active_nbuffers int4, current_nbuffers int4, target_nbuffers int4, resizer_pid int4",
@@ -32,11 +32,18 @@ pub const COLUMNS: [(&str, &str); 10] = [
         "first_bufferid int8, buffers int8, hot int8, cold int8, dirty int8, free int8",
     ),
     ("pg_buffer_advice", "size_bytes int8, miss_ratio float8"),
+    (
+        "pg_memory_advice",
+        "period text, measured_at timestamptz, is_present bool, memory_limit int8, pool_size int8, \
+         reads_per_second float8, disk_reads_per_second float8, writes_per_second float8, \
+         miss_ms_per_second float8, miss_time_share float8",
+    ),
     ("(SELECT pg_buffer_advice_samples()) AS samples", "pg_buffer_advice_samples int8"),
     (
         "pg_stat_autosize",
         "state text, size int8, memory_limit int8, limit_source text, wanted_size int8, \
-         hit_ratio_gain float8, reads_saved_per_second float8",
+         hit_ratio_gain float8, reads_saved_per_second float8, wanted_limit int8, \
+         cached_read_ms float8, disk_read_ms float8",
     ),
     (
         "pg_autosize_group",
@@ -96,8 +103,9 @@ fn settings_have_their_defaults_units_and_bounds() {
         for (name, expected) in [
             ("resize_timeout", "user|60000|ms|1|2147483647"),
             ("autosize", "sighup|off|NULL|NULL|NULL"),
-            ("autosize_min", "sighup|4096|8kB|0|1073741824"),
+            ("autosize_min", "sighup|2048|8kB|0|1073741824"),
             ("autosize_max", "sighup|0|8kB|0|1073741824"),
+            ("autosize_max_percent", "sighup|0|NULL|0|100"),
             ("autosize_group", "sighup||NULL|NULL|NULL"),
             ("autosize_group_memory", "sighup|0|8kB|0|2147483647"),
             ("memory_limit_file", "sighup||NULL|NULL|NULL"),

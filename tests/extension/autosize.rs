@@ -1,12 +1,15 @@
-//! Autosize in a group with the server.
+//! Autosize where PostgreSQL differs from the server, and in a group with it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::thread;
 
 use elasticbuf_harness::{
     Cluster, MB, Pool, Rng, Server, Sql, elasticbuf, on_each_version, stdout_of, wait_until,
 };
 use postgres::Client;
+
+use crate::support::wait_for_size;
 
 fn size_mb(client: &mut Client) -> i64 {
     client.number("SELECT size FROM pg_stat_autosize") / MB
@@ -27,7 +30,7 @@ fn memory_moves_both_ways_between_postgresql_and_the_server() {
         let lines = common.map(|(name, value)| format!("elasticbuf.{name} = '{value}'\n"));
         let cluster = Cluster::start(bin, &lines.concat());
         let mut members = [cluster.connect(), server.connect()];
-        let least = members[0].minimum().max(32 * MB) / MB;
+        let least = members[0].minimum() / MB;
         assert_eq!(members.each_mut().map(size_mb), [least, 72 - least]);
 
         // A table of 56MB for PostgreSQL, and of 24MB for the server.
@@ -56,5 +59,60 @@ fn memory_moves_both_ways_between_postgresql_and_the_server() {
         for part in [":5432 (this)", &format!(":{} ", server.port()), "a budget of 72MB"] {
             assert!(advice.contains(part), "{advice}");
         }
+    });
+}
+
+#[test]
+fn a_statement_that_pins_more_than_the_pool_has_after_a_lull_gets_it_grown_first() {
+    const MERGE: &str = "SELECT v FROM parts ORDER BY v LIMIT 10";
+    on_each_version(|bin| {
+        let lines = "elasticbuf.shared_buffers = 16MB
+                     elasticbuf.autosize_shrink_delay = 1s
+                     max_locks_per_transaction = 2000
+                     enable_sort = off
+                     autovacuum = off";
+        let cluster = Cluster::start(bin, lines);
+        let mut admin = cluster.connect();
+        admin.run(
+            "CREATE TABLE parts (v int);
+             DO $$ BEGIN FOR n IN 1..1200 LOOP
+                 EXECUTE format('CREATE TABLE part_%s (PRIMARY KEY (v)) INHERITS (parts);
+                                 INSERT INTO part_%1$s VALUES (%1$s)', n);
+             END LOOP; END $$",
+        );
+        assert_eq!(admin.error(MERGE).message(), "no unpinned buffers available");
+
+        admin.run("ALTER SYSTEM SET elasticbuf.autosize = on");
+        admin.run("SELECT pg_reload_conf()");
+        cluster.wait_for_log("autosize keeps");
+        for _ in 0..2 {
+            wait_for_size(&mut admin, "16MB");
+            thread::scope(|scope| {
+                for mut session in [(); 4].map(|()| cluster.connect()) {
+                    scope.spawn(move || assert_eq!(session.rows(MERGE).len(), 10));
+                }
+            });
+        }
+        assert!(cluster.log().contains("statements may pin"));
+    });
+}
+
+#[test]
+fn an_idle_standby_is_ready_to_be_promoted() {
+    on_each_version(|bin| {
+        let lines = "shared_buffers = 32MB
+                     elasticbuf.max_shared_buffers = 256MB
+                     elasticbuf.autosize = on
+                     elasticbuf.autosize_shrink_delay = 1s";
+        let primary = Cluster::start(bin, lines);
+        wait_for_size(&mut primary.connect(), "16MB");
+        let mut standby = primary.backup();
+        standby.launch();
+        let mut client = standby.connect();
+        wait_for_size(&mut client, "256MB");
+        client.run("SELECT pg_promote()");
+        wait_for_size(&mut client, "16MB");
+        let reasons = client.rows("SELECT reason FROM pg_resize_history ORDER BY id").concat();
+        assert!(reasons[0].contains("standby") && reasons[1].contains("for 1 s"), "{reasons:?}");
     });
 }

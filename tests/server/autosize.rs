@@ -155,7 +155,12 @@ fn a_limit_that_comes_near_shrinks_the_pool_but_file_cache_does_not() {
         let (full, cache) = ((200 * MB).to_string(), format!("inactive_file {}", 120 * MB));
         let mut pool = Subject::start_in(
             &[(limit, &(400 * MB).to_string()), (usage, &full), ("memory.stat", &cache)],
-            &["shared_buffers=64MB", "autosize=on", "log_min_messages=debug2"],
+            &[
+                "shared_buffers=64MB",
+                "autosize=on",
+                "autosize_max_percent=100",
+                "log_min_messages=debug2",
+            ],
         );
         pool.set(limit, &full);
         pool.let_it_look();
@@ -226,4 +231,20 @@ fn what_the_system_lacks_is_said_once() {
     }
     let refusal = pool.client.error("ALTER SYSTEM SET autosize_max = '2MB'");
     assert!(refusal.message().contains("must be at least autosize_min"));
+}
+
+#[test]
+fn a_session_has_the_pool_shrunk_before_it_touches_what_it_has_allocated() {
+    let limit = (400 * MB).to_string();
+    let files = [("memory.max", &*limit), ("memory.current", "0")];
+    let settings =
+        ["shared_buffers=200MB", "autosize=on", "direct_io=on", "log_min_messages=debug2"];
+    let mut pool = Subject::start_in(&files, &settings);
+    pool.set("memory.current", 220 * MB);
+    pool.let_it_look();
+    assert_eq!(pool.size_mb(), 200);
+    // The mock shows none of this, so only the session's own word can have told of it.
+    let string = "repeat(repeat('x', 100000), 550)";
+    pool.client.run(&format!("SELECT length(a), length(b), length(c) FROM (SELECT {string} AS a, {string} AS b, {string} AS c OFFSET 0) AS strings"));
+    assert!(pool.wait_for_size(0, |size| size < 200).contains("memory is short"));
 }

@@ -6,19 +6,25 @@
 
 mod counts;
 mod sampler;
+mod scans;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use elasticbuf_core::ipc::Mutex;
 use elasticbuf_core::reuse;
+use nix::sys::sysinfo::sysinfo;
 
 pub use self::counts::Counts;
 pub use self::sampler::Sampler;
+use self::scans::ScanReports;
 use crate::size::Size;
 
-/// The most pages followed at once. They stand for as many pages as the ceiling holds.
-const FOLLOWED: u32 = 1 << 15;
+/// The most pages followed at once. Advice is for the kernel's cache too, and for higher limits, so they
+/// stand for four times the memory limit, or for all of the machine's memory.
+const FOLLOWED: u32 = 1 << 18;
+/// The most of them that are in the pool, and so have to be polled.
+const POLLED: u32 = 1 << 15;
 /// Backends count in so many cache lines, so that few share one.
 const SHARDS: usize = 64;
 
@@ -40,6 +46,7 @@ struct Published {
 pub struct Advice {
     /// One page in this many is followed.
     pub sampling: u32,
+    pub scans: ScanReports,
     is_sampling: AtomicBool,
     /// Someone has read the advice since the sampler last looked.
     is_wanted: AtomicBool,
@@ -48,9 +55,12 @@ pub struct Advice {
 }
 
 impl Advice {
-    pub fn new(ceiling: Size) -> Self {
+    pub fn new(ceiling: Size, limit_bytes: u64) -> Self {
+        let machine_bytes = sysinfo().map_or(u64::MAX, |machine| machine.ram_total());
+        let horizon = Size::from_bytes(machine_bytes.min(limit_bytes.saturating_mul(4)));
         Self {
-            sampling: reuse::sampling(ceiling.0, FOLLOWED),
+            sampling: reuse::sampling(ceiling.0, POLLED).max(reuse::sampling(horizon.0, FOLLOWED)),
+            scans: ScanReports::new(),
             is_sampling: false.into(),
             is_wanted: false.into(),
             shards: std::array::from_fn(|_| Shard::default()),
@@ -58,9 +68,18 @@ impl Advice {
         }
     }
 
+    pub fn is_sampling(&self) -> bool {
+        self.is_sampling.load(Relaxed)
+    }
+
+    /// Has the sampler run for a while, from when the resizer next wakes.
+    pub fn want(&self) {
+        self.is_wanted.store(true, Relaxed);
+    }
+
     /// Adds a transaction's references, if the sampler is running.
     pub fn count(&self, process_slot: u32, hits: u64, reads: u64) {
-        if self.is_sampling.load(Relaxed) {
+        if self.is_sampling() {
             let shard = &self.shards[process_slot as usize % SHARDS];
             shard.hits.fetch_add(hits, Relaxed);
             shard.reads.fetch_add(reads, Relaxed);
@@ -78,9 +97,7 @@ impl Advice {
         self.published.lock().total
     }
 
-    /// Also has the sampler run for a while, from when the resizer next wakes.
     pub fn recent(&self) -> Counts {
-        self.is_wanted.store(true, Relaxed);
         self.published.lock().recent
     }
 }

@@ -41,6 +41,7 @@ functions! {
     "shmem_segments_wrapper" => segments,
     "buffer_map_wrapper" => buffer_map,
     "buffer_advice_wrapper" => buffer_advice,
+    "memory_advice_wrapper" => memory_advice,
     "buffer_advice_samples_wrapper" => buffer_advice_samples,
     "postmaster_pid_wrapper" => postmaster_pid,
     "process_memory_wrapper" => process_memory,

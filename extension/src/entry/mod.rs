@@ -1,11 +1,11 @@
 //! Where PostgreSQL calls the extension. This is the only layer that finds the [`Instance`] by itself.
 //!
 //! Other libraries' hooks are called from frames that own nothing, and outside pgrx's guard, so that
-//! their errors pass through unchanged. There is no hook on planning or execution, so the order of
-//! `shared_preload_libraries` does not matter.
+//! their errors pass through unchanged. The order of `shared_preload_libraries` does not matter.
 
 mod alter_system;
 mod buffercache;
+mod executor;
 mod functions;
 
 use std::ffi::{c_int, c_void};
@@ -46,7 +46,7 @@ fn instance() -> Option<Arc<Instance>> {
 /// Puts `own` in a hook, and keeps what was there in `next`.
 ///
 /// # Safety
-/// This is `_PG_init`, in the postmaster.
+/// This is the postmaster.
 unsafe fn chain<F>(hook: *mut Option<F>, own: F, next: &OnceLock<Option<F>>) {
     // SAFETY: libraries set their hooks one after another.
     next.get_or_init(|| unsafe { hook.replace(Some(own)) });
@@ -109,8 +109,11 @@ unsafe extern "C-unwind" fn with_new_shared_memory() {
         *INSTANCE.lock().expect("no panic is survived") = Some(Arc::new(new));
         Ok(())
     };
-    // SAFETY: this is a hook.
-    unsafe { then_next(start, &NEXT_STARTUP) }
+    // SAFETY: this is a hook, in the postmaster.
+    unsafe {
+        executor::install_hooks();
+        then_next(start, &NEXT_STARTUP);
+    }
 }
 
 /// Tells the resizer what the load is doing, which spares it having to look. Nothing here can fail.

@@ -30,10 +30,9 @@ pub(super) fn hot_pages(
     tail: Range<Size>,
     mut check_in: impl FnMut() -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    if stock_settings::uses_direct_io() {
+    if plan.is_urgent || stock_settings::uses_direct_io() {
         return Ok(());
     }
-    // When memory is short there is no room, and so nothing delays giving it back.
     let spare_bytes = plan.limits.on_memory().iter().map(MemoryLimit::spare_bytes).min();
     let room = Size::from_bytes(spare_bytes.unwrap_or(0) / 2).min(plan.target);
     // The write of a dirty page puts it there anyway.

@@ -38,6 +38,8 @@ pub struct Resize<'a> {
     pub target: Size,
     pub timeout: Duration,
     pub on_failure: OnFailure,
+    /// Whether memory is short, so that nothing may delay giving it back.
+    pub is_urgent: bool,
 }
 
 /// A resize that is under way.

@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, BufferDesc, LWLock, LWLockMode};
 
 use self::word::{AtomicWord, Word};
 use super::Page;
-use super::worker::Transaction;
+use super::worker::{Transaction, Worker};
 use crate::size::Size;
 
 #[cfg(not(feature = "pg19"))]
@@ -171,6 +171,19 @@ impl Buffer {
     pub fn likely_page(self) -> Page {
         // SAFETY: the descriptor is in shared memory, and any bits make a tag.
         Page::from_tag(unsafe { self.tag().read_volatile() })
+    }
+
+    /// The first word of the page, which changes with each change that is logged. Takes no lock.
+    pub fn likely_lsn_if_dirty(self, _: Worker) -> Option<u64> {
+        self.state().is_dirty().then(|| {
+            // SAFETY: a buffer that holds a page is mapped (rule 1), and only this process could retire it (rule 3).
+            unsafe {
+                pg_sys::BufferBlocks
+                    .add(Size(self.0).bytes() as usize)
+                    .cast::<u64>()
+                    .read_volatile()
+            }
+        })
     }
 
     pub fn page(self) -> Option<Page> {

@@ -9,6 +9,7 @@ pub mod belief;
 mod buffer;
 pub mod call;
 mod clock;
+pub mod executor;
 pub mod files;
 pub mod guc;
 mod image;

@@ -85,6 +85,34 @@ pub fn buffer_usage() -> (u64, u64) {
     (shared_blks_hit as u64, shared_blks_read as u64)
 }
 
+/// How many other backends are at work on a statement, as far as their wait events tell.
+pub fn busy_backends() -> u32 {
+    const CLASS: u32 = 0xff00_0000;
+    const RESTING: [u32; 4] = [
+        pg_sys::PG_WAIT_ACTIVITY,
+        pg_sys::PG_WAIT_CLIENT,
+        pg_sys::PG_WAIT_EXTENSION,
+        pg_sys::PG_WAIT_TIMEOUT,
+    ];
+    let is_busy = |&other: &u32| {
+        // SAFETY: the backends' entries come first, and are never freed. These words are read without a lock.
+        let (owner, event) = unsafe {
+            let process = (*pg_sys::ProcGlobal).allProcs.add(other as usize);
+            (
+                (&raw const (*process).procLatch.owner_pid).read_volatile(),
+                (&raw const (*process).wait_event_info).read_volatile(),
+            )
+        };
+        owner != 0 && other != slot() && !RESTING.contains(&(event & CLASS))
+    };
+    (0..max_backends()).filter(is_busy).count() as u32
+}
+
+pub fn is_in_recovery() -> bool {
+    // SAFETY: it reads shared memory, which every backend has.
+    unsafe { pg_sys::RecoveryInProgress() }
+}
+
 pub fn processor_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes only `time`.

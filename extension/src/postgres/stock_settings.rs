@@ -128,6 +128,11 @@ pub fn uses_direct_io() -> bool {
     false
 }
 
+pub fn cluster_name() -> String {
+    // SAFETY: a global, which is a string or null.
+    unsafe { super::guc::text(pg_sys::cluster_name) }
+}
+
 pub fn port() -> u16 {
     // SAFETY: a global.
     unsafe { pg_sys::PostPortNumber as u16 }

@@ -28,7 +28,7 @@ const SAVED_RESIZE: &str = "elasticbuf.saved_resize";
 
 /// PostgreSQL allows each backend 8 pins for the pages that it is working on. The rest is for those that
 /// it was granted before a shrink: 17 fixes a scan's share as the scan begins.
-const PINS_OF_BACKEND: u32 = if cfg!(feature = "pg17") { 40 } else { 14 };
+pub const PINS_OF_BACKEND: u32 = if cfg!(feature = "pg17") { 40 } else { 14 };
 const LEAST: Size = Size(2048);
 
 static CEILING: AtomicI32 = AtomicI32::new(0);
@@ -39,6 +39,7 @@ static RESIZE_TIMEOUT_MS: AtomicI32 = AtomicI32::new(0);
 static AUTOSIZE: AtomicBool = AtomicBool::new(false);
 static AUTOSIZE_MIN: AtomicI32 = AtomicI32::new(0);
 static AUTOSIZE_MAX: AtomicI32 = AtomicI32::new(0);
+static AUTOSIZE_MAX_PERCENT: AtomicI32 = AtomicI32::new(0);
 static AUTOSIZE_SHRINK_DELAY_MS: AtomicI32 = AtomicI32::new(0);
 static AUTOSIZE_GROUP: Text = Text::new();
 static AUTOSIZE_GROUP_MEMORY: AtomicI32 = AtomicI32::new(0);
@@ -86,6 +87,7 @@ pub fn define() {
     define_number(&settings::RESIZE_TIMEOUT, &RESIZE_TIMEOUT_MS);
     define_number(&settings::AUTOSIZE_MIN, &AUTOSIZE_MIN);
     define_number(&settings::AUTOSIZE_MAX, &AUTOSIZE_MAX);
+    define_number(&settings::AUTOSIZE_MAX_PERCENT, &AUTOSIZE_MAX_PERCENT);
     define_number(&settings::AUTOSIZE_SHRINK_DELAY, &AUTOSIZE_SHRINK_DELAY_MS);
     define_number(&settings::AUTOSIZE_GROUP_MEMORY, &AUTOSIZE_GROUP_MEMORY);
     for (setting, variable) in [
@@ -124,6 +126,7 @@ fn define_number(setting: &Setting, variable: &'static AtomicI32) {
     let default = setting.default_number();
     let (unit, values) = match setting.kind {
         SettingKind::Blocks { min, max } => (pg_sys::GUC_UNIT_BLOCKS, [min, default, max]),
+        SettingKind::Percent => (0, [0, default, 100]),
         SettingKind::Milliseconds { min, max } => (pg_sys::GUC_UNIT_MS, [min, default, max]),
         SettingKind::Seconds { min, max } => {
             (pg_sys::GUC_UNIT_MS, [min, default, max].map(|seconds| seconds.saturating_mul(1000)))
@@ -169,12 +172,15 @@ pub fn current() -> PoolSettings {
         autosize: is_autosize_on(),
         autosize_min_bytes: bytes(&AUTOSIZE_MIN),
         autosize_max_bytes: unless_zero(&AUTOSIZE_MAX),
+        autosize_max_percent: AUTOSIZE_MAX_PERCENT.load(Relaxed) as u64,
         autosize_shrink_delay: time(&AUTOSIZE_SHRINK_DELAY_MS),
         autosize_group: AUTOSIZE_GROUP.path(),
         autosize_group_memory_bytes: unless_zero(&AUTOSIZE_GROUP_MEMORY),
         memory_limit_file: MEMORY_LIMIT_FILE.path(),
         cgroup_directory: CGROUP_DIRECTORY.path(),
         data_directory: ".".into(),
+        uses_direct_io: stock_settings::uses_direct_io(),
         port: stock_settings::port(),
+        cluster_name: stock_settings::cluster_name(),
     }
 }

@@ -94,16 +94,26 @@ pub fn buffer_map(instance: &Instance, _: Arguments) -> Result<Answer> {
     Ok(Answer::Rows(&views::BUFFER_MAP, rows))
 }
 
-fn recent_counts(instance: &Instance) -> Counts {
-    let counts = instance.advice.recent();
+fn keep_sampling(instance: &Instance) {
+    instance.advice.want();
     instance.wake_resizer();
-    counts
+}
+
+fn recent_counts(instance: &Instance) -> Counts {
+    keep_sampling(instance);
+    instance.advice.recent()
 }
 
 pub fn buffer_advice(instance: &Instance, _: Arguments) -> Result<Answer> {
     let (counts, sampling) = (recent_counts(instance), instance.advice.sampling);
     let miss_ratio = |bytes| counts.miss_ratio(Size::from_bytes(bytes), sampling);
     Ok(Answer::Rows(&views::BUFFER_ADVICE, views::buffer_advice(instance, miss_ratio)))
+}
+
+pub fn memory_advice(instance: &Instance, _: Arguments) -> Result<Answer> {
+    keep_sampling(instance);
+    let rows = views::memory_advice(instance, instance.pool.memory.backed_bytes());
+    Ok(Answer::Rows(&views::MEMORY_ADVICE, rows))
 }
 
 pub fn buffer_advice_samples(instance: &Instance, _: Arguments) -> Result<Answer> {

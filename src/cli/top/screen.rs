@@ -265,6 +265,7 @@ mod tests {
             sessions: 1,
             superuser: true,
             autosize: Some(AutosizeRow {
+                wanted_limit_bytes: None,
                 state: "wanting more".into(),
                 size_bytes: 1 << 30,
                 memory_limit_bytes: 2 << 30,

@@ -1,10 +1,13 @@
-//! When the resizer asks [`Autosizer`] for a decision: between jobs, while the setting is on.
+//! What the resizer does between jobs: it looks at the load for advice, and with autosize on for a decision.
 
 use std::time::{Duration, Instant};
 
-use super::host::Host;
+use super::advice::AdviceKeeper;
+use super::host::{Host, PoolWatcher};
 use crate::settings::PoolSettings;
-use crate::sizing::{AUTOSIZE_INTERVAL, AutosizeState, Autosizer, Cache, Decision, format_size};
+use crate::sizing::{
+    AUTOSIZE_INTERVAL, AutosizeState, Circumstances, Decision, Outcome, Steering, format_size,
+};
 
 /// What the resizer is to do when it has no job.
 pub enum Next {
@@ -13,80 +16,188 @@ pub enum Next {
     Sleep(Option<Duration>),
 }
 
-/// The methods that take a `cache` may find that the setting has been turned on, and call it then.
-pub struct Autosize<'a, C> {
+pub struct Autosize<'a> {
     host: &'a dyn Host,
+    advice: AdviceKeeper<'a>,
     /// `None` while the setting is off.
-    autosizer: Option<Autosizer<C>>,
-    due: Instant,
+    steering: Option<Steering>,
+    /// When the last look was, and when the next is due. `None` while there is nothing to look at.
+    looks: Option<[Instant; 2]>,
+    is_listening: bool,
+    /// The pins that had been claimed at the last look, unless the pool has been resized since.
+    pins_seen: u64,
 }
 
-impl<'a, C: Cache> Autosize<'a, C> {
+impl<'a> Autosize<'a> {
     /// A pause outlasts the resizer in which it began.
-    pub fn new(host: &'a dyn Host, cache: impl FnOnce() -> C) -> Self {
-        let mut autosize = Self { host, autosizer: None, due: Instant::now() };
+    pub fn new(host: &'a dyn Host, pool: &mut dyn PoolWatcher) -> Self {
+        let advice = AdviceKeeper::new(host);
+        let mut autosize =
+            Self { host, advice, steering: None, looks: None, is_listening: false, pins_seen: 0 };
         let earlier = host.mailbox().published_autosize();
         if earlier.is_some_and(|status| status.state == AutosizeState::Paused) {
-            autosize.pause(cache);
+            autosize.pause(pool);
         }
         autosize
     }
 
-    pub fn next(&mut self, cache: impl FnOnce() -> C) -> Next {
-        let (settings, now) = (self.follow_setting(cache), Instant::now());
-        let next = match &mut self.autosizer {
-            None => Next::Sleep(None),
-            Some(_) if now < self.due => Next::Sleep(Some(self.due - now)),
-            Some(autosizer) => {
-                self.due = now + AUTOSIZE_INTERVAL;
-                let decision = autosizer.step(&settings.autosize_config());
-                decision.map_or(Next::Sleep(Some(AUTOSIZE_INTERVAL)), Next::Resize)
-            }
-        };
+    pub fn next(&mut self, pool: &mut dyn PoolWatcher) -> Next {
+        let (settings, claims) = (self.follow_setting(pool), &self.host.mailbox().claims);
+        if self.is_listening && !claims.is_listening() {
+            self.steering.iter_mut().for_each(|it| it.watch().note_activity(Instant::now()));
+            self.begin_looks(pool);
+        }
+        let is_due = self.looks.is_some_and(|[_, due]| Instant::now() >= due);
+        let decision =
+            (is_due || self.is_alarmed(pool)).then(|| self.look(pool, &settings)).flatten();
         self.publish();
-        next
+
+        let watch = self.steering.as_mut().map(Steering::watch);
+        self.is_listening = match &watch {
+            Some(watch) => watch.awaits_activity(),
+            None => self.looks.is_none() && pool.is_sampling(),
+        };
+        claims.listen(self.is_listening);
+        let times = [self.looks.map(|[_, due]| due), watch.and_then(|watch| watch.next_glance())];
+        let pause = times.into_iter().flatten().min().map(|at| at - Instant::now().min(at));
+        decision.map_or(Next::Sleep(pause), Next::Resize)
     }
 
     /// A resize has ended, one way or another.
-    pub fn resized(&mut self) {
-        self.autosizer.iter_mut().for_each(Autosizer::resized);
+    pub fn resized(&mut self, pool: &dyn PoolWatcher) {
+        self.steering.iter_mut().for_each(|steering| steering.resized(pool.state()));
+        self.pins_seen = 0;
     }
 
     /// A resize that someone asked for has succeeded.
-    pub fn pause(&mut self, cache: impl FnOnce() -> C) {
-        self.follow_setting(cache);
-        if let Some(autosizer) = &mut self.autosizer {
+    pub fn pause(&mut self, pool: &mut dyn PoolWatcher) {
+        self.follow_setting(pool);
+        if let Some(steering) = &mut self.steering {
             tracing::info!("autosize is paused by a manual resize, until the next reload");
-            autosizer.pause();
+            steering.pause();
         }
         self.publish();
     }
 
-    pub fn reloaded(&mut self, cache: impl FnOnce() -> C) {
-        let settings = self.follow_setting(cache);
-        if self.autosizer.as_mut().is_some_and(Autosizer::resume) {
+    pub fn reloaded(&mut self, pool: &mut dyn PoolWatcher) {
+        let settings = self.follow_setting(pool);
+        if self.steering.as_mut().is_some_and(Steering::resume) {
+            tracing::info!("a reload has ended the pause of autosize");
             announce(&settings);
         }
     }
 
-    fn follow_setting(&mut self, cache: impl FnOnce() -> C) -> PoolSettings {
+    /// The process is about to exit.
+    pub fn stop(&mut self) {
+        self.host.mailbox().claims.grant_all();
+        self.advice.save(true);
+    }
+
+    /// Glances at the limits if that is due, or if a session is waiting for it.
+    fn is_alarmed(&mut self, pool: &dyn PoolWatcher) -> bool {
+        let Some(steering) = &mut self.steering else { return false };
+        let claims = &self.host.mailbox().claims;
+        if claims.pins.is_exceeded() && claims.pins.total() > self.pins_seen {
+            return true;
+        }
+        let is_due = steering.watch().next_glance().is_some_and(|at| at <= Instant::now());
+        if !is_due && !claims.memory.is_exceeded() {
+            return false;
+        }
+        let claimed = claims.memory.total();
+        let glance = steering.glance(pool.state(), claimed);
+        if !glance.is_alarming() {
+            claims.memory.grant(glance.spare_bytes().map(|spare| claimed + spare));
+        }
+        glance.is_alarming()
+    }
+
+    fn look(&mut self, pool: &mut dyn PoolWatcher, settings: &PoolSettings) -> Option<Decision> {
+        let (workload, now) = (pool.take_workload(), Instant::now());
+        let [last, _] = self.looks.replace([now, now + AUTOSIZE_INTERVAL])?;
+        let claims = &self.host.mailbox().claims;
+        let claimed = claims.memory.total();
+        self.pins_seen = claims.pins.total();
+        let outcome = self.steering.as_mut().map(|steering| {
+            let circumstances = Circumstances {
+                prices: self.advice.prices(settings),
+                pinned_bytes: self.pins_seen,
+                is_standby: pool.is_standby(),
+                weeks_other_bytes: self.advice.weeks_other_bytes(),
+            };
+            let config = settings.autosize_config();
+            steering.look(&config, pool.state(), workload.clone(), circumstances, claimed)
+        });
+        let decision = outcome.and_then(|outcome| self.answer_claims(outcome, claimed));
+
+        let most_other_bytes = outcome.map_or(0, |outcome| outcome.most_other_bytes);
+        self.advice.observe(pool, settings, (&workload, now - last), most_other_bytes);
+        if decision.is_none() {
+            self.publish();
+            self.advice.use_spare_time(pool, settings, workload.is_idle());
+        }
+        if self.steering.is_none() && workload.is_idle() {
+            self.looks = None;
+        }
+        decision
+    }
+
+    /// Returns the decision, unless a statement has just been promised the buffers that it would take away.
+    fn answer_claims(&mut self, outcome: Outcome, claimed: u64) -> Option<Decision> {
+        let claims = &self.host.mailbox().claims;
+        let is_shortage = outcome.decision.is_some_and(|decision| decision.reason.is_shortage());
+        // In a shortage, nothing that has yet to be granted is until the pool has shrunk.
+        claims.memory.grant(match outcome.spare_bytes {
+            Some(_) if is_shortage => Some(0),
+            spare => spare.map(|spare| claimed + spare),
+        });
+        let is_overtaken =
+            !claims.pins.grant(outcome.pinnable_bytes) && claims.pins.total() > self.pins_seen;
+        if is_overtaken && !is_shortage {
+            self.steering.iter_mut().for_each(Steering::withdraw);
+            return None;
+        }
+        outcome.decision
+    }
+
+    fn begin_looks(&mut self, pool: &mut dyn PoolWatcher) {
+        if self.looks.is_none() {
+            pool.take_workload();
+            self.advice.start_afresh();
+            self.looks =
+                Some([Duration::ZERO, AUTOSIZE_INTERVAL].map(|after| Instant::now() + after));
+        }
+    }
+
+    fn follow_setting(&mut self, pool: &mut dyn PoolWatcher) -> PoolSettings {
         let settings = self.host.settings();
-        if !settings.autosize {
-            self.autosizer.take().into_iter().for_each(Autosizer::stop);
-        } else if self.autosizer.is_none() {
+        if let Some(steering) = self.steering.take_if(|_| !settings.autosize) {
+            steering.stop();
+            self.host.mailbox().claims.grant_all();
+        } else if settings.autosize && self.steering.is_none() {
             announce(&settings);
-            self.autosizer = Some(Autosizer::new(cache(), &settings.autosize_config()));
-            self.due = Instant::now() + AUTOSIZE_INTERVAL;
+            pool.prepare_for_shortages();
+            let (config, wanted_limit) =
+                (settings.autosize_config(), self.advice.hinted_wanted_limit());
+            self.steering = Some(Steering::new(&config, pool.state(), wanted_limit));
+            self.looks = None;
+            self.begin_looks(pool);
+            // Until the first look, whoever claims anything asks for one.
+            self.host.mailbox().claims.pins.grant(Some(0));
         }
         settings
     }
 
     fn publish(&self) {
-        self.host.mailbox().publish_autosize(self.autosizer.as_ref().map(Autosizer::status));
+        self.host.mailbox().publish_autosize(self.steering.as_ref().map(Steering::status));
     }
 }
 
 fn announce(settings: &PoolSettings) {
     let [min, max] = settings.autosize_range().map(format_size);
-    tracing::info!("autosize keeps shared_buffers between {min} and {max}");
+    let share = match settings.autosize_percent() {
+        100 => String::new(),
+        percent => format!(", and within {percent}% of the memory limit"),
+    };
+    tracing::info!("autosize keeps shared_buffers between {min} and {max}{share}");
 }

@@ -1,6 +1,7 @@
 //! What a host supplies: in every process, in a session, and in the resizer.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::errors::Failure;
@@ -8,7 +9,7 @@ use super::mailbox::Mailbox;
 use crate::error::{Error, NoticeLevel, Result};
 use crate::resize::PhaseStatus;
 use crate::settings::PoolSettings;
-use crate::sizing::{Cache, ResizeJob};
+use crate::sizing::{CacheState, ResizeJob, Workload};
 
 /// The server, or PostgreSQL with the extension, as one of its processes sees it.
 pub trait Host {
@@ -69,12 +70,32 @@ pub trait SessionHost {
     }
 }
 
+/// The pool and its load, as the resizer sees them.
+pub trait PoolWatcher {
+    fn state(&self) -> CacheState;
+
+    /// Whether references are being sampled.
+    fn is_sampling(&self) -> bool {
+        true
+    }
+
+    /// Since the last call.
+    fn take_workload(&mut self) -> Workload;
+
+    /// The file and the offset of some page that the pool has, chosen at random.
+    fn page_on_disk(&self) -> Option<(PathBuf, u64)>;
+
+    fn is_standby(&self) -> bool {
+        false
+    }
+
+    /// Called each time that autosize is turned on.
+    fn prepare_for_shortages(&self) {}
+}
+
 /// The process that resizes the pool.
 pub trait ResizerHost {
-    type Cache: Cache;
-
-    /// The pool as autosize watches it. Called each time that autosize is turned on.
-    fn cache(&self) -> Self::Cache;
+    fn watcher(&mut self) -> &mut dyn PoolWatcher;
 
     /// Takes up the signals that ask for housekeeping, and returns whether a reload was among them.
     fn catch_up(&mut self) -> bool;
@@ -114,6 +135,8 @@ pub struct ResizeOrder {
     pub timeout: Duration,
     /// Whether a grow takes its memory only as the load comes to need it.
     pub on_demand: bool,
+    /// Whether memory is short, so that nothing may delay giving it back.
+    pub is_urgent: bool,
 }
 
 /// To be called every few megabytes, and while the resize waits. `Break` cancels the resize, unless

@@ -1,6 +1,6 @@
 //! What the resizer and the sessions share.
 //!
-//! Its locks are held only to copy a few words, and never two at once. A postmaster uses
+//! Its locks are held only to copy what they guard, and never two at once. A postmaster uses
 //! [`SharedBuffers`] alone.
 
 use std::io;
@@ -8,10 +8,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
+use super::advice::AdviceFigures;
+use super::claims::SessionClaims;
 use super::errors::Failure;
 use super::host::Host;
 use super::sizes::{SharedBuffers, SharedBuffersSizes};
-use crate::ipc::Mutex;
+use crate::ipc::{Mutex, zeroed_mutex};
 use crate::resize::PhaseStatus;
 use crate::settings::PoolSettings;
 use crate::shmem::{Arena, Shared};
@@ -99,6 +101,7 @@ impl Jobs {
 /// every child would inherit those pages.
 pub struct Mailbox {
     pub shared_buffers: Shared<SharedBuffers>,
+    pub claims: Shared<SessionClaims>,
     jobs: Shared<Mutex<Jobs>>,
     /// The id of the latest job to be cancelled, for each cause: both can be waiting to be seen.
     cancelled: Shared<[AtomicU64]>,
@@ -106,6 +109,7 @@ pub struct Mailbox {
     outcomes: Shared<[AtomicU64]>,
     /// `None` unless autosize is running.
     autosize: Shared<Mutex<Option<AutosizeStatus>>>,
+    advice: Shared<Mutex<AdviceFigures>>,
     /// A ring, indexed by id.
     history: Shared<[Mutex<Option<ResizeRecord>>]>,
     /// A bit for each slot whose session is to be woken when the next job ends.
@@ -128,10 +132,12 @@ impl Mailbox {
         let last_id = start_up.map_or(0, |posted| posted.job().id);
         Ok(Self {
             shared_buffers: arena.place(SharedBuffers::new(sizes))?,
+            claims: arena.place(SessionClaims::default())?,
             jobs: arena.place(Mutex::new(Jobs { last_id, own: start_up, request: None }))?,
             cancelled: arena.zeroed(2)?,
             outcomes: arena.zeroed(NAMED_OUTCOMES.len())?,
             autosize: arena.place(Mutex::new(None))?,
+            advice: zeroed_mutex(arena)?,
             history: arena.place_slice(HISTORY_LENGTH, |_| Mutex::new(None))?,
             waiting: arena.zeroed((Self::SLOTS / u64::BITS) as usize)?,
         })
@@ -142,6 +148,17 @@ impl Mailbox {
         if let Some(mut published) = self.autosize.try_lock() {
             *published = status;
         }
+    }
+
+    /// Gives up in the same way.
+    pub(super) fn publish_advice(&self, figures: &AdviceFigures) {
+        if let Some(mut published) = self.advice.try_lock() {
+            *published = *figures;
+        }
+    }
+
+    pub fn advice_figures(&self) -> AdviceFigures {
+        *self.advice.lock()
     }
 
     pub(super) fn published_autosize(&self) -> Option<AutosizeStatus> {

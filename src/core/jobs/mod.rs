@@ -3,7 +3,9 @@
 //! A [`Requester`] posts a job in the [`Mailbox`] and waits for it. The [`Resizer`] takes it, has
 //! its host carry it out, and puts its record into the history. Sizes are in bytes.
 
+mod advice;
 mod autosize;
+mod claims;
 mod errors;
 mod host;
 mod mailbox;
@@ -14,10 +16,11 @@ mod start_up;
 #[cfg(test)]
 mod tests;
 
+pub use self::claims::{Claims, SessionClaims};
 pub use self::errors::{Failure, overridden};
 pub use self::host::{
-    Host, Observer, PageCounts, PoolSizes, ResizeOrder, ResizerHost, SessionHost, must_stop,
-    stop_if,
+    Host, Observer, PageCounts, PoolSizes, PoolWatcher, ResizeOrder, ResizerHost, SessionHost,
+    must_stop, stop_if,
 };
 pub use self::mailbox::{Mailbox, PostedJob};
 pub use self::request::Requester;

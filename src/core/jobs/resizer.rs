@@ -17,7 +17,7 @@ use crate::sizing::{
 pub struct Resizer<'a, P: ResizerHost> {
     host: &'a dyn Host,
     pub process: P,
-    autosize: Autosize<'a, P::Cache>,
+    autosize: Autosize<'a>,
     /// There has been a reload, and the size in the files has not been looked at since.
     has_reloaded: bool,
 }
@@ -25,8 +25,8 @@ pub struct Resizer<'a, P: ResizerHost> {
 impl<'a, P: ResizerHost> Resizer<'a, P> {
     /// Ends the job that an earlier resizer exited in, if one did. The host must first have brought
     /// the pool to rest, at the old size or at the new.
-    pub fn new(host: &'a dyn Host, process: P) -> Self {
-        let autosize = Autosize::new(host, || process.cache());
+    pub fn new(host: &'a dyn Host, mut process: P) -> Self {
+        let autosize = Autosize::new(host, process.watcher());
         // A reload may have come while there was no resizer.
         let mut resizer = Self { host, process, autosize, has_reloaded: true };
         while let Some(posted) = host.mailbox().abandoned() {
@@ -48,7 +48,10 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
         // Taken first, so that a reload from before a request does not end the pause that it begins.
         let job = mailbox.take();
         if self.catch_up() {
-            self.autosize.reloaded(|| self.process.cache());
+            self.autosize.reloaded(self.process.watcher());
+        }
+        if job.is_some() {
+            mailbox.claims.grant_all();
         }
         match job {
             Some(posted) if posted.job().cause == ResizeCause::Request => {
@@ -56,12 +59,17 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             }
             Some(posted) => self.grow_at_start_up(&posted),
             None if self.follow_reload() => {}
-            None => match self.autosize.next(|| self.process.cache()) {
+            None => match self.autosize.next(self.process.watcher()) {
                 Next::Sleep(pause) => return pause,
                 Next::Resize(decision) => self.serve_autosize(decision),
             },
         }
         Some(Duration::ZERO)
+    }
+
+    /// For when the process is about to exit.
+    pub fn stop(&mut self) {
+        self.autosize.stop();
     }
 
     fn catch_up(&mut self) -> bool {
@@ -100,7 +108,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             Ok(()) => self.resize(&order),
             Err(refusal) => self.ended(&order.job, Err(refusal)),
         };
-        self.autosize.resized();
+        self.autosize.resized(self.process.watcher());
         self.conclude(&posted, record);
     }
 
@@ -111,14 +119,15 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
         if let Some(posted) = self.host.mailbox().post_own(|id| PostedJob::new(job(id), timeout)) {
             let [old, target] = [old_bytes, target_bytes].map(format_size);
             tracing::info!("autosize is resizing shared_buffers from {old} to {target}: {reason}");
-            let mut record = self.resize(&self.order(&posted));
+            let order = ResizeOrder { is_urgent: reason.is_shortage(), ..self.order(&posted) };
+            let mut record = self.resize(&order);
             record.reason = Some(InlineText::new(&reason.to_string()));
             if record.outcome == ResizeOutcome::Cancelled && !must_stop(self.host, posted.job()) {
                 (record.outcome, record.message) = (ResizeOutcome::Superseded, None);
             }
             self.conclude(&posted, record);
         }
-        self.autosize.resized();
+        self.autosize.resized(self.process.watcher());
     }
 
     /// Leaves the job posted if it has to make way for a request, or if the process must exit.
@@ -138,15 +147,23 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             target_bytes: posted.job().target_size_bytes,
             timeout: posted.timeout,
             on_demand: posted.on_demand || self.host.settings().grows_on_demand,
+            is_urgent: false,
         }
     }
 
     fn resize(&mut self, order: &ResizeOrder) -> ResizeRecord {
         let (host, job, started) = (self.host, &order.job, Instant::now());
         let mut pages = PageCounts::default();
+        let (memory, is_grow) =
+            (&host.mailbox().claims.memory, order.target_bytes > job.old_size_bytes);
         let result = self.process.resize(order, &mut |status, so_far| {
             pages = so_far;
-            stop_if(host.mailbox().report(job.id, status) || must_stop(host, job))
+            // The session that the shrink waits for may be waiting for the shrink, which has given back what it can.
+            if status.waiting_for.is_some() && (pages.evicted > 0 || !order.is_urgent) {
+                memory.grant(None);
+            }
+            let is_in_the_way = is_grow && memory.is_exceeded();
+            stop_if(host.mailbox().report(job.id, status) || must_stop(host, job) || is_in_the_way)
         });
         let record = self.ended(job, result.map(|all| pages = all));
         ResizeRecord {
@@ -177,7 +194,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             if !posted.is_from_reload() {
                 // A reload from during the resize must not end the pause that follows it.
                 self.catch_up();
-                self.autosize.pause(|| self.process.cache());
+                self.autosize.pause(self.process.watcher());
             }
             mailbox.shared_buffers.settle(job.target_size_bytes, posted.persist);
             if let Some(start_up) = mailbox.start_up() {

@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::*;
 use crate::error::{Error, NoticeLevel, Result, SqlState};
 use crate::settings::{Minimum, PoolSettings};
 use crate::shmem::Arena;
-use crate::sizing::{AutosizeState, Cache, ResizeOutcome, Traffic};
+use crate::sizing::{AutosizeState, CacheState, ResizeOutcome, Workload};
 
 const MB: u64 = 1 << 20;
 
@@ -89,13 +90,16 @@ impl Host for FakeHost {
             autosize: self.autosize.get(),
             autosize_min_bytes: 0,
             autosize_max_bytes: None,
+            autosize_max_percent: 0,
             autosize_shrink_delay: Duration::from_secs(600),
             autosize_group: None,
             autosize_group_memory_bytes: None,
             memory_limit_file: None,
             cgroup_directory: None,
             data_directory: "/nonexistent".into(),
+            uses_direct_io: false,
             port: 5432,
+            cluster_name: String::new(),
         }
     }
 
@@ -144,24 +148,22 @@ impl SessionHost for FakeHost {
     }
 }
 
-impl Cache for &FakeHost {
-    fn size_bytes(&self) -> u64 {
-        self.size.get()
+impl PoolWatcher for &FakeHost {
+    fn state(&self) -> CacheState {
+        CacheState { size_bytes: self.size.get(), ..CacheState::default() }
     }
 
-    fn evictions(&self) -> u64 {
-        0
+    fn take_workload(&mut self) -> Workload {
+        Workload::default()
     }
 
-    fn take_traffic(&mut self) -> Traffic {
-        Traffic::default()
+    fn page_on_disk(&self) -> Option<(PathBuf, u64)> {
+        None
     }
 }
 
 impl ResizerHost for &FakeHost {
-    type Cache = Self;
-
-    fn cache(&self) -> Self {
+    fn watcher(&mut self) -> &mut dyn PoolWatcher {
         self
     }
 

@@ -8,8 +8,11 @@ mod stack;
 
 use std::time::Duration;
 
+use zerocopy::FromZeros;
+
 pub use self::stack::{Place, Stack};
 use crate::settings::BLOCK_BYTES;
+pub use crate::sizing::{bin_of, start_of};
 
 /// At most one page in this many is followed, which bounds the cost.
 const DENSEST_SAMPLING: u32 = 16;
@@ -29,8 +32,14 @@ pub fn sampling(horizon: u32, followed: u32) -> u32 {
 /// `hash` hashes a block of the same file.
 #[inline]
 pub fn is_followed(block: u32, sampling: u32, hash: impl FnOnce(u32) -> u64) -> bool {
+    followed_near(block, sampling, hash) == block
+}
+
+/// The one that is followed in the run of `block`.
+#[inline]
+pub fn followed_near(block: u32, sampling: u32, hash: impl FnOnce(u32) -> u64) -> u32 {
     let mask = sampling - 1;
-    ((hash(block | mask) >> 40) as u32 ^ block) & mask == 0
+    block & !mask | (hash(block | mask) >> 40) as u32 & mask
 }
 
 /// How much of their weight so many samples keep when `elapsed` passes.
@@ -43,20 +52,6 @@ pub const fn bins(followed: usize) -> usize {
     8 * followed.ilog2() as usize
 }
 
-/// There are eight bins to each doubling of the distance, which counts followed pages.
-#[inline]
-pub fn bin_of(distance: u32) -> usize {
-    match distance.checked_ilog2() {
-        Some(log @ 3..) => ((log - 3) * 8 + (distance >> (log - 3))) as usize,
-        _ => distance as usize,
-    }
-}
-
-/// The least distance in a bin.
-pub fn start_of(bin: usize) -> u64 {
-    if bin < 16 { bin as u64 } else { (8 + bin as u64 % 8) << (bin / 8 - 1) }
-}
-
 /// The `reuses` of a [`Traffic`](crate::sizing::Traffic), from the samples in each bin. Each sample
 /// stands for `weight` references.
 pub fn reuses(samples: &[f64], sampling: u32, weight: f64) -> Vec<(u64, u64)> {
@@ -64,6 +59,26 @@ pub fn reuses(samples: &[f64], sampling: u32, weight: f64) -> Vec<(u64, u64)> {
     let reuses =
         samples.iter().enumerate().map(|(bin, count)| (middle(bin), (count * weight) as u64));
     reuses.filter(|&(_, count)| count > 0).collect()
+}
+
+/// The longest reuse distance that a page has had since it was last changed. A pool that is smaller
+/// than that has had to write it.
+#[derive(Clone, Copy, Default, FromZeros)]
+pub struct SinceChange {
+    has_changed: bool,
+    longest: u32,
+}
+
+impl SinceChange {
+    pub fn note_reuse(&mut self, distance: u32) {
+        self.longest = self.longest.max(distance);
+    }
+
+    /// Returns that distance, unless this is the page's first change.
+    pub fn note_change(&mut self) -> Option<u32> {
+        let before = std::mem::replace(self, Self { has_changed: true, longest: 0 });
+        before.has_changed.then_some(before.longest)
+    }
 }
 
 #[cfg(test)]

@@ -29,6 +29,34 @@ pub trait Cache {
     }
 }
 
+/// What a [`Cache`] says of itself at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs, reason = "they are the methods of the same names")]
+pub struct CacheState {
+    pub size_bytes: u64,
+    pub unbacked_bytes: u64,
+    pub has_unfinished_shrink: bool,
+    pub evictions: u64,
+    pub hugetlb_page_bytes: Option<u64>,
+}
+
+impl CacheState {
+    /// Asks the cache.
+    pub fn of(cache: &impl Cache) -> Self {
+        Self {
+            size_bytes: cache.size_bytes(),
+            unbacked_bytes: cache.unbacked_bytes(),
+            has_unfinished_shrink: cache.has_unfinished_shrink(),
+            evictions: cache.evictions(),
+            hugetlb_page_bytes: cache.hugetlb_page_bytes(),
+        }
+    }
+
+    pub(super) fn backed_bytes(self) -> u64 {
+        self.size_bytes.saturating_sub(self.unbacked_bytes)
+    }
+}
+
 /// The references to a cache in some stretch of time. Start from the default, which is none.
 ///
 /// The counts are of all references: those taken from a sample are already scaled up. Passing scans

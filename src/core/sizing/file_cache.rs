@@ -13,6 +13,8 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::headroom::reserve_under;
 use super::limits::CgroupUsage;
+use crate::sys::mapping::cached_bytes;
+use crate::sys::process::with_own_descriptors;
 
 /// One step spends at most this long, and the next goes on from there.
 const TIME_SLICE: Duration = Duration::from_millis(200);
@@ -21,85 +23,189 @@ const DEEPEST: u32 = 6;
 /// A pass only starts the writing of dirty pages, and a later one drops them. Cache that outlasts so
 /// many passes belongs to other files.
 const PASSES: u32 = 6;
+/// Reading the cgroup's use costs more than dropping a smaller file.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
 
+/// A pass over the files in a directory, which can be left and taken up again.
 #[derive(Debug, Default)]
-pub struct FileCache {
-    /// What the present pass has yet to visit, each with its depth.
+struct Walk {
+    /// What it has yet to visit, each with its depth.
     pending: Vec<(PathBuf, u32)>,
+}
+
+impl Walk {
+    fn begin_unless_under_way(&mut self, root: &Path) {
+        if self.pending.is_empty() {
+            self.pending.push((root.to_owned(), 0));
+        }
+    }
+
+    /// `None` at the end of the pass, or of the time. Files come and go, so an error means nothing.
+    fn next_file(&mut self, deadline: Instant) -> Option<(File, u64)> {
+        while Instant::now() < deadline {
+            let (path, depth) = self.pending.pop()?;
+            match path.metadata() {
+                Ok(directory) if directory.is_dir() && depth < DEEPEST => {
+                    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+                    self.pending.extend(entries.map(|entry| (entry.path(), depth + 1)));
+                }
+                Ok(regular) if regular.is_file() => {
+                    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+                    if let Ok(file) = file {
+                        return Some((file, regular.len()));
+                    }
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+}
+
+/// The cache that an earlier container of the pod has read. It counts against the pod's limit, but does
+/// not show in this container's use.
+#[derive(Clone, Copy, Debug)]
+enum Inherited {
+    /// So much of the files is cached, of those that the pass has come to.
+    Counting(u64),
+    Known(u64),
+}
+
+/// For one wanted limit.
+#[derive(Debug)]
+pub struct FileCache {
+    limit_bytes: u64,
+    walk: Walk,
+    inherited: Inherited,
     fruitless_passes: u32,
     kept_bytes: u64,
 }
 
 impl FileCache {
+    /// `is_in_cgroup` says that a cgroup has a higher limit, which is to be lowered to this one.
+    pub fn new(limit_bytes: u64, is_in_cgroup: bool) -> Self {
+        let inherited = if is_in_cgroup { Inherited::Counting(0) } else { Inherited::Known(0) };
+        Self { limit_bytes, walk: Walk::default(), inherited, fruitless_passes: 0, kept_bytes: 0 }
+    }
+
+    pub fn limit_bytes(&self) -> u64 {
+        self.limit_bytes
+    }
+
     /// The file cache that could not be dropped. It has to count as memory in use.
     pub fn kept_bytes(&self) -> u64 {
         self.kept_bytes
     }
 
-    /// If less than half the reserve is free under `limit_bytes`, drops cache until the reserve is.
-    pub fn trim(&mut self, root: &Path, limit_bytes: u64, usage: impl Fn() -> CgroupUsage) {
-        let (reserve, before) = (reserve_under(limit_bytes), usage());
+    /// If less than half the reserve is free, drops cache until the reserve is.
+    pub fn trim(&mut self, root: &Path, usage: impl Fn() -> CgroupUsage + Sync) {
+        let (before, deadline) = (usage(), Instant::now() + TIME_SLICE);
         self.kept_bytes = self.kept_bytes.min(before.file_cache_bytes);
-        if before.total_bytes < limit_bytes - reserve / 2 || before.file_cache_bytes == 0 {
+        // Closing a file would release the `fcntl` locks that the process has on it.
+        if let Inherited::Counting(cached) = self.inherited {
+            with_own_descriptors(|| self.count(root, deadline, cached, &usage));
+        }
+        let Inherited::Known(inherited) = self.inherited else { return };
+        if self.is_over(before, inherited, 2) && before.file_cache_bytes + inherited > 0 {
+            with_own_descriptors(|| self.drop_cache(root, deadline, inherited, &usage));
+        } else {
             self.fruitless_passes = 0;
-            return;
-        }
-        if self.pending.is_empty() {
-            self.pending.push((root.to_owned(), 0));
-        }
-        let started = Instant::now();
-        while let Some((path, depth)) = self.pending.pop() {
-            // Measuring costs more than dropping a small file.
-            if self.visit(&path, depth) > 1 << 20 && usage().total_bytes < limit_bytes - reserve {
-                self.fruitless_passes = 0;
-                return;
-            }
-            if started.elapsed() > TIME_SLICE && !self.pending.is_empty() {
-                return;
-            }
-        }
-        let after = usage();
-        let is_over = after.total_bytes >= limit_bytes - reserve / 2;
-        self.fruitless_passes = if is_over { self.fruitless_passes + 1 } else { 0 };
-        if self.fruitless_passes >= PASSES {
-            self.kept_bytes = after.file_cache_bytes;
         }
     }
 
-    /// Returns the length of the file that it dropped. Files come and go, so an error means nothing.
-    fn visit(&mut self, path: &Path, depth: u32) -> u64 {
-        match path.metadata() {
-            Ok(directory) if directory.is_dir() && depth < DEEPEST => {
-                let entries = fs::read_dir(path).into_iter().flatten().flatten();
-                self.pending.extend(entries.map(|entry| (entry.path(), depth + 1)));
-                0
+    /// Whether less than one of so many parts of the reserve is free.
+    fn is_over(&self, usage: CgroupUsage, inherited: u64, parts: u64) -> bool {
+        usage.total_bytes + inherited >= self.limit_bytes - reserve_under(self.limit_bytes) / parts
+    }
+
+    fn count(
+        &mut self,
+        root: &Path,
+        deadline: Instant,
+        mut cached: u64,
+        usage: impl Fn() -> CgroupUsage,
+    ) {
+        self.walk.begin_unless_under_way(root);
+        while let Some((file, length)) = self.walk.next_file(deadline) {
+            cached += cached_bytes(&file, length);
+        }
+        self.inherited = match self.walk.pending.is_empty() {
+            true => Inherited::Known(cached.saturating_sub(usage().file_cache_bytes)),
+            false => Inherited::Counting(cached),
+        };
+    }
+
+    fn drop_cache(
+        &mut self,
+        root: &Path,
+        deadline: Instant,
+        mut inherited: u64,
+        usage: impl Fn() -> CgroupUsage,
+    ) {
+        self.walk.begin_unless_under_way(root);
+        while let Some((file, length)) = self.walk.next_file(deadline) {
+            let is_large = length > SMALL_FILE_BYTES;
+            let look = || [cached_bytes(&file, length), usage().file_cache_bytes];
+            let before = (is_large && inherited > 0).then(look);
+            _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+            if let Some([[cached, own], [cached_now, own_now]]) =
+                before.map(|before| [before, look()])
+            {
+                let dropped = cached.saturating_sub(cached_now);
+                inherited =
+                    inherited.saturating_sub(dropped.saturating_sub(own.saturating_sub(own_now)));
+                self.inherited = Inherited::Known(inherited);
             }
-            Ok(regular) if regular.is_file() => {
-                let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-                let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
-                let is_dropped = file.is_ok_and(|file| posix_fadvise(&file, 0, 0, advice).is_ok());
-                if is_dropped { regular.len() } else { 0 }
+            if is_large && !self.is_over(usage(), inherited, 1) {
+                self.fruitless_passes = 0;
+                return;
             }
-            _ => 0,
+        }
+        if self.walk.pending.is_empty() {
+            // Whatever is read from now on is charged to this container.
+            self.inherited = Inherited::Known(0);
+            let after = usage();
+            self.fruitless_passes =
+                if self.is_over(after, 0, 2) { self.fruitless_passes + 1 } else { 0 };
+            if self.fruitless_passes >= PASSES {
+                self.kept_bytes = after.file_cache_bytes;
+            }
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use nix::fcntl::{FcntlArg, fcntl};
+
     use super::*;
+
+    fn usage(total_mb: u64, cache_mb: u64) -> CgroupUsage {
+        CgroupUsage { total_bytes: total_mb << 20, file_cache_bytes: cache_mb << 20 }
+    }
 
     #[test]
     fn cache_that_will_not_go_counts_as_used_until_it_does() {
-        let (root, mut cache) = (tempfile::tempdir().unwrap(), FileCache::default());
+        let (root, mut cache) = (tempfile::tempdir().unwrap(), FileCache::new(200 << 20, true));
         std::os::unix::fs::symlink(root.path(), root.path().join("loop")).unwrap();
         let mut kept_mb = |total_mb: u64, cache_mb: u64| {
-            let usage =
-                CgroupUsage { total_bytes: total_mb << 20, file_cache_bytes: cache_mb << 20 };
-            cache.trim(root.path(), 200 << 20, || usage);
+            cache.trim(root.path(), || usage(total_mb, cache_mb));
             cache.kept_bytes() >> 20
         };
         assert_eq!([(); 6].map(|()| kept_mb(230, 60)), [0, 0, 0, 0, 0, 60]);
         assert_eq!([kept_mb(170, 60), kept_mb(120, 10), kept_mb(150, 40)], [60, 10, 10]);
+    }
+
+    #[test]
+    fn the_process_keeps_its_locks_on_the_files() {
+        let root = tempfile::tempdir().unwrap();
+        let [holder, other] = [(); 2].map(|()| File::create(root.path().join("data")).unwrap());
+        let whole_file =
+            libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+        fcntl(&holder, FcntlArg::F_SETLK(&whole_file)).unwrap();
+        let mut cache = FileCache::new(200 << 20, true);
+        (0..PASSES).for_each(|_| cache.trim(root.path(), || usage(230, 60)));
+        assert!(cache.kept_bytes() > 0, "the passes were made");
+        assert!(fcntl(&other, FcntlArg::F_OFD_SETLK(&whole_file)).is_err());
     }
 }

@@ -1,18 +1,20 @@
 //! When to resize, and to what. It goes by the observations alone, and reads no clock and no file.
 //! Plain sizes are bytes.
 
-use std::fmt;
 use std::time::Duration;
 
-use super::cache::Traffic;
-use super::config::AutosizeConfig;
-use super::demand::bin_of;
+use super::balance::{Balance, Verdict};
+use super::bounds::{Bounds, SessionPeaks};
+use super::config::{AutosizeConfig, SAFE_PERCENT};
+use super::demand::Demand;
 use super::group::{Allotment, GroupView, Trader};
 use super::headroom::{GRAIN, Headroom, Shortage, round_down};
-use super::pressure::Pressure;
+use super::observation::Observation;
+use super::present_load::PresentLoad;
 use super::reason::{Reason, Rule};
 use super::stalls::Stalls;
 use super::status::{AutosizeState, WantedSize};
+use super::wanted_limit::WantedLimit;
 use super::working_set::{Deficit, Surplus, WorkingSet};
 
 /// The bounds on the wait after a setback.
@@ -24,44 +26,6 @@ const URGENT_WAIT: Duration = Duration::from_secs(2);
 const GROUP_PATIENCE: Duration = Duration::from_secs(5);
 /// A shortage or a full cache shows in the state for this long, so that the state does not flicker.
 const LINGERING: Duration = Duration::from_secs(5);
-
-/// The present state, and what has happened since the last observation.
-#[derive(Clone, Debug, Default)]
-pub struct Observation {
-    pub elapsed: Duration,
-    pub size: u64,
-    /// The part of that which has no memory yet.
-    pub unbacked: u64,
-    pub has_unfinished_shrink: bool,
-    pub traffic: Traffic,
-    /// Whether a page had to make way for another.
-    pub is_full: bool,
-    pub pressure: Pressure,
-    /// Under all limits.
-    pub headroom: Headroom,
-    pub group: Option<GroupView>,
-}
-
-impl Observation {
-    pub fn backed(&self) -> u64 {
-        self.size.saturating_sub(self.unbacked)
-    }
-
-    /// The size after a shrink for stalls. Only memory that the cache has can relieve anyone.
-    fn size_after_stalls(&self) -> u64 {
-        self.backed() - self.backed() / 8
-    }
-}
-
-/// The traffic alone, which is the same at any size and so can be replayed. Distances are in kB.
-impl fmt::Display for Observation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Traffic { sampling, references, first_uses, reuses, .. } = &self.traffic;
-        let millis = self.elapsed.as_millis();
-        write!(f, "ms={millis} sampling={sampling} references={references} new={first_uses}")?;
-        reuses.iter().try_for_each(|(distance, count)| write!(f, " {}={count}", distance >> 10))
-    }
-}
 
 /// A resize that autosize wants.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,6 +49,9 @@ pub struct SizingPlan {
     pub decision: Option<Decision>,
     pub state: AutosizeState,
     pub wanted: WantedSize,
+    pub wanted_limit: Option<u64>,
+    /// Whether the pool is too small for what statements may pin, and means to grow.
+    pub awaits_room_for_pins: bool,
     /// `None` outside a group.
     pub allotment: Option<Allotment>,
 }
@@ -112,7 +79,11 @@ impl Backoff {
 pub struct Policy {
     now: Duration,
     is_paused: bool,
+    load: PresentLoad,
     working_set: WorkingSet,
+    session_peaks: SessionPeaks,
+    balance: Balance,
+    wanted_limit: WantedLimit,
     stalls: Stalls,
     trader: Trader,
     full_at: Option<Duration>,
@@ -128,6 +99,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Goes on from the limit that was wanted before a restart.
+    pub fn wanting(limit_bytes: u64) -> Self {
+        Self { wanted_limit: WantedLimit::resume(limit_bytes), ..Self::default() }
+    }
+
     pub fn is_paused(&self) -> bool {
         self.is_paused
     }
@@ -147,7 +123,8 @@ impl Policy {
     }
 
     pub fn step(&mut self, config: &AutosizeConfig, seen: &Observation) -> SizingPlan {
-        self.remember(config, seen);
+        let bounds = self.remember(config, seen);
+        let verdict = self.balance.judge(self.now, self.load.demand(), seen, &bounds);
         let stalled = self.judge_stalls(seen);
         let shortage = seen.headroom.shortage(seen.size);
         if shortage.is_none() {
@@ -162,26 +139,33 @@ impl Policy {
         let (urgent, optional, allotment) = match &seen.group {
             None => {
                 let relief = shortage.map(near_limit).or(stall_relief(seen, stalled));
-                let largest = seen.headroom.affordable(seen.size).min(config.max);
-                (relief, self.grow(config, seen, (seen.size, largest), Deficit::next_step), None)
+                (relief, self.grow_alone(seen, &bounds, verdict), None)
             }
             Some(group) => {
-                let (urgent, optional, allotment) = self.trade(config, seen, group, stalled);
+                let (urgent, optional, allotment) =
+                    self.trade(seen, &bounds, verdict, group, stalled);
                 (urgent, optional, Some(allotment))
             }
         };
-        let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
+        // A failed statement is better than a kill, so the pins do not hold the pool up here.
+        let range = config.min..=if self.is_paused { u64::MAX } else { bounds.max };
         let urgent = urgent
-            .map(|relief| Decision { target_bytes: relief.target_bytes.max(config.min), ..relief })
+            .map(|relief| {
+                let target_bytes = relief.target_bytes.clamp(*range.start(), *range.end());
+                Decision { target_bytes, ..relief }
+            })
             .filter(|relief| relief.target_bytes < seen.size);
         // What that frees is not known, so nothing more is given up until it has been seen.
         let finishing = shortage
             .filter(|_| seen.has_unfinished_shrink)
             .map(|short| Decision::new(seen.size, Rule::NearLimit(short.reading)));
+        let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
         let urgent = finishing.or(urgent).filter(|_| may_hurry);
-        let decision = urgent.or(optional.or(self.shrink(config, seen)).filter(|_| self.may_try()));
+        let optional = optional.or(self.shrink(config, seen, &bounds, verdict));
+        let decision = urgent.or(optional.filter(|_| self.may_try()));
 
-        let (state, wanted) = self.report(config, seen);
+        let wanted_limit = self.wanted_limit.observe(self.now, config, self.load.demand(), seen);
+        let (state, wanted) = self.report(config, seen, &bounds, verdict, wanted_limit);
         if let Some(Decision { target_bytes, reason }) = decision {
             self.asked = Some(target_bytes);
             self.trader.note_resize(self.now, seen.size, target_bytes);
@@ -191,7 +175,8 @@ impl Policy {
                 _ => {}
             }
         }
-        SizingPlan { decision, state, wanted, allotment }
+        let awaits_room_for_pins = seen.size.max(config.min) < bounds.min && self.may_try();
+        SizingPlan { decision, state, wanted, wanted_limit, awaits_room_for_pins, allotment }
     }
 
     /// Whether a resize that is not for a shortage may be asked for.
@@ -199,11 +184,21 @@ impl Policy {
         !self.is_paused && self.now >= self.after_failure.until
     }
 
-    fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) {
+    fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) -> Bounds {
         self.now += seen.elapsed;
-        self.working_set.observe(self.now, config, seen);
-        self.trader.observe(seen);
-        if seen.is_full {
+        let bounds = self.session_peaks.bounds(self.now, config, seen);
+        let look = Demand::of(&seen.workload, seen.elapsed);
+        if self.load.observe(&look, seen.workload.traffic.sampling) {
+            self.working_set.forget_recent();
+        }
+        self.working_set.observe(self.now, &look, seen, (bounds.max, config.shrink_delay));
+        if seen.circumstances.is_standby {
+            self.working_set.restart_delay(self.now);
+        }
+        if seen.group.is_some() {
+            self.trader.observe(&look);
+        }
+        if needs_frames(seen) {
             self.full_at = Some(self.now);
         }
         let has_failed = |asked: &u64| *asked != seen.size || seen.has_unfinished_shrink;
@@ -211,6 +206,7 @@ impl Policy {
             (self.failed_at, self.was_failure_a_shrink) = (Some(self.now), asked <= seen.size);
             self.after_failure.set_back(self.now);
         }
+        bounds
     }
 
     fn judge_stalls(&mut self, seen: &Observation) -> Option<Duration> {
@@ -218,65 +214,86 @@ impl Policy {
         self.stalls.judge(self.now, seen, is_surplus)
     }
 
+    fn grow_alone(
+        &self,
+        seen: &Observation,
+        bounds: &Bounds,
+        verdict: Verdict,
+    ) -> Option<Decision> {
+        let (size, largest) = (seen.size, largest(seen.headroom, seen.size, bounds, verdict));
+        let is_scanning = !seen.workload.ring_scans.is_empty();
+        let step = if is_scanning { Deficit::whole_step } else { Deficit::next_step };
+        let usual = largest.min(seen.headroom.share(SAFE_PERCENT));
+        let is_unready = seen.circumstances.is_standby && self.may_grow(size, usual, bounds);
+        (bounds.raise(size, seen.headroom.affordable(size)))
+            .or(is_unready.then(|| Decision::new(usual, Rule::Standby)))
+            .or_else(|| self.grow_for_misses(seen, bounds, (size, largest), step))
+    }
+
+    fn may_grow(&self, size: u64, largest: u64, bounds: &Bounds) -> bool {
+        // Memory that comes free a little at a time must not be taken a little at a time.
+        let has_room = largest > size && largest >= (size + size / 16).min(bounds.max);
+        has_room && self.now >= self.after_shortage.until
+    }
+
     /// For the reuse distances between `held` and `largest`. `step` gives the size to ask for, from the
     /// deficit and the present size.
-    fn grow(
+    fn grow_for_misses(
         &self,
-        config: &AutosizeConfig,
         seen: &Observation,
+        bounds: &Bounds,
         (held, largest): (u64, u64),
         step: fn(&Deficit, u64) -> u64,
     ) -> Option<Decision> {
-        if self.now < self.after_shortage.until {
-            return None;
-        }
-        let size = seen.size;
-        if size < config.min && config.min <= largest {
-            return Some(Decision::new(config.min, Rule::BelowMinimum));
-        }
-        // Memory that comes free a little at a time must not be taken a little at a time.
-        let has_room = largest >= (size + size / 16).min(config.max);
-        let deficit =
-            self.working_set.deficit(held, largest).filter(|_| seen.is_full && has_room)?;
-        let target = step(&deficit, size).next_multiple_of(GRAIN).min(largest);
+        let may_grow = needs_frames(seen) && self.may_grow(seen.size, largest, bounds);
+        let deficit = self.working_set.deficit(held, largest).filter(|_| may_grow)?;
+        let target = step(&deficit, seen.size).next_multiple_of(GRAIN).min(largest);
         let (gain, working_set_bytes) = (deficit.wanted.hit_ratio_gain, deficit.working_set);
         Some(Decision::new(target, Rule::Misses { gain, working_set_bytes }))
     }
 
-    fn shrink(&self, config: &AutosizeConfig, seen: &Observation) -> Option<Decision> {
-        if seen.size > config.max {
-            return Some(Decision::new(config.max, Rule::AboveMaximum));
-        }
-        let surplus = self.working_set.surplus(self.now, config, seen.size);
-        let Surplus { working_set, enough, .. } = surplus.filter(|surplus| surplus.is_due)?;
-        let delay = config.shrink_delay;
-        let rule = match working_set {
-            0 => Rule::Idle { delay },
-            working_set_bytes => Rule::Oversized { working_set_bytes, delay },
-        };
-        Some(Decision::new(enough, rule))
+    fn shrink(
+        &self,
+        config: &AutosizeConfig,
+        seen: &Observation,
+        bounds: &Bounds,
+        verdict: Verdict,
+    ) -> Option<Decision> {
+        let surplus = self.working_set.surplus(bounds, seen.size).filter(|surplus| surplus.is_due);
+        let unneeded = surplus.map(|Surplus { working_set, enough, .. }| {
+            let delay = config.shrink_delay;
+            let rule = match working_set {
+                0 => Rule::Idle { delay },
+                working_set_bytes => Rule::Oversized { working_set_bytes, delay },
+            };
+            Decision::new(enough, rule)
+        });
+        bounds.lower(seen.size).or(verdict.ceding).or(unneeded)
     }
 
     /// A member's shrink for a shortage, and its other resize. The limits that all members share are
     /// the group's business, and the others are this member's own.
     fn trade(
         &mut self,
-        config: &AutosizeConfig,
         seen: &Observation,
+        bounds: &Bounds,
+        verdict: Verdict,
         group: &GroupView,
         stalled: Option<Duration>,
     ) -> (Option<Decision>, Option<Decision>, Allotment) {
         let size = seen.size;
         let budget = group.budget(size, seen.unbacked, stalled);
         // One that cannot shrink must not be counted on to give.
-        let is_pinned = self.is_paused || (!self.may_try() && self.was_failure_a_shrink);
-        let largest = group.own_headroom.affordable(size).min(config.max);
+        let is_fixed = self.is_paused || (!self.may_try() && self.was_failure_a_shrink);
+        let reach = group.reach(&budget);
         // A share has no margin, so it may end within the last bin of the working set.
-        let distances = (bin_of(size).start, largest.min(group.reach(&budget)));
-        let growth =
-            self.grow(config, seen, distances, Deficit::whole_step).filter(|_| self.may_try());
-        let max = growth.map_or(size.min(config.max), |growth| growth.target_bytes);
-        let bid = self.trader.bid(size, config.min, max, is_pinned);
+        let distances =
+            (size - size / 16, largest(group.own_headroom, size, bounds, verdict).min(reach));
+        let growth = (bounds.raise(size, group.own_headroom.affordable(size).min(reach)))
+            .or_else(|| self.grow_for_misses(seen, bounds, distances, Deficit::whole_step))
+            .filter(|_| self.may_try());
+        let max = growth.map_or(size.min(bounds.max), |growth| growth.target_bytes);
+        let bid = self.trader.bid(seen, bounds.min, max, is_fixed);
         let allotment = group.allot(bid, budget);
 
         let is_overdue = self.now >= self.reserve_free_at + GROUP_PATIENCE;
@@ -290,10 +307,22 @@ impl Policy {
         (urgent, given.or(taken), allotment)
     }
 
-    fn report(&self, config: &AutosizeConfig, seen: &Observation) -> (AutosizeState, WantedSize) {
+    fn report(
+        &self,
+        config: &AutosizeConfig,
+        seen: &Observation,
+        bounds: &Bounds,
+        verdict: Verdict,
+        wanted_limit: Option<u64>,
+    ) -> (AutosizeState, WantedSize) {
         let lingers = |at: Option<Duration>| at.is_some_and(|at| self.now < at + LINGERING);
-        let deficit =
-            self.working_set.deficit(seen.size, u64::MAX).filter(|_| lingers(self.full_at));
+        // A pool that leaves the rest to the kernel's cache lacks nothing, as long as that is enough.
+        let by_choice = verdict.largest.min(seen.headroom.share(config.max_percent));
+        let limit = seen.headroom.memory.map(|reading| reading.limit_bytes);
+        let is_served =
+            seen.prices().has_kernel_cache && seen.size >= by_choice && wanted_limit <= limit;
+        let deficit = self.working_set.deficit(seen.size, u64::MAX);
+        let deficit = deficit.filter(|_| lingers(self.full_at) && !is_served);
         let state = match self.is_paused {
             true if self.short_at == Some(self.now) => AutosizeState::ShortOfMemory,
             true => AutosizeState::Paused,
@@ -301,11 +330,22 @@ impl Policy {
             false if deficit.is_some() => AutosizeState::WantingMore,
             false => AutosizeState::Steady,
         };
-        let surplus = self.working_set.surplus(self.now, config, seen.size);
+        let surplus = self.working_set.surplus(bounds, seen.size);
+        let surplus = surplus.filter(|_| !seen.circumstances.is_standby);
         let size_bytes = surplus.map_or(seen.size, |surplus| surplus.enough);
         let content = WantedSize { size_bytes, ..WantedSize::default() };
         (state, deficit.map_or(content, |deficit| deficit.wanted))
     }
+}
+
+/// A scan through a ring evicts nothing, but would take more frames if it were allowed to.
+fn needs_frames(seen: &Observation) -> bool {
+    seen.is_full || !seen.workload.ring_scans.is_empty()
+}
+
+/// The most that a pool of `size` may grow to for its misses.
+fn largest(headroom: Headroom, size: u64, bounds: &Bounds, verdict: Verdict) -> u64 {
+    headroom.less(bounds.lent).affordable(size).min(round_down(verdict.largest)).min(bounds.max)
 }
 
 fn near_limit(Shortage { reading, relieved_at }: Shortage) -> Decision {

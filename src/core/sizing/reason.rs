@@ -17,6 +17,18 @@ pub struct Reason(pub(super) Rule);
 pub enum Rule {
     BelowMinimum,
     AboveMaximum,
+    AboveShare {
+        percent: u64,
+    },
+    /// Statements may pin so many bytes.
+    Pins {
+        pinned: u64,
+    },
+    Standby,
+    /// The kernel's cache would save so many reads with the memory.
+    KernelCache {
+        disk_reads_per_second: f64,
+    },
     /// `gain` is the share of references that more memory would turn into hits.
     Misses {
         gain: f64,
@@ -38,10 +50,17 @@ pub enum Rule {
     },
     /// Another member has less than its minimum.
     MakingRoom,
-    /// Another member saves more reads with the memory. This one will make `cost` more a second.
+    /// Another member saves more time with the memory. This one will lose so many seconds a second.
     Outbid {
         cost: f64,
     },
+}
+
+impl Reason {
+    /// Whether the memory has to go back before anything else is done.
+    pub(crate) fn is_shortage(self) -> bool {
+        matches!(self.0, Rule::NearLimit(_) | Rule::Stalls { .. })
+    }
 }
 
 impl fmt::Display for Reason {
@@ -49,6 +68,17 @@ impl fmt::Display for Reason {
         match self.0 {
             Rule::BelowMinimum => f.write_str("the pool is below autosize_min"),
             Rule::AboveMaximum => f.write_str("the pool is above autosize_max"),
+            Rule::AboveShare { percent } => {
+                write!(f, "the pool is above {percent}% of the memory limit (autosize_max_percent)")
+            }
+            Rule::Pins { pinned } => {
+                write!(f, "statements may pin {} at once", approximate_size(pinned))
+            }
+            Rule::Standby => f.write_str("a standby has to be ready to be promoted"),
+            Rule::KernelCache { disk_reads_per_second } => write!(
+                f,
+                "the memory is worth more as the kernel's cache, where it saves {disk_reads_per_second:.0} reads from the disk a second"
+            ),
             Rule::Misses { gain, working_set_bytes } => write!(
                 f,
                 "the working set is at least {}, and holding it would raise the hit ratio by {:.1} points",
@@ -84,7 +114,8 @@ impl fmt::Display for Reason {
             }
             Rule::Outbid { cost } => write!(
                 f,
-                "the memory saves {cost:.0} reads a second here, and more in another member of the group"
+                "the memory saves {:.1} ms a second here, and more in another member of the group",
+                cost * 1e3
             ),
         }
     }

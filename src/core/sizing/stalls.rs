@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::headroom::reserve;
-use super::policy::Observation;
+use super::observation::Observation;
 
 /// The trigger: tasks were stalled for so long within a window.
 const STALL: Duration = Duration::from_millis(200);
@@ -41,7 +41,7 @@ impl Stalls {
         seen: &Observation,
         is_surplus: bool,
     ) -> Option<Duration> {
-        let (pressure, reads) = (seen.pressure, seen.traffic.reads);
+        let (pressure, reads) = (seen.pressure, seen.workload.traffic.reads);
         self.window.retain(|sighting| sighting.at + STALL_WINDOW > now);
         let (stalled, swap_ins) = (pressure.stalled, pressure.swap_ins);
         self.window.push_back(Sighting { at: now, stalled, swap_ins, reads });

@@ -42,15 +42,19 @@ impl StartingSize {
         let last_resort = config.min.min(round_down(limits.least().available_bytes / 2));
         // The second reserve that a grow leaves is for the process itself, if it is large enough.
         let beyond_reserve = PROCESS_BYTES.saturating_sub(reserve(limits.least()));
-        let fitting = limits.headroom(beyond_reserve).affordable(0).max(last_resort).min(granted);
+        let headroom = limits.headroom(beyond_reserve);
+        let (affordable, share) = (headroom.affordable(0), headroom.share(config.max_percent));
+        let fitting = affordable.min(share).max(last_resort).min(granted);
         let bytes = wanted_bytes.min(fitting.max(LEAST_BYTES));
         if bytes < wanted_bytes {
             let ([size, wanted], least) = ([bytes, wanted_bytes].map(format_size), limits.least());
             let bound = if fitting == granted {
                 "its group".to_owned()
             } else {
+                let part =
+                    if share < affordable { &format!("{}% of ", config.max_percent) } else { "" };
                 format!(
-                    "the limit of {} from {}",
+                    "{part}the limit of {} from {}",
                     approximate_size(least.limit_bytes),
                     least.source
                 )

@@ -1,6 +1,6 @@
 //! What autosize is doing, and what it would like to do.
 
-use super::limits::{LimitSource, MemoryLimits};
+use super::limits::{LimitSource, MemoryLimits, MemoryReading};
 
 /// The `state` column of `pg_stat_autosize`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,13 +8,13 @@ use super::limits::{LimitSource, MemoryLimits};
 pub enum AutosizeState {
     /// It is not running.
     Off,
-    /// More memory would save few reads.
+    /// More memory would save little time.
     Steady,
     /// Someone has chosen a size. Only a shortage of memory changes it.
     Paused,
     /// Too little is free under a limit, or that was so within the last 5 s.
     ShortOfMemory,
-    /// More memory would save reads. If this lasts, a limit, the maximum or the group is in the way.
+    /// More memory would save time. If this lasts, a limit, the maximum or the group is in the way.
     WantingMore,
 }
 
@@ -69,14 +69,20 @@ pub struct AutosizeStatus {
     pub limit_source: LimitSource,
     /// `None` while autosize is off.
     pub wanted: Option<WantedSize>,
+    /// The memory limit that the load calls for. `None` while autosize is off, and on hugetlb pages.
+    pub wanted_limit_bytes: Option<u64>,
 }
 
 impl AutosizeStatus {
     /// The status of an autosize that is off, or that is on but has yet to take its first step.
     pub fn at_rest(is_on: bool, limits: &MemoryLimits) -> Self {
         let state = if is_on { AutosizeState::Steady } else { AutosizeState::Off };
-        let reading = limits.read();
-        Self { state, limit_bytes: reading.limit_bytes, limit_source: reading.source, wanted: None }
+        Self::before_first_step(state, limits.read())
+    }
+
+    pub(super) fn before_first_step(state: AutosizeState, least: MemoryReading) -> Self {
+        let (limit_bytes, limit_source) = (least.limit_bytes, least.source);
+        Self { state, limit_bytes, limit_source, wanted: None, wanted_limit_bytes: None }
     }
 
     /// The last limit that was read from the limit file, if no other limit is less.

@@ -13,7 +13,8 @@ pub struct Supply {
     /// The cgroup and the limit file that `limits` was made for.
     made_for: [Option<PathBuf>; 2],
     hugetlb_page_bytes: Option<u64>,
-    file_cache: FileCache,
+    /// `None` unless the limit file asks for less than the kernel enforces.
+    file_cache: Option<FileCache>,
 }
 
 /// One look at the limits.
@@ -26,7 +27,7 @@ impl Supply {
             limits: limits.with_file(config.limit_file.as_deref(), None),
             made_for: [config.cgroup.clone(), config.limit_file.clone()],
             hugetlb_page_bytes,
-            file_cache: FileCache::default(),
+            file_cache: None,
         }
     }
 
@@ -51,7 +52,7 @@ impl Supply {
         };
         let limits = scopes.iter_mut().flat_map(|(_, limits)| limits);
         for limit in limits.filter(|limit| limit.source == LimitSource::File) {
-            limit.used_bytes += self.file_cache.kept_bytes();
+            limit.used_bytes += self.file_cache.as_ref().map_or(0, FileCache::kept_bytes);
         }
         Limits(scopes)
     }
@@ -63,10 +64,13 @@ impl Supply {
         let least = on_memory.min_by_key(|limit| limit.limit_bytes);
         match (least.filter(|limit| limit.source == LimitSource::File), &config.data_directory) {
             (Some(wanted), Some(root)) => {
-                let usage = || self.limits.usage().unwrap_or_default();
-                self.file_cache.trim(root, wanted.limit_bytes, usage);
+                let is_in_cgroup = limits.all().any(|it| it.source == LimitSource::CgroupMax);
+                self.file_cache.take_if(|cache| cache.limit_bytes() != wanted.limit_bytes);
+                (self.file_cache)
+                    .get_or_insert_with(|| FileCache::new(wanted.limit_bytes, is_in_cgroup))
+                    .trim(root, || self.limits.usage().unwrap_or_default());
             }
-            _ => self.file_cache = FileCache::default(),
+            _ => self.file_cache = None,
         }
     }
 }
@@ -85,17 +89,17 @@ impl Limits {
         self.0.iter().filter_map(|&(scope, _)| scope).collect()
     }
 
-    pub fn headroom(&self, unbacked_bytes: u64) -> Headroom {
-        Headroom::under(self.all()).less(unbacked_bytes)
+    pub fn headroom(&self, pending_bytes: u64) -> Headroom {
+        Headroom::under(self.all()).less(pending_bytes)
     }
 
     /// Under the limits that `counts` picks by their scope. Those on hugetlb pages have none.
     pub fn headroom_within(
         &self,
         counts: impl Fn(Option<LimitScope>) -> bool,
-        unbacked: u64,
+        pending_bytes: u64,
     ) -> Headroom {
         let scopes = self.0.iter().filter(|&&(scope, _)| counts(scope));
-        Headroom::under(scopes.flat_map(|(_, limits)| limits)).less(unbacked)
+        Headroom::under(scopes.flat_map(|(_, limits)| limits)).less(pending_bytes)
     }
 }

@@ -3,31 +3,21 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::config::AutosizeConfig;
+use super::bounds::Bounds;
 use super::demand::Demand;
 use super::headroom::GRAIN;
-use super::policy::Observation;
+use super::miss_counts::MissCounts;
+use super::observation::Observation;
+use super::prices::{Prices, Tolerance};
 use super::status::WantedSize;
 
-// Shares of all references. Each is well below the last, so that no rule undoes another's work.
-/// A grow has to turn this many into hits.
-const WORTH_GROWING: f64 = 0.005;
-/// It aims to leave this many avoidable misses.
-const LEFT_BY_GROWING: f64 = 0.0025;
-/// A shrink may cause this many.
-const CAUSED_BY_SHRINKING: f64 = 0.001;
-
-// The same in reads per second, which decide when traffic is light.
-const READS_WORTH_GROWING: f64 = 5.0;
-const READS_CAUSED_BY_SHRINKING: f64 = 1.0;
-
 // Multiples of the working set.
-const AFTER_SHRINKING: f64 = 1.15;
-const AFTER_GROWING: f64 = 1.25;
+pub const AFTER_SHRINKING: f64 = 1.15;
+pub const AFTER_GROWING: f64 = 1.25;
 const OVERSIZED: f64 = 1.35;
 
 /// A grow rests on at least so many sampled misses.
-const FEWEST_MISSES: f64 = 8.0;
+pub const FEWEST_MISSES: f64 = 8.0;
 /// Recent traffic halves every second, or as slowly as every minute to keep so many samples.
 const RECENT_SAMPLES: f64 = 1000.0;
 const HALF_LIFE_SECONDS: [f64; 2] = [1.0, 60.0];
@@ -50,7 +40,7 @@ impl Deficit {
         self.foreseen.min(2 * size)
     }
 
-    /// A group has to weigh the whole working set, since a part of it may save nothing.
+    /// For a group, or a scan through a ring, where a part of the working set may save nothing.
     pub fn whole_step(&self, size: u64) -> u64 {
         self.next_step(size).max(self.wanted.size_bytes)
     }
@@ -70,83 +60,94 @@ pub struct Surplus {
 #[derive(Clone, Debug, Default)]
 pub struct WorkingSet {
     recent: Demand,
+    /// What that costs at each size.
+    recent_cost: MissCounts,
+    prices: Prices,
     sampling: u32,
     epoch: Demand,
+    of_this_epoch: u64,
     /// When each epoch within the shrink delay ended, and its working set.
     epochs: VecDeque<(Duration, u64)>,
     /// The epochs cover all the time since this, and the cache has not grown in it.
     watched_since: Duration,
+    is_delay_over: bool,
 }
 
 impl WorkingSet {
-    pub fn observe(&mut self, now: Duration, config: &AutosizeConfig, seen: &Observation) {
-        let [fast, slow] =
-            HALF_LIFE_SECONDS.map(|life| 0.5_f64.powf(seen.elapsed.as_secs_f64() / life));
-        self.sampling = seen.traffic.sampling;
+    /// No working set is taken to be above `largest`.
+    pub fn observe(
+        &mut self,
+        now: Duration,
+        look: &Demand,
+        seen: &Observation,
+        (largest, shrink_delay): (u64, Duration),
+    ) {
+        (self.prices, self.sampling) = (*seen.prices(), seen.workload.traffic.sampling);
+        let cost = |demand| seen.prices().by_pool_size(demand, seen.kernel_cache());
+        let [fast, slow] = HALF_LIFE_SECONDS.map(|life| 0.5_f64.powf(look.seconds / life));
         let enough = RECENT_SAMPLES * f64::from(self.sampling);
-        self.recent.fade((enough / self.recent.references.max(1.0)).clamp(fast, slow));
-        self.recent.add(&seen.traffic, seen.elapsed);
+        self.recent.add(look, (enough / self.recent.references.max(1.0)).clamp(fast, slow));
+        self.recent_cost = cost(&self.recent);
 
-        self.epoch.add(&seen.traffic, seen.elapsed);
-        if self.epoch.seconds >= (config.shrink_delay / EPOCHS).as_secs_f64() {
-            self.epochs.push_back((now, self.of_this_epoch(config)));
+        self.epoch.add(look, 1.0);
+        let tolerated = self.prices.tolerance(&self.epoch, Tolerance::LOSS);
+        self.of_this_epoch = cost(&self.epoch).working_set(tolerated, largest);
+        if self.epoch.seconds >= (shrink_delay / EPOCHS).as_secs_f64() {
+            self.epochs.push_back((now, self.of_this_epoch));
             self.epoch = Demand::default();
         }
         while let Some((ended, _)) =
-            self.epochs.pop_front_if(|(ended, _)| *ended + config.shrink_delay <= now)
+            self.epochs.pop_front_if(|(ended, _)| *ended + shrink_delay <= now)
         {
             self.watched_since = self.watched_since.max(ended);
         }
+        self.is_delay_over = now >= self.watched_since + shrink_delay;
     }
 
     pub fn restart_delay(&mut self, now: Duration) {
-        self.watched_since = now;
+        (self.watched_since, self.is_delay_over) = (now, false);
     }
 
-    /// Light traffic fades slowly, and must not undo a shrink that has waited for the whole delay.
+    /// Light traffic fades slowly. It must neither undo a shrink that has waited for the whole delay, nor
+    /// be taken for the heavy load that came before it.
     pub fn forget_recent(&mut self) {
-        self.recent = Demand::default();
+        (self.recent, self.recent_cost) = Default::default();
     }
 
-    /// `None` if no size from `size` to `largest` saves enough reads.
+    /// `None` if no size from `size` to `largest` saves enough time.
     pub fn deficit(&self, size: u64, largest: u64) -> Option<Deficit> {
-        let Demand { references, seconds, .. } = self.recent;
-        let saved = self.recent.saved(size, largest);
-        let worthwhile = (references * WORTH_GROWING)
-            .max(seconds * READS_WORTH_GROWING)
-            .max(FEWEST_MISSES * f64::from(self.sampling));
-        (saved > 0.0 && saved >= worthwhile).then(|| {
-            let working_set = self.recent.working_set(references * LEFT_BY_GROWING, largest);
+        let Self { recent, recent_cost, prices, .. } = self;
+        let reads_saved = recent.reads_at(size) - recent.reads_at(largest);
+        let is_worthwhile = reads_saved > 0.0
+            && reads_saved >= FEWEST_MISSES * f64::from(self.sampling)
+            && recent_cost.saved(size, largest) >= prices.tolerance(recent, Tolerance::GAIN);
+        is_worthwhile.then(|| {
+            let working_set =
+                recent_cost.working_set(prices.tolerance(recent, Tolerance::REST), largest);
+            let gain = reads_saved / recent.references.max(reads_saved);
             let wanted = WantedSize {
                 size_bytes: times(working_set, AFTER_GROWING).next_multiple_of(GRAIN),
-                hit_ratio_gain: (saved / references.max(saved) * 1e4).round() / 1e4,
-                reads_saved_per_second: (saved / seconds).round(),
+                hit_ratio_gain: (gain * 1e4).round() / 1e4,
+                reads_saved_per_second: recent.rate_of(reads_saved).round(),
             };
-            let foreseen = wanted.size_bytes.max(self.recent.extrapolate(working_set));
+            let foreseen = wanted.size_bytes.max(recent.extrapolate(working_set));
             Deficit { working_set, wanted, foreseen }
         })
     }
 
-    pub fn surplus(&self, now: Duration, config: &AutosizeConfig, size: u64) -> Option<Surplus> {
+    pub fn surplus(&self, bounds: &Bounds, size: u64) -> Option<Surplus> {
         let epochs = self.epochs.iter().map(|&(_, working_set)| working_set);
-        let working_set = epochs.fold(self.of_this_epoch(config), u64::max);
+        let working_set = epochs.fold(self.of_this_epoch, u64::max);
         let enough = times(working_set, AFTER_SHRINKING).next_multiple_of(GRAIN);
-        let enough = enough.clamp(config.min, config.max);
-        let is_due = now >= self.watched_since + config.shrink_delay;
+        let enough = enough.clamp(bounds.min, bounds.max);
         (size > times(working_set, OVERSIZED) && enough < size).then_some(Surplus {
             working_set,
             enough,
-            is_due,
+            is_due: self.is_delay_over,
         })
-    }
-
-    fn of_this_epoch(&self, config: &AutosizeConfig) -> u64 {
-        let Demand { references, seconds, .. } = self.epoch;
-        let tolerated = (references * CAUSED_BY_SHRINKING).max(seconds * READS_CAUSED_BY_SHRINKING);
-        self.epoch.working_set(tolerated, config.max)
     }
 }
 
-fn times(bytes: u64, factor: f64) -> u64 {
+pub fn times(bytes: u64, factor: f64) -> u64 {
     (bytes as f64 * factor) as u64
 }

@@ -37,6 +37,18 @@ pub fn hugetlb_file(name: &str, page_bytes: u64) -> io::Result<File> {
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_HUGETLB | size)?.into())
 }
 
+/// How much of a file of this length the kernel has in its cache.
+pub fn cached_bytes(file: &File, length: u64) -> u64 {
+    const PART_BYTES: u64 = 1 << 30;
+    let page_bytes = memory::small_page_bytes();
+    let in_part = |start: u64| {
+        let bytes = (length - start).min(PART_BYTES).next_multiple_of(page_bytes);
+        let mapping = Mapping::reserve(file, start..start + bytes, page_bytes).ok()?;
+        Some(mapping.residency(0..bytes)?.filter(|&is_resident| is_resident).count() as u64)
+    };
+    (0..length).step_by(PART_BYTES as usize).filter_map(in_part).sum::<u64>() * page_bytes
+}
+
 /// Whether the machine has anything in swap, and the file is of a kind that goes there: a memfd or a
 /// POSIX shared memory object, without hugetlb pages.
 pub fn may_be_in_swap(file: &File) -> bool {
@@ -177,11 +189,16 @@ impl Mapping {
 
     /// False if the kernel says that some page of the range is not in memory.
     pub fn is_resident(&self, range: Range<u64>) -> bool {
+        self.residency(range).is_none_or(|mut pages| pages.all(|is_resident| is_resident))
+    }
+
+    /// Whether each small page of the range is in memory, unless the kernel will not say.
+    fn residency(&self, range: Range<u64>) -> Option<impl Iterator<Item = bool> + use<>> {
         let (start, len) = self.locate(range);
         let mut pages = vec![0; len.div_ceil(memory::small_page_bytes() as usize)];
         // SAFETY: the range lies inside this mapping, and `pages` has a byte for each page of it.
-        let failed = unsafe { libc::mincore(start.as_ptr(), len, pages.as_mut_ptr()) } != 0;
-        failed || pages.iter().all(|page| page & 1 != 0)
+        let result = unsafe { libc::mincore(start.as_ptr(), len, pages.as_mut_ptr()) };
+        (result == 0).then(|| pages.into_iter().map(|page| page & 1 != 0))
     }
 
     fn locate(&self, range: Range<u64>) -> (NonNull<c_void>, usize) {

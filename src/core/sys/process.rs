@@ -1,13 +1,16 @@
-//! Whether another process has ended, and whether this one is a copy that `fork` has made.
+//! Whether another process has ended, whether this one is a copy that `fork` has made, and work that
+//! must leave its descriptors alone.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// True once all its threads have exited, whether or not it has been waited for. Needs Linux 5.3.
 pub fn has_ended(pid: u32) -> bool {
@@ -20,6 +23,22 @@ pub fn has_ended(pid: u32) -> bool {
         }
         Err(cause) => cause == Errno::ESRCH,
     }
+}
+
+/// Runs `work` on a thread that has a table of descriptors to itself, and takes no signal. It does not run
+/// if there can be no such thread, as before Linux 5.9.
+pub fn with_own_descriptors(work: impl FnOnce() + Send) {
+    let apart = || {
+        // SAFETY: the table is copied first, and `work` owns no descriptor that it has not opened itself.
+        let result =
+            unsafe { libc::syscall(libc::SYS_close_range, 3, !0_u32, libc::CLOSE_RANGE_UNSHARE) };
+        (result == 0).then(work);
+    };
+    let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
+    thread::scope(|scope| {
+        let _thread = thread::Builder::new().spawn_scoped(scope, apart);
+        _ = mask.thread_set_mask();
+    });
 }
 
 /// Raised in the child by each `fork`.

@@ -1,5 +1,7 @@
 //! What autosize is doing, and the group that it shares memory with.
 
+use std::time::Duration;
+
 use super::ColumnType::{Bool, Float8, Int8, Text};
 use super::{Row, View};
 use crate::error::{Error, Result};
@@ -16,11 +18,16 @@ pub const AUTOSIZE: View = View {
         ("wanted_size", Int8),
         ("hit_ratio_gain", Float8),
         ("reads_saved_per_second", Float8),
+        ("wanted_limit", Int8),
+        ("cached_read_ms", Float8),
+        ("disk_read_ms", Float8),
     ],
 };
 
 pub fn autosize(host: &dyn Host) -> Vec<Row> {
     let status = host.mailbox().autosize_status(&host.settings(), host.resizer_pid().is_some());
+    let read_times = host.mailbox().advice_figures().read_times();
+    let millis = |time: Duration| time.as_nanos() as f64 / 1e6;
     vec![AUTOSIZE.row([
         status.state.name().into(),
         host.pool_sizes().size.into(),
@@ -29,6 +36,9 @@ pub fn autosize(host: &dyn Host) -> Vec<Row> {
         status.wanted.map(|wanted| wanted.size_bytes).into(),
         status.wanted.map(|wanted| wanted.hit_ratio_gain).into(),
         status.wanted.map(|wanted| wanted.reads_saved_per_second).into(),
+        status.wanted_limit_bytes.into(),
+        read_times.cached.map(millis).into(),
+        read_times.disk.map(millis).into(),
     ])]
 }
 

@@ -1,13 +1,12 @@
-//! What is in the pool, the segments that hold it, and what another size would miss.
+//! What is in the pool, and the segments that hold it.
 
 use std::ops::Range;
 
-use super::ColumnType::{Float8, Int8, Text};
+use super::ColumnType::{Int8, Text};
 use super::{Cell, Row, View};
 use crate::jobs::Host;
 use crate::settings::BLOCK_BYTES;
 use crate::shmem::SegmentStats;
-use crate::sizing::AdvicePoint;
 
 pub const SEGMENTS: View = View {
     name: "pg_shmem_segments",
@@ -33,19 +32,6 @@ pub fn segments(segments: impl IntoIterator<Item = SegmentStats>) -> Vec<Row> {
         ])
     };
     segments.into_iter().map(row).collect()
-}
-
-pub const BUFFER_ADVICE: View =
-    View { name: "pg_buffer_advice", columns: &[("size_bytes", Int8), ("miss_ratio", Float8)] };
-
-/// Only for the sizes that the pool may take. `miss_ratio` gives the estimate for a size in bytes.
-pub fn buffer_advice(host: &dyn Host, miss_ratio: impl Fn(u64) -> f64) -> Vec<Row> {
-    let (size, settings) = (host.pool_sizes().size, host.settings());
-    AdvicePoint::curve(size, settings.max_shared_buffers_bytes, miss_ratio)
-        .into_iter()
-        .filter(|point| point.size_bytes >= settings.minimum.bytes.min(size))
-        .map(|point| BUFFER_ADVICE.row([point.size_bytes.into(), point.miss_ratio.into()]))
-        .collect()
 }
 
 pub const BUFFER_MAP: View = View {

@@ -2,6 +2,7 @@
 //!
 //! `docs/monitoring.md` describes each column.
 
+mod advice;
 mod autosize;
 mod buffers;
 mod memory;
@@ -9,11 +10,9 @@ mod resizes;
 
 use std::time::SystemTime;
 
+pub use self::advice::{BUFFER_ADVICE, MEMORY_ADVICE, buffer_advice, memory_advice};
 pub use self::autosize::{AUTOSIZE, AUTOSIZE_GROUP, autosize, autosize_group};
-pub use self::buffers::{
-    BUFFER_ADVICE, BUFFER_MAP, BufferState, HOT_USAGE, SEGMENTS, buffer_advice, buffer_map,
-    segments,
-};
+pub use self::buffers::{BUFFER_MAP, BufferState, HOT_USAGE, SEGMENTS, buffer_map, segments};
 pub use self::memory::{MEMORY, SharedMemory, memory, process_memory};
 pub use self::resizes::{HISTORY, PROGRESS, RESIZE_STATUS, history, progress, resize_status};
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use elasticbuf_core::reuse::{self, HALF_LIFE, bin_of, start_of};
+use elasticbuf_core::sizing::Workload;
 
 use super::miniature::{MODELS, slots_of};
 use super::{SETS, WAYS};
@@ -23,7 +24,9 @@ const DROPPED: usize = BINS + 3;
 /// All references, followed or not. The pool keeps the total.
 const REFERENCES: usize = BINS + 4;
 const MODEL_MISSES: usize = BINS + 5;
-const COUNTERS: usize = MODEL_MISSES + MODELS;
+/// Bins again, of the longest distance between two changes of a page.
+const REWRITES: usize = MODEL_MISSES + MODELS;
+const COUNTERS: usize = REWRITES + BINS;
 
 #[derive(Clone, Copy)]
 pub enum Event {
@@ -76,10 +79,7 @@ impl Histogram {
 
     /// `None` is a sample that no size would have missed.
     pub(super) fn count(&self, event: Option<Event>) {
-        let add = |counter: usize, amount: u16| {
-            let total = &self.totals[counter];
-            total.store(total.load(Relaxed) + u64::from(amount), Relaxed);
-        };
+        let add = |counter, amount| self.add(counter, amount);
         add(TAKEN, 1);
         match event {
             Some(Event::Use { depth, missed }) => {
@@ -89,6 +89,15 @@ impl Histogram {
             Some(Event::ScanRead) => add(SCAN_READS, 1),
             None => {}
         }
+    }
+
+    pub(super) fn count_rewrite(&self, depth: u32) {
+        self.add(REWRITES + bin_of(depth), 1);
+    }
+
+    fn add(&self, counter: usize, amount: u16) {
+        let total = &self.totals[counter];
+        total.store(total.load(Relaxed) + u64::from(amount), Relaxed);
     }
 
     pub(super) fn fade(&self, references: impl FnOnce() -> u64) {
@@ -170,14 +179,15 @@ impl SampleCounts {
         f64::from(self.sampling) * (1.0 + self.counts[DROPPED] / self.counts[TAKEN].max(1.0))
     }
 
-    pub fn since(&self, earlier: &Self) -> Traffic {
+    pub fn since(&self, earlier: &Self) -> Workload {
         let between = self.less(&earlier.counts);
         let mut traffic = Traffic::default();
         traffic.sampling = self.sampling;
         traffic.references = between.counts[REFERENCES] as u64;
         traffic.first_uses = (between.counts[FIRST_USES] * between.weight()) as u64;
         traffic.reuses = reuse::reuses(&between.counts[..BINS], self.sampling, between.weight());
-        traffic
+        let rewrites = reuse::reuses(&between.counts[REWRITES..], self.sampling, between.weight());
+        Workload { rewrites, ..traffic.into() }
     }
 }
 

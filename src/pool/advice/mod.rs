@@ -7,7 +7,7 @@ mod histogram;
 mod miniature;
 mod scan;
 
-use elasticbuf_core::reuse::{Place, Stack};
+use elasticbuf_core::reuse::{Place, SinceChange, Stack};
 use zerocopy::FromZeros;
 
 use self::histogram::Event;
@@ -45,6 +45,7 @@ pub struct Sampler {
     places: [Place; SETS * WAYS],
     residences: [Residence; SETS * WAYS],
     repeats: [Repeats; SETS * WAYS],
+    since_change: [SinceChange; SETS * WAYS],
 }
 
 impl Sampler {
@@ -62,6 +63,7 @@ impl Sampler {
         self.places[entry].zero();
         self.residences[entry].zero();
         self.repeats[entry].zero();
+        self.since_change[entry].zero();
         entry
     }
 }
@@ -98,11 +100,22 @@ pub fn record(
         let missed = sampler.miniatures.touch(&mut sampler.residences, entry);
         if reference != ReferenceKind::Creation && scans != Some(Repeats::HABIT) {
             event = Some(Event::Use { depth, missed });
+            depth.into_iter().for_each(|depth| sampler.since_change[entry].note_reuse(depth));
         }
     }
     histogram.count(event);
     sampler.taken += 1;
     if sampler.taken.is_multiple_of(SAMPLES_PER_FADE) {
         histogram.fade(references);
+    }
+}
+
+/// Notes that a followed page, whose use has been recorded, is about to be changed. Never waits.
+#[cold]
+pub fn record_change(histogram: &Histogram, sampler: &Mutex<Sampler>, id: PageId) {
+    if let Some(mut sampler) = sampler.try_lock() {
+        let entry = sampler.entry(id);
+        let longest = sampler.since_change[entry].note_change();
+        longest.into_iter().for_each(|depth| histogram.count_rewrite(depth));
     }
 }

@@ -15,7 +15,7 @@ use crate::server::child::Child;
 use crate::server::instance::Instance;
 use crate::server::interrupts::Interrupts;
 use crate::server::settings::{SetScope, SettingRow, Settings};
-use crate::server::slots::MAX_WORKERS;
+use crate::server::slots::{BackendType, MAX_WORKERS, background_slot};
 use crate::server::system::{self, Caller};
 use crate::server::{log, parallel};
 use crate::sql::types::{Formats, TimeZone, parse_time_zone};
@@ -45,6 +45,8 @@ impl Backend {
         self.child.catch_up(&self.storage);
         let settings = self.child.settings();
         allowance::set(settings.max_session_memory());
+        let wake_resizer = || self.child.wake(background_slot(BackendType::Resizer));
+        self.instance.mailbox.claims.announce_statement(wake_resizer);
         self.interrupts.begin_statement(settings.statement_timeout());
         self.interrupts.check()
     }

@@ -60,14 +60,16 @@ pub const WHILE_RUNNING: &[BackgroundProcess] = &[
 ];
 
 const RESIZER: BackgroundProcess = (BackendType::Resizer, |launch| {
-    let Instance { pool, mailbox, .. } = &**launch.instance;
+    let Instance { pool, mailbox, activity, .. } = &**launch.instance;
     let host = resize::ServerHost { child: launch.child, pool, mailbox };
-    resize::run_resizer(host, &launch.appear(BackendType::Resizer)?)
+    resize::run_resizer(host, &launch.appear(BackendType::Resizer)?, activity)
 });
 
 impl Launch<'_> {
     pub fn backend(self, socket: Socket) -> Result<()> {
-        backend::serve(self.child, self.instance, self.authenticator, socket)
+        resize::with_memory_claimed(self.child, &self.instance.mailbox, || {
+            backend::serve(self.child, self.instance, self.authenticator, socket)
+        })
     }
 
     pub fn refusal(self, socket: Socket, state: &str) -> Result<()> {
@@ -75,7 +77,9 @@ impl Launch<'_> {
     }
 
     pub fn parallel_worker(self, task: DsmId) -> Result<()> {
-        parallel::run_worker(self.child, self.connect()?, &self.instance.segments, task)
+        resize::with_memory_claimed(self.child, &self.instance.mailbox, || {
+            parallel::run_worker(self.child, self.connect()?, &self.instance.segments, task)
+        })
     }
 
     /// Runs once every other child has gone. A request to exit does not interrupt it.

@@ -125,10 +125,12 @@ impl Postmaster {
     fn run(mut self) -> Result<()> {
         let size = self.settings.borrow().shared_buffers();
         let mut sizes = SharedBuffersSizes::at(size.bytes());
+        let mut wanted_bytes =
+            pool_setup::pool_settings(&self.settings.borrow()).size_before_restart(size.bytes());
         let mut failed_recoveries = 0;
         while failed_recoveries < MAX_FAILED_RECOVERIES {
             self.manager.recovering(self.times_ready + failed_recoveries > 0);
-            let wanted = pool_setup::frames(sizes.settled);
+            let wanted = pool_setup::frames(wanted_bytes);
             let (size, _start) = first_size::choose(&self.settings.borrow(), wanted);
             let instance = Rc::new(self.create_instance(&mut sizes, size)?);
             tracing::info!(
@@ -147,6 +149,7 @@ impl Postmaster {
             failed_recoveries =
                 if self.times_ready == times_ready { failed_recoveries + 1 } else { 0 };
             sizes = instance.mailbox.shared_buffers.sizes();
+            wanted_bytes = sizes.settled;
             self.pid_file.set_status("starting");
             tracing::info!("all server processes have ended; recovering with fresh shared memory");
         }

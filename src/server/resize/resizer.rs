@@ -1,25 +1,31 @@
 //! The process that resizes the pool.
 
-use std::sync::Once;
 use std::time::Duration;
 
 use elasticbuf_core::jobs::{
-    Failure, Host, Observer, PageCounts, ResizeOrder, Resizer, ResizerHost,
+    Failure, Host, Observer, PageCounts, PoolWatcher, ResizeOrder, Resizer, ResizerHost,
 };
 
 use super::host::ServerHost;
 use super::on_demand::DemandBacker;
+use super::watcher::Watcher;
 use crate::error::{Error, Result};
-use crate::pool::{PageKind, PoolMonitor, Progress, ResizeError};
+use crate::pool::{PageKind, Progress, ResizeError};
 use crate::resize::PhaseStatus;
-use crate::runtime::process;
+use crate::server::activity::ActivityTable;
 use crate::server::{log, pool_setup};
 use crate::sizing::format_size;
 use crate::storage::{Duty, StorageHandle};
 
-pub fn run_resizer(host: ServerHost, storage: &StorageHandle) -> Result<()> {
+pub fn run_resizer(
+    host: ServerHost,
+    storage: &StorageHandle,
+    activity: &ActivityTable,
+) -> Result<()> {
     let small_page_bytes = host.pool.small_pages().map_or(0, |small| small.bytes);
-    let mut resizer = Resizer::new(&host, ResizerProcess { host, storage, small_page_bytes });
+    let watcher = Watcher::new(host.pool, storage, activity);
+    let mut resizer =
+        Resizer::new(&host, ResizerProcess { host, storage, watcher, small_page_bytes });
     let mut backer = DemandBacker::new(host, storage);
     while !host.is_terminating() {
         let pause = resizer.step();
@@ -29,34 +35,21 @@ pub fn run_resizer(host: ServerHost, storage: &StorageHandle) -> Result<()> {
             host.child.latch().wait(pause);
         }
     }
+    resizer.stop();
     Ok(())
-}
-
-/// Over `memory.high` the kernel, which finds little else to reclaim, drops the program's own code. Each
-/// page of it then costs a sleep of up to 2 s when it is next run.
-fn lock_program_in_memory() {
-    if let Err(cause) = process::lock_program_in_memory() {
-        tracing::info!(
-            "autosize could not lock all of the program in memory, so a shrink may be slow while the \
-             cgroup is over memory.high: {cause}. Raise ulimit -l to 32MB to allow it"
-        );
-    }
 }
 
 struct ResizerProcess<'a> {
     host: ServerHost<'a>,
     storage: &'a StorageHandle,
+    watcher: Watcher<'a>,
     /// How much of the pool was on small pages after the last resize.
     small_page_bytes: u64,
 }
 
 impl ResizerHost for ResizerProcess<'_> {
-    type Cache = PoolMonitor;
-
-    fn cache(&self) -> PoolMonitor {
-        static PROGRAM_LOCKED: Once = Once::new();
-        PROGRAM_LOCKED.call_once(lock_program_in_memory);
-        self.host.pool.monitor()
+    fn watcher(&mut self) -> &mut dyn PoolWatcher {
+        &mut self.watcher
     }
 
     fn catch_up(&mut self) -> bool {

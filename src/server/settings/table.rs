@@ -37,6 +37,7 @@ impl Definition {
             SettingKind::Blocks { min, max } => amount(Blocks, min as i64, max as i64),
             SettingKind::Milliseconds { min, max } => amount(Milliseconds, min as i64, max as i64),
             SettingKind::Seconds { min, max } => amount(Seconds, min as i64, max as i64),
+            SettingKind::Percent => number(0, 100),
             SettingKind::Path => ANY_TEXT,
         };
         Self {
@@ -133,6 +134,7 @@ settings! {
         autosize: bool = AUTOSIZE;
         autosize_min: u64 = AUTOSIZE_MIN;
         autosize_max: Option<u64> = AUTOSIZE_MAX;
+        autosize_max_percent: u32 = AUTOSIZE_MAX_PERCENT;
         autosize_shrink_delay: Duration = AUTOSIZE_SHRINK_DELAY;
         autosize_group: &str = AUTOSIZE_GROUP;
         autosize_group_memory: Option<u64> = AUTOSIZE_GROUP_MEMORY;
@@ -174,6 +176,8 @@ settings! {
 
     /// TCP port, which also names the Unix socket.
     port: u16 = "5544", Postmaster, number(1, 65535);
+    /// Name by which the other members of autosize_group show this server.
+    cluster_name: &str = "", Postmaster, ANY_TEXT;
     /// Host names or addresses to listen on, separated by commas; * is all.
     listen_addresses: Vec<String> = "localhost", Postmaster, Text(checks::list);
     /// Directories in which to make a Unix socket, separated by commas.

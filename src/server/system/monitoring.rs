@@ -31,6 +31,9 @@ pub const VIEWS: &[SystemView] = &[
         let curve = caller.instance.pool.miss_curve();
         views::buffer_advice(&caller.host(), |bytes| curve.miss_ratio(frames(bytes)))
     }),
+    core_view!(views::MEMORY_ADVICE, |caller| {
+        views::memory_advice(&caller.host(), caller.instance.pool.sizes().current.bytes())
+    }),
     core_view!(views::BUFFER_MAP, |caller| {
         views::buffer_map(&caller.host(), |index| {
             let buffer = caller.storage.pool().buffer(index)?;

@@ -11,9 +11,9 @@ use super::{MB, ROWS, Subject};
 
 #[test]
 fn a_saved_size_that_no_longer_fits_is_lowered_at_a_start_and_after_a_crash() {
-    let mut pool = Subject::start(&["autosize=on", "autosize_max=4MB"]);
+    let mut pool = Subject::start(&["autosize=on", "autosize_max=4MB", "autosize_max_percent=100"]);
     pool.client.run("ALTER SYSTEM SET shared_buffers = '512MB'");
-    pool.server.settings.retain(|setting| !setting.starts_with("autosize_max"));
+    pool.server.settings.retain(|setting| !setting.starts_with("autosize_max="));
     pool.set("memory.max", 100 * MB);
     pool.server.restart();
     assert_eq!(pool.server.connect().value("SHOW shared_buffers"), "58MB");

@@ -21,6 +21,8 @@ pub struct GroupView {
     pub unbacked_by_others: u64,
     /// The budget that the members' settings come to.
     pub agreed_budget: Option<u64>,
+    /// The least `autosize_max_percent` among the members. It bounds their sum if no budget is set.
+    pub max_percent: Option<u64>,
     /// Under the limits that hold for every member.
     pub shared_headroom: Headroom,
     /// Under this member's other limits.
@@ -67,7 +69,9 @@ impl GroupView {
                 _ => (total, None),
             },
         };
-        GroupBudget { bytes: under_limits.min(self.agreed_budget.unwrap_or(u64::MAX)), shortage }
+        let share = self.max_percent.map(|percent| self.shared_headroom.share(percent));
+        let bytes = under_limits.min(self.agreed_budget.or(share).unwrap_or(u64::MAX));
+        GroupBudget { bytes, shortage }
     }
 
     /// The most that this member could ever be given.

@@ -2,12 +2,13 @@
 
 use super::curve::Curve;
 use crate::sizing::headroom::GRAIN;
+use crate::sizing::prices::USUAL_DISK_READ;
 
-/// Memory moves only if the taker would save this many times the reads that the giver loses.
+/// Memory moves only if the taker would save this many times the time that the giver loses.
 const ADVANTAGE: f64 = 1.2;
 /// A gain is taken to be this many standard deviations less than the sample says, and a loss more.
 const DEVIATIONS: f64 = 3.0;
-/// What a byte is worth, in reads a second, to a member that asks for it as a margin. To one that
+/// What a byte is worth, in microseconds a second, to a member that asks for it as a margin. To one that
 /// merely holds it, it is worth half. Either is too little to outweigh a real read.
 const MARGIN_WORTH: f64 = 1e-10;
 
@@ -22,6 +23,8 @@ pub struct Bid {
     pub references_per_second: f64,
     /// The reads a second that one sampled reference stands for.
     pub sample_weight: f64,
+    /// The seconds that each read on the curve costs, with the writes that go with it.
+    pub read_seconds: f64,
     /// The reads that a larger size would save.
     pub curve: Curve,
 }
@@ -45,11 +48,12 @@ impl Bid {
             is_paused: false,
             references_per_second: 0.0,
             sample_weight: 0.0,
+            read_seconds: USUAL_DISK_READ.as_secs_f64(),
             curve: Curve::level(),
         }
     }
 
-    /// The curve from `low` to `high`, for the division.
+    /// The curve from `low` to `high` in microseconds a second, for the division.
     pub fn priced(&self, (low, high): (u64, u64), estimate: Estimate) -> Curve {
         let present = self.curve.reads_at(self.size);
         let marks = [low, high, self.size, self.size.saturating_sub(GRAIN)];
@@ -60,6 +64,8 @@ impl Bid {
                 Estimate::Plain => [difference; 2],
                 Estimate::Cautious => self.cautiously(difference),
             };
+            let [present, gain, loss] =
+                [present, gain, loss].map(|it| it * self.read_seconds * 1e6);
             let margin = size.abs_diff(self.size) as f64 * MARGIN_WORTH;
             if size < self.size { present + loss + margin / 2.0 } else { present - gain - margin }
         })

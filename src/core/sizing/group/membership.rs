@@ -81,6 +81,7 @@ impl Membership {
             share: 0,
             budget: 0,
             vote: earlier.unwrap_or(vote),
+            max_percent: config.max_percent,
             scopes: Vec::new(),
             bid: Bid::fixed(0),
         };
@@ -108,7 +109,7 @@ impl Membership {
         let started = Instant::now();
         loop {
             self.read_others();
-            let view = self.view(config, &supply.read(), 0);
+            let view = self.view(config, &supply.read(), [0, 0]);
             let budget = view.budget(0, 0, None);
             let minimums = self.others.iter().map(|it| it.record.bid.min.min(it.record.held));
             let reach = budget.bytes.saturating_sub(minimums.sum());
@@ -174,13 +175,20 @@ impl Membership {
         self.others.sort_by(|left, right| left.id.cmp(&right.id));
     }
 
-    /// Call after [`read_others`](Self::read_others), with limits that were read since.
-    pub fn view(&mut self, config: &AutosizeConfig, limits: &Limits, unbacked: u64) -> GroupView {
+    /// Call after [`read_others`](Self::read_others), with limits that were read since. `pending` is the
+    /// memory that is about to be taken, and includes this member's `unbacked`.
+    pub fn view(
+        &mut self,
+        config: &AutosizeConfig,
+        limits: &Limits,
+        [unbacked, pending]: [u64; 2],
+    ) -> GroupView {
         let vote = vote_now(config);
         if vote.budget != self.record.vote.budget {
             self.record.vote = vote;
         }
         (self.record.scopes, self.record.unbacked) = (limits.scopes(), unbacked);
+        self.record.max_percent = config.max_percent;
 
         let active = || self.others.iter().filter(|it| it.is_active).map(|it| &it.record);
         let is_shared = |scope: Option<LimitScope>| {
@@ -197,8 +205,9 @@ impl Membership {
             held_by_others: self.held_by_others(),
             unbacked_by_others: active().map(|record| record.unbacked).sum(),
             agreed_budget: Some(self.agreed_budget()).filter(|&bytes| bytes > 0),
-            shared_headroom: limits.headroom_within(is_shared, unbacked),
-            own_headroom: limits.headroom_within(|scope| !is_shared(scope), unbacked),
+            max_percent: active().chain([&self.record]).map(|record| record.max_percent).min(),
+            shared_headroom: limits.headroom_within(is_shared, pending),
+            own_headroom: limits.headroom_within(|scope| !is_shared(scope), pending),
         }
     }
 

@@ -6,7 +6,7 @@
 //! | Pure | |
 //! |---|---|
 //! | [`curve`] | Reads a second at each size |
-//! | [`division`] | The sizes with the fewest reads in all |
+//! | [`division`] | The sizes with the least cost in all |
 //! | [`bid`] | What a member asks for, and how far its curve can be trusted |
 //! | [`allotment`] | The budget, and one member's share of it |
 //! | [`trader`] | A member's own curve, and when it gives memory up |

@@ -30,6 +30,7 @@ pub struct MemberRecord {
     /// The budget that it worked its share out from.
     pub budget: u64,
     pub vote: Vote,
+    pub max_percent: u64,
     /// Of the limits that it is under.
     pub scopes: Vec<LimitScope>,
     pub bid: Bid,
@@ -63,6 +64,7 @@ impl fmt::Display for MemberRecord {
         }
         writeln!(f, "budget_setting_since {}\npaused {}", vote.since, bid.is_paused)?;
         writeln!(f, "references_per_second {:.2}", bid.references_per_second)?;
+        writeln!(f, "max_percent {}\nread_seconds {:.9}", self.max_percent, bid.read_seconds)?;
         write!(f, "sample_weight {:.2}\nscopes", bid.sample_weight)?;
         self.scopes.iter().try_for_each(|scope| write!(f, " {scope}"))?;
         f.write_str("\ncurve")?;
@@ -88,6 +90,7 @@ impl FromStr for MemberRecord {
             is_paused: fields.read("paused", |text| text.parse().ok())?,
             references_per_second: fields.read("references_per_second", rate)?,
             sample_weight: fields.read("sample_weight", rate)?,
+            read_seconds: fields.read_or("read_seconds", Bid::fixed(0).read_seconds, rate)?,
             curve: fields.read("curve", curve)?,
         };
         let scopes = |text: &str| text.split_whitespace().map(|word| word.parse().ok()).collect();
@@ -103,6 +106,7 @@ impl FromStr for MemberRecord {
                 budget: fields.read("budget_setting", size)?,
                 since: fields.read("budget_setting_since", |text| text.parse().ok())?,
             },
+            max_percent: fields.read_or("max_percent", 100, percent)?,
             scopes: fields.read("scopes", scopes)?,
             bid,
         })
@@ -116,10 +120,25 @@ impl RecordFields<'_> {
         let text = self.0.iter().find(|field| field.0 == name).map(|field| field.1);
         text.and_then(parse).ok_or_else(|| format!("its field \"{name}\" is missing or impossible"))
     }
+
+    /// For a field that a member need not give.
+    fn read_or<T>(
+        &self,
+        name: &str,
+        default: T,
+        parse: fn(&str) -> Option<T>,
+    ) -> Result<T, String> {
+        let is_given = self.0.iter().any(|field| field.0 == name);
+        if is_given { self.read(name, parse) } else { Ok(default) }
+    }
 }
 
 fn size(text: &str) -> Option<u64> {
     text.parse().ok().filter(|&bytes| bytes <= LARGEST_SIZE)
+}
+
+fn percent(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|percent| (1..=100).contains(percent))
 }
 
 fn rate(text: &str) -> Option<f64> {
@@ -155,6 +174,7 @@ mod tests {
             share: 8,
             budget: 9,
             vote: Vote { budget: 10, since: 11 },
+            max_percent: 25,
             scopes: vec![0, u64::MAX],
             bid: Bid { min: 2, max: 12, sample_weight: 0.25, curve, ..Bid::fixed(4) },
         }
@@ -180,6 +200,8 @@ mod tests {
             ("=0.00", "=91"),
             ("8388608=", "0="),
             ("weight 0.25", "weight -1"),
+            ("percent 25", "percent 0"),
+            ("read_seconds 0.", "read_seconds -1."),
         ] {
             let text = record().to_string().replace(good, bad);
             assert!(text.parse::<MemberRecord>().is_err(), "{bad}");

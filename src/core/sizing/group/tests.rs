@@ -10,9 +10,11 @@ use tempfile::TempDir;
 use super::bid::Bid;
 use super::{GroupMember, GroupView, Membership};
 use crate::sizing::headroom::Headroom;
-use crate::sizing::model::{IDLE, Load, MB, ModelPool, headroom, uniform};
-use crate::sizing::policy::{Observation, Policy};
+use crate::sizing::model::{IDLE, Load, MB, ModelPool, uniform};
+use crate::sizing::observation::{Circumstances, Observation};
+use crate::sizing::policy::Policy;
 use crate::sizing::pressure::Pressure;
+use crate::sizing::prices::{Prices, ReadTimes};
 use crate::sizing::supply::Supply;
 use crate::sizing::{AUTOSIZE_INTERVAL, AutosizeConfig, AutosizeState, GroupConfig};
 
@@ -28,6 +30,7 @@ struct Peer {
     bid: Bid,
     state: AutosizeState,
     pressure: Pressure,
+    prices: Prices,
     resizes_fail: bool,
 }
 
@@ -47,6 +50,7 @@ impl Simulation {
             bid: Bid::fixed(16 * MB),
             state: AutosizeState::Steady,
             pressure: Pressure::default(),
+            prices: Prices::default(),
             resizes_fail: false,
         };
         let peers = (1..=members).map(peer).collect();
@@ -70,23 +74,25 @@ impl Simulation {
     fn step(&mut self, place: usize, load: Load) -> bool {
         let mut others: Vec<_> = self.peers.iter().map(|peer| peer.bid.clone()).collect();
         let size = others.remove(place).size;
-        let headroom = headroom(self.limit_mb * MB, 50 * MB + self.total());
+        let headroom = Headroom::of(self.limit_mb * MB, 50 * MB + self.total());
         let group = GroupView {
             others,
             place,
             held_by_others: self.total() - size,
             unbacked_by_others: 0,
             agreed_budget: self.budget_mb.map(|megabytes| megabytes * MB),
+            max_percent: self.peers.iter().map(|peer| peer.config.max_percent).min(),
             shared_headroom: headroom,
             own_headroom: Headroom::default(),
         };
         let peer = &mut self.peers[place];
-        let (traffic, is_full) = peer.pool.serve(size, load);
+        let (workload, is_full) = peer.pool.serve(size, load);
         let (elapsed, pressure, group) = (AUTOSIZE_INTERVAL, peer.pressure, Some(group));
         let seen = Observation {
             elapsed,
             size,
-            traffic,
+            workload,
+            circumstances: Circumstances { prices: peer.prices, ..Circumstances::default() },
             is_full,
             pressure,
             headroom,
@@ -134,6 +140,25 @@ fn the_busier_member_takes_memory_from_the_first_comer_which_says_that_it_wants_
         assert!(matches!(group.sizes_mb()[..], [30..=70, 144..=180]), "{:?}", group.sizes_mb());
         assert_eq!(group.peers[0].state, AutosizeState::WantingMore);
     }
+}
+
+#[test]
+fn a_slow_disk_outbids_a_fast_one_and_the_kernels_cache() {
+    let disk = |micros| ReadTimes { cached: None, disk: Some(Duration::from_micros(micros)) };
+    for cheap in [Prices::new(disk(50), true), Prices::new(disk(2000), false)] {
+        let (mut group, loads) = (Simulation::new(2, 200), [uniform(150), light(150)]);
+        (group.peers[0].prices, group.peers[1].prices) = (cheap, Prices::new(disk(2000), true));
+        group.run(40, &loads);
+        assert!(group.sizes_mb()[1] >= 144, "{:?}", group.sizes_mb());
+    }
+}
+
+#[test]
+fn without_a_budget_the_members_together_keep_to_the_least_share() {
+    let mut group = Simulation::new(2, 0);
+    (group.budget_mb, group.limit_mb, group.peers[1].config.max_percent) = (None, 800, 25);
+    group.run(30, &[uniform(150); 2]);
+    assert!((190..=200).contains(&(group.total() / MB)), "{:?}", group.sizes_mb());
 }
 
 #[test]
@@ -199,7 +224,7 @@ fn no_memory_is_kept_for_a_member_whose_grows_fail() {
 
 #[test]
 fn memory_promised_to_others_holds_back_a_grow_but_is_no_shortage() {
-    let shared_headroom = headroom(1000 * MB, 500 * MB);
+    let shared_headroom = Headroom::of(1000 * MB, 500 * MB);
     let others = vec![Bid::fixed(450 * MB)];
     let view =
         GroupView { others, unbacked_by_others: 450 * MB, shared_headroom, ..GroupView::default() };
@@ -260,7 +285,7 @@ impl Seat {
 
     fn view(&mut self) -> GroupView {
         self.membership.read_others();
-        self.membership.view(&self.config, &Supply::new(&self.config, None).read(), 0)
+        self.membership.view(&self.config, &Supply::new(&self.config, None).read(), [0, 0])
     }
 
     fn record_path(&self) -> std::path::PathBuf {

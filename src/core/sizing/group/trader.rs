@@ -5,15 +5,15 @@ use std::time::Duration;
 use super::allotment::{Allotment, GroupView};
 use super::bid::Bid;
 use super::curve::Curve;
-use crate::sizing::demand::{Demand, bin_of};
+use crate::sizing::demand::Demand;
 use crate::sizing::headroom::{GRAIN, round_down};
-use crate::sizing::policy::{Decision, Observation};
+use crate::sizing::observation::Observation;
+use crate::sizing::policy::Decision;
+use crate::sizing::present_load::PresentLoad;
 use crate::sizing::reason::Rule;
 
 /// All members' traffic fades alike, however light it is, so that their curves can be compared.
 const HALF_LIFE_SECONDS: f64 = 3.0;
-/// If the rate of references falls to this share for two looks, the load has left and is forgotten.
-const COLLAPSE: f64 = 0.2;
 /// A curve leaves out fewer reads a second than this.
 const NEGLIGIBLE_READS: f64 = 0.01;
 
@@ -28,10 +28,7 @@ const FOLLOW_UP: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Debug, Default)]
 pub struct Trader {
-    demand: Demand,
-    /// Of the last look alone.
-    latest: Demand,
-    sampling: u32,
+    load: PresentLoad,
     outbid_since: Option<Duration>,
     /// When it last shrank, unless it has grown since.
     shrank_at: Option<Duration>,
@@ -41,45 +38,23 @@ pub struct Trader {
 }
 
 impl Trader {
-    pub fn observe(&mut self, Observation { traffic, elapsed, .. }: &Observation) {
-        self.sampling = traffic.sampling;
-        self.demand.fade(0.5_f64.powf(elapsed.as_secs_f64() / HALF_LIFE_SECONDS));
-        self.demand.add(traffic, *elapsed);
-        let mut last_two = std::mem::take(&mut self.latest);
-        last_two.add(traffic, *elapsed);
-        self.latest.add(traffic, *elapsed);
-        if rate(&last_two) < COLLAPSE * rate(&self.demand) {
-            self.demand = last_two;
-        }
+    pub fn observe(&mut self, look: &Demand) {
+        self.load.observe_keeping(look, 0.5_f64.powf(look.seconds / HALF_LIFE_SECONDS));
     }
 
-    pub fn bid(&self, size: u64, min: u64, max: u64, is_paused: bool) -> Bid {
+    pub fn bid(&self, seen: &Observation, min: u64, max: u64, is_paused: bool) -> Bid {
+        let demand = self.load.demand();
+        let rates = demand.per_second();
         Bid {
-            size,
+            size: seen.size,
             min,
             max,
             is_paused,
-            references_per_second: rate(&self.demand),
-            sample_weight: f64::from(self.sampling) / seconds(&self.demand),
-            curve: self.curve(),
+            references_per_second: rates.references,
+            sample_weight: demand.rate_of(seen.workload.traffic.sampling.into()),
+            read_seconds: read_seconds(&rates, seen),
+            curve: curve(&rates),
         }
-    }
-
-    /// Has a point at the end of each bin of distances, and at its start if there is a gap before it.
-    fn curve(&self) -> Curve {
-        let (mut sizes, seconds) = (Vec::new(), seconds(&self.demand));
-        let reuses = self.demand.reuses().filter(|(_, count)| count / seconds >= NEGLIGIBLE_READS);
-        for bin in reuses.map(|(distance, _)| bin_of(distance)) {
-            let start = round_down(bin.start);
-            if sizes.last().is_none_or(|&last| last < start) {
-                sizes.push(start);
-            }
-            sizes.push(bin.end.next_multiple_of(GRAIN));
-        }
-        if sizes.is_empty() {
-            return Curve::level();
-        }
-        Curve::through(sizes.into_iter(), |size| self.demand.missed_at(size) / seconds)
     }
 
     /// The shrink for a member that has been outbid for long enough. It goes all the way to the plain
@@ -101,7 +76,7 @@ impl Trader {
             return None;
         }
         let target = round_down(group.plain_share(allotment).min(*share)).max(bid.min);
-        let cost = bid.curve.reads_at(target) - bid.curve.reads_at(bid.size);
+        let cost = (bid.curve.reads_at(target) - bid.curve.reads_at(bid.size)) * bid.read_seconds;
         (target < bid.size).then(|| Decision::new(target, Rule::Outbid { cost }))
     }
 
@@ -121,12 +96,33 @@ impl Trader {
     }
 }
 
-fn seconds(demand: &Demand) -> f64 {
-    demand.seconds.max(1e-3)
+/// Has a point at the end of each bin of distances, and at its start if there is a gap before it.
+fn curve(rates: &Demand) -> Curve {
+    let (mut sizes, reads) = (Vec::new(), rates.reads());
+    for [start, end] in reads.bins_with(NEGLIGIBLE_READS) {
+        if sizes.last().is_none_or(|&last| last < round_down(start)) {
+            sizes.push(round_down(start));
+        }
+        sizes.push(end.next_multiple_of(GRAIN));
+    }
+    if sizes.is_empty() {
+        Curve::level()
+    } else {
+        Curve::through(sizes.into_iter(), |it| reads.at(it))
+    }
 }
 
-fn rate(demand: &Demand) -> f64 {
-    demand.references / seconds(demand)
+/// Memory that moves between members leaves the kernel's cache as it is. So a read that it serves anyway
+/// is worth only a copy.
+fn read_seconds(rates: &Demand, seen: &Observation) -> f64 {
+    let prices = seen.prices();
+    let [less, more] =
+        [seen.size / 2, seen.size * 2].map(|it| rates.misses(it, seen.kernel_cache()));
+    let price = match less.reads - more.reads {
+        saved if saved < NEGLIGIBLE_READS => prices.of_read(),
+        saved => (prices.of(less) - prices.of(more)) / saved,
+    };
+    prices.seconds(price)
 }
 
 #[cfg(test)]
@@ -137,14 +133,12 @@ mod tests {
 
     #[test]
     fn a_few_distant_reuses_do_not_move_the_end_of_the_working_set() {
-        for reuses in [vec![(48 * MB, 6000)], vec![(48 * MB, 6000), (51 * MB, 1)]] {
+        for reuses in [vec![(50 * MB, 6000)], vec![(50 * MB, 6000), (54 * MB, 1)]] {
             let traffic = Traffic { sampling: 1, references: 10_000, reuses, ..Traffic::default() };
-            let mut trader = Trader::default();
-            let elapsed = Duration::from_secs(1);
-            trader.observe(&Observation { traffic, elapsed, ..Observation::default() });
-            let reads_at = |megabytes| trader.curve().reads_at(megabytes * MB);
-            assert!(reads_at(44) >= 6000.0 && reads_at(52) < 1.0);
-            assert!((2900.0..3100.0).contains(&reads_at(48)), "{}", reads_at(48));
+            let curve = curve(&Demand::of(&traffic.into(), Duration::from_secs(1)));
+            let reads_at = |megabytes| curve.reads_at(megabytes * MB);
+            assert!(reads_at(48) >= 6000.0 && reads_at(52) <= 1.0);
+            assert!((2900.0..3100.0).contains(&reads_at(50)), "{}", reads_at(50));
         }
     }
 }

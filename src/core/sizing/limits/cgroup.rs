@@ -1,5 +1,6 @@
 //! The limits in one cgroup's directory, of either version.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -66,17 +67,20 @@ impl Cgroup {
 
     /// Those below `machine_bytes`. A use that cannot be read is taken for none.
     pub fn memory_limits(&self, machine_bytes: u64) -> Vec<MemoryLimit> {
-        let stat = self.stat();
+        // It is by far the dearest to read, and a cgroup that has no limit does without.
+        let stat = LazyCell::new(|| self.stat());
         // The kernel drops its cached directory entries and inodes as readily as it does pages.
-        let cache_bytes =
-            file_cache_bytes(&stat).saturating_add(field(&stat, "slab_reclaimable").unwrap_or(0));
+        let cache_bytes = || {
+            file_cache_bytes(&stat).saturating_add(field(&stat, "slab_reclaimable").unwrap_or(0))
+        };
         let limit = |counter: &Counter| {
             let own = self.number(counter.limit).map(|bytes| (bytes, self.path(counter.limit)));
-            let inherited = counter.inherited.and_then(|name| {
+            let inherited = counter.inherited.filter(|_| own.is_some()).and_then(|name| {
                 Some((field(&stat, name)?, format!("{name} in {}", self.path("memory.stat"))))
             });
             let least = own.into_iter().chain(inherited).min_by_key(|&(bytes, _)| bytes);
             let (limit_bytes, origin) = least.filter(|&(bytes, _)| bytes < machine_bytes)?;
+            let cache_bytes = cache_bytes();
             let used_bytes = self.number(counter.usage).unwrap_or(0).saturating_sub(cache_bytes);
             Some(MemoryLimit {
                 source: counter.source,

@@ -1,15 +1,14 @@
-//! `elasticbuf advise`.
+//! What each size of pool would miss.
 
 use std::fmt;
 
-use clap::Args;
 use serde::{Serialize, Serializer};
 
-use super::autosize::GroupRows;
-use super::connect::{self, Client};
-use super::gauges::{pool_size, round_sizes};
-use super::output;
-use super::records::{self, Printed};
+use super::bar;
+use crate::cli::connect::Client;
+use crate::cli::gauges::{pool_size, round_sizes};
+use crate::cli::output;
+use crate::cli::records::{self, Printed};
 use crate::error::Result;
 use crate::sizing::{AdvicePoint, format_size};
 
@@ -22,27 +21,8 @@ const HIGH_FLOOR: f64 = 0.05;
 const MOST_ROWS: usize = 16;
 const BAR_COLUMNS: usize = 40;
 
-#[derive(Args)]
-#[command(disable_help_flag = true)]
-pub struct AdviseOptions {
-    /// Print the advice and the whole curve as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    connection: connect::ConnectionOptions,
-}
-
-pub fn run(options: &AdviseOptions) -> Result<()> {
-    let advice = Advice::read(&mut options.connection.endpoint().connect_to_pool()?)?;
-    output::result(match (options.json, advice.group.is_empty()) {
-        (true, _) => output::json(&advice),
-        (false, true) => advice.to_string(),
-        (false, false) => format!("{advice}\n\n{}", advice.group),
-    })
-}
-
 #[derive(Serialize)]
-struct Advice {
+pub struct PoolAdvice {
     shared_buffers_bytes: u64,
     /// `None` if there is too little traffic to tell.
     advised_size_bytes: Option<u64>,
@@ -50,20 +30,17 @@ struct Advice {
     /// From the smallest size up.
     #[serde(serialize_with = "serialize_curve")]
     curve: Vec<AdvicePoint>,
-    /// Empty outside a group.
-    group: GroupRows,
 }
 
 fn serialize_curve<S: Serializer>(curve: &[AdvicePoint], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(curve.iter().copied().map(Printed))
 }
 
-impl Advice {
-    fn read(client: &mut Client) -> Result<Self> {
+impl PoolAdvice {
+    pub fn read(client: &mut Client) -> Result<Self> {
         let samples = client.value("SELECT pg_buffer_advice_samples()", &[])?;
         let curve = records::advice(client)?;
-        let advice = Self::new(pool_size(client)?, samples, curve);
-        Ok(Self { group: GroupRows::read(client)?, ..advice })
+        Ok(Self::new(pool_size(client)?, samples, curve))
     }
 
     fn new(shared_buffers_bytes: u64, samples: u64, curve: Vec<AdvicePoint>) -> Self {
@@ -71,13 +48,7 @@ impl Advice {
         let advised = curve.iter().find(|point| point.miss_ratio <= best + TOLERANCE);
         let advised_size_bytes =
             advised.filter(|_| samples >= FEWEST_SAMPLES).map(|point| point.size_bytes);
-        Self {
-            shared_buffers_bytes,
-            advised_size_bytes,
-            samples,
-            curve,
-            group: GroupRows::default(),
-        }
+        Self { shared_buffers_bytes, advised_size_bytes, samples, curve }
     }
 
     fn miss_ratio(&self, size: u64) -> f64 {
@@ -103,21 +74,21 @@ impl Advice {
         writeln!(f, "{:>9}  misses", "size")?;
         for AdvicePoint { size_bytes, miss_ratio } in rows {
             let mark = match (size_bytes == self.shared_buffers_bytes, size_bytes == advised) {
-                (true, true) => "< now, advised",
+                (true, true) => "< now, enough",
                 (true, false) => "< now",
-                (false, true) => "< advised",
+                (false, true) => "< enough",
                 (false, false) => "",
             };
             let (size, ratio) = (format_size(size_bytes), output::percent(Some(miss_ratio)));
             let line =
-                format!("{size:>9}  {ratio:>6}  {:BAR_COLUMNS$}  {mark}", bar(miss_ratio / worst));
+                format!("{size:>9}  {ratio:>6}  {}  {mark}", bar(miss_ratio / worst, BAR_COLUMNS));
             writeln!(f, "{}", line.trim_end())?;
         }
         Ok(())
     }
 }
 
-impl fmt::Display for Advice {
+impl fmt::Display for PoolAdvice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(advised) = self.advised_size_bytes else {
             let samples = self.samples;
@@ -149,12 +120,6 @@ impl fmt::Display for Advice {
     }
 }
 
-fn bar(share: f64) -> String {
-    const EIGHTHS: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
-    let eighths = (share * (8 * BAR_COLUMNS) as f64).round() as usize;
-    "█".repeat(eighths / 8) + EIGHTHS[eighths % 8]
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -162,7 +127,7 @@ mod tests {
     fn advice(present_mb: u64, samples: u64) -> String {
         let curve = [(1, 0.8), (2, 0.41), (4, 0.025), (8, 0.02), (16, 0.02), (64, 0.02)];
         let curve = curve.map(|(mb, miss_ratio)| AdvicePoint { size_bytes: mb << 20, miss_ratio });
-        Advice::new(present_mb << 20, samples, curve.to_vec()).to_string()
+        PoolAdvice::new(present_mb << 20, samples, curve.to_vec()).to_string()
     }
 
     #[test]
@@ -170,14 +135,14 @@ mod tests {
         let expected = "     size  misses
       1MB   80.0%  ████████████████████████████████████████
       2MB   41.0%  ████████████████████▌                     < now
-      4MB    2.5%  █▎                                        < advised
+      4MB    2.5%  █▎                                        < enough
       8MB    2.0%  █
      64MB    2.0%  █
 
 4MB is the smallest size whose miss ratio is within a point of the best.
 It would miss 2.5% of the time, against 41.0% at the present 2MB.";
         assert_eq!(advice(2, FEWEST_SAMPLES), expected);
-        assert!(advice(4, FEWEST_SAMPLES).contains("< now, advised"));
+        assert!(advice(4, FEWEST_SAMPLES).contains("< now, enough"));
     }
 
     #[test]

@@ -1,14 +1,21 @@
 //! The policy in a closed loop with a model of the pool, and on a recorded trace.
 
+mod both_caches;
+mod sessions;
+
 use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::model::{IDLE, Load, MB, ModelPool, headroom, uniform};
-use super::policy::{Observation, Policy, SizingPlan};
+use super::headroom::Headroom;
+use super::model::{IDLE, Load, MB, ModelPool, uniform};
+use super::observation::{Circumstances, Observation};
+use super::policy::{Policy, SizingPlan};
 use super::pressure::Pressure;
 use super::reason::Rule;
-use super::{AUTOSIZE_INTERVAL as INTERVAL, AutosizeConfig, AutosizeState, Reason, Traffic};
+use super::{
+    AUTOSIZE_INTERVAL as INTERVAL, AutosizeConfig, AutosizeState, Reason, Traffic, Workload,
+};
 
 fn megabytes(count: u64) -> u64 {
     count * MB
@@ -23,6 +30,7 @@ struct World {
     limit_mb: u64,
     others_mb: u64,
     pressure: Pressure,
+    circumstances: Circumstances,
     resizes_fail: bool,
     pool: ModelPool,
     plan: Option<SizingPlan>,
@@ -40,6 +48,7 @@ impl World {
             limit_mb: 16_384,
             others_mb: 100,
             pressure: Pressure::default(),
+            circumstances: Circumstances::default(),
             resizes_fail: false,
             pool: ModelPool::new(1),
             plan: None,
@@ -61,24 +70,31 @@ impl World {
     fn run(&mut self, seconds: f64, load: Load) -> usize {
         let before = self.decisions.len();
         for _ in 0..(seconds / INTERVAL.as_secs_f64()) as u32 {
-            let (traffic, is_full) = self.pool.serve(self.size, load);
-            self.observe(INTERVAL, traffic, is_full);
+            let (workload, is_full) = self.serve(load);
+            self.observe(INTERVAL, workload, is_full);
         }
         self.decisions.len() - before
+    }
+
+    fn serve(&mut self, load: Load) -> (Workload, bool) {
+        let memory = self.limit_mb.saturating_sub(self.others_mb) * MB;
+        self.pool.kernel_cache = self.circumstances.prices.kernel_cache(memory, self.size);
+        self.pool.serve(self.size, load)
     }
 
     fn state(&self) -> AutosizeState {
         self.plan.as_ref().unwrap().state
     }
 
-    fn observe(&mut self, elapsed: Duration, traffic: Traffic, is_full: bool) {
+    fn observe(&mut self, elapsed: Duration, workload: Workload, is_full: bool) {
         let (size, unbacked, pressure) = (self.size, self.unbacked, self.pressure);
-        let headroom = headroom(self.limit_mb * MB, self.others_mb * MB + size);
+        let headroom = Headroom::of(self.limit_mb * MB, self.others_mb * MB + size);
         let seen = Observation {
             elapsed,
             size,
             unbacked,
-            traffic,
+            workload,
+            circumstances: self.circumstances,
             is_full,
             pressure,
             headroom,
@@ -120,7 +136,7 @@ fn a_steady_load_causes_no_resize() {
     {
         let load = Load { per_second, table_mb, skew };
         let mut world = World::settled(load);
-        world.run(120.0, load);
+        world.run(240.0, load);
         assert_eq!(world.run(300.0, load), 0, "{load:?}: {:?}", world.decisions);
         assert!(world.pool.miss_ratio < 0.01, "{load:?}");
     }
@@ -143,7 +159,7 @@ fn misses_that_no_allowed_size_would_avoid_cause_no_growth() {
         let reuses = vec![(4096 * MB, 5000)];
         let traffic =
             Traffic { sampling: 32, references: 10_000, reads: 10_000, first_uses: 5000, reuses };
-        world.observe(INTERVAL, traffic, true);
+        world.observe(INTERVAL, traffic.into(), true);
     }
     assert_eq!(world.decisions, []);
 }
@@ -289,7 +305,7 @@ fn a_recorded_trace_is_followed_up_and_down() {
                 }
             }
             let is_full = traffic.reuses.iter().any(|reuse| reuse.0 > world.size);
-            world.observe(elapsed, traffic, is_full);
+            world.observe(elapsed, traffic.into(), is_full);
         }
         sizes_mb.push(world.size_mb());
     }
