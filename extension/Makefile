@@ -17,17 +17,21 @@ ifeq ($(filter 15 16 17 18 19,$(major)),)
 $(error pg_elasticbuf has been checked against PostgreSQL 15 to 19 only, and $(pg_config) is version $(major))
 endif
 
+# pg_buildext runs make in another directory, and names this one as PGXS has it.
+source_dir := $(or $(VPATH),$(CURDIR))
 library_dir := $(DESTDIR)$(shell '$(pg_config)' --pkglibdir)
 script_dir := $(DESTDIR)$(shell '$(pg_config)' --sharedir)/extension
 header_dir := $(shell '$(pg_config)' --includedir-server)
 built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/libpg_elasticbuf.so
-options := --locked --ignore-rust-version --features pg$(major) --target-dir '$(CARGO_TARGET_DIR)'
+where := --manifest-path '$(source_dir)/Cargo.toml' --target-dir '$(CARGO_TARGET_DIR)'
+options := --locked --ignore-rust-version --features pg$(major) $(where)
+version := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" '$(source_dir)/pg_elasticbuf.control')
 
 export PGRX_PG_CONFIG_PATH := $(pg_config)
-override BINDGEN_EXTRA_CLANG_ARGS += -idirafter '$(CURDIR)/compat'
+override BINDGEN_EXTRA_CLANG_ARGS += -idirafter '$(source_dir)/compat'
 export BINDGEN_EXTRA_CLANG_ARGS
 
-.PHONY: all install uninstall lint test clean
+.PHONY: all install image-volume dist uninstall lint test clean
 
 all:
 	@test -f '$(header_dir)/postgres.h' || { \
@@ -38,7 +42,20 @@ all:
 install: all
 	install -d '$(library_dir)' '$(script_dir)'
 	install -m 755 '$(built)' '$(library_dir)/pg_elasticbuf.so'
-	install -m 644 pg_elasticbuf.control pg_elasticbuf--*.sql '$(script_dir)'
+	install -m 644 '$(source_dir)/pg_elasticbuf.control' '$(source_dir)'/pg_elasticbuf--*.sql '$(script_dir)'
+
+# The root of an image that CloudNativePG mounts beside PostgreSQL.
+image-volume:
+	@test -n '$(DESTDIR)' || { echo 'set DESTDIR to the directory to fill' >&2; exit 1; }
+	@test $(major) -ge 18 || { echo 'an image volume needs PostgreSQL 18 or later' >&2; exit 1; }
+	$(MAKE) install library_dir='$(DESTDIR)/lib' script_dir='$(DESTDIR)/share/extension'
+	install -D -m 644 -t '$(DESTDIR)/licenses/pg_elasticbuf' '$(source_dir)'/../LICENSE-*
+
+# PGXN wants META.json and a Makefile at the top, and the build needs the rest of the repository.
+dist:
+	git -C '$(source_dir)/..' archive --output='$(or $(DESTDIR),$(CURDIR))/pg_elasticbuf-$(version).zip' \
+	    --prefix=pg_elasticbuf-$(version)/ --add-file=extension/META.json \
+	    --add-file=extension/pgxn/Makefile HEAD
 
 uninstall:
 	rm -f '$(library_dir)/pg_elasticbuf.so' '$(script_dir)/pg_elasticbuf.control' '$(script_dir)'/pg_elasticbuf--*.sql
@@ -55,4 +72,4 @@ test:
 	$(CARGO) test $(options)
 
 clean:
-	$(CARGO) clean --target-dir '$(CARGO_TARGET_DIR)'
+	$(CARGO) clean $(where)

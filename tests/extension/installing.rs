@@ -1,5 +1,7 @@
 //! The SQL objects: their update, and a server that has the library but does not preload it.
 
+use std::path::Path;
+
 use elasticbuf_harness::{Cluster, Pool, Sql, elasticbuf, on_each_version, stdout_of};
 use postgres::Client;
 
@@ -85,6 +87,22 @@ fn every_place_gives_the_same_version() {
         let said = version_in_status(&cluster);
         assert!(said.contains("the SQL objects are older, 0.2.0: run ALTER EXTENSION"), "{said}");
     });
+}
+
+#[test]
+fn the_packages_have_this_version_too() {
+    let version = env!("CARGO_PKG_VERSION");
+    let changelog = include_str!("../../debian/changelog");
+    assert!(changelog.starts_with(&format!("elasticbuf ({version}) ")), "{changelog}");
+    let meta: serde_json::Value = include_str!("../../extension/META.json").parse().unwrap();
+    let provided = &meta["provides"]["pg_elasticbuf"];
+    assert_eq!([&meta["version"], &provided["version"]], [version; 2]);
+    for file in [&provided["file"], &provided["docfile"]] {
+        assert!(
+            Path::new(env!("CARGO_MANIFEST_DIR")).join(file.as_str().unwrap()).is_file(),
+            "{file}"
+        );
+    }
 }
 
 #[track_caller]

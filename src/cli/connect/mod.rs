@@ -172,7 +172,7 @@ fn missing_extension(client: &mut Client) -> Result<Error> {
             "Add pg_elasticbuf to shared_preload_libraries, restart PostgreSQL, and run"
         }
         (false, false) => {
-            "Install it with `make -C extension install`, add pg_elasticbuf to \
+            "Install it, from its package or with `make -C extension install`, add pg_elasticbuf to \
              shared_preload_libraries, restart PostgreSQL, and run"
         }
     };
