@@ -91,6 +91,12 @@ fn autosize(metrics: &mut Metrics, rows: &ViewRows) {
     metrics.float_gauge("autosize_hit_ratio_gain", help, row.float("hit_ratio_gain"));
     let saved = row.float("reads_saved_per_second");
     metrics.float_gauge("autosize_reads_saved_per_second", "The same in reads", saved);
+    let help = "Memory limit that the load calls for";
+    metrics.gauge("autosize_wanted_limit_bytes", help, row.count("wanted_limit"));
+    let times = [("cache", "cached_read_ms"), ("disk", "disk_read_ms")].into_iter();
+    let times = times.filter_map(|(source, column)| Some((source, row.float(column)? / 1000.0)));
+    let help = "Time to read a page from the kernel's cache, or from the disk";
+    metrics.labelled("page_read_seconds", help, "source", ConstGauge::new, times);
 
     let members = rows.autosize_group.as_deref();
     if !is_in(AutosizeState::Off) && !members.is_some_and(<[Row]>::is_empty) {

@@ -42,14 +42,17 @@ fn start_server() -> (Server, SocketAddr) {
 
 /// Each metric's type and help, and its series without the labels whose values are a host's own.
 fn names(address: SocketAddr) -> BTreeSet<String> {
-    let has_looked = |text: &String| text.contains("autosize_group_budget_bytes");
+    let has_looked = |text: &String| {
+        ["group_budget_bytes", "wanted_limit_bytes"].iter().all(|name| text.contains(name))
+    };
     let text = wait_for("autosize to look", || Some(scrape(address)).filter(has_looked));
     let name = |line: &str| match line.split_once("=\"") {
         _ if line.starts_with('#') => line.to_owned(),
         Some((name, _)) if !name.ends_with("{outcome") && !name.ends_with("{state") => name.into(),
         _ => line.rsplit_once(' ').unwrap().0.to_owned(),
     };
-    text.lines().map(name).collect()
+    // Only a load has reads timed.
+    text.lines().filter(|line| !line.contains("page_read_seconds")).map(name).collect()
 }
 
 #[test]
@@ -218,7 +221,18 @@ fn prometheus_has_data_for_the_dashboard_and_the_alerts_from_both_hosts() {
             wait_until(&query, || has_data(prometheus, &query));
         }
 
-        host.connect().resize("40MB");
+        let mut client = host.connect();
+        wait_until("the view and the metrics to agree", || {
+            let sql = "SELECT wanted_limit::float8, disk_read_ms / 1000 FROM pg_stat_autosize";
+            let (row, text) = (client.query_one(sql, &[]).unwrap(), scrape(*address));
+            let series = ["autosize_wanted_limit_bytes", "page_read_seconds{source=\"disk\"}"];
+            series.iter().enumerate().all(|(column, series)| {
+                row.get::<_, Option<f64>>(column)
+                    .is_some_and(|value| value == metric(&text, series))
+            })
+        });
+
+        client.resize("40MB");
         let alert =
             format!(r#"ALERTS{{alertname="ElasticbufAutosizePaused",instance="{address}"}}"#);
         wait_until(&alert, || has_data(prometheus, &alert));
