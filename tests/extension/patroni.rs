@@ -137,12 +137,12 @@ fn program(name: &str, cluster: &Cluster) -> Command {
     command
 }
 
-/// Changes the shared settings, and requires every member to take `size` with no restart.
+/// Changes the shared settings, and requires each member to take its size with no restart.
 #[track_caller]
-fn assert_resizes(members: [&Member; 2], settings: &str, size: &str) {
+fn assert_resizes(members: [&Member; 2], settings: &str, sizes: [&str; 2]) {
     let started = members.map(Member::started_at);
     members[0].patronictl(&format!("edit-config {settings}"));
-    members.iter().for_each(|member| member.wait_for_size(size));
+    members.iter().zip(sizes).for_each(|(member, size)| member.wait_for_size(size));
     assert_eq!(members.map(Member::is_restart_pending), [false; 2]);
     assert_eq!(members.map(Member::started_at), started);
 }
@@ -162,7 +162,7 @@ fn every_member_has_the_size_last_given_through_a_switchover_and_a_reinit() {
         let bob = &Member::start("bob", bin, etcd);
         bob.wait_for_role("replica");
         let both = [ann, bob];
-        assert_resizes(both, "-p shared_buffers=192MB", "192MB");
+        assert_resizes(both, "-p shared_buffers=192MB", ["192MB"; 2]);
 
         // A manual resize is one member's, and lasts through its change of role.
         ann.cluster.connect().resize("400MB");
@@ -182,17 +182,21 @@ fn every_member_has_the_size_last_given_through_a_switchover_and_a_reinit() {
         };
         bob.cluster.connect().resize("300MB");
         reinit("300MB");
-        assert_resizes(both, "-p shared_buffers=96MB", "96MB");
+        assert_resizes(both, "-p shared_buffers=96MB", ["96MB"; 2]);
         reinit("96MB");
 
         // Patroni compares a new value with the size in use, which here is the same on one member.
         bob.cluster.connect().resize("80MB");
-        assert_resizes(both, "-p shared_buffers=80MB", "80MB");
-        assert_resizes(both, "-p shared_buffers=96MB", "96MB");
+        assert_resizes(both, "-p shared_buffers=80MB", ["80MB"; 2]);
+        assert_resizes(both, "-p shared_buffers=96MB", ["96MB"; 2]);
 
-        let autosize = "-p elasticbuf.autosize=on -p elasticbuf.autosize_min=128MB";
-        assert_resizes(both, autosize, "128MB");
-        assert_resizes(both, "-p shared_buffers=160MB", "160MB");
+        // Autosize keeps a standby ready to be promoted, here at its maximum.
+        let autosize = "-p elasticbuf.autosize=on -p elasticbuf.autosize_min=128MB -p elasticbuf.autosize_max=160MB";
+        assert_resizes(both, autosize, ["160MB", "128MB"]);
+        assert_resizes(both, "-p shared_buffers=144MB", ["160MB", "144MB"]);
+        let followed =
+            "SELECT outcome FROM pg_resize_history WHERE new_size = pg_size_bytes('144MB')";
+        wait_until("the standby's resize", || ann.value(followed).is_some_and(|it| it == "done"));
         let states = both.map(|member| member.value("SELECT state FROM pg_stat_autosize").unwrap());
         assert_eq!(states, ["steady"; 2]);
 
