@@ -20,6 +20,7 @@ mod metrics;
 mod output;
 mod records;
 mod resize;
+mod scale;
 #[cfg(feature = "engine")]
 mod serve;
 mod size_source;
@@ -54,6 +55,8 @@ enum Command {
     Advise(advise::AdviseOptions),
     /// Serve Prometheus metrics for PostgreSQL with pg_elasticbuf
     Metrics(metrics::MetricsOptions),
+    /// Keep a Kubernetes pod's memory limit at what its database's load calls for
+    Scale(scale::ScaleOptions),
     /// Run a pgbench-style load through a schedule of resizes, and chart it
     Bench(bench::BenchOptions),
     /// Grow and shrink a temporary server under load, and verify the result
@@ -91,6 +94,7 @@ pub fn run_command_line(before_serving: fn()) -> ExitCode {
         Command::Top(options) => top::run(&options),
         Command::Advise(options) => advise::run(&options),
         Command::Metrics(options) => metrics::run(&options),
+        Command::Scale(options) => scale::run(&options),
         Command::Bench(options) => bench::run(options),
         Command::Demo(options) => demo::run(&options),
         Command::Dump(options) => dump::run(&options),

@@ -49,6 +49,7 @@ pub use self::config::{AutosizeConfig, GroupConfig};
 pub use self::demand::Workload;
 pub use self::group::GroupMember;
 pub(crate) use self::limits::grow_margin;
+pub use self::limits::parse_limit;
 pub use self::limits::{LimitSource, MemoryLimit, MemoryLimits, MemoryReading, warn_of_limit_file};
 pub use self::miss_counts::{bin_of, start_of};
 pub use self::policy::Decision;

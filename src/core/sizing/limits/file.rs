@@ -74,7 +74,7 @@ impl LimitFile {
 }
 
 /// Reads a Kubernetes quantity, a size in PostgreSQL's units, or `max` for no limit.
-fn parse(text: &str) -> Result<Option<u64>, String> {
+pub fn parse(text: &str) -> Result<Option<u64>, String> {
     let lines = text.trim_start_matches('\u{feff}').lines();
     let text = Vec::from_iter(lines.filter_map(|line| line.split('#').next())).join("\n");
     let text = text.trim();

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use self::cgroup::Cgroup;
 use self::file::LimitFile;
+pub use self::file::parse as parse_limit;
 use self::mounts::Mounts;
 use super::approximate_size;
 
