@@ -1,4 +1,4 @@
-//! Autosize in a container that is smaller than the data.
+//! Autosize in a container that is smaller than the data, and under bursts.
 
 use std::fs;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use elasticbuf_harness::guest::{Cgroup, Linux, in_guest_with_data};
+use elasticbuf_harness::guest::{Burst, Cgroup, Linux, in_guest_with_data, shell};
 use elasticbuf_harness::{Rng, Server, Sql, stdout_of, wait_until};
 use postgres::Client;
 
@@ -70,76 +70,84 @@ fn want(megabytes: u64) {
     fs::rename("/dev/shm/draft", "/dev/shm/limit").unwrap();
 }
 
-/// A grow leaves 26MB of the limit free, and the rest of an unoptimised server takes up to 40MB.
+/// The data is larger than the container, so the kernel's cache makes better use of the memory.
 fn settle(cgroup: &Cgroup, server: &Server) {
     let admin = &mut server.connect();
-    // Each step waits for thousands of emulated reads, so each has its own patience.
-    while let size @ ..56 = size_mb(admin) {
-        println!(
-            "{}",
-            admin.value(
-                "SELECT state, size, wanted_size, blks_read FROM pg_stat_autosize, pg_stat_database"
-            )
-        );
-        let reads = |admin: &mut Client| admin.number("SELECT blks_read FROM pg_stat_database");
-        let enough = reads(admin) + 3000;
-        wait_until("more reads", || size_mb(admin) > size || reads(admin) > enough);
-        assert!(enough < 10 * ROWS as i64, "the pool does not grow");
+    let reads = |admin: &mut Client| admin.number("SELECT blks_read FROM pg_stat_database");
+    // It takes thousands of emulated reads, so each thousand has its own patience.
+    while size_mb(admin) > 24 {
+        let enough = reads(admin) + 1000;
+        wait_until("more reads", || size_mb(admin) <= 24 || reads(admin) > enough);
+        assert!(enough < 10 * ROWS as i64, "the pool does not give way");
     }
-    let (started, before, mut least) = (Instant::now(), stalled(cgroup), u64::MAX);
-    while started.elapsed() < Duration::from_secs(15) {
-        least = least.min(size_mb(admin));
-    }
-    let stalled = stalled(cgroup) - before;
-    println!("stalled for {stalled:.1?} in 15 s; the pool stayed at {least}MB or more");
-    assert!(least >= 56 && !stalled.is_zero() && !server.log().contains("(PSI)"));
+    let log = server.log();
+    assert!(log.contains("worth more as the kernel's cache") && !log.contains("(PSI)"));
+    assert!(!stalled(cgroup).is_zero());
     wait_until("the want to show", || {
-        size_mb(admin) >= 56 && admin.value("SELECT state FROM pg_stat_autosize") == "wanting more"
+        let want = "SELECT state, wanted_limit > memory_limit FROM pg_stat_autosize";
+        size_mb(admin) <= 24 && admin.value(want) == "wanting more|t"
     });
 }
 
-/// The pool and the file cache each hold more than the wanted limit.
-fn play_the_kubelet(cgroup: &Cgroup, server: &Server) {
-    let admin = &mut server.connect();
+/// The pool holds more than the wanted limit, and so does the file cache of an earlier container.
+fn play_the_kubelet(pod: &Cgroup, cgroup: &Cgroup, server: &Server) {
+    let (admin, earlier) = (&mut server.connect(), pod.child("earlier"));
     cgroup.set("memory.max", 500 * MB);
     want(500);
     wait_until("the limit to rise", || {
         admin.number("SELECT memory_limit FROM pg_stat_autosize") as u64 == 500 * MB
     });
     admin.run(&resize_to(160));
+    shell("sync; echo 1 >/proc/sys/vm/drop_caches");
     let mut read = Command::new("sh");
     read.args(["-c", "cat base/* >/dev/null"]);
-    stdout_of(cgroup.enter(&read).current_dir(server.data_dir()).output().unwrap());
-    assert!(cgroup.stat("active_file") + cgroup.stat("inactive_file") > LIMIT_MB * MB);
+    stdout_of(earlier.enter(&read).current_dir(server.data_dir()).output().unwrap());
+    assert!(earlier.stat("active_file") + earlier.stat("inactive_file") > LIMIT_MB * MB);
 
-    let (started, before) = (Instant::now(), cgroup.number("memory.current") / MB);
+    let (started, before) = (Instant::now(), pod.number("memory.current") / MB);
     want(LIMIT_MB);
-    wait_until("the use to fall", || cgroup.number("memory.current") < LIMIT_MB * MB);
+    wait_until("the use to fall", || pod.number("memory.current") < LIMIT_MB * MB);
     let time = started.elapsed();
     println!("memory.current fell from {before}MB to under {LIMIT_MB}MB in {time:.1?}");
     cgroup.set("memory.max", LIMIT_MB * MB);
     assert!(size_mb(admin) >= 48);
 }
 
+/// With direct I/O the pool has most of the limit, and has to give it up in time.
+fn outlive_bursts(cgroup: &Cgroup, server: &mut Server) {
+    cgroup.set("memory.max", 400 * MB);
+    want(400);
+    server.settings.extend(["direct_io=on", "autoprewarm=off"].map(str::to_owned));
+    for (burst, megabytes) in [(Burst::ManySessions, 120), (Burst::OtherProcess, 250)] {
+        server.shut_down();
+        fs::remove_file(server.data_dir().join("elasticbuf.hint")).unwrap();
+        server.launch_as(|serve| cgroup.enter(&serve));
+        let admin = &mut server.connect();
+        wait_until("the pool to have its memory", || {
+            size_mb(admin) > 280
+                && admin.rows("SELECT 1 FROM pg_stat_autosize WHERE wanted_size > 0").len() == 1
+        });
+        assert_eq!(burst.strike(megabytes, server, cgroup).kills, 0, "{burst:?}");
+        assert!(size_mb(admin) < 250);
+    }
+}
+
 /// One case, so that there is one boot.
 #[test]
-fn it_settles_near_the_limit_and_gets_under_a_wanted_one_as_the_kubelet_requires() {
+fn it_gives_way_to_the_kernels_cache_to_the_kubelet_and_to_bursts() {
     in_guest_with_data(Linux::V6_1, create_table, |stopped| {
-        let cgroup = Cgroup::create();
+        let pod = Cgroup::create();
+        let cgroup = pod.child("database");
         let mut server = stopped;
         cgroup.set("memory.max", LIMIT_MB * MB);
         want(LIMIT_MB);
         let settings = ["autosize=on", "shared_buffers=512MB", "memory_limit_file=/dev/shm/limit"];
         server.settings.extend(settings.map(str::to_owned));
         server.launch_as(|serve| cgroup.enter(&serve));
-        let admin = &mut server.connect();
-        assert!((56..=84).contains(&size_mb(admin)));
-        admin.run(&resize_to(32));
-        admin.run("SELECT pg_reload_conf()");
-        under_load(&server, || {
-            settle(&cgroup, &server);
-            play_the_kubelet(&cgroup, &server);
-        });
+        assert_eq!(size_mb(&mut server.connect()), LIMIT_MB / 4);
+        under_load(&server, || settle(&cgroup, &server));
+        play_the_kubelet(&pod, &cgroup, &server);
+        outlive_bursts(&cgroup, &mut server);
         assert_eq!(cgroup.oom_kills(), 0);
     });
 }

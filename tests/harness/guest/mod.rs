@@ -3,6 +3,7 @@
 //! The guest's disk holds this very executable and the server, under the paths that they have on
 //! the host. So code that runs there is ordinary Rust, and can use all of this crate.
 
+mod burst;
 mod cgroup;
 mod disk;
 mod qemu;
@@ -13,6 +14,7 @@ use std::{env, fs, thread};
 
 use parking_lot::Mutex;
 
+pub use self::burst::{Aftermath, Burst};
 pub use self::cgroup::Cgroup;
 pub use self::disk::Contents;
 pub use self::qemu::{Guest, Linux};
@@ -53,9 +55,7 @@ pub fn in_guests(kernels: &[Linux], case: impl FnOnce()) {
 /// the host. `case` gets a stopped server with that data, in a guest of its own.
 pub fn in_guest_with_data(linux: Linux, fill: impl FnOnce(&Server), case: impl FnOnce(Server)) {
     if is_in_guest() {
-        let server = Server::stopped(&[]);
-        fs::rename("/data", server.data_dir()).unwrap();
-        return case(server);
+        return case(server_on_the_data());
     }
     let mut server = Server::start_with(&["fsync=off"]);
     fill(&server);
@@ -74,19 +74,31 @@ pub fn in_guests_with_cluster(
     case: impl FnOnce(Cluster),
 ) {
     if is_in_guest() {
-        let cluster = Cluster::without_data(&Path::new(disk::POSTGRESQL).read_link().unwrap());
-        fs::rename("/data", cluster.data_dir()).unwrap();
-        return case(cluster);
+        return case(cluster_on_the_data());
     }
     let postgres = pg_programs("postgres").pop().unwrap();
     let mut cluster = Cluster::start(postgres.parent().unwrap(), lines);
     fill(&cluster);
     cluster.shut_down();
-    // The guest has neither time zone files nor LLVM.
-    cluster.configure("timezone = GMT\nlog_timezone = GMT\njit = off");
     let _alone = IDLE.lock();
     let contents = Contents { data: Some(&cluster.data_dir()), postgresql: Some(cluster.bin()) };
     kernels.iter().for_each(|&linux| run_this_test(&mut Guest::boot(linux, contents)));
+}
+
+/// In a guest whose [`Contents`] had a server's data. It is stopped.
+pub fn server_on_the_data() -> Server {
+    let server = Server::stopped(&[]);
+    fs::rename("/data", server.data_dir()).unwrap();
+    server
+}
+
+/// The same for PostgreSQL.
+pub fn cluster_on_the_data() -> Cluster {
+    let cluster = Cluster::without_data(&Path::new(disk::POSTGRESQL).read_link().unwrap());
+    fs::rename("/data", cluster.data_dir()).unwrap();
+    // The guest has neither time zone files nor LLVM.
+    cluster.configure("timezone = GMT\nlog_timezone = GMT\njit = off");
+    cluster
 }
 
 fn run_this_test(guest: &mut Guest) {

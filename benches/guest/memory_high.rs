@@ -1,18 +1,17 @@
 //! Lowers a real cgroup's `memory.high`, or `memory_limit_file`, to half of a full, partly dirty,
 //! autosized pool under load, in emulated guests, and times how long the cgroup stays over it.
-//!
-//! `cargo bench --bench memory_high`. Add `-- --log` for the server's log of each round, and
-//! `--no-record` to only print the figures.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use elasticbuf_harness::figures::Figures;
-use elasticbuf_harness::guest::{BOTH, Cgroup, Contents, Guest, is_in_guest};
+use elasticbuf_harness::guest::{BOTH, Cgroup, Contents, Guest, server_on_the_data};
 use elasticbuf_harness::{Rng, Server, Sql};
 use postgres::Client;
+
+use crate::{Options, report};
 
 const POOL_BYTES: u64 = 400 << 20;
 /// Three to a page, and as many pages as the pool has frames.
@@ -25,8 +24,6 @@ const SETTLING: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(40);
 
 const LIMIT_FILE: &str = "/dev/shm/limit";
-/// Begins each line in which a guest hands a figure to the host.
-const FIGURE: &str = "figure: ";
 
 #[derive(Clone, Copy)]
 enum Limit {
@@ -53,11 +50,7 @@ impl Limit {
     }
 }
 
-fn main() {
-    let shows_log = env::args().any(|argument| argument == "--log");
-    if is_in_guest() {
-        return measure(shows_log);
-    }
+pub fn run(options: &Options, measure: &str) {
     let mut server = Server::start();
     let admin = &mut server.connect();
     admin.run("CREATE TABLE accounts (id int PRIMARY KEY, balance int, filler text)");
@@ -70,30 +63,28 @@ fn main() {
     for &linux in BOTH.iter().rev() {
         let mut guest =
             Guest::boot(linux, Contents { data: Some(&server.data_dir()), postgresql: None });
-        let output = guest.run_self(if shows_log { &["--log"] } else { &[] });
-        for line in output.lines().filter_map(|line| line.strip_prefix(FIGURE)) {
-            let [limit, column, value, unit] = line.split('|').collect::<Vec<_>>()[..] else {
-                panic!("the guest printed {line}");
-            };
-            let row = format!("`{limit}`, Linux {}", linux.version());
-            figures.add_in(column, &row, value.parse().unwrap(), unit);
-        }
+        options.run_in(
+            &mut guest,
+            &[measure],
+            &format!(", Linux {}", linux.version()),
+            &mut figures,
+        );
     }
-    figures.report("memory-high", !env::args().any(|argument| argument == "--no-record"));
+    figures.report(measure, !options.no_record);
 }
 
-fn measure(shows_log: bool) {
+pub fn measure(options: &Options) {
     let cgroup = Cgroup::create();
     let size = format!("{}MB", POOL_BYTES >> 20);
     Limit::LimitFile.set(&cgroup, "max");
-    let mut server = Server::stopped(&[
-        &format!("memory_limit_file={LIMIT_FILE}"),
-        "autosize=on",
-        "autosize_min=16MB",
-        &format!("autosize_max={size}"),
-        &format!("shared_buffers={size}"),
+    let mut server = server_on_the_data();
+    server.settings.extend([
+        format!("memory_limit_file={LIMIT_FILE}"),
+        "autosize=on".to_owned(),
+        "autosize_max_percent=100".to_owned(),
+        format!("autosize_max={size}"),
+        format!("shared_buffers={size}"),
     ]);
-    fs::rename("/data", server.data_dir()).unwrap();
     server.launch_as(|serve| cgroup.enter(&serve));
     let admin = &mut server.connect();
 
@@ -108,7 +99,7 @@ fn measure(shows_log: bool) {
         admin.run("SELECT pg_reload_conf()");
         let logged = server.log().len();
         deposits += lower_the_limit(kind, &cgroup, &server, round);
-        if shows_log {
+        if options.log {
             print!("{}", &server.log()[logged..]);
         }
     }
@@ -151,7 +142,7 @@ fn lower_the_limit(kind: Limit, cgroup: &Cgroup, server: &Server, round: u64) ->
         ("Longest before", longest(false), "s"),
         ("Kills", cgroup.oom_kills() as f64, ""),
     ] {
-        println!("{FIGURE}{}|{column}|{value}|{unit}", kind.name());
+        report(column, &format!("`{}`", kind.name()), value, unit);
     }
     transactions.len()
 }

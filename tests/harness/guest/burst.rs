@@ -1,0 +1,108 @@
+//! Private memory that is taken all at once, in a cgroup that a server runs in.
+
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Cgroup;
+use crate::Instance;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Burst {
+    FewSessions,
+    ManySessions,
+    SortAndHash,
+    /// On the table that [`Burst::TABLE`] makes, beside a few sessions.
+    IndexBuild,
+    OtherProcess,
+}
+
+/// What the cgroup went through.
+pub struct Aftermath {
+    pub kills: u64,
+    /// The most that was seen to be in use, beside the pool and the kernel's cache.
+    pub private_bytes: u64,
+    pub time_to_peak: Duration,
+}
+
+impl Burst {
+    pub const ALL: [Self; 5] = [
+        Self::FewSessions,
+        Self::ManySessions,
+        Self::SortAndHash,
+        Self::IndexBuild,
+        Self::OtherProcess,
+    ];
+
+    /// About 30MB of keys.
+    pub const TABLE: &str = "CREATE TABLE keys (key text);
+        INSERT INTO keys SELECT (id * 7919 % 100003)::text || repeat('x', 280) FROM generate_series(1, 100000) AS id";
+
+    /// Each is for a session of its own. Together they build values of so many megabytes, of which a host
+    /// may hold several copies.
+    fn statements(self, megabytes: u64) -> Vec<String> {
+        let strings = |sessions: u64, megabytes: u64| {
+            let string = format!("repeat(repeat('x', 100000), {})", megabytes * 10 / sessions);
+            vec![
+                format!("SELECT length(s), pg_sleep(2) FROM (SELECT {string} AS s OFFSET 0) AS it");
+                sessions as usize
+            ]
+        };
+        match self {
+            Self::FewSessions => strings(6, megabytes),
+            Self::ManySessions => strings(16, megabytes),
+            Self::SortAndHash => ["", "DISTINCT"].into_iter().zip(["ORDER BY 1", ""]).map(|(distinct, order)| {
+                let rows = format!("generate_series(1, {}) AS id", megabytes * 10 / 2);
+                format!(
+                    "SET work_mem = '1GB'; SELECT pg_sleep(2), length(s) FROM (
+                         SELECT {distinct} id::text || repeat('x', 100000) AS s FROM {rows} {order} OFFSET 0
+                     ) AS it LIMIT 1"
+                )
+            }).collect(),
+            Self::IndexBuild => {
+                let build = "SET maintenance_work_mem = '1GB'; BEGIN; CREATE INDEX ON keys (key); ROLLBACK";
+                [strings(6, megabytes), vec![build.to_owned()]].concat()
+            }
+            Self::OtherProcess => Vec::new(),
+        }
+    }
+
+    /// A statement may fail only if something was killed.
+    pub fn strike(self, megabytes: u64, instance: &Instance, cgroup: &Cgroup) -> Aftermath {
+        let statements = self.statements(megabytes);
+        let sessions = Vec::from_iter(statements.iter().map(|sql| (instance.connect(), sql)));
+        let (started, kills_before) = (Instant::now(), cgroup.oom_kills());
+        let mut aftermath = Aftermath { kills: 0, private_bytes: 0, time_to_peak: Duration::ZERO };
+        let errors = thread::scope(|scope| {
+            let mut threads = Vec::from_iter(sessions.into_iter().map(|(mut session, sql)| {
+                scope.spawn(move || {
+                    session.batch_execute(sql).map_err(|error| format!("{sql}: {error:?}"))
+                })
+            }));
+            threads.extend(
+                (self == Self::OtherProcess)
+                    .then(|| scope.spawn(|| fill_memory(megabytes, cgroup))),
+            );
+            while !threads.iter().all(|thread| thread.is_finished()) {
+                let private_bytes = cgroup.stat("anon");
+                if private_bytes > aftermath.private_bytes + aftermath.private_bytes / 50 {
+                    (aftermath.private_bytes, aftermath.time_to_peak) =
+                        (private_bytes, started.elapsed());
+                }
+                thread::sleep(Duration::from_millis(50));
+            }
+            Vec::from_iter(threads.into_iter().filter_map(|thread| thread.join().unwrap().err()))
+        });
+        aftermath.kills = cgroup.oom_kills() - kills_before;
+        assert!(errors.is_empty() || aftermath.kills > 0, "{errors:?}");
+        aftermath
+    }
+}
+
+/// As fast as the kernel can give it.
+fn fill_memory(megabytes: u64, cgroup: &Cgroup) -> Result<(), String> {
+    let mut dd = Command::new("dd");
+    dd.args(["if=/dev/zero", "of=/dev/null", "count=3", &format!("bs={megabytes}M")]);
+    let status = cgroup.enter(&dd).stderr(Stdio::null()).status().unwrap();
+    status.success().then_some(()).ok_or(format!("dd ended with {status}"))
+}
