@@ -8,7 +8,7 @@
 //! feature adds the `elasticbuf` program, a PostgreSQL-style server that uses the same pool. The
 //! `commands` feature adds that program without the server.
 //!
-//! The crate runs on Linux only. It starts no thread and installs no signal handler.
+//! The crate runs on Linux only. It leaves no thread running and installs no signal handler.
 
 // The fuzz targets build the engine without the commands that start it.
 #![cfg_attr(all(feature = "engine", not(feature = "commands-system-libpq")), allow(unused))]

@@ -1,4 +1,4 @@
-//! How good the advice is, and how well autosize follows the load and the memory limit.
+//! How good the advice is, and how well autosize follows the load.
 //!
 //! Every server has a cgroup of plain files, so the machine's own has no say.
 
@@ -11,7 +11,7 @@ use elasticbuf_harness::{Pgbench, wait_until};
 
 use crate::Options;
 use crate::load::{Script, Summary, now, skewed};
-use crate::subject::{Subject, milliseconds};
+use crate::subject::Subject;
 
 /// About 300MB with the index.
 const SCALE: u32 = 20;
@@ -28,13 +28,9 @@ fn loaded(options: &Options) -> Subject {
 /// With an empty pool that remembers no traffic.
 fn restart(server: &mut Subject, settings: &[&str]) {
     let cgroup = format!("cgroup_directory={}/cgroup", server.root().display());
+    server.shut_down();
+    _ = fs::remove_file(server.data_dir().join("elasticbuf.hint"));
     server.restart(&[&[&cgroup, "autoprewarm=off"], settings].concat());
-}
-
-fn set_limit(server: &Subject, limit: &str) {
-    let draft = server.root().join("draft");
-    fs::write(&draft, limit).unwrap();
-    fs::rename(draft, server.root().join("cgroup/memory.high")).unwrap();
 }
 
 fn uniform(server: &Subject, accounts: u32, clients: &str) -> Pgbench {
@@ -95,32 +91,6 @@ pub fn fourfold(options: &Options, figures: &mut Figures) {
         figures.add("Size before", size, "MB");
         figures.add("Size after", server.size_mb(), "MB");
         figures.add("Resizes", server.number(resizes) - earlier, "");
-        load.stop();
-    }
-}
-
-pub fn lowered_limit(options: &Options, figures: &mut Figures) {
-    let mut server = loaded(options);
-    for round in 0..options.rounds {
-        restart(&mut server, &["shared_buffers=384MB", "autosize=on"]);
-        let load = uniform(&server, ACCOUNTS, "8");
-        // The rounds meet autosize at different points between two of its looks.
-        sleep(5 * SECOND + SECOND.mul_f64(0.5 * round as f64 / options.rounds as f64));
-        set_limit(&server, &(200 << 20).to_string());
-        let started = Instant::now();
-        let active = "SELECT active_nbuffers / 128 FROM pg_get_buffer_resize_status()";
-        wait_until("a shrink", || server.number(active) < 384.0);
-        figures.add("Until the shrink begins", milliseconds(started.elapsed()), "ms");
-        wait_until("the memory", || server.resident_mb() < 200.0);
-        figures.add("Until the memory is under the limit", milliseconds(started.elapsed()), "ms");
-
-        // The memory goes back before the size falls.
-        wait_until("the shrink to end", || server.size_mb() < 200.0);
-        set_limit(&server, "max");
-        let started = Instant::now();
-        wait_until("a grow", || server.size_mb() >= 290.0);
-        let seconds = started.elapsed().as_secs_f64();
-        figures.add("From lifting the limit until the working set fits", seconds, "s");
         load.stop();
     }
 }

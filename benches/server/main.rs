@@ -8,6 +8,7 @@ mod innodb;
 mod load;
 mod processes;
 mod resize;
+mod shortage;
 mod speed;
 mod start;
 mod subject;
@@ -73,7 +74,7 @@ const SERVER_MEASURES: [ServerMeasure; 18] = [
     ("idle", processes::idle),
     ("advice", autosize::advice),
     ("fourfold", autosize::fourfold),
-    ("lowered-limit", autosize::lowered_limit),
+    ("shortage", shortage::measure),
     ("day", autosize::day),
     ("group-follow", group::follow),
     ("group-peaks", group::peaks),

@@ -1,4 +1,4 @@
-//! Drops the kernel's cache of the data files, to bring a cgroup under a limit that is only wanted.
+//! Drops the kernel's cache of the data files, to bring a cgroup under a limit that is not enforced yet.
 //!
 //! The kubelet lowers a limit only when `memory.current` is below it, and that counts file cache. The
 //! kernel drops none by itself until it enforces the limit, and a container may not write to
@@ -71,7 +71,7 @@ enum Inherited {
     Known(u64),
 }
 
-/// For one wanted limit.
+/// For one value of the limit file.
 #[derive(Debug)]
 pub struct FileCache {
     limit_bytes: u64,

@@ -1,4 +1,4 @@
-//! A limit that is wanted but not yet enforced, as Kubernetes's downward API shows it in a file.
+//! A limit that is not yet enforced, as Kubernetes's downward API shows it in a file.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
