@@ -1,7 +1,7 @@
 //! Parsing, planning and executing SQL.
 //!
 //! Text goes through `syntax`, `bind` and `planner` to a `plan`, which `exec` runs; statements without a plan go to
-//! `command`. `design/sql.md` has the reasons, and `docs/sql.md` the language.
+//! `command`. `design/sql.md` has the reasons, and `docs/server/sql.md` the language.
 
 mod bind;
 mod command;

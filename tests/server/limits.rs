@@ -1,4 +1,4 @@
-//! Both sides of the limits in `docs/limits.md`. Those on connections are tested in `access`.
+//! Both sides of the limits in `docs/server/limits.md`. Those on connections are tested in `access`.
 
 use std::io::Write;
 

@@ -201,7 +201,7 @@ fn concurrent_writers_lose_nothing() {
 
 #[test]
 fn the_manual_names_every_setting() {
-    let manual = include_str!("../../../docs/settings.md");
+    let manual = include_str!("../../../docs/server/settings.md");
     for definition in DEFINITIONS {
         assert!(manual.contains(&format!("`{}`", definition.name)), "{}", definition.name);
     }

@@ -1,7 +1,7 @@
 //! The system views, and the SQL functions that act on the server rather than on values.
 //!
 //! Each file has one topic, and lists its `VIEWS` and `FUNCTIONS` together with their code. Adding
-//! one means adding an entry there, and a row to `docs/monitoring.md`.
+//! one means adding an entry there, and a row to `docs/server/README.md`.
 
 mod archiver;
 mod buffers;
