@@ -44,6 +44,7 @@ impl<'a> Autosize<'a> {
     pub fn next(&mut self, pool: &mut dyn PoolWatcher) -> Next {
         let (settings, claims) = (self.follow_setting(pool), &self.host.mailbox().claims);
         if self.is_listening && !claims.is_listening() {
+            self.is_listening = false;
             self.steering.iter_mut().for_each(|it| it.watch().note_activity(Instant::now()));
             self.begin_looks(pool);
         }
@@ -53,14 +54,22 @@ impl<'a> Autosize<'a> {
         self.publish();
 
         let watch = self.steering.as_mut().map(Steering::watch);
-        self.is_listening = match &watch {
+        let must_listen = match &watch {
             Some(watch) => watch.awaits_activity(),
             None => self.looks.is_none() && pool.is_sampling(),
         };
-        claims.listen(self.is_listening);
+        // Only a change is stored, or a statement that began during the look would go unnoticed.
+        if std::mem::replace(&mut self.is_listening, must_listen) != must_listen {
+            claims.listen(must_listen);
+        }
         let times = [self.looks.map(|[_, due]| due), watch.and_then(|watch| watch.next_glance())];
         let pause = times.into_iter().flatten().min().map(|at| at - Instant::now().min(at));
         decision.map_or(Next::Sleep(pause), Next::Resize)
+    }
+
+    /// The last decision has given way to something else, and so has not failed.
+    pub fn withdraw(&mut self) {
+        self.steering.iter_mut().for_each(Steering::withdraw);
     }
 
     /// A resize has ended, one way or another.
@@ -154,7 +163,7 @@ impl<'a> Autosize<'a> {
         let is_overtaken =
             !claims.pins.grant(outcome.pinnable_bytes) && claims.pins.total() > self.pins_seen;
         if is_overtaken && !is_shortage {
-            self.steering.iter_mut().for_each(Steering::withdraw);
+            self.withdraw();
             return None;
         }
         outcome.decision

@@ -124,8 +124,11 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             record.reason = Some(InlineText::new(&reason.to_string()));
             if record.outcome == ResizeOutcome::Cancelled && !must_stop(self.host, posted.job()) {
                 (record.outcome, record.message) = (ResizeOutcome::Superseded, None);
+                self.autosize.withdraw();
             }
             self.conclude(&posted, record);
+        } else {
+            self.autosize.withdraw();
         }
         self.autosize.resized(self.process.watcher());
     }
@@ -154,15 +157,17 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
     fn resize(&mut self, order: &ResizeOrder) -> ResizeRecord {
         let (host, job, started) = (self.host, &order.job, Instant::now());
         let mut pages = PageCounts::default();
-        let (memory, is_grow) =
-            (&host.mailbox().claims.memory, order.target_bytes > job.old_size_bytes);
+        let (claims, is_grow) = (&host.mailbox().claims, order.target_bytes > job.old_size_bytes);
         let result = self.process.resize(order, &mut |status, so_far| {
             pages = so_far;
             // The session that the shrink waits for may be waiting for the shrink, which has given back what it can.
             if status.waiting_for.is_some() && (pages.evicted > 0 || !order.is_urgent) {
-                memory.grant(None);
+                claims.memory.grant(None);
             }
-            let is_in_the_way = is_grow && memory.is_exceeded();
+            let is_in_the_way = match is_grow {
+                true => claims.memory.is_exceeded(),
+                false => claims.pins.is_exceeded() && !order.is_urgent,
+            };
             stop_if(host.mailbox().report(job.id, status) || must_stop(host, job) || is_in_the_way)
         });
         let record = self.ended(job, result.map(|all| pages = all));

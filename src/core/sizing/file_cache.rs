@@ -5,6 +5,7 @@
 //! `memory.reclaim`.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -98,19 +99,22 @@ impl FileCache {
     }
 
     /// If less than half the reserve is free, drops cache until the reserve is.
-    pub fn trim(&mut self, root: &Path, usage: impl Fn() -> CgroupUsage + Sync) {
+    #[allow(unsafe_code)]
+    pub fn trim(&mut self, root: &Path, usage: impl Fn() -> CgroupUsage + Sync) -> io::Result<()> {
         let (before, deadline) = (usage(), Instant::now() + TIME_SLICE);
         self.kept_bytes = self.kept_bytes.min(before.file_cache_bytes);
         // Closing a file would release the `fcntl` locks that the process has on it.
         if let Inherited::Counting(cached) = self.inherited {
-            with_own_descriptors(|| self.count(root, deadline, cached, &usage));
+            // SAFETY: the walk and `usage` open their files by name, and close them.
+            unsafe { with_own_descriptors(|| self.count(root, deadline, cached, &usage))? };
         }
-        let Inherited::Known(inherited) = self.inherited else { return };
-        if self.is_over(before, inherited, 2) && before.file_cache_bytes + inherited > 0 {
-            with_own_descriptors(|| self.drop_cache(root, deadline, inherited, &usage));
-        } else {
+        let Inherited::Known(inherited) = self.inherited else { return Ok(()) };
+        if !self.is_over(before, inherited, 2) || before.file_cache_bytes + inherited == 0 {
             self.fruitless_passes = 0;
+            return Ok(());
         }
+        // SAFETY: as above.
+        unsafe { with_own_descriptors(|| self.drop_cache(root, deadline, inherited, &usage)) }
     }
 
     /// Whether less than one of so many parts of the reserve is free.
@@ -189,7 +193,7 @@ mod tests {
         let (root, mut cache) = (tempfile::tempdir().unwrap(), FileCache::new(200 << 20, true));
         std::os::unix::fs::symlink(root.path(), root.path().join("loop")).unwrap();
         let mut kept_mb = |total_mb: u64, cache_mb: u64| {
-            cache.trim(root.path(), || usage(total_mb, cache_mb));
+            cache.trim(root.path(), || usage(total_mb, cache_mb)).unwrap();
             cache.kept_bytes() >> 20
         };
         assert_eq!([(); 6].map(|()| kept_mb(230, 60)), [0, 0, 0, 0, 0, 60]);
@@ -204,7 +208,7 @@ mod tests {
             libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
         fcntl(&holder, FcntlArg::F_SETLK(&whole_file)).unwrap();
         let mut cache = FileCache::new(200 << 20, true);
-        (0..PASSES).for_each(|_| cache.trim(root.path(), || usage(230, 60)));
+        (0..PASSES).for_each(|_| cache.trim(root.path(), || usage(230, 60)).unwrap());
         assert!(cache.kept_bytes() > 0, "the passes were made");
         assert!(fcntl(&other, FcntlArg::F_OFD_SETLK(&whole_file)).is_err());
     }

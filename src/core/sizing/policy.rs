@@ -20,7 +20,7 @@ use super::working_set::{Deficit, Surplus, WorkingSet};
 /// The bounds on the wait after a setback.
 const SHORTEST_WAIT: Duration = Duration::from_secs(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(320);
-/// The wait after a failure while memory is short.
+/// The wait after a failed shrink while memory is short.
 const URGENT_WAIT: Duration = Duration::from_secs(2);
 /// A group has this long to end a shortage. Then each member shrinks as if it were alone.
 const GROUP_PATIENCE: Duration = Duration::from_secs(5);
@@ -54,6 +54,19 @@ pub struct SizingPlan {
     pub awaits_room_for_pins: bool,
     /// `None` outside a group.
     pub allotment: Option<Allotment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Grow,
+    Shrink,
+}
+
+impl Direction {
+    /// To ask for the present size is to finish a shrink.
+    fn of(size: u64, target: u64) -> Self {
+        if target > size { Self::Grow } else { Self::Shrink }
+    }
 }
 
 /// A wait that doubles while setbacks follow closely on each other.
@@ -93,9 +106,9 @@ pub struct Policy {
     /// The size that the last observation's decision asked for.
     asked: Option<u64>,
     after_shortage: Backoff,
-    after_failure: Backoff,
-    failed_at: Option<Duration>,
-    was_failure_a_shrink: bool,
+    /// For each [`Direction`].
+    after_failure: [Backoff; 2],
+    shrink_failed_at: Option<Duration>,
 }
 
 impl Policy {
@@ -123,9 +136,13 @@ impl Policy {
     }
 
     pub fn step(&mut self, config: &AutosizeConfig, seen: &Observation) -> SizingPlan {
-        let bounds = self.remember(config, seen);
-        let verdict = self.balance.judge(self.now, self.load.demand(), seen, &bounds);
+        let mut bounds = self.remember(config, seen);
         let stalled = self.judge_stalls(seen);
+        if let Some(group) = &seen.group {
+            let reach = group.reach(&group.budget(seen.size, seen.unbacked, stalled));
+            bounds.min = bounds.min.min(round_down(reach).max(config.min));
+        }
+        let verdict = self.balance.judge(self.now, self.load.demand(), seen, &bounds);
         let shortage = seen.headroom.shortage(seen.size);
         if shortage.is_none() {
             self.reserve_free_at = self.now;
@@ -159,10 +176,12 @@ impl Policy {
         let finishing = shortage
             .filter(|_| seen.has_unfinished_shrink)
             .map(|short| Decision::new(seen.size, Rule::NearLimit(short.reading)));
-        let may_hurry = self.failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
+        let may_hurry = self.shrink_failed_at.is_none_or(|at| self.now >= at + URGENT_WAIT);
         let urgent = finishing.or(urgent).filter(|_| may_hurry);
         let optional = optional.or(self.shrink(config, seen, &bounds, verdict));
-        let decision = urgent.or(optional.filter(|_| self.may_try()));
+        let optional =
+            optional.filter(|it| self.may_try(Direction::of(seen.size, it.target_bytes)));
+        let decision = urgent.or(optional);
 
         let wanted_limit = self.wanted_limit.observe(self.now, config, self.load.demand(), seen);
         let (state, wanted) = self.report(config, seen, &bounds, verdict, wanted_limit);
@@ -175,13 +194,15 @@ impl Policy {
                 _ => {}
             }
         }
-        let awaits_room_for_pins = seen.size.max(config.min) < bounds.min && self.may_try();
+        let awaits_room_for_pins =
+            seen.size.max(config.min) < bounds.min && self.may_try(Direction::Grow);
         SizingPlan { decision, state, wanted, wanted_limit, awaits_room_for_pins, allotment }
     }
 
-    /// Whether a resize that is not for a shortage may be asked for.
-    fn may_try(&self) -> bool {
-        !self.is_paused && self.now >= self.after_failure.until
+    /// Whether a resize that is not for a shortage may be asked for. What stops one direction says
+    /// nothing about the other.
+    fn may_try(&self, direction: Direction) -> bool {
+        !self.is_paused && self.now >= self.after_failure[direction as usize].until
     }
 
     fn remember(&mut self, config: &AutosizeConfig, seen: &Observation) -> Bounds {
@@ -203,8 +224,11 @@ impl Policy {
         }
         let has_failed = |asked: &u64| *asked != seen.size || seen.has_unfinished_shrink;
         if let Some(asked) = self.asked.take().filter(has_failed) {
-            (self.failed_at, self.was_failure_a_shrink) = (Some(self.now), asked <= seen.size);
-            self.after_failure.set_back(self.now);
+            let direction = Direction::of(seen.size, asked);
+            self.after_failure[direction as usize].set_back(self.now);
+            if direction == Direction::Shrink {
+                self.shrink_failed_at = Some(self.now);
+            }
         }
         bounds
     }
@@ -284,14 +308,14 @@ impl Policy {
         let size = seen.size;
         let budget = group.budget(size, seen.unbacked, stalled);
         // One that cannot shrink must not be counted on to give.
-        let is_fixed = self.is_paused || (!self.may_try() && self.was_failure_a_shrink);
+        let is_fixed = !self.may_try(Direction::Shrink);
         let reach = group.reach(&budget);
         // A share has no margin, so it may end within the last bin of the working set.
         let distances =
             (size - size / 16, largest(group.own_headroom, size, bounds, verdict).min(reach));
         let growth = (bounds.raise(size, group.own_headroom.affordable(size).min(reach)))
             .or_else(|| self.grow_for_misses(seen, bounds, distances, Deficit::whole_step))
-            .filter(|_| self.may_try());
+            .filter(|_| self.may_try(Direction::Grow));
         let max = growth.map_or(size.min(bounds.max), |growth| growth.target_bytes);
         let bid = self.trader.bid(seen, bounds.min, max, is_fixed);
         let allotment = group.allot(bid, budget);

@@ -15,6 +15,7 @@ pub struct Supply {
     hugetlb_page_bytes: Option<u64>,
     /// `None` unless the limit file asks for less than the kernel enforces.
     file_cache: Option<FileCache>,
+    trim_error: Option<std::io::Error>,
 }
 
 /// One look at the limits.
@@ -28,6 +29,7 @@ impl Supply {
             made_for: [config.cgroup.clone(), config.limit_file.clone()],
             hugetlb_page_bytes,
             file_cache: None,
+            trim_error: None,
         }
     }
 
@@ -40,7 +42,9 @@ impl Supply {
     }
 
     pub fn problem(&self) -> Option<String> {
-        self.limits.file_problem()
+        let untrimmed =
+            |error| format!("autosize cannot drop the kernel's cache of the data files: {error}");
+        self.limits.file_problem().or(self.trim_error.as_ref().map(untrimmed))
     }
 
     pub fn read(&self) -> Limits {
@@ -66,11 +70,12 @@ impl Supply {
             (Some(wanted), Some(root)) => {
                 let is_in_cgroup = limits.all().any(|it| it.source == LimitSource::CgroupMax);
                 self.file_cache.take_if(|cache| cache.limit_bytes() != wanted.limit_bytes);
-                (self.file_cache)
+                let trimmed = (self.file_cache)
                     .get_or_insert_with(|| FileCache::new(wanted.limit_bytes, is_in_cgroup))
                     .trim(root, || self.limits.usage().unwrap_or_default());
+                self.trim_error = trimmed.err();
             }
-            _ => self.file_cache = None,
+            _ => (self.file_cache, self.trim_error) = (None, None),
         }
     }
 }

@@ -2,7 +2,9 @@
 //! must leave its descriptors alone.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::panic::resume_unwind;
 use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,20 +27,23 @@ pub fn has_ended(pid: u32) -> bool {
     }
 }
 
-/// Runs `work` on a thread that has a table of descriptors to itself, and takes no signal. It does not run
-/// if there can be no such thread, as before Linux 5.9.
-pub fn with_own_descriptors(work: impl FnOnce() + Send) {
+/// Runs `work` on a thread that has a table of descriptors to itself, and takes no signal. Needs Linux 5.9.
+///
+/// # Safety
+/// `work` must use no descriptor that it has not opened itself, and must keep none.
+pub unsafe fn with_own_descriptors(work: impl FnOnce() + Send) -> io::Result<()> {
     let apart = || {
-        // SAFETY: the table is copied first, and `work` owns no descriptor that it has not opened itself.
+        // SAFETY: the table is copied first, and the caller vouches for this thread's use of the copy.
         let result =
             unsafe { libc::syscall(libc::SYS_close_range, 3, !0_u32, libc::CLOSE_RANGE_UNSHARE) };
-        (result == 0).then(work);
+        Errno::result(result).map(|_| work())
     };
-    let Ok(mask) = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK) else { return };
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     thread::scope(|scope| {
-        let _thread = thread::Builder::new().spawn_scoped(scope, apart);
-        _ = mask.thread_set_mask();
-    });
+        let thread = thread::Builder::new().spawn_scoped(scope, apart);
+        mask.thread_set_mask()?;
+        Ok(thread?.join().unwrap_or_else(|panic| resume_unwind(panic))?)
+    })
 }
 
 /// Raised in the child by each `fork`.

@@ -15,10 +15,10 @@ pub fn with_memory_claimed<T>(child: &Child, mailbox: &Mailbox, work: impl FnOnc
         // What was allocated before the fork has never been claimed.
         let before = claimed.replace(claimed.get().saturating_add_signed(change as i64));
         match claimed.get().checked_sub(before) {
-            Some(more) => {
+            Some(more @ 1..) => {
                 claims.memory.add(more, || child.wake(background_slot(BackendType::Resizer)))
             }
-            None => claims.memory.remove(before - claimed.get()),
+            _ => claims.memory.remove(before - claimed.get()),
         }
     }));
     heap::report_to(Some(listener));

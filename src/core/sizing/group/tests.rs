@@ -32,6 +32,8 @@ struct Peer {
     pressure: Pressure,
     prices: Prices,
     resizes_fail: bool,
+    pinned_bytes: u64,
+    awaits_room_for_pins: bool,
 }
 
 /// Its members are under one limit, beside 50MB of other memory.
@@ -52,6 +54,8 @@ impl Simulation {
             pressure: Pressure::default(),
             prices: Prices::default(),
             resizes_fail: false,
+            pinned_bytes: 0,
+            awaits_room_for_pins: false,
         };
         let peers = (1..=members).map(peer).collect();
         Self { peers, budget_mb: Some(budget_mb), limit_mb: 16_384 }
@@ -92,7 +96,11 @@ impl Simulation {
             elapsed,
             size,
             workload,
-            circumstances: Circumstances { prices: peer.prices, ..Circumstances::default() },
+            circumstances: Circumstances {
+                prices: peer.prices,
+                pinned_bytes: peer.pinned_bytes,
+                ..Circumstances::default()
+            },
             is_full,
             pressure,
             headroom,
@@ -100,6 +108,7 @@ impl Simulation {
             ..Observation::default()
         };
         let plan = peer.policy.step(&peer.config, &seen);
+        peer.awaits_room_for_pins = plan.awaits_room_for_pins;
         (peer.bid, peer.state) = (plan.allotment.unwrap().bid, plan.state);
         let Some(decision) = plan.decision.filter(|_| !peer.resizes_fail) else { return false };
         peer.bid.size = decision.target_bytes;
@@ -374,4 +383,13 @@ fn the_budget_is_that_of_most_members_or_else_the_oldest() {
     assert_eq!(restarted.view().agreed_budget, Some(100 * MB));
     let mut c = Seat::new(&root, "c", 5000);
     assert_eq!(c.view().agreed_budget, Some(5000 * MB));
+}
+
+#[test]
+fn a_member_takes_what_it_can_for_its_pins_and_waits_for_no_more() {
+    let mut group = Simulation::new(2, 60);
+    group.peers[0].pinned_bytes = 100 * MB;
+    group.run(5, &[IDLE, IDLE]);
+    assert_eq!(group.sizes_mb(), [44, 16]);
+    assert!(!group.peers[0].awaits_room_for_pins);
 }

@@ -136,7 +136,8 @@ fn a_steady_load_causes_no_resize() {
     {
         let load = Load { per_second, table_mb, skew };
         let mut world = World::settled(load);
-        world.run(240.0, load);
+        // A long tail takes minutes to fill the pool.
+        world.run(if skew > 10 { 480.0 } else { 240.0 }, load);
         assert_eq!(world.run(300.0, load), 0, "{load:?}: {:?}", world.decisions);
         assert!(world.pool.miss_ratio < 0.01, "{load:?}");
     }

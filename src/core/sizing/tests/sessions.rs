@@ -46,3 +46,22 @@ fn a_standby_has_the_usual_size_until_the_delay_has_passed_after_its_promotion()
     assert_eq!((world.run(19.0, IDLE), world.size_mb()), (0, 124));
     assert_eq!((world.run(2.0, IDLE), world.size_mb()), (1, 16));
 }
+
+#[test]
+fn a_failed_grow_does_not_delay_relief() {
+    let mut world = World::server(true);
+    (world.size, world.resizes_fail) = (200 * MB, true);
+    while world.run(0.5, uniform(450)) == 0 {}
+    (world.others_mb, world.resizes_fail) = (400, false);
+    assert_eq!(world.run(0.5, uniform(450)), 1);
+    assert!(world.size_mb() < 100);
+}
+
+#[test]
+fn a_failed_shrink_does_not_delay_room_for_pins() {
+    let mut world = World::server(false);
+    (world.size, world.resizes_fail) = (32 * MB, true);
+    while world.run(0.5, IDLE) == 0 {}
+    (world.circumstances.pinned_bytes, world.resizes_fail) = (20 * MB, false);
+    assert_eq!((world.run(0.5, IDLE), world.size_mb()), (1, 50));
+}
