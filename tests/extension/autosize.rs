@@ -94,6 +94,20 @@ fn a_statement_that_pins_more_than_the_pool_has_after_a_lull_gets_it_grown_first
             });
         }
         assert!(cluster.log().contains("statements may pin"));
+
+        // The first cursor keeps the pool large until the second has pinned a page in its tail.
+        let mut holder = cluster.connect();
+        holder.run(&format!(
+            "BEGIN; DECLARE large CURSOR FOR {MERGE}; FETCH 1 FROM large;
+             CREATE TABLE late AS SELECT generate_series(1, 10);
+             DECLARE small CURSOR FOR TABLE late; FETCH 1 FROM small; CLOSE large"
+        ));
+        wait_until("a shrink to wait for the cursor", || {
+            !admin
+                .rows("SELECT 1 FROM pg_stat_progress_resize WHERE waiting_for_pid > 0")
+                .is_empty()
+        });
+        assert_eq!(admin.rows(MERGE).len(), 10);
     });
 }
 

@@ -176,7 +176,7 @@ fn advise_names_the_working_set_once_there_is_traffic() {
         advised.is_some_and(|size| (2 * MB..8 * MB).contains(&size))
     });
     let text = stdout_of(run(&server, "advise"));
-    assert!(text.contains("< now\n") && text.contains("< advised\n"), "{text}");
+    assert!(text.contains("< now\n") && text.contains("< enough\n"), "{text}");
 }
 
 #[test]
