@@ -5,6 +5,7 @@
 mod autosize;
 mod extension;
 mod hugetlb;
+mod kubernetes;
 mod limits;
 mod swap;
 mod transparent;

@@ -12,9 +12,10 @@ use crate::{elasticbuf_path, stdout_of};
 /// In the guest, a link to PostgreSQL's `bin` directory.
 pub const POSTGRESQL: &str = "/postgresql";
 
-const POSTGRESQL_PROGRAMS: [&str; 4] = ["postgres", "pgbench", "psql", "pg_amcheck"];
-const POSTGRESQL_MODULES: [&str; 5] =
-    ["pg_elasticbuf", "plpgsql", "amcheck", "pg_buffercache", "pg_prewarm"];
+pub const POSTGRESQL_PROGRAMS: [&str; 6] =
+    ["postgres", "initdb", "pgbench", "psql", "pg_amcheck", "pg_isready"];
+const POSTGRESQL_MODULES: [&str; 6] =
+    ["pg_elasticbuf", "plpgsql", "dict_snowball", "amcheck", "pg_buffercache", "pg_prewarm"];
 
 /// What a guest has beside busybox, `init`, this executable and the server.
 #[derive(Clone, Copy, Default)]
@@ -25,8 +26,8 @@ pub struct Contents<'a> {
     pub postgresql: Option<&'a Path>,
 }
 
-/// A sparse image.
-pub fn make_image(contents: Contents) -> NamedTempFile {
+/// A sparse image. `add` can put more in it.
+pub fn make_image(contents: Contents, add: impl FnOnce(&Root)) -> NamedTempFile {
     let directory = tempfile::tempdir().unwrap();
     let root = Root(directory.path());
     root.copy(concat!(env!("CARGO_MANIFEST_DIR"), "/guest/init"), "/init");
@@ -42,44 +43,50 @@ pub fn make_image(contents: Contents) -> NamedTempFile {
     }
     if let Some(bin) = contents.postgresql {
         root.install_postgresql(bin);
+        root.install("/usr/bin/setpriv".as_ref());
+        root.copy("/etc/passwd", "/etc/passwd");
+        symlink(bin, root.place(POSTGRESQL.as_ref())).unwrap();
     }
+    add(&root);
 
     let image = NamedTempFile::new().unwrap();
     let mut mkfs = Command::new("/sbin/mkfs.ext4");
     // Few inodes, or the guest would spend its first minutes clearing their tables.
-    mkfs.args(["-q", "-N", "8192", "-d"]).arg(root.0).arg(image.path()).arg("8G");
+    mkfs.args(["-q", "-N", "16384", "-d"]).arg(root.0).arg(image.path()).arg("8G");
     stdout_of(mkfs.output().unwrap());
     image
 }
 
 /// The directory from which the image is made.
-struct Root<'a>(&'a Path);
+pub struct Root<'a>(pub &'a Path);
 
 impl Root<'_> {
     /// Where a path of the guest's is on the host. Makes the directories above it.
-    fn place(&self, path: &Path) -> PathBuf {
+    pub fn place(&self, path: &Path) -> PathBuf {
         let place = self.0.join(path.strip_prefix("/").unwrap());
         fs::create_dir_all(place.parent().unwrap()).unwrap();
         place
     }
 
-    fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    pub fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) {
         let copied = fs::copy(&from, self.place(to.as_ref()));
         copied.unwrap_or_else(|cause| panic!("{}: {cause}", from.as_ref().display()));
     }
 
-    fn copy_directory(&self, from: &Path, to: &Path) {
+    pub fn copy_directory(&self, from: &Path, to: &Path) {
         stdout_of(Command::new("cp").arg("-aL").arg(from).arg(self.place(to)).output().unwrap());
     }
 
     /// A program or a library, and the libraries that it needs, where they are on the host.
-    fn install(&self, program: &Path) {
-        let listing = stdout_of(Command::new("ldd").arg(program).output().unwrap());
+    pub fn install(&self, program: &Path) {
+        // It fails for a static program, and lists nothing.
+        let listing = Command::new("ldd").arg(program).output().unwrap().stdout;
+        let listing = String::from_utf8(listing).unwrap();
         let libraries = listing.split_whitespace().filter(|word| word.starts_with('/'));
         libraries.map(Path::new).chain([program]).for_each(|file| self.copy(file, file));
     }
 
-    fn install_postgresql(&self, bin: &Path) {
+    pub fn install_postgresql(&self, bin: &Path) {
         let directory = |option| {
             let output = Command::new(bin.join("pg_config")).arg(option).output().unwrap();
             PathBuf::from(stdout_of(output).trim())
@@ -89,11 +96,11 @@ impl Root<'_> {
         for name in POSTGRESQL_MODULES {
             self.install(&modules.join(name).with_extension("so"));
         }
-        for files in ["extension", "timezonesets"].map(|name| share.join(name)) {
+        for files in ["extension", "timezonesets", "tsearch_data"].map(|name| share.join(name)) {
             self.copy_directory(&files, &files);
         }
-        self.install("/usr/bin/setpriv".as_ref());
-        self.copy("/etc/passwd", "/etc/passwd");
-        symlink(bin, self.place(POSTGRESQL.as_ref())).unwrap();
+        // What initdb reads.
+        let files = fs::read_dir(share).unwrap().map(|entry| entry.unwrap().path());
+        files.filter(|path| path.is_file()).for_each(|file| self.copy(&file, &file));
     }
 }

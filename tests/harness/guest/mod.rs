@@ -6,6 +6,7 @@
 mod burst;
 mod cgroup;
 mod disk;
+pub mod kubernetes;
 mod qemu;
 mod system;
 
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 pub use self::burst::{Aftermath, Burst};
 pub use self::cgroup::Cgroup;
 pub use self::disk::Contents;
+use self::kubernetes::{Database, Kubernetes};
 pub use self::qemu::{Guest, Linux};
 pub use self::system::{Restore, meminfo, shell};
 use crate::{Cluster, Server, pg_programs};
@@ -101,9 +103,24 @@ pub fn cluster_on_the_data() -> Cluster {
     cluster
 }
 
+/// As [`in_guests`], in a guest of its own that runs Kubernetes. The volume of each of the `databases`
+/// starts with a table of `pages` pages, or is empty if that is `None`.
+pub fn in_guest_with_kubernetes(
+    databases: &[Database],
+    pages: Option<u64>,
+    case: impl FnOnce(&Kubernetes),
+) {
+    if is_in_guest() {
+        return case(&Kubernetes::start());
+    }
+    let _alone = IDLE.lock();
+    run_this_test(&mut kubernetes::boot(databases, pages));
+}
+
 fn run_this_test(guest: &mut Guest) {
     let test = thread::current().name().expect("a test's thread has its name").to_owned();
-    let output = guest.run_self(&["--exact", &test, "--nocapture", "--color=never"]);
+    let output =
+        guest.run_self(&["--exact", &test, "--include-ignored", "--nocapture", "--color=never"]);
     // A name that matched no test would pass too.
     assert!(output.contains("1 passed"), "{test} did not run on {:?}", guest.linux());
 }

@@ -4,12 +4,12 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use super::disk::{self, Contents};
 
-/// Only a guest that hangs takes this long over one command.
+/// Only a guest that hangs is silent for this long.
 const DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// One of Debian's cloud kernels. It has cgroup v2 under `/sys/fs/cgroup`, unless the name says otherwise.
@@ -43,7 +43,7 @@ impl Linux {
     }
 }
 
-/// A machine of two processors and 3GB. It is killed when dropped, or when this process ends.
+/// A machine of two processors. It is killed when dropped, or when this process ends.
 pub struct Guest {
     linux: Linux,
     qemu: Child,
@@ -51,9 +51,13 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// With 3GB.
     pub fn boot(linux: Linux, contents: Contents) -> Self {
-        let disk = disk::make_image(contents);
-        let mut command = qemu(linux, disk.path());
+        Self::boot_from(linux, disk::make_image(contents, |_| ()).path(), "3G")
+    }
+
+    pub(super) fn boot_from(linux: Linux, disk: &Path, memory: &str) -> Self {
+        let mut command = qemu(linux, disk, memory);
         let (spawned, started) = mpsc::channel();
         let (lines, console) = mpsc::channel();
         // The death signal follows the thread that forks, so that must be one that outlives the test.
@@ -84,11 +88,10 @@ impl Guest {
     }
 
     fn await_success(&mut self) -> String {
-        let (linux, deadline) = (self.linux, Instant::now() + DEADLINE);
+        let linux = self.linux;
         let mut output = String::new();
         loop {
-            let line =
-                self.console.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            let line = self.console.recv_timeout(DEADLINE);
             let line = line.unwrap_or_else(|cause| panic!("{linux:?} has hung or died: {cause}"));
             if let Some(status) = line.strip_prefix("guest: status ") {
                 assert_eq!(status, "0", "the command failed on {linux:?}");
@@ -109,10 +112,10 @@ impl Drop for Guest {
     }
 }
 
-fn qemu(linux: Linux, disk: &Path) -> Command {
+fn qemu(linux: Linux, disk: &Path, memory: &str) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
-    command.args(["-accel", "tcg", "-cpu", "Westmere", "-smp", "2", "-m", "3G", "-nic", "none"]);
+    command.args(["-accel", "tcg", "-cpu", "Westmere", "-smp", "2", "-m", memory, "-nic", "none"]);
     command.args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"]);
     command.arg("-kernel").arg(linux.image()).arg("-append").arg(linux.command_line());
     command

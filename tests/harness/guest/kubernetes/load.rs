@@ -1,0 +1,45 @@
+//! A load of lookups that is the same for several databases.
+
+use postgres::Client;
+
+use super::Pod;
+use crate::{Rng, Sql};
+
+const BATCH: usize = 200;
+
+/// Goes over the first pages of the table `t`, in a new random order at each pass. It has one session
+/// with each database, and fails if one is dropped.
+pub struct Lookups {
+    sessions: Vec<Client>,
+    random: Rng,
+    pages: u64,
+    rest_of_pass: Vec<u64>,
+}
+
+impl Lookups {
+    pub fn new(pods: &[Pod], pages: u64) -> Self {
+        let sessions = pods.iter().map(Pod::connect).collect();
+        Self { sessions, random: Rng::with_seed(1), pages, rest_of_pass: Vec::new() }
+    }
+
+    /// Changes the data in use.
+    pub fn set_pages(&mut self, pages: u64) {
+        self.pages = pages;
+        self.rest_of_pass.clear();
+    }
+
+    /// Sends one statement to each database in turn. Returns how many pages it looks up.
+    pub fn step(&mut self) -> u64 {
+        if self.rest_of_pass.is_empty() {
+            self.rest_of_pass.extend(1..=self.pages);
+            self.random.shuffle(&mut self.rest_of_pass);
+        }
+        let batch = self.rest_of_pass.split_off(self.rest_of_pass.len().saturating_sub(BATCH));
+        let ids = batch.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        for session in &mut self.sessions {
+            let found = session.number(&format!("SELECT count(n) FROM t WHERE id IN ({ids})"));
+            assert_eq!(found, batch.len() as i64);
+        }
+        batch.len() as u64
+    }
+}
