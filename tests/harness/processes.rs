@@ -26,6 +26,11 @@ pub fn is_stopped(pid: u32) -> bool {
     stat(pid).is_some_and(|(state, _)| state == "T")
 }
 
+/// It is on a processor, or waits for one or for the disk.
+pub fn is_busy(pid: u32) -> bool {
+    stat(pid).is_some_and(|(state, _)| state == "R" || state == "D")
+}
+
 /// Signals a process, if it is still there.
 pub fn signal(pid: u32, signal: Signal) {
     assert!(pid > 1, "{pid} is not a server process");

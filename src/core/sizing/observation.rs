@@ -39,6 +39,8 @@ pub struct Observation {
     pub headroom: Headroom,
     /// The most other memory that there has been since the last observation.
     pub most_other: u64,
+    /// What other memory would gain in a second, at the rate at which it is rising.
+    pub surge_per_second: u64,
     pub group: Option<GroupView>,
     pub circumstances: Circumstances,
 }
@@ -64,6 +66,12 @@ impl Observation {
 
     pub fn kernel_cache(&self) -> u64 {
         self.prices().kernel_cache(self.cache_memory(), self.size)
+    }
+
+    /// The most that a shortage lets the pool keep. A second shrink cannot begin until every process has
+    /// answered the first, which they cannot do once they stall. So a burst gets a second's worth at once.
+    pub fn size_after_surge(&self) -> u64 {
+        self.size - self.surge_per_second.min(self.size / 2)
     }
 
     /// The size after a shrink for stalls. Only memory that the cache has can relieve anyone.

@@ -155,7 +155,7 @@ impl Policy {
 
         let (urgent, optional, allotment) = match &seen.group {
             None => {
-                let relief = shortage.map(near_limit).or(stall_relief(seen, stalled));
+                let relief = near_limit(seen, seen.headroom).or(stall_relief(seen, stalled));
                 (relief, self.grow_alone(seen, &bounds, verdict), None)
             }
             Some(group) => {
@@ -324,7 +324,7 @@ impl Policy {
         let headroom = if is_overdue { seen.headroom } else { group.own_headroom };
         // The others may not see these stalls, and so may not pay the share that falls to them.
         let lasting = stalled.filter(|_| self.stalls.have_recurred_for(GROUP_PATIENCE));
-        let relief = headroom.shortage(size).map(near_limit).or(stall_relief(seen, lasting));
+        let relief = near_limit(seen, headroom).or(stall_relief(seen, lasting));
         let urgent = relief.into_iter().chain(allotment.relief()).min_by_key(|d| d.target_bytes);
         let given = self.trader.give(self.now, group, &allotment);
         let taken = growth.and_then(|growth| allotment.take(growth));
@@ -372,8 +372,10 @@ fn largest(headroom: Headroom, size: u64, bounds: &Bounds, verdict: Verdict) -> 
     headroom.less(bounds.lent).affordable(size).min(round_down(verdict.largest)).min(bounds.max)
 }
 
-fn near_limit(Shortage { reading, relieved_at }: Shortage) -> Decision {
-    Decision::new(relieved_at, Rule::NearLimit(reading))
+fn near_limit(seen: &Observation, headroom: Headroom) -> Option<Decision> {
+    let Shortage { reading, relieved_at } = headroom.shortage(seen.size)?;
+    let target_bytes = relieved_at.min(round_down(seen.size_after_surge()));
+    Some(Decision::new(target_bytes, Rule::NearLimit(reading)))
 }
 
 fn stall_relief(seen: &Observation, stalled: Option<Duration>) -> Option<Decision> {

@@ -95,6 +95,7 @@ impl Steering {
                 .map_or_else(Pressure::default, |(now, before)| now.since(before)),
             headroom: glance.headroom,
             most_other: self.watch.take_most_other(),
+            surge_per_second: glance.surge_per_second,
             group,
             circumstances,
         };

@@ -37,6 +37,7 @@ pub struct Glance {
     /// As it will be once what is pending has been taken.
     pub(super) headroom: Headroom,
     pub(super) pending_bytes: u64,
+    pub(super) surge_per_second: u64,
     size_bytes: u64,
 }
 
@@ -155,7 +156,8 @@ impl Watch {
             let room = reading.available_bytes.saturating_sub(reserve(reading) / 2);
             Duration::from_secs_f64(room as f64 / (BYTES_PER_SECOND * processors.get() as f64))
         });
-        Glance { headroom, pending_bytes, size_bytes: cache.size_bytes }
+        let surge_per_second = (surge as f64 / SURGE.as_secs_f64()) as u64;
+        Glance { headroom, pending_bytes, surge_per_second, size_bytes: cache.size_bytes }
     }
 
     /// What sessions have claimed and the kernel does not count yet. Some is never touched, so a claim is

@@ -4,8 +4,15 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use postgres::NoTls;
+use postgres::error::SqlState;
+
 use super::Cgroup;
-use crate::Instance;
+use crate::processes::is_busy;
+use crate::{Instance, Sql};
+
+/// Longer than a session waits for the pool to make room.
+const SETTLED: Duration = Duration::from_millis(2200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Burst {
@@ -44,7 +51,9 @@ impl Burst {
         let strings = |sessions: u64, megabytes: u64| {
             let string = format!("repeat(repeat('x', 100000), {})", megabytes * 10 / sessions);
             vec![
-                format!("SELECT length(s), pg_sleep(2) FROM (SELECT {string} AS s OFFSET 0) AS it");
+                format!(
+                    "SELECT length(s), pg_sleep(600) FROM (SELECT {string} AS s OFFSET 0) AS it"
+                );
                 sessions as usize
             ]
         };
@@ -54,7 +63,7 @@ impl Burst {
             Self::SortAndHash => ["", "DISTINCT"].into_iter().zip(["ORDER BY 1", ""]).map(|(distinct, order)| {
                 let rows = format!("generate_series(1, {}) AS id", megabytes * 10 / 2);
                 format!(
-                    "SET work_mem = '1GB'; SELECT pg_sleep(2), length(s) FROM (
+                    "SET work_mem = '1GB'; SELECT pg_sleep(600), length(s) FROM (
                          SELECT {distinct} id::text || repeat('x', 100000) AS s FROM {rows} {order} OFFSET 0
                      ) AS it LIMIT 1"
                 )
@@ -67,16 +76,24 @@ impl Burst {
         }
     }
 
+    /// Every session keeps its memory until all have theirs, so that the peak does not depend on timing.
     /// A statement may fail only if something was killed.
     pub fn strike(self, megabytes: u64, instance: &Instance, cgroup: &Cgroup) -> Aftermath {
         let statements = self.statements(megabytes);
-        let sessions = Vec::from_iter(statements.iter().map(|sql| (instance.connect(), sql)));
+        let mut sessions = Vec::from_iter(statements.iter().map(|sql| (instance.connect(), sql)));
+        let backends = Vec::from_iter(sessions.iter_mut().map(|(session, _)| {
+            (session.number("SELECT pg_backend_pid()") as u32, session.cancel_token())
+        }));
+        let mut busy_at = Instant::now();
         let (started, kills_before) = (Instant::now(), cgroup.oom_kills());
         let mut aftermath = Aftermath { kills: 0, private_bytes: 0, time_to_peak: Duration::ZERO };
         let errors = thread::scope(|scope| {
             let mut threads = Vec::from_iter(sessions.into_iter().map(|(mut session, sql)| {
-                scope.spawn(move || {
-                    session.batch_execute(sql).map_err(|error| format!("{sql}: {error:?}"))
+                scope.spawn(move || match session.batch_execute(sql) {
+                    Err(error) if error.code() != Some(&SqlState::QUERY_CANCELED) => {
+                        Err(format!("{sql}: {error:?}"))
+                    }
+                    _ => Ok(()),
                 })
             }));
             threads.extend(
@@ -88,6 +105,12 @@ impl Burst {
                 if private_bytes > aftermath.private_bytes + aftermath.private_bytes / 50 {
                     (aftermath.private_bytes, aftermath.time_to_peak) =
                         (private_bytes, started.elapsed());
+                }
+                if backends.iter().any(|&(pid, _)| is_busy(pid)) {
+                    busy_at = Instant::now();
+                } else if busy_at.elapsed() > SETTLED {
+                    backends.iter().for_each(|(_, token)| _ = token.cancel_query(NoTls));
+                    busy_at = Instant::now();
                 }
                 thread::sleep(Duration::from_millis(50));
             }

@@ -29,6 +29,7 @@ struct World {
     unbacked: u64,
     limit_mb: u64,
     others_mb: u64,
+    surge_per_second: u64,
     pressure: Pressure,
     circumstances: Circumstances,
     resizes_fail: bool,
@@ -47,6 +48,7 @@ impl World {
             unbacked: 0,
             limit_mb: 16_384,
             others_mb: 100,
+            surge_per_second: 0,
             pressure: Pressure::default(),
             circumstances: Circumstances::default(),
             resizes_fail: false,
@@ -98,6 +100,7 @@ impl World {
             is_full,
             pressure,
             headroom,
+            surge_per_second: self.surge_per_second,
             ..Observation::default()
         };
         let decision = self.plan.insert(self.policy.step(&self.config, &seen)).decision;

@@ -65,3 +65,15 @@ fn a_failed_shrink_does_not_delay_room_for_pins() {
     (world.circumstances.pinned_bytes, world.resizes_fail) = (20 * MB, false);
     assert_eq!((world.run(0.5, IDLE), world.size_mb()), (1, 50));
 }
+
+#[test]
+fn a_shortage_in_a_surge_frees_a_seconds_worth_up_to_half_the_pool() {
+    let relieved_mb = [0, 120, 1000].map(|surge_mb| {
+        let mut world = World::server(true);
+        (world.size, world.others_mb) = (380 * MB, 80);
+        world.surge_per_second = surge_mb * MB;
+        world.run(0.5, IDLE);
+        world.size_mb()
+    });
+    assert_eq!(relieved_mb, [344, 260, 190]);
+}
