@@ -4,6 +4,7 @@ use std::fs;
 
 use elasticbuf_harness::guest::in_guest_with_kubernetes;
 use elasticbuf_harness::guest::kubernetes::{Database, Host, Kubernetes, Lookups, Pod};
+use elasticbuf_harness::{Sql, elasticbuf_path};
 
 use crate::assert_says;
 
@@ -51,6 +52,73 @@ fn the_limit_rises_and_falls_with_the_load_and_nothing_restarts() {
             assert_eq!(pod.object()["status"]["qosClass"], "Guaranteed");
             assert_eq!(pod.restarts("scale"), 0);
         }
+        stop(kubernetes, &pods);
+    });
+}
+
+/// A line that runs `scale` beside the cluster, with the administrator's kubeconfig.
+fn from_outside(pod: &Pod, options: &str) -> String {
+    let (program, name, port) = (elasticbuf_path(), &pod.name, pod.database.port());
+    let database = format!("'host=127.0.0.1 port={port} user=scale password=secret'");
+    format!("{} scale --pod={name} --container=db {options} {database}", program.display())
+}
+
+fn count_events(pod: &Pod, text: &str) -> usize {
+    pod.events().iter().filter(|event| event.contains(text)).count()
+}
+
+/// One case, so that there is one boot. The node has under 6GB.
+#[test]
+#[ignore = "the long form"]
+fn it_starts_on_empty_volumes_and_copes_with_what_a_cluster_does() {
+    let databases = both_hosts(256, 256);
+    in_guest_with_kubernetes(&databases, None, |kubernetes| {
+        let pods = kubernetes.deploy(databases);
+        let [server, postgresql] = &pods;
+        let mut sessions = pods.each_ref().map(Pod::connect);
+        let wait_for_events = |pod, text: &str, count| {
+            let what = format!("event {count} says {text:?}");
+            kubernetes.wait_until(&what, || count_events(pod, text) >= count);
+        };
+
+        // Someone else's resize stays, also after the sidecar has been killed.
+        kubernetes.shell(
+            r#"kubectl patch pod server1-0 --subresource=resize --patch='{"spec": {"containers": [
+               {"name": "db", "resources": {"requests": {"memory": "300Mi"}, "limits": {"memory": "300Mi"}}}
+               ]}}'"#,
+        );
+        wait_for_events(server, "kubectl-patch set the memory limit to 300Mi", 1);
+        kubernetes.shell("kill -KILL $(ps | awk '/scale --pod=[s]erver1-0/ { print $1 }')");
+        wait_for_events(server, "kubectl-patch set the memory limit to 300Mi", 2);
+        assert_eq!((server.limit(), server.restarts("scale")), (300, 1));
+
+        // One pod's service account has no right to the other pod.
+        kubernetes.shell(
+            "sed \"/^users/s/user: .*/user: { token: $(kubectl create token server1) } }]/\" \
+             $KUBECONFIG >/kubernetes/restricted",
+        );
+        let restricted = "--min=1Gi --max=1Gi --kubeconfig=/kubernetes/restricted";
+        let refusal = kubernetes.shell(&format!("! {} 2>&1", from_outside(postgresql, restricted)));
+        assert_says(&refusal, &["is forbidden", "allows \"get\" on \"pods\""]);
+
+        // It waits for the API server, and gets a part of a raise that is infeasible.
+        kubernetes.shell("kill -KILL $(pidof kube-apiserver)");
+        let start = |pod: &Pod, options| {
+            let scale = from_outside(pod, options);
+            kubernetes.shell(&format!("{scale} >/var/log/scale-{} 2>&1 &", pod.name));
+        };
+        start(postgresql, "--min=7Gi --max=7Gi");
+        kubernetes.wait_until("half of 7Gi is enforced", || postgresql.limit() == 3712);
+        wait_for_events(postgresql, "no room for more (Node didn't have enough capacity", 1);
+
+        // It gets a part of a raise that is deferred.
+        start(server, "--min=3Gi --max=3Gi --hold-off=0");
+        kubernetes.wait_until("half of 3Gi is enforced", || server.limit() == 1680);
+        wait_for_events(server, "no room for more (Node didn't have enough resource", 1);
+
+        println!("{}", kubernetes.shell("cat /var/log/scale-*"));
+        pods.iter().for_each(|pod| println!("{}", pod.log("scale")));
+        sessions.iter_mut().for_each(|session| session.run("SELECT 1"));
         stop(kubernetes, &pods);
     });
 }

@@ -14,18 +14,24 @@ pub struct Lookups {
     random: Rng,
     pages: u64,
     rest_of_pass: Vec<u64>,
+    passes: u64,
 }
 
 impl Lookups {
     pub fn new(pods: &[Pod], pages: u64) -> Self {
         let sessions = pods.iter().map(Pod::connect).collect();
-        Self { sessions, random: Rng::with_seed(1), pages, rest_of_pass: Vec::new() }
+        Self { sessions, random: Rng::with_seed(1), pages, rest_of_pass: Vec::new(), passes: 0 }
     }
 
     /// Changes the data in use.
     pub fn set_pages(&mut self, pages: u64) {
-        self.pages = pages;
+        (self.pages, self.passes) = (pages, 0);
         self.rest_of_pass.clear();
+    }
+
+    /// Those completed since the data in use was last set.
+    pub fn passes(&self) -> u64 {
+        self.passes
     }
 
     /// Sends one statement to each database in turn. Returns how many pages it looks up.
@@ -35,6 +41,7 @@ impl Lookups {
             self.random.shuffle(&mut self.rest_of_pass);
         }
         let batch = self.rest_of_pass.split_off(self.rest_of_pass.len().saturating_sub(BATCH));
+        self.passes += u64::from(self.rest_of_pass.is_empty());
         let ids = batch.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
         for session in &mut self.sessions {
             let found = session.number(&format!("SELECT count(n) FROM t WHERE id IN ({ids})"));

@@ -73,10 +73,30 @@ impl<'a> Pod<'a> {
             .collect()
     }
 
+    /// Of every run of the container.
+    pub fn log(&self, container: &str) -> String {
+        let files = format!("/var/log/pods/default_{}_*/{container}/*.log", self.name);
+        self.kubernetes.shell(&format!("cat {files} | cut -d ' ' -f 1,4-"))
+    }
+
     /// The limit that the kernel enforces on the database, in MiB.
     #[track_caller]
     pub fn limit(&self) -> u64 {
         self.read("memory.max").trim().parse::<u64>().unwrap() >> 20
+    }
+
+    /// The MiB of the database's processes and of the kernel's own work for them.
+    pub fn private_memory(&self) -> u64 {
+        let stat = self.cgroup.join("memory.stat");
+        ["anon", "kernel"].map(|name| field(stat.to_str().unwrap(), name)).iter().sum::<u64>() >> 20
+    }
+
+    /// The 8 kB pages that the database has read from the disk.
+    #[track_caller]
+    pub fn disk_reads(&self) -> u64 {
+        let devices = self.read("io.stat");
+        let bytes = devices.split_whitespace().filter_map(|word| word.strip_prefix("rbytes="));
+        bytes.map(|bytes| bytes.parse::<u64>().unwrap()).sum::<u64>() / 8192
     }
 
     /// In any of its containers.
