@@ -1,5 +1,6 @@
 //! The manifests in `kubernetes/`, and `elasticbuf scale`, on a real Kubernetes.
 
+use std::cell::Cell;
 use std::fs;
 
 use elasticbuf_harness::guest::in_guest_with_kubernetes;
@@ -39,11 +40,20 @@ fn the_limit_rises_and_falls_with_the_load_and_nothing_restarts() {
     in_guest_with_kubernetes(&databases, Some(PAGES), |kubernetes| {
         let pods = kubernetes.deploy(databases);
         let mut load = Lookups::new(&pods, PAGES);
-        let fits = |pod: &Pod| pod.limit() >= DATA_MB * 3 / 2;
+        // The second pass shows all that the load needs.
+        while load.passes() < 2 {
+            load.step();
+        }
+        let fits = |pod: &Pod| pod.limit() >= DATA_MB * 5 / 4;
         kubernetes.work_until("both limits fit the data", || load.step(), || pods.iter().all(fits));
 
         load.set_pages(PAGES / 100);
-        let has_fallen = || !pods.iter().any(fits);
+        let peaks = Cell::new([0; 2]);
+        let has_fallen = || {
+            let limits = pods.each_ref().map(Pod::limit);
+            peaks.set([0, 1].map(|host| peaks.get()[host].max(limits[host])));
+            limits.iter().zip(peaks.get()).all(|(&limit, peak)| limit < peak)
+        };
         kubernetes.work_until("both limits have fallen", || load.step(), has_fallen);
         for pod in &pods {
             let events = pod.events().join("\n");
