@@ -14,6 +14,8 @@ mod group;
 mod headroom;
 mod hint;
 mod limits;
+// Only the views ask for more than the present limit.
+#[cfg_attr(not(feature = "views"), allow(dead_code))]
 mod memory_advice;
 mod miss_counts;
 #[cfg(test)]
