@@ -56,11 +56,10 @@ fn search(subject: &mut Subject, burst: Burst) -> Vec<u64> {
 pub fn measure(options: &Options) {
     let mut subject = Subject::new(options);
     let searched = Burst::ALL.map(|burst| (burst, search(&mut subject, burst)));
+    // Only the server's default lets the pool have more than 25% with direct I/O.
     let direct_io =
-        if subject.host == Host::Server { "direct_io=on" } else { "debug_io_direct=data" };
-    for (setting, suffix, rounds) in
-        [(None, "", options.rounds), (Some(direct_io), ", direct I/O", 1)]
-    {
+        (subject.host == Host::Server).then_some((Some("direct_io=on"), ", direct I/O", 1));
+    for (setting, suffix, rounds) in [(None, "", options.rounds)].into_iter().chain(direct_io) {
         // It starts at the largest size that autosize would ever choose.
         let start = |subject: &mut Subject| {
             let file = format!("shared_buffers = 1GB\n{} = on", subject.own("autosize"));
@@ -99,7 +98,7 @@ pub fn measure(options: &Options) {
             report("A burst that kills 25%: its share of the limit", &row, percent(&beyond), "%");
             let rate = (beyond.private_bytes >> 20) as f64 / beyond.time_to_peak.as_secs_f64();
             report("Its rate", &row, rate, "MB/s");
-            report("Kills", &row, beyond.kills as f64, "");
+            report("Processes that it kills", &row, beyond.kills as f64, "");
         }
     }
     subject.instance.kill();

@@ -169,6 +169,8 @@ pub struct PoolSettings {
     pub data_directory: PathBuf,
     /// Whether the pool reads and writes past the kernel's cache.
     pub uses_direct_io: bool,
+    /// Whether a session waits for the pool to make room before it touches new memory.
+    pub sessions_claim_memory: bool,
     /// These two name this server in its group.
     pub port: u16,
     pub cluster_name: String,
@@ -226,7 +228,7 @@ impl PoolSettings {
     /// What the kernel's cache holds is given up at once, so it takes the part that is not safe in the pool.
     pub fn autosize_percent(&self) -> u64 {
         match self.autosize_max_percent {
-            0 if self.uses_direct_io => 100,
+            0 if self.uses_direct_io && self.sessions_claim_memory => 100,
             0 => SAFE_PERCENT,
             percent => percent,
         }

@@ -43,6 +43,7 @@ pub fn pool_settings(settings: &Settings) -> PoolSettings {
         cgroup_directory: settings.cgroup(),
         data_directory: settings.data_directory().to_owned(),
         uses_direct_io: settings.direct_io(),
+        sessions_claim_memory: true,
         port: settings.port(),
         cluster_name: settings.cluster_name().to_owned(),
     }

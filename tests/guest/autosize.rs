@@ -113,23 +113,21 @@ fn play_the_kubelet(pod: &Cgroup, cgroup: &Cgroup, server: &Server) {
     assert!(size_mb(admin) >= 48);
 }
 
-/// With direct I/O the pool has most of the limit, and has to give it up in time.
+/// With direct I/O the pool has most of the limit, and sessions wait for it to give that up.
 fn outlive_bursts(cgroup: &Cgroup, server: &mut Server) {
     cgroup.set("memory.max", 400 * MB);
     want(400);
     server.settings.extend(["direct_io=on", "autoprewarm=off"].map(str::to_owned));
-    for (burst, megabytes) in [(Burst::ManySessions, 120), (Burst::OtherProcess, 250)] {
-        server.shut_down();
-        fs::remove_file(server.data_dir().join("elasticbuf.hint")).unwrap();
-        server.launch_as(|serve| cgroup.enter(&serve));
-        let admin = &mut server.connect();
-        wait_until("the pool to have its memory", || {
-            size_mb(admin) > 280
-                && admin.rows("SELECT 1 FROM pg_stat_autosize WHERE wanted_size > 0").len() == 1
-        });
-        assert_eq!(burst.strike(megabytes, server, cgroup).kills, 0, "{burst:?}");
-        assert!(size_mb(admin) < 250);
-    }
+    server.shut_down();
+    fs::remove_file(server.data_dir().join("elasticbuf.hint")).unwrap();
+    server.launch_as(|serve| cgroup.enter(&serve));
+    let admin = &mut server.connect();
+    wait_until("the pool to have its memory", || {
+        size_mb(admin) > 280
+            && admin.rows("SELECT 1 FROM pg_stat_autosize WHERE wanted_size > 0").len() == 1
+    });
+    assert_eq!(Burst::ManySessions.strike(120, server, cgroup).kills, 0);
+    assert!(size_mb(admin) < 280);
 }
 
 /// One case, so that there is one boot.

@@ -62,7 +62,8 @@ fn the_deepest_statements_run_whatever_the_stack_limit() {
         ("CAST(", " AS int)", 1),
         ("(SELECT max(a) + ", " FROM t)", 4),
     ];
-    for limit in ["-s 8192", "-s 256"] {
+    // A debug build takes 256kB to parse its command line, which is before it can choose a stack.
+    for limit in ["-s 8192", "-s 512"] {
         let mut server = Server::stopped(&[]);
         server.launch_as(|serve| limited(limit, &serve));
         let client = &mut server.connect();

@@ -180,6 +180,7 @@ pub fn current() -> PoolSettings {
         cgroup_directory: CGROUP_DIRECTORY.path(),
         data_directory: ".".into(),
         uses_direct_io: stock_settings::uses_direct_io(),
+        sessions_claim_memory: false,
         port: stock_settings::port(),
         cluster_name: stock_settings::cluster_name(),
     }

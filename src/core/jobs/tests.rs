@@ -98,6 +98,7 @@ impl Host for FakeHost {
             cgroup_directory: None,
             data_directory: "/nonexistent".into(),
             uses_direct_io: false,
+            sessions_claim_memory: true,
             port: 5432,
             cluster_name: String::new(),
         }

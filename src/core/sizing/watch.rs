@@ -142,6 +142,11 @@ impl Watch {
             self.note_activity(at);
         }
         let untouched = self.untouched_claims(now);
+        // A burst can keep the resizer waiting for longer than `SURGE`.
+        let watched = self.next_glance().map_or(0, |_| self.recent.len());
+        let rate = |it: &Sighting| growth(it) as f64 / (at - it.at).max(SURGE).as_secs_f64();
+        let surge_per_second =
+            self.recent.iter().take(watched).map(rate).fold(0.0, f64::max) as u64;
         while self.recent.pop_front_if(|sighting| sighting.at + SURGE < at).is_some() {}
         let surge = self.recent.iter().map(growth).max().unwrap_or(0);
         self.recent.push_back(now);
@@ -156,7 +161,6 @@ impl Watch {
             let room = reading.available_bytes.saturating_sub(reserve(reading) / 2);
             Duration::from_secs_f64(room as f64 / (BYTES_PER_SECOND * processors.get() as f64))
         });
-        let surge_per_second = (surge as f64 / SURGE.as_secs_f64()) as u64;
         Glance { headroom, pending_bytes, surge_per_second, size_bytes: cache.size_bytes }
     }
 
@@ -210,6 +214,18 @@ mod tests {
             claims.map(|(after, other)| watch.pending_mb(after, other, 400)),
             [400, 340, 100, 0]
         );
+    }
+
+    #[test]
+    fn a_glance_that_comes_late_still_sees_the_rate() {
+        let Clocked(mut watch, start) = Clocked::new();
+        watch.vigil = Vigil::Always;
+        let rates = [(0, 50), (10, 70), (510, 170)].map(|(millis, other_mb)| {
+            let (at, used) = (start + Duration::from_millis(millis), other_mb * MB);
+            let glance = watch.see(at, Headroom::of(1000 * MB, used), CacheState::default(), 0);
+            glance.surge_per_second / MB
+        });
+        assert_eq!(rates, [0, 200, 235]);
     }
 
     #[test]
