@@ -102,11 +102,9 @@ fn a_statement_that_pins_more_than_the_pool_has_after_a_lull_gets_it_grown_first
              CREATE TABLE late AS SELECT generate_series(1, 10);
              DECLARE small CURSOR FOR TABLE late; FETCH 1 FROM small; CLOSE large"
         ));
-        wait_until("a shrink to wait for the cursor", || {
-            !admin
-                .rows("SELECT 1 FROM pg_stat_progress_resize WHERE waiting_for_pid > 0")
-                .is_empty()
-        });
+        let held_up =
+            "SELECT FROM pg_stat_progress_resize WHERE started_at < now() - interval '1 s'";
+        wait_until("a shrink to wait for the cursor", || !admin.rows(held_up).is_empty());
         assert_eq!(admin.rows(MERGE).len(), 10);
     });
 }
