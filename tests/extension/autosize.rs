@@ -74,7 +74,7 @@ fn a_statement_that_pins_more_than_the_pool_has_after_a_lull_gets_it_grown_first
         let cluster = Cluster::start(bin, lines);
         let mut admin = cluster.connect();
         admin.run(
-            "CREATE TABLE parts (v int);
+            "CREATE TABLE parts (v int PRIMARY KEY);
              DO $$ BEGIN FOR n IN 1..1200 LOOP
                  EXECUTE format('CREATE TABLE part_%s (PRIMARY KEY (v)) INHERITS (parts);
                                  INSERT INTO part_%1$s VALUES (%1$s)', n);
