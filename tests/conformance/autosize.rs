@@ -68,7 +68,8 @@ fn the_pool_follows_the_working_set_up_and_down() {
         assert!(wait_for_size(&subject, 2000, |size| size <= 48).contains("working set"));
         wait_for_size(&subject, 0, |size| size == 16);
         assert_eq!(crate::subject::size_mb(&mut admin), 16);
-        assert_eq!(admin.number(wanted_limit), 64);
+        // The least pool needs 64MB, and a wanted limit stands until a fifth of it is unneeded.
+        wait_until("the least limit", || (64..=80).contains(&admin.number(wanted_limit)));
     });
 }
 
