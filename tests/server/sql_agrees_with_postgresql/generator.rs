@@ -136,8 +136,9 @@ impl<'a> Generator<'a> {
         let query = match self.random.u64(..30) {
             0 => format!("{all} {filter}"),
             1 => format!("{all} {filter} UNION {all} id % 3 = 0"),
+            // Either of two equal numbers may stand for their group, so both arms have one scale.
             2 => format!(
-                "{all} id % 2 = 0 UNION ALL SELECT id, 1, b + 1, NULL, s, p, c FROM {table} WHERE id % 2 = 1"
+                "{all} id % 2 = 0 UNION ALL SELECT id, 1, b + 1, NULL, s, p, c + 0.00 FROM {table} WHERE id % 2 = 1"
             ),
             3 => format!("{all} {filter} ORDER BY 1, 2, 3, 4, 5, 6, 7 LIMIT 30"),
             4 => format!(
