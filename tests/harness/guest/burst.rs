@@ -69,7 +69,9 @@ impl Burst {
                 )
             }).collect(),
             Self::IndexBuild => {
-                let build = "SET maintenance_work_mem = '1GB'; BEGIN; CREATE INDEX ON keys (key); ROLLBACK";
+                // The server has no maintenance_work_mem.
+                let build = "SELECT set_config(name, '1GB', false) FROM pg_settings WHERE name LIKE '%work_mem';
+                             BEGIN; CREATE INDEX ON keys (key); ROLLBACK";
                 [strings(6, megabytes), vec![build.to_owned()]].concat()
             }
             Self::OtherProcess => Vec::new(),
