@@ -98,8 +98,8 @@ pub const AUTOSIZE_MAX: Setting = Setting {
 
 pub const AUTOSIZE_MAX_PERCENT: Setting = Setting {
     name: "autosize_max_percent",
-    description: "Largest share of the memory limit that autosize chooses; 0 is 25, or with direct \
-                  I/O all that the limit leaves.",
+    description: "Largest share of the memory limit that autosize chooses; 0 is 25, or with the \
+                  elasticbuf server's direct_io all that the limit leaves.",
     context: SettingContext::Sighup,
     kind: SettingKind::Percent,
     default: "0",
