@@ -84,9 +84,9 @@ impl<'a> AdviceKeeper<'a> {
         look: (&Workload, Duration),
         most_other_bytes: u64,
     ) {
+        let prices = self.prices(settings);
         let (config, peaks) = (settings.autosize_config(), &mut self.hint.peaks);
         peaks.record(SystemTime::now(), &Peak { other_bytes: most_other_bytes, ..Peak::default() });
-        let prices = Prices::new(self.probe.times(), settings.uses_direct_io);
         self.profiler.observe(look, (&config, pool.state(), prices), peaks);
         self.has_unsaved_peaks |= !look.0.is_idle();
         self.publish();

@@ -92,6 +92,13 @@ impl Demand {
         self.merge(later, |earlier, later| earlier * kept + later);
     }
 
+    /// The share to keep as `later` is added, so that about `enough` references remain. The half-life stays
+    /// within its bounds.
+    pub fn share_to_keep(&self, later: &Self, enough: f64, half_life_seconds: [f64; 2]) -> f64 {
+        let [fast, slow] = half_life_seconds.map(|life| 0.5_f64.powf(later.seconds / life));
+        (enough / self.references.max(1.0)).clamp(fast, slow)
+    }
+
     pub fn rate_of(&self, count: f64) -> f64 {
         count / self.seconds.max(1e-3)
     }

@@ -31,8 +31,7 @@ impl PresentLoad {
     /// Returns whether a much lighter load has just taken the place of the last.
     pub fn observe(&mut self, look: &Demand, sampling: u32) -> bool {
         let enough = SAMPLES * f64::from(sampling);
-        let [fast, slow] = HALF_LIFE_SECONDS.map(|life| 0.5_f64.powf(look.seconds / life));
-        self.observe_keeping(look, (enough / self.demand.references.max(1.0)).clamp(fast, slow))
+        self.observe_keeping(look, self.demand.share_to_keep(look, enough, HALF_LIFE_SECONDS))
     }
 
     /// The same, where the earlier looks keep the share `kept` of their weight.

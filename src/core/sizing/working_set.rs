@@ -84,9 +84,8 @@ impl WorkingSet {
     ) {
         (self.prices, self.sampling) = (*seen.prices(), seen.workload.traffic.sampling);
         let cost = |demand| seen.prices().by_pool_size(demand, seen.kernel_cache());
-        let [fast, slow] = HALF_LIFE_SECONDS.map(|life| 0.5_f64.powf(look.seconds / life));
         let enough = RECENT_SAMPLES * f64::from(self.sampling);
-        self.recent.add(look, (enough / self.recent.references.max(1.0)).clamp(fast, slow));
+        self.recent.add(look, self.recent.share_to_keep(look, enough, HALF_LIFE_SECONDS));
         self.recent_cost = cost(&self.recent);
 
         self.epoch.add(look, 1.0);
