@@ -108,7 +108,7 @@ impl sql::Server for BareServer {
     fn lock_timeout(&self) -> Option<std::time::Duration> { None }
     fn alter_system(&self, _: Option<&str>, _: Option<&str>) -> Result<()> { Ok(()) }
     fn synchronous_commit(&self) -> bool { false }
-    fn searches_public(&self) -> bool { true }
+    fn search_path(&self) -> crate::sql::SearchPath { crate::sql::SearchPath::of("public") }
     fn time_zone(&self) -> TimeZone { TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap() }
     fn work_memory(&self) -> usize { 1 << 20 }
     fn max_parallel_workers(&self) -> u32 { 0 }

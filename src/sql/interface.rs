@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::roles::Role;
+use super::search_path::SearchPath;
 use super::types::{Formats, TimeZone, Type, Value};
 pub use crate::error::NoticeLevel;
 use crate::error::{Error, Result, SqlState};
@@ -116,8 +117,7 @@ pub trait Server: Interruptible {
 
     fn synchronous_commit(&self) -> bool;
 
-    /// Whether a table may be named without its schema.
-    fn searches_public(&self) -> bool;
+    fn search_path(&self) -> SearchPath;
 
     fn time_zone(&self) -> TimeZone;
 

@@ -20,7 +20,7 @@ use crate::server::system::{self, Caller};
 use crate::server::{log, parallel};
 use crate::sql::types::{Formats, TimeZone, parse_time_zone};
 use crate::sql::{
-    Interruptible, NoticeLevel, Role, Server, ServerFunction, ServerView, Shown,
+    Interruptible, NoticeLevel, Role, SearchPath, Server, ServerFunction, ServerView, Shown,
     TransactionDefaults, Workers,
 };
 use crate::storage::StorageHandle;
@@ -170,9 +170,8 @@ impl Server for Backend {
         self.child.settings().synchronous_commit()
     }
 
-    fn searches_public(&self) -> bool {
-        let is_public = |item: &str| item.eq_ignore_ascii_case("public") || item == "\"public\"";
-        self.child.settings().search_path().rsplit(',').map(str::trim_ascii).any(is_public)
+    fn search_path(&self) -> SearchPath {
+        SearchPath::of(self.child.settings().search_path())
     }
 
     fn work_memory(&self) -> usize {

@@ -106,5 +106,6 @@ fn posix_rule(east: i32) -> String {
 
 /// Schemas that do not exist are skipped, as in PostgreSQL. Without `public`, a table needs its schema.
 pub fn search_path(text: &str) -> Checked {
-    if text == "\"\"" { any(text) } else { list(text) }
+    // Two quotes are an empty name, or a quote within a name.
+    list(&text.replace("\"\"", "_")).and(any(text))
 }

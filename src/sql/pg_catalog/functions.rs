@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::sql::relation::{Commented, Relation, Relations};
 use crate::sql::roles::all_roles;
 use crate::sql::types::Type::{self, Bool, Int4, Int8, Name, Oid, RegClass, Text};
-use crate::sql::types::Value;
+use crate::sql::types::{RelationNames, Value};
 use crate::storage::FileId;
 
 /// A NULL argument gives NULL without a call.
@@ -40,9 +40,8 @@ pub fn functions() -> &'static [CatalogFunction] {
         function("pg_relation_filenode", &[RegClass], Oid, |relations, args| {
             Ok(files(relations, oid(args))?.and_then(|files| files.own.map(|file| file.0)).into())
         }),
-        // No name is in both schemas.
         function("pg_table_is_visible", &[Oid], Bool, |relations, args| {
-            Ok(files(relations, oid(args))?.map(|_| true).into())
+            Ok(files(relations, oid(args))?.map(|_| relations.is_found_in(None, oid(args))).into())
         }),
         function("pg_get_userbyid", &[Oid], Name, |relations, args| {
             let role =
@@ -50,12 +49,14 @@ pub fn functions() -> &'static [CatalogFunction] {
             Ok(role.map_or_else(|| format!("unknown (OID={})", oid(args)), |role| role.name).into())
         }),
         function("current_schema", &[], Name, |relations, _| {
-            Ok(relations.server.searches_public().then_some("public").into())
+            Ok(relations.server.search_path().current().into())
         }),
         function("current_schemas", &[Bool], Type::TEXT_ARRAY, |relations, args| {
-            let implicit = (args[0].as_bool() == Some(true)).then_some("pg_catalog");
-            let public = relations.server.searches_public().then_some("public");
-            Ok(Value::Array(implicit.into_iter().chain(public).map(Value::from).collect()))
+            let path = relations.server.search_path();
+            Ok(Value::Array(match args[0].as_bool() {
+                Some(true) => path.searched().map(Value::from).collect(),
+                _ => path.listed().iter().copied().map(Value::from).collect(),
+            }))
         }),
         function("pg_encoding_to_char", &[Int4], Name, |_, args| {
             Ok(if args[0].as_int() == Some(UTF8) { "UTF8" } else { "" }.into())

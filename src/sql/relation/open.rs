@@ -82,12 +82,16 @@ impl Relations {
             return self.refuse_index(name).map(|()| None);
         };
         let relation = self.decoded(table)?;
-        let is_hidden = name.schema.is_none() && !relation.system && !self.server.searches_public();
-        if is_hidden || !name.may_be_in(relation.schema()) {
+        if !self.is_named_by(name.schema.as_deref(), relation.schema()) {
             return Ok(None);
         }
         self.check_access(&relation, purpose)?;
         Ok(Some(relation))
+    }
+
+    /// Whether a name that is written with the schema `given` can mean a relation in `schema`.
+    fn is_named_by(&self, given: Option<&str>, schema: &str) -> bool {
+        given.map_or_else(|| self.server.search_path().includes(schema), |given| given == schema)
     }
 
     /// Locks a relation until the transaction ends, whoever owns it.
@@ -103,7 +107,9 @@ impl Relations {
     }
 
     fn refuse_index(&self, name: &Name) -> Result<()> {
-        if name.may_be_in("public") && self.table_of_index(&name.name)?.is_some() {
+        if self.is_named_by(name.schema.as_deref(), "public")
+            && self.table_of_index(&name.name)?.is_some()
+        {
             return Err(not_a_table(&name.name, "It is an index."));
         }
         Ok(())
@@ -170,11 +176,9 @@ impl Relations {
     }
 
     pub fn may_create(&self, name: &Name, if_not_exists: bool) -> Result<bool> {
-        let message = match name.schema.as_deref() {
-            None if !self.server.searches_public() => {
-                "no schema has been selected to create in".into()
-            }
-            None | Some("public") => return self.is_free(&name.name, if_not_exists),
+        let message = match name.schema.as_deref().or(self.server.search_path().current()) {
+            None => "no schema has been selected to create in".into(),
+            Some("public") => return self.is_free(&name.name, if_not_exists),
             Some("pg_catalog") => {
                 let message = format!("permission denied to create \"{name}\"");
                 return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
@@ -237,6 +241,12 @@ impl RelationNames for Relations {
         }
         let table = self.storage.catalog().table_with_id(oid).ok()??;
         oids_and_names(&table).find(|known| known.0 == oid).map(|known| known.1.to_owned())
+    }
+
+    fn is_found_in(&self, given: Option<&str>, oid: u32) -> bool {
+        let table = self.storage.catalog().table_with_id(oid).ok().flatten();
+        let relation = table.and_then(|table| self.decoded(table).ok());
+        self.is_named_by(given, relation.map_or("pg_catalog", |relation| relation.schema()))
     }
 }
 

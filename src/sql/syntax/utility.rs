@@ -42,19 +42,18 @@ impl Parser<'_> {
         self.setting_value(name == "search_path").map(|value| (name, value))
     }
 
-    /// Names keep their quotes if the setting is a list of names.
-    fn setting_value(&mut self, keeps_quotes: bool) -> Result<Option<String>> {
+    /// In a list of names, a string is one name, whatever commas it has.
+    fn setting_value(&mut self, is_list_of_names: bool) -> Result<Option<String>> {
         if self.eat("default") {
             return Ok(None);
         }
         let item = |p: &mut Self| {
             let is_number = p.kind() == Kind::Number || matches!(p.peek(), "-" | "+");
-            let is_quoted_name = p.kind() == Kind::QuotedName;
             let text = p.plain_value()?;
             // A setting would read the digits after a zero as octal, which SQL does not.
             Ok(match text.replace('_', "").parse::<i64>() {
                 Ok(number) if is_number => number.to_string(),
-                _ if is_quoted_name && keeps_quotes => quote_identifier(&text).into_owned(),
+                _ if is_list_of_names => quote_identifier(&text).into_owned(),
                 _ => text,
             })
         };

@@ -208,8 +208,8 @@ impl Server for TestServer {
         true
     }
 
-    fn searches_public(&self) -> bool {
-        true
+    fn search_path(&self) -> super::SearchPath {
+        super::SearchPath::of("public")
     }
 
     fn time_zone(&self) -> TimeZone {

@@ -47,6 +47,8 @@ pub trait RelationNames {
     /// Looks up a table, index or view by its bare name.
     fn relation_oid(&self, name: &str) -> Result<Option<u32>>;
     fn relation_name(&self, oid: u32) -> Option<String>;
+    /// Whether a relation that exists is in the schema `given`, or with `None` on the search path.
+    fn is_found_in(&self, given: Option<&str>, oid: u32) -> bool;
 }
 
 /// A session in which it is always the year 2000 and there is one table.
@@ -97,5 +99,9 @@ impl RelationNames for FixedContext {
 
     fn relation_name(&self, oid: u32) -> Option<String> {
         (oid == 16384).then(|| "My table".into())
+    }
+
+    fn is_found_in(&self, given: Option<&str>, _: u32) -> bool {
+        given.is_none_or(|schema| schema == "public")
     }
 }

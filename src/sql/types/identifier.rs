@@ -47,10 +47,11 @@ pub(super) fn name_of(ty: Type, oid: u32, cx: &dyn Context) -> String {
         _ if oid == 0 => Some("-".to_owned()),
         Type::RegType => Type::from_oid(oid).map(|ty| ty.to_string()),
         Type::RegNamespace => SCHEMAS.iter().find(|schema| schema.0 == oid).map(|s| s.1.to_owned()),
-        _ => {
-            let name = cx.relation_names().and_then(|names| names.relation_name(oid));
-            name.map(|name| quote_identifier(&name).into_owned())
-        }
+        _ => cx.relation_names().and_then(|names| {
+            let name = names.relation_name(oid)?;
+            let schema = if names.is_found_in(None, oid) { "" } else { "public." };
+            Some(format!("{schema}{}", quote_identifier(&name)))
+        }),
     };
     name.unwrap_or_else(|| oid.to_string())
 }
@@ -62,14 +63,15 @@ fn find_schema(name: &str) -> Result<u32> {
 }
 
 fn find_relation(parts: &[String], cx: &dyn Context) -> Result<u32> {
-    let name = match parts {
-        [name] => name,
-        [schema, name] => find_schema(schema).map(|_| name)?,
+    let (schema, name) = match parts {
+        [name] => (None, name),
+        [schema, name] => find_schema(schema).map(|_| (Some(&**schema), name))?,
         _ => return Err(Error::unsupported("a relation name with a database in it")),
     };
     let names =
         cx.relation_names().ok_or_else(|| Error::unsupported("regclass in a parallel worker"))?;
-    names.relation_oid(truncate_name(name))?.ok_or_else(|| {
+    let oid = names.relation_oid(truncate_name(name))?;
+    oid.filter(|&oid| names.is_found_in(schema, oid)).ok_or_else(|| {
         let message = format!("relation \"{}\" does not exist", parts.join("."));
         Error::new(SqlState::UNDEFINED_TABLE, message)
     })
