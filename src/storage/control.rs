@@ -4,7 +4,7 @@ use super::bytes::ByteReader;
 use super::crc;
 use super::dead_tuples::DeadTupleCounts;
 use super::disk::{Dir, FileIdentity, Open};
-use super::files::FileId;
+use super::files::{FIRST_USER_FILE, FileId};
 use super::position::{Lsn, WalPosition};
 use super::wal::History;
 use super::xid::{Xid, XidRange};
@@ -111,6 +111,12 @@ impl ControlFile {
         reader.is_empty().then_some(control)
     }
 
+    /// In seconds. An original's file is made with the directory, and written again at a checkpoint.
+    /// A copy is written at once, and no server can start and checkpoint a new table so fast.
+    fn least_use(&self) -> f64 {
+        if self.next_file > FIRST_USER_FILE { 0.02 } else { 0.0 }
+    }
+
     pub fn read(dir: &Dir) -> Result<Self> {
         let file = dir.open(FILE_NAME, Open::Existing)?;
         let mut bytes = vec![0; file.size()?.min(MAX_SIZE) as usize];
@@ -124,7 +130,8 @@ impl ControlFile {
             (version @ 1..=FORMAT_VERSION, body) => {
                 let mut control =
                     Self::decode(version, body, file.identity()?).ok_or_else(damaged)?;
-                control.is_copy |= version < 3 && file.is_copy();
+                control.is_copy |=
+                    version < 3 && file.seconds_in_use().is_some_and(|it| it < control.least_use());
                 Ok(control)
             }
             (version, _) => Err(Error::new(

@@ -58,9 +58,9 @@ pub trait DiskFile {
     /// The disk space that it has, in bytes.
     fn allocated_size(&self) -> io::Result<u64>;
     fn identity(&self) -> io::Result<FileIdentity>;
-    /// Whether it was made after its last change, as by `cp -a`.
-    fn is_copy(&self) -> bool {
-        false
+    /// From its making to its last change, if that is known. It is negative after `cp -a`.
+    fn seconds_in_use(&self) -> Option<f64> {
+        None
     }
     fn resize(&self, size: u64) -> io::Result<()>;
     /// Sets disk space aside without changing the file's size.
@@ -181,8 +181,10 @@ impl DiskFile for fs::File {
         Ok(FileIdentity { inode: metadata.ino(), birth_ns })
     }
 
-    fn is_copy(&self) -> bool {
-        self.metadata().and_then(|file| Ok(file.created()? > file.modified()?)).unwrap_or(false)
+    fn seconds_in_use(&self) -> Option<f64> {
+        let file = self.metadata().ok()?;
+        let span = file.modified().ok()?.duration_since(file.created().ok()?);
+        Some(span.map_or_else(|back| -back.duration().as_secs_f64(), |span| span.as_secs_f64()))
     }
 
     fn resize(&self, size: u64) -> io::Result<()> {
@@ -378,8 +380,8 @@ impl File {
         self.inner.identity().map_err(|e| failure("examine file", &self.path, &e))
     }
 
-    pub fn is_copy(&self) -> bool {
-        self.inner.is_copy()
+    pub fn seconds_in_use(&self) -> Option<f64> {
+        self.inner.seconds_in_use()
     }
 
     pub fn resize(&self, size: u64) -> Result<()> {

@@ -7,9 +7,9 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use elasticbuf_harness::{Server, Sql, elasticbuf, stdout_of};
 use nix::sys::signal::Signal;
@@ -18,22 +18,27 @@ use postgres::NoTls;
 /// A line `file PATH SIZE` makes a file of zeroes. Each `OFFSET HEX` or `OFFSET HEX REPETITIONS`
 /// after it fills in a part.
 fn unpack(listing: &str, dir: &Path) {
-    let mut file = None;
+    let mut files = Vec::new();
     for line in listing.lines() {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["file", name, size] => {
                 let path = dir.join(name);
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
-                file.insert(File::create(path).unwrap()).set_len(size.parse().unwrap()).unwrap();
+                files.push(File::create(path).unwrap());
+                files.last().unwrap().set_len(size.parse().unwrap()).unwrap();
             }
             [offset, hex, ref repetitions @ ..] => {
                 let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
                 let bytes: Vec<u8> = (0..hex.len()).step_by(2).map(byte).collect();
                 let bytes = bytes.repeat(repetitions.first().map_or(1, |n| n.parse().unwrap()));
-                file.as_ref().unwrap().write_all_at(&bytes, offset.parse().unwrap()).unwrap();
+                files.last().unwrap().write_all_at(&bytes, offset.parse().unwrap()).unwrap();
             }
             _ => panic!("bad line {line:?}"),
         }
+    }
+    // Files that were written as soon as they were made are a copy's.
+    for file in files {
+        file.set_modified(SystemTime::now() + Duration::from_secs(1)).unwrap();
     }
 }
 
@@ -155,6 +160,21 @@ fn splits_and_definitions_that_are_only_in_the_wal_are_recovered() {
 #[test]
 fn a_directory_that_was_shut_down_cleanly_opens_without_replay() {
     CLEAN.into_iter().for_each(|directory| assert_opens_whole(directory, false));
+}
+
+#[test]
+fn a_copy_is_known_whether_or_not_it_keeps_the_times_of_its_files() {
+    for options in ["-r", "-a"] {
+        let mut server = Server::stopped(&[]);
+        let original = server.root().join("original");
+        unpack(CLEAN[1].1, &original);
+        let control = File::options().write(true).open(original.join("control")).unwrap();
+        control.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+        let mut cp = Command::new("cp");
+        stdout_of(cp.args([options, "-T"]).arg(original).arg(server.data_dir()).output().unwrap());
+        server.launch();
+        assert!(server.log().contains("is a copy"), "{options}: {}", server.log());
+    }
 }
 
 #[test]
