@@ -125,6 +125,12 @@ impl Pool {
         self.0.control.demand.0.suspend();
     }
 
+    /// A smaller pool lets only some of its participants hold guards at once.
+    #[cfg(feature = "engine")]
+    pub(crate) fn least_size_admitting_all(&self) -> Frames {
+        Frames((self.0.slots.len() * MAX_PINS) as u32)
+    }
+
     /// The kind of memory page under the pool.
     pub fn page_kind(&self) -> PageKind {
         self.0.memory.page_kind()

@@ -138,16 +138,17 @@ pub fn adjust_oom_score() -> io::Result<()> {
     File::options().write(true).open(path)?.write_all(value.as_encoded_bytes())
 }
 
-/// Keeps the kernel from dropping the pages of this program and its libraries, for every process that
-/// runs them. If `RLIMIT_MEMLOCK` is too low for all, it locks what fits and fails. First comes what
+/// Keeps the kernel from dropping up to `most_bytes` of this program and its libraries, for every process
+/// that runs them. If `RLIMIT_MEMLOCK` is too low for that, it locks what fits and fails. First comes what
 /// this process has used, and then what lies nearest to the pool's code.
-pub fn lock_program_in_memory() -> io::Result<()> {
+pub fn lock_program_in_memory(most_bytes: u64) -> io::Result<()> {
     const PIECE_BYTES: usize = 64 << 10;
     let (_, hard) = getrlimit(Resource::RLIMIT_MEMLOCK)?;
     setrlimit(Resource::RLIMIT_MEMLOCK, hard, hard)?;
     let pool_code = (Pool::new as *const ()).addr();
     let mut pieces = procfs::own_program(PIECE_BYTES)?;
     pieces.sort_by_key(|piece| (!piece.is_used, piece.addresses.start.abs_diff(pool_code)));
+    pieces.truncate(usize::try_from(most_bytes).unwrap_or(usize::MAX) / PIECE_BYTES);
     for procfs::ProgramPiece { addresses, .. } in pieces {
         // SAFETY: locking changes no contents.
         if unsafe { libc::mlock(ptr::without_provenance(addresses.start), addresses.len()) } != 0 {

@@ -67,6 +67,12 @@ impl<'a> Autosize<'a> {
         decision.map_or(Next::Sleep(pause), Next::Resize)
     }
 
+    /// The resizer has a job, during which nobody could answer a claim.
+    pub fn stand_aside(&mut self) {
+        self.host.mailbox().claims.grant_all();
+        self.look_soon();
+    }
+
     /// The last decision has given way to something else, and so has not failed.
     pub fn withdraw(&mut self) {
         self.steering.iter_mut().for_each(Steering::withdraw);
@@ -178,6 +184,13 @@ impl<'a> Autosize<'a> {
         }
     }
 
+    /// Until a look, there is neither a watch nor a bound on claims.
+    fn look_soon(&mut self) {
+        if let (Some([_, due]), Some(_)) = (&mut self.looks, &self.steering) {
+            *due = Instant::now();
+        }
+    }
+
     fn follow_setting(&mut self, pool: &mut dyn PoolWatcher) -> PoolSettings {
         let settings = self.host.settings();
         if let Some(steering) = self.steering.take_if(|_| !settings.autosize) {
@@ -185,14 +198,13 @@ impl<'a> Autosize<'a> {
             self.host.mailbox().claims.grant_all();
         } else if settings.autosize && self.steering.is_none() {
             announce(&settings);
-            pool.prepare_for_shortages();
             let (config, wanted_limit) =
                 (settings.autosize_config(), self.advice.hinted_wanted_limit());
-            self.steering = Some(Steering::new(&config, pool.state(), wanted_limit));
+            let steering = self.steering.insert(Steering::new(&config, pool.state(), wanted_limit));
+            pool.prepare_for_shortages(&steering.status());
             self.looks = None;
             self.begin_looks(pool);
-            // Until the first look, whoever claims anything asks for one.
-            self.host.mailbox().claims.pins.grant(Some(0));
+            self.look_soon();
         }
         settings
     }

@@ -1,6 +1,6 @@
 //! What a host supplies: in every process, in a session, and in the resizer.
 
-use std::ops::ControlFlow;
+use std::ops::{Add, ControlFlow};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::mailbox::Mailbox;
 use crate::error::{Error, NoticeLevel, Result};
 use crate::resize::PhaseStatus;
 use crate::settings::PoolSettings;
-use crate::sizing::{CacheState, ResizeJob, Workload};
+use crate::sizing::{AutosizeStatus, CacheState, ResizeJob, Workload};
 
 /// The server, or PostgreSQL with the extension, as one of its processes sees it.
 pub trait Host {
@@ -90,7 +90,7 @@ pub trait PoolWatcher {
     }
 
     /// Called each time that autosize is turned on.
-    fn prepare_for_shortages(&self) {}
+    fn prepare_for_shortages(&self, _status: &AutosizeStatus) {}
 }
 
 /// The process that resizes the pool.
@@ -158,4 +158,16 @@ pub struct PageCounts {
     pub moved: u64,
     pub written: u64,
     pub evicted: u64,
+}
+
+impl Add for PageCounts {
+    type Output = Self;
+
+    fn add(self, more: Self) -> Self {
+        Self {
+            moved: self.moved + more.moved,
+            written: self.written + more.written,
+            evicted: self.evicted + more.evicted,
+        }
+    }
 }

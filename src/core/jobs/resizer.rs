@@ -8,6 +8,7 @@ use super::host::{Host, PageCounts, PoolSizes, ResizeOrder, ResizerHost, must_st
 use super::mailbox::PostedJob;
 use super::start_up;
 use crate::error::{Error, Result, SqlState};
+use crate::resize::Phase;
 use crate::shmem::{MemoryError, check_limit_file};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
@@ -51,7 +52,7 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
             self.autosize.reloaded(self.process.watcher());
         }
         if job.is_some() {
-            mailbox.claims.grant_all();
+            self.autosize.stand_aside();
         }
         match job {
             Some(posted) if posted.job().cause == ResizeCause::Request => {
@@ -161,7 +162,8 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
         let result = self.process.resize(order, &mut |status, so_far| {
             pages = so_far;
             // The session that the shrink waits for may be waiting for the shrink, which has given back what it can.
-            if status.waiting_for.is_some() && (pages.evicted > 0 || !order.is_urgent) {
+            let has_given = pages.evicted > 0 || status.phase == Phase::Barrier;
+            if status.waiting_for.is_some() && (has_given || !order.is_urgent) {
                 claims.memory.grant(None);
             }
             let is_in_the_way = match is_grow {

@@ -267,6 +267,27 @@ fn a_pause_outlasts_the_resizer_and_autosize_is_off_while_there_is_none() {
 }
 
 #[test]
+fn claims_are_bounded_as_soon_as_autosize_is_on_and_again_after_each_job() {
+    let host = FakeHost::new();
+    let mut resizer = Resizer::new(&host, &host);
+    let is_bounded = || {
+        let memory = &host.mailbox.claims.memory;
+        let has_waited = Cell::new(false);
+        memory.add(1 << 50, || has_waited.set(memory.grant(None)));
+        memory.remove(1 << 50);
+        has_waited.get()
+    };
+    run_until_idle(&mut resizer);
+    assert!(!is_bounded());
+    host.autosize.set(true);
+    run_until_idle(&mut resizer);
+    assert!(is_bounded());
+    host.requester().start("32MB", None, false).unwrap();
+    run_until_idle(&mut resizer);
+    assert!(is_bounded());
+}
+
+#[test]
 fn of_late_interrupts_only_a_cancel_is_dropped() {
     let host = FakeHost::new();
     host.late_interrupt.set(Some(SqlState::QUERY_CANCELED));

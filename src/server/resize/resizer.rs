@@ -10,7 +10,7 @@ use super::host::ServerHost;
 use super::on_demand::DemandBacker;
 use super::watcher::Watcher;
 use crate::error::{Error, Result};
-use crate::pool::{PageKind, Progress, ResizeError};
+use crate::pool::{Frames, PageKind, Progress, ResizeError};
 use crate::resize::PhaseStatus;
 use crate::server::activity::ActivityTable;
 use crate::server::{log, pool_setup};
@@ -57,37 +57,16 @@ impl ResizerHost for ResizerProcess<'_> {
     }
 
     fn resize(&mut self, order: &ResizeOrder, observe: Observer) -> Result<PageCounts, Failure> {
-        let observe = |progress: &Progress| {
-            let Progress { phase, bytes_done, bytes_total, waiting_for, .. } = *progress;
-            let status = PhaseStatus { phase, bytes_done, bytes_total, waiting_for };
-            let pages = PageCounts {
-                moved: progress.pages_moved,
-                written: progress.pages_written,
-                evicted: progress.pages_evicted,
-            };
-            #[cfg(feature = "faults")]
-            if order.job.cause != crate::sizing::ResizeCause::StartUp {
-                // A test must see the phase in which the resize is held.
-                _ = observe(status, pages);
-                let must_stop = || elasticbuf_core::jobs::must_stop(&self.host, &order.job);
-                crate::faults::reach(phase.name(), must_stop);
-            }
-            if progress.wants_help {
-                self.storage.wake(Duty::Writer);
-            }
-            observe(status, pages)
-        };
-        let (pool, target) = (self.storage.pool(), pool_setup::frames(order.target_bytes));
-        let report = if order.on_demand {
-            pool.resize_on_demand(target, order.timeout, observe)
-        } else {
-            pool.resize(target, order.timeout, observe)
-        };
-        report.map_err(failure).map(|report| PageCounts {
-            moved: report.pages_moved,
-            written: report.pages_written,
-            evicted: report.pages_evicted,
-        })
+        let (pool, target) = (self.host.pool, pool_setup::frames(order.target_bytes));
+        // A shrink to less begins by waiting for every session, and some may be waiting for its memory.
+        let admitting_all = pool.least_size_admitting_all();
+        let mut first = PageCounts::default();
+        if order.is_urgent && target < admitting_all && admitting_all < pool.sizes().active {
+            first = self.resize_to(admitting_all, order, observe)?;
+        }
+        let rest =
+            self.resize_to(target, order, &mut |status, pages| observe(status, first + pages));
+        rest.map(|pages| first + pages)
     }
 
     fn save(&mut self, size_bytes: u64, keep_waiting: &dyn Fn() -> Result<()>) -> Result<()> {
@@ -109,6 +88,45 @@ impl ResizerHost for ResizerProcess<'_> {
 }
 
 impl ResizerProcess<'_> {
+    fn resize_to(
+        &self,
+        target: Frames,
+        order: &ResizeOrder,
+        observe: Observer,
+    ) -> Result<PageCounts, Failure> {
+        let observe = |progress: &Progress| {
+            let Progress { phase, bytes_done, bytes_total, waiting_for, .. } = *progress;
+            let status = PhaseStatus { phase, bytes_done, bytes_total, waiting_for };
+            let pages = PageCounts {
+                moved: progress.pages_moved,
+                written: progress.pages_written,
+                evicted: progress.pages_evicted,
+            };
+            #[cfg(feature = "faults")]
+            if order.job.cause != crate::sizing::ResizeCause::StartUp {
+                // A test must see the phase in which the resize is held.
+                _ = observe(status, pages);
+                let must_stop = || elasticbuf_core::jobs::must_stop(&self.host, &order.job);
+                crate::faults::reach(phase.name(), must_stop);
+            }
+            if progress.wants_help {
+                self.storage.wake(Duty::Writer);
+            }
+            observe(status, pages)
+        };
+        let pool = self.storage.pool();
+        let report = if order.on_demand {
+            pool.resize_on_demand(target, order.timeout, observe)
+        } else {
+            pool.resize(target, order.timeout, observe)
+        };
+        report.map_err(failure).map(|report| PageCounts {
+            moved: report.pages_moved,
+            written: report.pages_written,
+            evicted: report.pages_evicted,
+        })
+    }
+
     fn warn_of_new_small_pages(&mut self) {
         let pool = self.host.pool;
         let bytes = pool.small_pages().map_or(0, |small| small.bytes);

@@ -6,7 +6,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use elasticbuf_core::jobs::PoolWatcher;
-use elasticbuf_core::sizing::{CacheState, Workload};
+use elasticbuf_core::sizing::{AutosizeStatus, CacheState, LimitSource, Workload};
 
 use crate::pool::{Pool, PoolMonitor};
 use crate::runtime::process;
@@ -44,11 +44,16 @@ impl PoolWatcher for Watcher<'_> {
     }
 
     /// Over `memory.high` the kernel, which finds little else to reclaim, drops the program's own code. Each
-    /// page of it then costs a sleep of up to 2 s when it is next run.
-    fn prepare_for_shortages(&self) {
+    /// page of it then costs a sleep of up to 2 s when it is next run. At a limit that kills, though, a
+    /// fixed pool would give those pages to a burst, so there few are locked.
+    fn prepare_for_shortages(&self, status: &AutosizeStatus) {
         static PROGRAM_LOCKED: Once = Once::new();
+        let most_bytes = match status.limit_source {
+            LimitSource::CgroupMax | LimitSource::File => status.limit_bytes / 256,
+            _ => u64::MAX,
+        };
         PROGRAM_LOCKED.call_once(|| {
-            if let Err(cause) = process::lock_program_in_memory() {
+            if let Err(cause) = process::lock_program_in_memory(most_bytes) {
                 tracing::info!(
                     "autosize could not lock all of the program in memory, so a shrink may be slow while \
                      the cgroup is over memory.high: {cause}. Raise ulimit -l to 32MB to allow it"
