@@ -5,7 +5,7 @@ use std::array;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Distances are binned in these, whatever a cache's own pages are.
-const UNIT_BYTES: u64 = 8192;
+pub const UNIT_BYTES: u64 = 8192;
 /// The edges of the bins of every distance that a `u32` can count.
 const EDGES: usize = 241;
 

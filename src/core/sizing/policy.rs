@@ -7,7 +7,7 @@ use super::balance::{Balance, Verdict};
 use super::bounds::{Bounds, SessionPeaks};
 use super::config::{AutosizeConfig, SAFE_PERCENT};
 use super::demand::Demand;
-use super::group::{Allotment, GroupView, Trader};
+use super::group::{Allotment, GroupBudget, GroupView, Trader};
 use super::headroom::{GRAIN, Headroom, Shortage, round_down};
 use super::observation::Observation;
 use super::present_load::PresentLoad;
@@ -138,9 +138,10 @@ impl Policy {
     pub fn step(&mut self, config: &AutosizeConfig, seen: &Observation) -> SizingPlan {
         let mut bounds = self.remember(config, seen);
         let stalled = self.judge_stalls(seen);
-        if let Some(group) = &seen.group {
-            let reach = group.reach(&group.budget(seen.size, seen.unbacked, stalled));
-            bounds.min = bounds.min.min(round_down(reach).max(config.min));
+        let group =
+            (seen.group.as_ref()).map(|it| (it, it.budget(seen.size, seen.unbacked, stalled)));
+        if let Some((group, budget)) = &group {
+            bounds.min = bounds.min.min(round_down(group.reach(budget)).max(config.min));
         }
         let verdict = self.balance.judge(self.now, self.load.demand(), seen, &bounds);
         let shortage = seen.headroom.shortage(seen.size);
@@ -153,7 +154,7 @@ impl Policy {
             self.stalls.forget();
         }
 
-        let (urgent, optional, allotment) = match &seen.group {
+        let (urgent, optional, allotment) = match group {
             None => {
                 let relief = near_limit(seen, seen.headroom).or(stall_relief(seen, stalled));
                 (relief, self.grow_alone(seen, &bounds, verdict), None)
@@ -183,7 +184,8 @@ impl Policy {
             optional.filter(|it| self.may_try(Direction::of(seen.size, it.target_bytes)));
         let decision = urgent.or(optional);
 
-        let wanted_limit = self.wanted_limit.observe(self.now, config, self.load.demand(), seen);
+        let wanted_limit =
+            self.wanted_limit.observe(self.now, config, self.working_set.recent(), seen);
         let (state, wanted) = self.report(config, seen, &bounds, verdict, wanted_limit);
         if let Some(Decision { target_bytes, reason }) = decision {
             self.asked = Some(target_bytes);
@@ -213,6 +215,7 @@ impl Policy {
             self.working_set.forget_recent();
         }
         self.working_set.observe(self.now, &look, seen, (bounds.max, config.shrink_delay));
+        self.wanted_limit.remember(&look, config.shrink_delay);
         if seen.circumstances.is_standby {
             self.working_set.restart_delay(self.now);
         }
@@ -302,11 +305,10 @@ impl Policy {
         seen: &Observation,
         bounds: &Bounds,
         verdict: Verdict,
-        group: &GroupView,
+        (group, budget): (&GroupView, GroupBudget),
         stalled: Option<Duration>,
     ) -> (Option<Decision>, Option<Decision>, Allotment) {
         let size = seen.size;
-        let budget = group.budget(size, seen.unbacked, stalled);
         // One that cannot shrink must not be counted on to give.
         let is_fixed = !self.may_try(Direction::Shrink);
         let reach = group.reach(&budget);

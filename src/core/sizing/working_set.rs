@@ -103,6 +103,10 @@ impl WorkingSet {
         self.is_delay_over = now >= self.watched_since + shrink_delay;
     }
 
+    pub fn recent(&self) -> &Demand {
+        &self.recent
+    }
+
     pub fn restart_delay(&mut self, now: Duration) {
         (self.watched_since, self.is_delay_over) = (now, false);
     }

@@ -30,7 +30,7 @@ mod record;
 mod tests;
 mod trader;
 
-pub use self::allotment::{Allotment, GroupView};
+pub use self::allotment::{Allotment, GroupBudget, GroupView};
 pub use self::member::GroupMember;
 pub use self::membership::Membership;
 pub use self::trader::Trader;

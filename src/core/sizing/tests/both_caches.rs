@@ -1,5 +1,6 @@
 //! A server's pool, with the kernel's cache behind it or with direct I/O, against pools of fixed size.
 
+use std::collections::VecDeque;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::World;
@@ -153,6 +154,31 @@ fn the_wanted_limit_rises_at_once_falls_after_the_delay_and_is_enough() {
         world.run(0.5, IDLE);
         assert!(world.wanted_limit_mb() > 2400);
     }
+}
+
+#[test]
+fn a_limit_that_follows_three_seconds_late_stays_ahead_of_a_growing_working_set() {
+    let lookups = |table_mb| Load { per_second: 2000, ..uniform(table_mb) };
+    let mut world = World::server(false);
+    (world.size, world.config.shrink_delay) = (16 * MB, Duration::from_secs(10));
+    let mut limits = VecDeque::from([250; 6]);
+    let mut live = |seconds, load| {
+        world.pool.io = Io::default();
+        let mut highest = 0;
+        for _ in 0..2 * seconds {
+            world.limit_mb = limits.pop_front().unwrap();
+            world.run(0.5, load);
+            limits.push_back(world.wanted_limit_mb().max(250));
+            highest = highest.max(world.limit_mb);
+        }
+        (world.pool.io.disk_reads / 4, highest, world.limit_mb)
+    };
+    live(120, lookups(200));
+    let (read_mb, highest, _) = live(400, lookups(800));
+    assert!((590..=660).contains(&read_mb) && highest <= 1300, "{read_mb} under {highest}");
+    // A tenth of the smaller set has yet to come round again when the limit falls.
+    let (read_mb, _, limit) = live(100, lookups(200));
+    assert!(read_mb <= 40 && limit <= 400, "{read_mb} under {limit}");
 }
 
 #[test]
