@@ -63,6 +63,9 @@ impl Roster {
         signal: Option<Signal>,
         remap: Option<Remap>,
     ) -> io::Result<Self> {
+        // Each of these sets something up on its first use, which every forked child would repeat.
+        Birthplace::here();
+        remap.iter().for_each(|_| drop(epoch::pin()));
         Ok(Self {
             barrier: arena.place(Barrier::default())?,
             slots: arena.place_slice(participants, |_| RosterSlot::default())?,
