@@ -1,6 +1,8 @@
 //! Finds the largest burst of each shape that a fixed 25% survives, and has autosize meet it and more.
 
 use std::fs;
+use std::iter::successors;
+use std::time::Duration;
 
 use elasticbuf_harness::guest::{Aftermath, Burst};
 use elasticbuf_harness::{Pool, Sql};
@@ -11,6 +13,9 @@ use crate::{Options, report};
 
 /// Each burst in the search is so much larger than the last.
 const STEP: f64 = 1.12;
+/// The largest burst takes this much of the limit. It is spread over longer and longer until it is survived.
+const LARGEST_PERCENT: f64 = 85.0;
+const SPANS_SECONDS: [u64; 5] = [0, 1, 2, 4, 8];
 
 pub fn run(options: &Options, measure: &str) {
     on_each_host(options, measure, 450);
@@ -39,18 +44,21 @@ fn percent(aftermath: &Aftermath) -> f64 {
     (aftermath.private_bytes >> 20) as f64 * 100.0 / LIMIT_MB as f64
 }
 
-/// The sizes of the bursts that were survived, and of the one that was not.
-fn search(subject: &mut Subject, burst: Burst) -> Vec<u64> {
+/// The sizes of the last two bursts that were survived, and the size that would take `LARGEST_PERCENT`.
+fn search(subject: &mut Subject, burst: Burst) -> ([u64; 2], u64) {
     let admin = &mut subject.start(&[]);
     fill(admin, LIMIT_MB / 4);
-    let first = burst.strike(100, &subject.instance, &subject.cgroup);
-    assert_eq!(first.kills, 0);
-    let mut sizes = vec![100, (100.0 * 58.0 / percent(&first)) as u64];
-    while burst.strike(sizes[sizes.len() - 1], &subject.instance, &subject.cgroup).kills == 0 {
-        sizes.push((sizes[sizes.len() - 1] as f64 * STEP) as u64);
-    }
-    println!("{burst:?}: {sizes:?}");
-    sizes
+    let share_of = |megabytes: f64| {
+        let aftermath = burst.strike(megabytes as u64, &subject.instance, &subject.cgroup);
+        (aftermath.kills == 0).then(|| (megabytes, percent(&aftermath)))
+    };
+    let first = share_of(50.0).expect("the smallest burst is survived");
+    let sizes = successors(Some(first.0 * 58.0 / first.1), |size| Some(size * STEP));
+    let survived = Vec::from_iter([first].into_iter().chain(sizes.map_while(share_of)));
+    println!("{burst:?}: {survived:.0?}");
+    let [.., lesser, last] = survived[..] else { panic!("58% of the limit is not survived") };
+    let per_percent = (last.0 - first.0) / (last.1 - first.1);
+    ([lesser.0 as u64, last.0 as u64], (last.0 + (LARGEST_PERCENT - last.1) * per_percent) as u64)
 }
 
 pub fn measure(options: &Options) {
@@ -68,12 +76,12 @@ pub fn measure(options: &Options) {
         };
         let mut admin = start(&mut subject);
         let largest_mb = size_mb(&mut admin);
-        let mut strike = |burst: Burst, megabytes| {
+        let mut strike = |burst: Burst, megabytes, span| {
             fill(&mut admin, largest_mb);
             subject.set_autosize(&mut admin, false);
             subject.set_autosize(&mut admin, true);
             let logged = subject.instance.log().len();
-            let aftermath = burst.strike(megabytes, &subject.instance, &subject.cgroup);
+            let aftermath = burst.strike_over(span, megabytes, &subject.instance, &subject.cgroup);
             if options.log || aftermath.kills > 0 {
                 print!("{}", &subject.instance.log()[logged..]);
             }
@@ -82,23 +90,25 @@ pub fn measure(options: &Options) {
             }
             aftermath
         };
-        for (burst, sizes) in &searched {
-            let ([.., lesser, survived, fatal], row) =
-                (&[&sizes[..1], sizes].concat()[..], format!("{}{suffix}", name(*burst)))
-            else {
-                unreachable!("there are two sizes");
-            };
+        for (burst, (survived, largest)) in searched {
+            let row = format!("{}{suffix}", name(burst));
             let met = Vec::from_iter(
-                (0..rounds).flat_map(|_| [*lesser, *survived]).map(|it| strike(*burst, it)),
+                (0..rounds).flat_map(|_| survived).map(|it| strike(burst, it, Duration::ZERO)),
             );
             report("Pool", &row, largest_mb as f64, "MB");
             report("Bursts that 25% survives", &row, met.len() as f64, "");
             report("Killed", &row, met.iter().filter(|it| it.kills > 0).count() as f64, "");
-            let beyond = strike(*burst, *fatal);
-            report("A burst that kills 25%: its share of the limit", &row, percent(&beyond), "%");
-            let rate = (beyond.private_bytes >> 20) as f64 / beyond.time_to_peak.as_secs_f64();
-            report("Its rate", &row, rate, "MB/s");
-            report("Processes that it kills", &row, beyond.kills as f64, "");
+            let fastest = SPANS_SECONDS.into_iter().find_map(|seconds| {
+                let mut survive = || {
+                    Some(strike(burst, largest, Duration::from_secs(seconds)))
+                        .filter(|it| it.kills == 0)
+                };
+                survive().and_then(|_| survive())
+            });
+            let rate =
+                |it: &Aftermath| (it.private_bytes >> 20) as f64 / it.time_to_peak.as_secs_f64();
+            report("The largest burst", &row, fastest.as_ref().map_or(0.0, percent), "%");
+            report("Survived at", &row, fastest.as_ref().map_or(0.0, rate), "MB/s");
         }
     }
     subject.instance.kill();

@@ -14,7 +14,7 @@ pub const PAGES: u64 = MAX_MB * 128;
 /// Hours, and the percentage of the table that is in use.
 pub const DAY: [(u64, u64); 5] = [(7, 10), (3, 40), (4, 100), (3, 40), (7, 10)];
 /// An hour lasts longer if the guest cannot keep up.
-const HOUR: Duration = Duration::from_secs(10);
+const HOUR: Duration = Duration::from_secs(15);
 /// An hour of the peak goes over half of the table. The other hours have fewer lookups, in proportion.
 const HOURS_IN_A_PASS: u64 = 2;
 const SAMPLES_IN_AN_HOUR: u64 = 6;
@@ -88,8 +88,15 @@ pub fn live() {
             sample(ticks, percent, load.passes());
         }
     }
-    for pod in &pods {
-        println!("{}:\n{}", pod.name, pod.log("scale"));
+    for (pod, watcher) in pods.iter().zip(&mut watchers) {
+        let resizes =
+            watcher.rows("SELECT started_at, new_size / 1048576, reason FROM pg_resize_history");
+        println!(
+            "{}:\n{}\n{}",
+            pod.name,
+            pod.log("scale"),
+            Vec::from_iter(resizes.iter().map(|it| it.join(" "))).join("\n")
+        );
         assert_eq!([pod.restarts("db"), pod.restarts("scale"), pod.oom_kills()], [0; 3]);
     }
 }

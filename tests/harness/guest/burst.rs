@@ -1,5 +1,6 @@
 //! Private memory that is taken all at once, in a cgroup that a server runs in.
 
+use std::io::Read;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use crate::{Instance, Sql};
 
 /// Longer than a session waits for the pool to make room.
 const SETTLED: Duration = Duration::from_millis(2200);
+/// Long enough for the peak to be seen.
+const HELD: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Burst {
@@ -81,7 +84,19 @@ impl Burst {
     /// Every session keeps its memory until all have theirs, so that the peak does not depend on timing.
     /// A statement may fail only if something was killed.
     pub fn strike(self, megabytes: u64, instance: &Instance, cgroup: &Cgroup) -> Aftermath {
+        self.strike_over(Duration::ZERO, megabytes, instance, cgroup)
+    }
+
+    /// The same, with the starts of its parts spread over `span`.
+    pub fn strike_over(
+        self,
+        span: Duration,
+        megabytes: u64,
+        instance: &Instance,
+        cgroup: &Cgroup,
+    ) -> Aftermath {
         let statements = self.statements(megabytes);
+        let pause = span / statements.len().max(1) as u32;
         let mut sessions = Vec::from_iter(statements.iter().map(|sql| (instance.connect(), sql)));
         let backends = Vec::from_iter(sessions.iter_mut().map(|(session, _)| {
             (session.number("SELECT pg_backend_pid()") as u32, session.cancel_token())
@@ -90,25 +105,29 @@ impl Burst {
         let (started, kills_before) = (Instant::now(), cgroup.oom_kills());
         let mut aftermath = Aftermath { kills: 0, private_bytes: 0, time_to_peak: Duration::ZERO };
         let errors = thread::scope(|scope| {
-            let mut threads = Vec::from_iter(sessions.into_iter().map(|(mut session, sql)| {
-                scope.spawn(move || match session.batch_execute(sql) {
-                    Err(error) if error.code() != Some(&SqlState::QUERY_CANCELED) => {
-                        Err(format!("{sql}: {error:?}"))
-                    }
-                    _ => Ok(()),
-                })
-            }));
+            let mut threads =
+                Vec::from_iter((0..).zip(sessions).map(|(turn, (mut session, sql))| {
+                    scope.spawn(move || {
+                        thread::sleep(pause * turn);
+                        match session.batch_execute(sql) {
+                            Err(error) if error.code() != Some(&SqlState::QUERY_CANCELED) => {
+                                Err(format!("{sql}: {error:?}"))
+                            }
+                            _ => Ok(()),
+                        }
+                    })
+                }));
             threads.extend(
                 (self == Self::OtherProcess)
-                    .then(|| scope.spawn(|| fill_memory(megabytes, cgroup))),
+                    .then(|| scope.spawn(|| fill_memory(span, megabytes, cgroup))),
             );
             while !threads.iter().all(|thread| thread.is_finished()) {
-                let private_bytes = cgroup.stat("anon");
+                let private_bytes = cgroup.stat("anon") + cgroup.stat("kernel");
                 if private_bytes > aftermath.private_bytes + aftermath.private_bytes / 50 {
                     (aftermath.private_bytes, aftermath.time_to_peak) =
                         (private_bytes, started.elapsed());
                 }
-                if backends.iter().any(|&(pid, _)| is_busy(pid)) {
+                if started.elapsed() < span || backends.iter().any(|&(pid, _)| is_busy(pid)) {
                     busy_at = Instant::now();
                 } else if busy_at.elapsed() > SETTLED {
                     backends.iter().for_each(|(_, token)| _ = token.cancel_query(NoTls));
@@ -124,10 +143,20 @@ impl Burst {
     }
 }
 
-/// As fast as the kernel can give it.
-fn fill_memory(megabytes: u64, cgroup: &Cgroup) -> Result<(), String> {
+/// Each `dd` takes its part as fast as the kernel can give it, and keeps it while its output is unread.
+fn fill_memory(span: Duration, megabytes: u64, cgroup: &Cgroup) -> Result<(), String> {
+    let parts = if span.is_zero() { 1 } else { 16 };
     let mut dd = Command::new("dd");
-    dd.args(["if=/dev/zero", "of=/dev/null", "count=3", &format!("bs={megabytes}M")]);
-    let status = cgroup.enter(&dd).stderr(Stdio::null()).status().unwrap();
-    status.success().then_some(()).ok_or(format!("dd ended with {status}"))
+    dd.args(["if=/dev/zero", "count=1", &format!("bs={}K", megabytes * 1024 / u64::from(parts))]);
+    let mut children = Vec::from_iter((0..parts).map(|_| {
+        thread::sleep(span / parts);
+        cgroup.enter(&dd).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+    }));
+    let filled =
+        children.iter_mut().try_for_each(|dd| dd.stdout.as_mut().unwrap().read_exact(&mut [0]));
+    thread::sleep(HELD);
+    for mut dd in children {
+        dd.kill().and_then(|()| dd.wait()).unwrap();
+    }
+    filled.map_err(|cause| format!("dd has ended: {cause}"))
 }

@@ -1,5 +1,7 @@
 //! A load of lookups that is the same for several databases.
 
+use std::thread;
+
 use postgres::Client;
 
 use super::Pod;
@@ -34,7 +36,7 @@ impl Lookups {
         self.passes
     }
 
-    /// Sends one statement to each database in turn. Returns how many pages it looks up.
+    /// Sends one statement to all the databases at once. Returns how many pages it looks up.
     pub fn step(&mut self) -> u64 {
         if self.rest_of_pass.is_empty() {
             self.rest_of_pass.extend(1..=self.pages);
@@ -43,10 +45,12 @@ impl Lookups {
         let batch = self.rest_of_pass.split_off(self.rest_of_pass.len().saturating_sub(BATCH));
         self.passes += u64::from(self.rest_of_pass.is_empty());
         let ids = batch.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
-        for session in &mut self.sessions {
-            let found = session.number(&format!("SELECT count(n) FROM t WHERE id IN ({ids})"));
-            assert_eq!(found, batch.len() as i64);
-        }
+        let sql = format!("SELECT count(n) FROM t WHERE id IN ({ids})");
+        thread::scope(|scope| {
+            for session in &mut self.sessions {
+                scope.spawn(|| assert_eq!(session.number(&sql), batch.len() as i64));
+            }
+        });
         batch.len() as u64
     }
 }
