@@ -21,6 +21,21 @@ impl<S: PageStore> Handle<S> {
     /// It takes at most 32 of the `blocks`, and fewer in a small pool, and returns how many. Call it
     /// again when the scan gets beyond those. It waits for no page, and reports no error: a page that
     /// could not be read is tried again when it is used. That use counts as the miss, and not as a hit.
+    ///
+    /// ```
+    /// # use elasticbuf::pool::{Access, Handle, PageId, PageStore};
+    /// # fn scan<S: PageStore>(handle: &Handle<S>, file: u32, blocks: u32) -> Result<(), S::Error> {
+    /// let mut covered = 0;
+    /// for block in 0..blocks {
+    ///     let id = PageId { file, block };
+    ///     if block == covered {
+    ///         covered += handle.read_ahead(id, blocks - block, Access::Bulk);
+    ///     }
+    ///     let page = handle.read_with(id, Access::Bulk)?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn read_ahead(&self, first: PageId, blocks: u32, access: Access) -> u32 {
         let active = self.enter_for(first);
         let longest = (active.layout().allocatable.0 / FRAMES_PER_RUN_PAGE).min(RUN_PAGES as u32);

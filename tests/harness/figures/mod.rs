@@ -47,7 +47,7 @@ impl Figures {
         if figures.is_empty() {
             return;
         }
-        println!("\n{}", page::table(measure, &figures));
+        println!("\n{}", page::table(measure, &figures, &mut None));
         if record && !cfg!(debug_assertions) {
             file::write(&file::replace(file::read(), figures));
             write_page();
@@ -114,12 +114,12 @@ mod tests {
     #[test]
     fn a_table_has_the_median_and_the_range_of_each_figure() {
         assert_eq!(
-            page::table("grow", &measured("grow", &[12_345.6, 1.234, 2000.0, 1000.0])),
+            page::table("grow", &measured("grow", &[12_345.6, 1.234, 2000.0, 1000.0]), &mut None),
             "| | Ours | Ratio |\n\
              |---|---|---|\n\
              | Time | 1,500 ms (1.23 to 12,346) | |\n\
              | Kept | | -0.15× (-1.23 to 0) |\n\n\
-             *`grow`, 4 rounds. Release 1.0.0 on 2030-01-01, with a box.*\n"
+             *`grow`, 4 rounds on 2030-01-01. Release 1.0.0, with a box.*\n"
         );
     }
 

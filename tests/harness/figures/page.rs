@@ -17,11 +17,13 @@ pub fn page_with_figures() -> String {
     let (old, mut figures) = (fs::read_to_string(PAGE).unwrap(), file::read());
     let mut parts = old.split(START);
     let mut page = parts.next().unwrap().to_owned();
+    let mut last_origin = None;
     for part in parts {
         let measure = part.split(' ').next().unwrap();
         let (_, text) = part.split_once(END).unwrap_or_else(|| panic!("{measure} has no {END}"));
         let own: Vec<_> = figures.extract_if(.., |figure| figure.measure == measure).collect();
-        page += &format!("{START}{measure} -->\n{}{END}{text}", table(measure, &own));
+        page +=
+            &format!("{START}{measure} -->\n{}{END}{text}", table(measure, &own, &mut last_origin));
     }
     if let Some(figure) = figures.first() {
         panic!("the page has no place for the figures of {}", figure.measure);
@@ -29,7 +31,8 @@ pub fn page_with_figures() -> String {
     page
 }
 
-pub fn table(measure: &str, figures: &[Figure]) -> String {
+/// It names the release and the machine only if they are not those of the last table.
+pub fn table(measure: &str, figures: &[Figure], last_origin: &mut Option<String>) -> String {
     let Some(rounds) = figures.iter().map(|figure| figure.rounds).min() else {
         return format!("*`{measure}` has not been run.*\n");
     };
@@ -46,7 +49,9 @@ pub fn table(measure: &str, figures: &[Figure]) -> String {
     }
     let Origin { release, date, machine } = &figures[0].origin;
     let rounds = if rounds == 1 { "1 round".to_owned() } else { format!("{rounds} rounds") };
-    format!("{table}\n*`{measure}`, {rounds}. Release {release} on {date}, with {machine}.*\n")
+    let origin = format!(" Release {release}, with {machine}.");
+    let is_new = last_origin.replace(origin.clone()).is_none_or(|last| last != origin);
+    format!("{table}\n*`{measure}`, {rounds} on {date}.{}*\n", if is_new { &origin } else { "" })
 }
 
 fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
