@@ -166,9 +166,9 @@ impl<'a> Autosize<'a> {
             Some(_) if is_shortage => Some(0),
             spare => spare.map(|spare| claimed + spare),
         });
-        let is_overtaken =
-            !claims.pins.grant(outcome.pinnable_bytes) && claims.pins.total() > self.pins_seen;
-        if is_overtaken && !is_shortage {
+        // Nor can the pool grow for pins, and a session that waited for that could hold up the shrink.
+        let pinnable = outcome.pinnable_bytes.filter(|_| !is_shortage);
+        if !claims.pins.grant(pinnable) && claims.pins.total() > self.pins_seen {
             self.withdraw();
             return None;
         }

@@ -89,7 +89,8 @@ impl Claims {
         self.total.load(SeqCst)
     }
 
-    pub(super) fn is_exceeded(&self) -> bool {
+    /// Whether a session is waiting for an answer.
+    pub fn is_exceeded(&self) -> bool {
         self.total() > self.granted.load(SeqCst)
     }
 

@@ -8,12 +8,14 @@ use super::host::{Host, PageCounts, PoolSizes, ResizeOrder, ResizerHost, must_st
 use super::mailbox::PostedJob;
 use super::start_up;
 use crate::error::{Error, Result, SqlState};
-use crate::resize::Phase;
 use crate::shmem::{MemoryError, check_limit_file};
 use crate::sizing::{
     Decision, InlineText, ResizeCause, ResizeJob, ResizeOutcome, ResizeRecord, format_size,
     warn_of_limit_file,
 };
+
+/// A process that is in a resize's way for so long is taken to be waiting, and not merely busy.
+const BLOCKED_FOR_GOOD: Duration = Duration::from_millis(20);
 
 pub struct Resizer<'a, P: ResizerHost> {
     host: &'a dyn Host,
@@ -157,18 +159,19 @@ impl<'a, P: ResizerHost> Resizer<'a, P> {
 
     fn resize(&mut self, order: &ResizeOrder) -> ResizeRecord {
         let (host, job, started) = (self.host, &order.job, Instant::now());
-        let mut pages = PageCounts::default();
+        let (mut pages, mut blocker, mut blocked_since) = (PageCounts::default(), None, started);
         let (claims, is_grow) = (&host.mailbox().claims, order.target_bytes > job.old_size_bytes);
         let result = self.process.resize(order, &mut |status, so_far| {
             pages = so_far;
-            // The session that the shrink waits for may be waiting for the shrink, which has given back what it can.
-            let has_given = pages.evicted > 0 || status.phase == Phase::Barrier;
-            if status.waiting_for.is_some() && (has_given || !order.is_urgent) {
+            // The session that the shrink waits for may be waiting for the shrink.
+            if status.waiting_for != blocker {
+                (blocker, blocked_since) = (status.waiting_for, Instant::now());
+            } else if blocker.is_some() && blocked_since.elapsed() >= BLOCKED_FOR_GOOD {
                 claims.memory.grant(None);
             }
             let is_in_the_way = match is_grow {
                 true => claims.memory.is_exceeded(),
-                false => claims.pins.is_exceeded() && !order.is_urgent,
+                false => claims.pins.is_exceeded(),
             };
             stop_if(host.mailbox().report(job.id, status) || must_stop(host, job) || is_in_the_way)
         });

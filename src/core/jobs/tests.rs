@@ -3,10 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::error::{Error, NoticeLevel, Result, SqlState};
+use crate::resize::{Phase, PhaseStatus};
 use crate::settings::{Minimum, PoolSettings};
 use crate::shmem::Arena;
 use crate::sizing::{AutosizeState, CacheState, ResizeOutcome, Workload};
@@ -30,6 +31,8 @@ struct FakeHost {
 #[derive(Clone, Copy, PartialEq)]
 enum Mishap {
     NoMemory,
+    /// A session is in the way for as long as it waits on its claim.
+    Claimant,
     ExitBefore,
     ExitAfter,
 }
@@ -172,8 +175,24 @@ impl ResizerHost for &FakeHost {
         self.has_reload.take()
     }
 
-    fn resize(&mut self, order: &ResizeOrder, _: Observer) -> Result<PageCounts, Failure> {
-        let mishap = self.mishap.take();
+    fn resize(&mut self, order: &ResizeOrder, observe: Observer) -> Result<PageCounts, Failure> {
+        let (mishap, claims) = (self.mishap.take(), &self.mailbox.claims.memory);
+        if mishap == Some(Mishap::Claimant) {
+            claims.add(1, || {});
+            claims.grant(Some(0));
+            let status = PhaseStatus {
+                phase: Phase::Moving,
+                bytes_done: 0,
+                bytes_total: 0,
+                waiting_for: Some(3),
+            };
+            let deadline = Instant::now() + order.timeout / 20;
+            while claims.is_exceeded() {
+                assert!(observe(status, PageCounts::default()).is_continue());
+                assert!(Instant::now() < deadline, "each waits for the other");
+            }
+            return self.resize(order, observe);
+        }
         if matches!(mishap, None | Some(Mishap::ExitAfter)) {
             self.size.set(order.target_bytes);
         }
@@ -285,6 +304,15 @@ fn claims_are_bounded_as_soon_as_autosize_is_on_and_again_after_each_job() {
     host.requester().start("32MB", None, false).unwrap();
     run_until_idle(&mut resizer);
     assert!(is_bounded());
+}
+
+#[test]
+fn a_shrink_lets_a_session_go_that_it_is_waiting_for() {
+    let host = FakeHost::new();
+    host.reload(32);
+    host.mishap.set(Some(Mishap::Claimant));
+    run_until_idle(&mut Resizer::new(&host, &host));
+    assert_eq!(host.history(), [(32, "done", false)]);
 }
 
 #[test]

@@ -62,7 +62,10 @@ impl<'a> DemandBacker<'a> {
             current.bytes(),
             size.bytes().min(current.bytes() + BACKING_STEP_BYTES),
         )?;
-        let must_stop = || self.host.mailbox.current().is_some() || self.host.is_terminating();
+        let mailbox = self.host.mailbox;
+        // A session that waits on its claim would hold up the barrier.
+        let is_needed = || mailbox.current().is_some() || mailbox.claims.memory.is_exceeded();
+        let must_stop = || is_needed() || self.host.is_terminating();
         let timeout = self.host.child.settings().resize_timeout();
         self.storage.pool().back_ahead(timeout, |_progress: &Progress| {
             #[cfg(feature = "faults")]
