@@ -64,6 +64,7 @@ fn a_conflict_is_tried_again_and_a_lost_answer_is_not_taken_for_someone_elses_ch
     scale.wait_for_log("the kernel enforces a limit of 4Gi");
     scene.wait_for_two_reads();
     assert_eq!(scene.api.state().asked(), ["4Gi", "4Gi"]);
+    assert_eq!(scene.api.state().requests(EVENT)[0].body["reason"], "MemoryRaised");
     assert!(!scale.log().contains("--hold-off"));
 }
 

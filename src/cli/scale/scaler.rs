@@ -42,6 +42,8 @@ struct Followed {
     next_read: Instant,
     /// In a dry run, the limit that we would have set.
     imagined: Option<u64>,
+    /// A limit that we asked for and got no answer about, and what to say if the pod has it.
+    unconfirmed: Option<(u64, Notice)>,
 }
 
 impl Scaler {
@@ -111,6 +113,9 @@ impl Scaler {
                 log(&format!("the kernel enforces a limit of {}", quantity(asked)));
             }
             (followed.pod, followed.next_read) = (pod, next_read);
+            if let Some((_, notice)) = followed.unconfirmed.take().filter(|(to, _)| *to == asked) {
+                self.announce(&notice);
+            }
             return Ok(());
         }
 
@@ -123,7 +128,8 @@ impl Scaler {
         log(&format!("following container {container}, whose memory limit is {}", quantity(asked)));
         let changed_by_other = pod.resized_by_other(Timestamp::now()).map(|(_, age)| age);
         let policy = Policy::new(self.rules, self.started.elapsed(), changed_by_other);
-        self.followed = Some(Followed { pod, policy, next_read, imagined: None });
+        self.followed =
+            Some(Followed { pod, policy, next_read, imagined: None, unconfirmed: None });
         Ok(())
     }
 
@@ -138,6 +144,8 @@ impl Scaler {
                 if self.is_news("ResizeRefused") {
                     self.record(&Notice::warning("ResizeRefused", failure.error.message.clone()));
                 }
+            } else if failure.kind != FailureKind::Conflict {
+                followed.unconfirmed = Some((to, notice));
             }
             return Err(failure);
         }
