@@ -1,5 +1,6 @@
 //! What a lookup costs under autosize and at the fixed sizes that are safe, and how well advice foretells it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use elasticbuf_harness::{Pool, Rng, Sql, metric, scrape};
@@ -15,10 +16,12 @@ const DATA_PER_LIMIT: [f64; 4] = [0.5, 0.9, 1.5, 4.0];
 const SAFE_PERCENTS: [u64; 3] = [3, 10, 25];
 const OTHER_LIMITS_MB: [u64; 2] = [320, 640];
 /// Many lookups share a statement, which spares the emulator.
-const BATCH: u64 = 50;
+const BATCH: usize = 50;
 const MEASURED_LOOKUPS: u64 = 10_000;
+/// Beside a miss whose neighbours are cached, the kernel reads pages that nobody has asked for.
+const READ_AHEAD: &str = "/sys/block/nvme0n1/queue/read_ahead_kb";
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Shape {
     Uniform,
     Updating,
@@ -49,11 +52,21 @@ impl Counts {
 impl Load {
     fn run(&mut self, client: &mut Client, lookups: u64) {
         let exponent = if self.shape == Shape::Skewed { 4 } else { 1 };
-        for _ in 0..lookups / BATCH {
-            let id = |_| {
-                ((self.random.f64().powi(exponent) * self.accounts as f64) as u64 + 1).to_string()
-            };
-            let ids = Vec::from_iter((0..BATCH).map(id)).join(",");
+        let id = |_| (self.random.f64().powi(exponent) * self.accounts as f64) as u64 + 1;
+        let ids = Vec::from_iter((0..lookups).map(id));
+        self.send(client, &ids);
+    }
+
+    /// Uses every page, which random lookups would take several times as long to do. In order, it would be a scan.
+    fn sweep(&mut self, client: &mut Client) {
+        let mut ids = Vec::from_iter((1..=self.accounts).step_by(ACCOUNTS_PER_MB as usize / 128));
+        self.random.shuffle(&mut ids);
+        self.send(client, &ids);
+    }
+
+    fn send(&self, client: &mut Client, ids: &[u64]) {
+        for batch in ids.chunks(BATCH) {
+            let ids = Vec::from_iter(batch.iter().map(u64::to_string)).join(",");
             client.run(&match self.shape {
                 Shape::Updating => format!(
                     "UPDATE pgbench_accounts SET abalance = abalance + 1 WHERE aid IN ({ids})"
@@ -83,6 +96,8 @@ fn totals(subject: &Subject, client: &mut Client) -> [f64; 4] {
         ["sum(writes) FROM pg_stat_io WHERE object = 'relation'", "pg_current_wal_lsn() - '0/0'"]
             .map(|figure| client.number(&format!("SELECT {figure}")) as f64)
     };
+    // Otherwise the kernel's writes would fall into one window or another by chance.
+    nix::unistd::sync();
     let disk = fs::read_to_string("/sys/block/nvme0n1/stat").unwrap();
     let pages = |field| disk.split_whitespace().nth(field).unwrap().parse::<f64>().unwrap() / 16.0;
     let reads = client.number("SELECT sum(blks_read) FROM pg_stat_database") as f64;
@@ -96,55 +111,64 @@ pub fn run(options: &Options, measure: &str) {
 pub fn measure(options: &Options) {
     let mut subject = Subject::new(options);
     let client = &mut subject.start(&[]);
-    for (name, shape) in
-        [("Uniform", Shape::Uniform), ("Skewed", Shape::Skewed), ("Updating", Shape::Updating)]
-    {
-        for data in DATA_PER_LIMIT {
-            let data_mb = (LIMIT_MB as f64 * data) as u64;
-            let mut load = Load {
-                shape,
-                accounts: data_mb * ACCOUNTS_PER_MB,
-                random: Rng::with_seed(data_mb),
-            };
-            let (row, logged) =
-                (format!("{name}, {data} times the limit"), subject.instance.log().len());
-            client.run("CHECKPOINT");
-            client.resize(&format!("{}MB", LIMIT_MB / 4));
-            subject.set_autosize(client, true);
-            // The first load of all has every page to read, and the last has dear lookups.
-            let rounds = if shape == Shape::Uniform { 3 } else { 1 };
-            load.run(client, rounds * 128 * data_mb.min(LIMIT_MB));
-            let own = load.measure(&subject, client);
-            report("Autosize's pool", &row, size_mb(client) as f64, "MB");
-            report("Its cost", &row, own.micros(), "µs");
-            if shape != Shape::Updating && data == 1.5 {
-                foretell(&subject, client, &mut load, own, &row);
-            }
+    // The skewed load finds the caches warm. Updates come last, since they leave writes to later reads.
+    let reading = DATA_PER_LIMIT.map(|data| [(Shape::Uniform, data), (Shape::Skewed, data)]);
+    let updating = DATA_PER_LIMIT.map(|data| (Shape::Updating, data));
+    for (shape, data) in reading.into_iter().flatten().chain(updating) {
+        let data_mb = (LIMIT_MB as f64 * data) as u64;
+        let mut load =
+            Load { shape, accounts: data_mb * ACCOUNTS_PER_MB, random: Rng::with_seed(data_mb) };
+        let (row, logged) =
+            (format!("{shape:?}, {data} times the limit"), subject.instance.log().len());
+        if (shape, data) == updating[0] {
+            // The largest load's reuse distances would keep the pool small for a minute.
+            *client = subject.start(&[]);
+        }
+        client.resize(&format!("{}MB", LIMIT_MB / 4));
+        subject.set_autosize(client, true);
+        // A page's first use has no reuse distance, and its first update finds no room on it.
+        if data < 1.0 {
+            load.sweep(client);
+        } else if shape == Shape::Uniform {
+            load.run(client, 128 * LIMIT_MB);
+        }
+        load.run(client, 4 * MEASURED_LOOKUPS);
+        let own_mb = size_mb(client);
+        let prices = client.value("SELECT cached_read_ms, disk_read_ms FROM pg_stat_autosize");
+        if shape != Shape::Updating && data == 1.5 {
+            foretell(&subject, client, &mut load, &row);
+        }
 
-            subject.set_autosize(client, false);
-            let fixed = SAFE_PERCENTS.map(|percent| {
-                client.resize(&format!("{}MB", (LIMIT_MB * percent / 100).max(16)));
-                load.run(client, 2 * MEASURED_LOOKUPS);
-                load.measure(&subject, client).micros()
-            });
-            println!("{row}: fixed {fixed:.0?}");
-            report(
-                "Over the best safe size",
-                &row,
-                own.micros() / fixed.into_iter().fold(f64::MAX, f64::min),
-                "×",
-            );
-            report("25% over it", &row, fixed[2] / own.micros(), "×");
-            if options.log {
-                print!("{}", &subject.instance.log()[logged..]);
+        subject.set_autosize(client, false);
+        // They are rounded to 2MB, as autosize's are.
+        let safe = SAFE_PERCENTS.map(|percent| (LIMIT_MB * percent / 200 * 2).max(16));
+        // From the smallest up, because the kernel's cache is quick to empty and slow to fill.
+        let sizes = BTreeSet::from_iter(safe.into_iter().chain([own_mb]));
+        let costs = BTreeMap::from_iter(sizes.into_iter().map(|pool_mb| {
+            client.resize(&format!("{pool_mb}MB"));
+            if pool_mb == safe[0] && (0.75..1.0).contains(&data) {
+                Load { shape: Shape::Uniform, random: load.random.fork(), ..load }.sweep(client);
             }
+            load.run(client, (MEASURED_LOOKUPS / 2).max(128 * pool_mb));
+            (pool_mb, load.measure(&subject, client).micros())
+        }));
+        let (own, fixed) = (costs[&own_mb], safe.map(|pool_mb| costs[&pool_mb]));
+        println!("{row}: fixed {fixed:.0?}, at prices of {prices}");
+        report("Autosize's pool", &row, own_mb as f64, "MB");
+        report("Its cost", &row, own, "µs");
+        let best = fixed.into_iter().fold(f64::MAX, f64::min);
+        report("Over the best safe size", &row, own / best, "×");
+        report("25% over it", &row, fixed[2] / own, "×");
+        if options.log {
+            print!("{}", &subject.instance.log()[logged..]);
         }
     }
     subject.instance.kill();
 }
 
 /// The advice gives rates, which the pool's reads turn into shares of the lookups.
-fn foretell(subject: &Subject, client: &mut Client, load: &mut Load, present: Counts, row: &str) {
+fn foretell(subject: &Subject, client: &mut Client, load: &mut Load, row: &str) {
+    let present = load.measure(subject, client);
     let advised = |client: &mut Client, column: &str, which: &str| -> f64 {
         let sql = format!("SELECT {column} FROM pg_memory_advice WHERE period = 'now' AND {which}");
         client.value(&sql).parse().unwrap()
@@ -156,10 +180,24 @@ fn foretell(subject: &Subject, client: &mut Client, load: &mut Load, present: Co
     });
     for (limit_mb, foretold) in OTHER_LIMITS_MB.into_iter().zip(foretold) {
         subject.cgroup.set("memory.max", limit_mb << 20);
-        load.run(client, if limit_mb > LIMIT_MB { 15 } else { 3 } * MEASURED_LOOKUPS);
-        let measured = load.measure(subject, client).disk_reads;
-        report(&format!("From the disk under {limit_mb}MB: foretold"), row, 100.0 * foretold, "%");
-        report(&format!("Measured under {limit_mb}MB"), row, 100.0 * measured, "%");
+        load.run(client, if limit_mb > LIMIT_MB { 8 } else { 1 } * MEASURED_LOOKUPS);
+        let with_read_ahead = load.measure(subject, client).disk_reads;
+        let usual = fs::read_to_string(READ_AHEAD).unwrap();
+        let reconnected = |kilobytes: &str| {
+            fs::write(READ_AHEAD, kilobytes).unwrap();
+            // A file keeps the value that it was opened with.
+            subject.instance.connect()
+        };
+        let waited_for = load.measure(subject, &mut reconnected("0")).disk_reads;
+        *client = reconnected(&usual);
+        let row = format!("{row}, under {limit_mb}MB");
+        for (column, share) in [
+            ("Foretold", foretold),
+            ("Waited for", waited_for),
+            ("With read-ahead", with_read_ahead),
+        ] {
+            report(column, &row, 100.0 * share, "%");
+        }
     }
     subject.cgroup.set("memory.max", LIMIT_MB << 20);
 }
