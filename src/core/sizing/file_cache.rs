@@ -26,6 +26,10 @@ const DEEPEST: u32 = 6;
 const PASSES: u32 = 6;
 /// Reading the cgroup's use costs more than dropping a smaller file.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// A file is dropped in so many pieces, and only as far as is needed, since the load may be using it.
+const PIECES: u64 = 64;
+/// The kernel drops no folio that lies partly outside the range.
+const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
 
 /// A pass over the files in a directory, which can be left and taken up again.
 #[derive(Debug, Default)]
@@ -151,7 +155,16 @@ impl FileCache {
             let is_large = length > SMALL_FILE_BYTES;
             let look = || [cached_bytes(&file, length), usage().file_cache_bytes];
             let before = (is_large && inherited > 0).then(look);
-            _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
+            // What is inherited shows only when it has gone, and is costly to count.
+            let piece = if inherited > 0 { length } else { length.div_ceil(PIECES) };
+            let piece = piece.max(1).next_multiple_of(LARGEST_FOLIO_BYTES);
+            for start in (0..length).step_by(piece as usize) {
+                if start > 0 && !self.is_over(usage(), 0, 1) {
+                    break;
+                }
+                let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+                _ = posix_fadvise(&file, start as i64, piece as i64, advice);
+            }
             if let Some([[cached, own], [cached_now, own_now]]) =
                 before.map(|before| [before, look()])
             {
@@ -198,6 +211,20 @@ mod tests {
         };
         assert_eq!([(); 6].map(|()| kept_mb(230, 60)), [0, 0, 0, 0, 0, 60]);
         assert_eq!([kept_mb(170, 60), kept_mb(120, 10), kept_mb(150, 40)], [60, 10, 10]);
+    }
+
+    #[test]
+    fn no_more_of_a_file_is_dropped_than_the_limit_needs() {
+        // A tmpfs would drop nothing.
+        let root =
+            tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        let (path, length) = (root.path().join("data"), 64 << 20);
+        fs::write(&path, vec![1; length as usize]).unwrap();
+        File::open(&path).unwrap().sync_all().unwrap();
+        let cached_mb = || cached_bytes(&File::open(&path).unwrap(), length) >> 20;
+        let mut cache = FileCache::new(200 << 20, false);
+        cache.trim(root.path(), || usage(135 + cached_mb(), cached_mb())).unwrap();
+        assert_eq!(cached_mb(), 44);
     }
 
     #[test]

@@ -16,7 +16,7 @@ const FALLS_BELOW: f64 = 0.8;
 /// The traffic counts for one or two windows of this length, or of the shrink delay if that is less.
 const WINDOW: Duration = Duration::from_secs(30);
 /// A working set that is growing gets room for this long at its present rate, since a raise takes time.
-const LEAD_SECONDS: f64 = 30.0;
+const LEAD_SECONDS: f64 = 10.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct WantedLimit {
