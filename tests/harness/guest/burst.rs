@@ -73,7 +73,7 @@ impl Burst {
             }).collect(),
             Self::IndexBuild => {
                 // The server has no maintenance_work_mem.
-                let build = "SELECT set_config(name, '1GB', false) FROM pg_settings WHERE name LIKE '%work_mem';
+                let build = "SELECT set_config(name, '1GB', false) FROM pg_settings WHERE name IN ('work_mem', 'maintenance_work_mem');
                              BEGIN; CREATE INDEX ON keys (key); ROLLBACK";
                 [strings(6, megabytes), vec![build.to_owned()]].concat()
             }
