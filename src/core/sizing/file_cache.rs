@@ -4,6 +4,7 @@
 //! kernel drops none by itself until it enforces the limit, and a container may not write to
 //! `memory.reclaim`.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -158,8 +159,10 @@ impl FileCache {
             // What is inherited shows only when it has gone, and is costly to count.
             let piece = if inherited > 0 { length } else { length.div_ceil(PIECES) };
             let piece = piece.max(1).next_multiple_of(LARGEST_FOLIO_BYTES);
-            for start in (0..length).step_by(piece as usize) {
-                if start > 0 && !self.is_over(usage(), 0, 1) {
+            // In any fixed order, a load on the first pieces would lose all its cache at each lowering.
+            let shuffled: HashSet<u64> = (0..length).step_by(piece as usize).collect();
+            for (dropped, start) in shuffled.into_iter().enumerate() {
+                if dropped > 0 && !self.is_over(usage(), 0, 1) {
                     break;
                 }
                 let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
@@ -225,6 +228,7 @@ mod tests {
         let mut cache = FileCache::new(200 << 20, false);
         cache.trim(root.path(), || usage(135 + cached_mb(), cached_mb())).unwrap();
         assert_eq!(cached_mb(), 44);
+        assert_ne!(cached_bytes(&File::open(&path).unwrap(), 20 << 20), 0, "it went in order");
     }
 
     #[test]
