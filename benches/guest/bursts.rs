@@ -8,7 +8,7 @@ use elasticbuf_harness::guest::{Aftermath, Burst};
 use elasticbuf_harness::{Pool, Sql};
 use postgres::Client;
 
-use crate::subject::{Host, LIMIT_MB, Subject, on_each_host, size_mb};
+use crate::subject::{Host, LIMIT_MB, Subject, measure_in_guest, size_mb};
 use crate::{Options, report};
 
 /// Each burst in the search is so much larger than the last.
@@ -18,7 +18,10 @@ const LARGEST_PERCENT: f64 = 85.0;
 const SPANS_SECONDS: [u64; 5] = [0, 1, 2, 4, 8];
 
 pub fn run(options: &Options, measure: &str) {
-    on_each_host(options, measure, 450);
+    for host in options.hosts() {
+        let figures = measure_in_guest(options, measure, host, 450);
+        figures.report(&format!("{measure}-{}", host.name()), !options.no_record);
+    }
 }
 
 /// Gives the pool all its memory, as a long load would.

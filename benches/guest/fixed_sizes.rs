@@ -1,13 +1,13 @@
 //! What a lookup costs under autosize and at the fixed sizes that are safe, and how well advice foretells it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::{fs, thread};
 
 use elasticbuf_harness::{Pool, Rng, Sql, metric, scrape};
 use postgres::Client;
 
 use crate::subject::{
-    ACCOUNTS_PER_MB, Host, LIMIT_MB, METRICS_ADDRESS, Subject, on_each_host, size_mb,
+    ACCOUNTS_PER_MB, Host, LIMIT_MB, METRICS_ADDRESS, Subject, measure_in_guest, size_mb,
 };
 use crate::{Options, report};
 
@@ -15,6 +15,8 @@ const DATA_PER_LIMIT: [f64; 4] = [0.5, 0.9, 1.5, 4.0];
 /// No larger pool survives the bursts.
 const SAFE_PERCENTS: [u64; 3] = [3, 10, 25];
 const OTHER_LIMITS_MB: [u64; 2] = [320, 640];
+/// The columns of the table that compares the advice with what then happened.
+const DISK_READS: [&str; 3] = ["Foretold", "Waited for", "With read-ahead"];
 /// Many lookups share a statement, which spares the emulator.
 const BATCH: usize = 50;
 const MEASURED_LOOKUPS: u64 = 10_000;
@@ -104,8 +106,18 @@ fn totals(subject: &Subject, client: &mut Client) -> [f64; 4] {
     [reads, writes, pages(2), pages(6) - wal_bytes / 8192.0]
 }
 
+/// The figures are counts, so the hosts' guests can share the machine.
 pub fn run(options: &Options, measure: &str) {
-    on_each_host(options, measure, 4 * LIMIT_MB);
+    let on = |host| (host, measure_in_guest(options, measure, host, 4 * LIMIT_MB));
+    thread::scope(|scope| {
+        let runs = options.hosts().into_iter().map(|host| scope.spawn(move || on(host)));
+        for run in Vec::from_iter(runs) {
+            let (host, mut figures) = run.join().unwrap();
+            let disk_reads = figures.take_columns(&DISK_READS);
+            figures.report(&format!("{measure}-{}", host.name()), !options.no_record);
+            disk_reads.report(&format!("disk-reads-{}", host.name()), !options.no_record);
+        }
+    });
 }
 
 pub fn measure(options: &Options) {
@@ -118,8 +130,7 @@ pub fn measure(options: &Options) {
         let data_mb = (LIMIT_MB as f64 * data) as u64;
         let mut load =
             Load { shape, accounts: data_mb * ACCOUNTS_PER_MB, random: Rng::with_seed(data_mb) };
-        let (row, logged) =
-            (format!("{shape:?}, {data} times the limit"), subject.instance.log().len());
+        let (row, logged) = (format!("{shape:?}, {data}×"), subject.instance.log().len());
         if (shape, data) == updating[0] {
             // The largest load's reuse distances would keep the pool small for a minute.
             *client = subject.start(&[]);
@@ -155,10 +166,10 @@ pub fn measure(options: &Options) {
         let (own, fixed) = (costs[&own_mb], safe.map(|pool_mb| costs[&pool_mb]));
         println!("{row}: fixed {fixed:.0?}, at prices of {prices}");
         report("Autosize's pool", &row, own_mb as f64, "MB");
-        report("Its cost", &row, own, "µs");
+        report("Cost of a lookup", &row, own, "µs");
         let best = fixed.into_iter().fold(f64::MAX, f64::min);
         report("Over the best safe size", &row, own / best, "×");
-        report("25% over it", &row, fixed[2] / own, "×");
+        report("A fixed 25%, over autosize", &row, fixed[2] / own, "×");
         if options.log {
             print!("{}", &subject.instance.log()[logged..]);
         }
@@ -191,11 +202,7 @@ fn foretell(subject: &Subject, client: &mut Client, load: &mut Load, row: &str) 
         let waited_for = load.measure(subject, &mut reconnected("0")).disk_reads;
         *client = reconnected(&usual);
         let row = format!("{row}, under {limit_mb}MB");
-        for (column, share) in [
-            ("Foretold", foretold),
-            ("Waited for", waited_for),
-            ("With read-ahead", with_read_ahead),
-        ] {
+        for (column, share) in DISK_READS.into_iter().zip([foretold, waited_for, with_read_ahead]) {
             report(column, &row, 100.0 * share, "%");
         }
     }

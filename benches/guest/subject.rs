@@ -29,31 +29,27 @@ impl Host {
     }
 }
 
-/// Makes `data_mb` of accounts here, and runs a measure on them in a guest for each host.
-pub fn on_each_host(options: &Options, measure: &str, data_mb: u64) {
-    for host in options.hosts() {
-        let bin = pg_programs("postgres").remove(0).parent().unwrap().to_owned();
-        let mut instance: Instance = match host {
-            Host::Server => Server::start_with(&["fsync=off"]).into(),
-            Host::Extension => {
-                let cluster = Cluster::start(&bin, "max_connections = 40\nautovacuum = off");
-                cluster.connect().run("CREATE EXTENSION pg_prewarm");
-                cluster.into()
-            }
-        };
-        Pgbench::initialize(&instance, (data_mb * ACCOUNTS_PER_MB).div_ceil(100_000) as u32);
-        instance.connect().run(Burst::TABLE);
-        instance.shut_down();
-        let postgresql = (host == Host::Extension).then_some(&*bin);
-        let guest = &mut Guest::boot(
-            Linux::V6_1,
-            Contents { data: Some(&instance.data_dir()), postgresql },
-        );
-        drop(instance);
-        let mut figures = Figures::default();
-        options.run_in(guest, &[measure, "--host", host.name()], "", &mut figures);
-        figures.report(&format!("{measure}-{}", host.name()), !options.no_record);
-    }
+/// Makes `data_mb` of accounts here, and runs a measure on them in a guest.
+pub fn measure_in_guest(options: &Options, measure: &str, host: Host, data_mb: u64) -> Figures {
+    let bin = pg_programs("postgres").remove(0).parent().unwrap().to_owned();
+    let mut instance: Instance = match host {
+        Host::Server => Server::start_with(&["fsync=off"]).into(),
+        Host::Extension => {
+            let cluster = Cluster::start(&bin, "max_connections = 40\nautovacuum = off");
+            cluster.connect().run("CREATE EXTENSION pg_prewarm");
+            cluster.into()
+        }
+    };
+    Pgbench::initialize(&instance, (data_mb * ACCOUNTS_PER_MB).div_ceil(100_000) as u32);
+    instance.connect().run(Burst::TABLE);
+    instance.shut_down();
+    let postgresql = (host == Host::Extension).then_some(&*bin);
+    let guest =
+        &mut Guest::boot(Linux::V6_1, Contents { data: Some(&instance.data_dir()), postgresql });
+    drop(instance);
+    let mut figures = Figures::default();
+    options.run_in(guest, &[measure, "--host", host.name()], "", &mut figures);
+    figures
 }
 
 pub struct Subject {

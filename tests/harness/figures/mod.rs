@@ -39,6 +39,11 @@ impl Figures {
         }
     }
 
+    /// Moves these columns to a table of their own.
+    pub fn take_columns(&mut self, columns: &[&str]) -> Self {
+        Self(self.0.extract_if(.., |cell| columns.contains(&&*cell.column)).collect())
+    }
+
     /// Prints the table. If `record` is set and this is an optimised build, also puts it in place of
     /// the measure's last one, in the file and on the page.
     pub fn report(self, measure: &str, record: bool) {
