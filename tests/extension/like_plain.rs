@@ -214,12 +214,18 @@ fn sessions_from_before_the_shrink_all_build_an_index_at_once() {
     });
 }
 
-/// The memory that a process touches during `work`, in kB.
+/// How much of PostgreSQL's main shared memory a process touches during `work`, in kB. Elsewhere the kernel
+/// counts all of a huge page for one byte, and the pages of libraries that other servers have touched.
 fn touched(pid: u32, mut work: impl FnMut()) -> i64 {
     work();
     fs::write(format!("/proc/{pid}/clear_refs"), "1").unwrap();
     work();
-    field(&format!("/proc/{pid}/smaps_rollup"), "Referenced:") as i64
+    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
+    let referenced = |mapping: &str| -> Option<i64> {
+        mapping.split_once("Referenced:")?.1.split_whitespace().next()?.parse().ok()
+    };
+    let main = mappings.split("VmFlags:").filter(|mapping| mapping.contains("/dev/zero"));
+    main.filter_map(referenced).reduce(|sum, kilobytes| sum + kilobytes).expect("shared memory")
 }
 
 #[test]
@@ -231,9 +237,16 @@ fn truncate_and_checkpoints_visit_only_the_buffers_in_use() {
             // The ceiling's descriptors take 64MB.
             let [plain, extended] = subject.compare(32, 8192, |cluster, shrink| {
                 let mut writer = primary.unwrap_or(cluster).connect();
-                let truncator = match primary {
-                    Some(_) => cluster.background_process("startup"),
-                    None => backend_pid(&mut writer),
+                // Replay looks a small table's pages up, and searches the pool only for a database's.
+                let (dropper, statements) = match primary {
+                    Some(_) => (
+                        cluster.background_process("startup"),
+                        ["CREATE DATABASE dropped STRATEGY file_copy", "DROP DATABASE dropped"],
+                    ),
+                    None => (
+                        backend_pid(&mut writer),
+                        ["INSERT INTO emptied VALUES (1)", "TRUNCATE emptied"],
+                    ),
                 };
                 let mut write = |statement| {
                     writer.run(statement);
@@ -241,9 +254,7 @@ fn truncate_and_checkpoints_visit_only_the_buffers_in_use() {
                 };
                 shrink();
                 [
-                    touched(truncator, || {
-                        write("INSERT INTO emptied VALUES (1); TRUNCATE emptied")
-                    }),
+                    touched(dropper, || statements.into_iter().for_each(&mut write)),
                     touched(cluster.background_process("checkpointer"), || {
                         // A standby makes a restartpoint only where its primary has made a checkpoint.
                         write("CHECKPOINT");
@@ -251,8 +262,8 @@ fn truncate_and_checkpoints_visit_only_the_buffers_in_use() {
                     }),
                 ]
             });
-            assert_like_plain("kB that TRUNCATE touches", [plain[0], extended[0]], 16_384);
-            assert_like_plain("kB that a checkpoint touches", [plain[1], extended[1]], 16_384);
+            assert_like_plain("kB that dropping pages touches", [plain[0], extended[0]], 8192);
+            assert_like_plain("kB that a checkpoint touches", [plain[1], extended[1]], 8192);
         });
     });
 }
