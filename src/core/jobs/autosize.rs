@@ -140,8 +140,8 @@ impl<'a> Autosize<'a> {
                 is_standby: pool.is_standby(),
                 weeks_other_bytes: self.advice.weeks_other_bytes(),
             };
-            let config = settings.autosize_config();
-            steering.look(&config, pool.state(), workload.clone(), circumstances, claimed)
+            let (config, page) = (settings.autosize_config(), || pool.page_on_disk());
+            steering.look(&config, pool.state(), workload.clone(), circumstances, claimed, &page)
         });
         let decision = outcome.and_then(|outcome| self.answer_claims(outcome, claimed));
 

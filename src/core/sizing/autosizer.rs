@@ -32,7 +32,7 @@ impl<C: Cache> Autosizer<C> {
     /// call [`resized`](Self::resized). A resize that fails is asked for less and less often.
     pub fn step(&mut self, config: &AutosizeConfig) -> Option<Decision> {
         let (state, workload) = (CacheState::of(&self.cache), self.cache.take_traffic().into());
-        self.steering.look(config, state, workload, Circumstances::default(), 0).decision
+        self.steering.look(config, state, workload, Circumstances::default(), 0, &|| None).decision
     }
 
     /// Says that a resize has ended, one way or another, whoever asked for it. A shrink evicts pages,

@@ -87,7 +87,7 @@ impl fmt::Display for Reason {
             ),
             Rule::Oversized { working_set_bytes, delay } => write!(
                 f,
-                "the working set has been at most {} for {} s",
+                "a pool of {} would have done as well for the last {} s",
                 approximate_size(working_set_bytes),
                 delay.as_secs()
             ),

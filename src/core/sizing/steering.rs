@@ -6,6 +6,7 @@ use super::bounds::pinnable_in;
 use super::cache::CacheState;
 use super::config::{AutosizeConfig, SAFE_PERCENT};
 use super::demand::Workload;
+use super::file_cache::PageInPool;
 use super::group::Membership;
 use super::observation::{Circumstances, Observation};
 use super::policy::{Decision, Policy};
@@ -70,6 +71,7 @@ impl Steering {
         workload: Workload,
         circumstances: Circumstances,
         claimed_bytes: u64,
+        page_in_pool: PageInPool,
     ) -> Outcome {
         self.follow(config, cache);
         // The others first: memory that one of them has just given back must not be asked for again.
@@ -110,7 +112,7 @@ impl Steering {
         }
         // A shrink comes first, since it writes dirty pages into the file cache.
         if plan.decision.is_none() {
-            self.supply.trim_file_cache(config, &limits);
+            self.supply.trim_file_cache(config, &limits, page_in_pool);
         }
         let least = limits.least();
         self.status = AutosizeStatus {

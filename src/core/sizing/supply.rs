@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::config::AutosizeConfig;
-use super::file_cache::FileCache;
+use super::file_cache::{FileCache, PageInPool};
 use super::headroom::Headroom;
 use super::limits::{LimitScope, LimitSource, MemoryLimit, MemoryLimits, MemoryReading};
 
@@ -62,7 +62,12 @@ impl Supply {
     }
 
     /// Drops file cache if the limit file asks for less than the kernel enforces.
-    pub fn trim_file_cache(&mut self, config: &AutosizeConfig, limits: &Limits) {
+    pub fn trim_file_cache(
+        &mut self,
+        config: &AutosizeConfig,
+        limits: &Limits,
+        page_in_pool: PageInPool,
+    ) {
         let on_memory = limits.all().filter(|limit| !limit.source.is_hugetlb());
         // Of equal limits this gives the first, and the file's is the last.
         let least = on_memory.min_by_key(|limit| limit.limit_bytes);
@@ -72,7 +77,7 @@ impl Supply {
                 self.file_cache.take_if(|cache| cache.limit_bytes() != wanted.limit_bytes);
                 let trimmed = (self.file_cache)
                     .get_or_insert_with(|| FileCache::new(wanted.limit_bytes, is_in_cgroup))
-                    .trim(root, || self.limits.usage().unwrap_or_default());
+                    .trim(root, page_in_pool, || self.limits.usage().unwrap_or_default());
                 self.trim_error = trimmed.err();
             }
             _ => (self.file_cache, self.trim_error) = (None, None),

@@ -4,15 +4,20 @@
 //! kernel drops none by itself until it enforces the limit, and a container may not write to
 //! `memory.reclaim`.
 
+mod hot_pages;
+mod walk;
+
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
+use self::hot_pages::HotPages;
+pub use self::hot_pages::PageInPool;
+use self::walk::Walk;
 use super::headroom::reserve_under;
 use super::limits::CgroupUsage;
 use crate::sys::mapping::cached_bytes;
@@ -20,8 +25,6 @@ use crate::sys::process::with_own_descriptors;
 
 /// One step spends at most this long, and the next goes on from there.
 const TIME_SLICE: Duration = Duration::from_millis(200);
-/// Links are followed, as to a tablespace, so a loop needs an end.
-const DEEPEST: u32 = 6;
 /// A pass only starts the writing of dirty pages, and a later one drops them. Cache that outlasts so
 /// many passes belongs to other files.
 const PASSES: u32 = 6;
@@ -31,42 +34,6 @@ const SMALL_FILE_BYTES: u64 = 1 << 20;
 const PIECES: u64 = 64;
 /// The kernel drops no folio that lies partly outside the range.
 const LARGEST_FOLIO_BYTES: u64 = 2 << 20;
-
-/// A pass over the files in a directory, which can be left and taken up again.
-#[derive(Debug, Default)]
-struct Walk {
-    /// What it has yet to visit, each with its depth.
-    pending: Vec<(PathBuf, u32)>,
-}
-
-impl Walk {
-    fn begin_unless_under_way(&mut self, root: &Path) {
-        if self.pending.is_empty() {
-            self.pending.push((root.to_owned(), 0));
-        }
-    }
-
-    /// `None` at the end of the pass, or of the time. Files come and go, so an error means nothing.
-    fn next_file(&mut self, deadline: Instant) -> Option<(File, u64)> {
-        while Instant::now() < deadline {
-            let (path, depth) = self.pending.pop()?;
-            match path.metadata() {
-                Ok(directory) if directory.is_dir() && depth < DEEPEST => {
-                    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-                    self.pending.extend(entries.map(|entry| (entry.path(), depth + 1)));
-                }
-                Ok(regular) if regular.is_file() => {
-                    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
-                    if let Ok(file) = file {
-                        return Some((file, regular.len()));
-                    }
-                }
-                _ => {}
-            }
-        }
-        None
-    }
-}
 
 /// The cache that an earlier container of the pod has read. It counts against the pod's limit, but does
 /// not show in this container's use.
@@ -82,6 +49,8 @@ enum Inherited {
 pub struct FileCache {
     limit_bytes: u64,
     walk: Walk,
+    /// What the present pass leaves alone. If that is not enough, the next spares nothing.
+    spared: HotPages,
     inherited: Inherited,
     fruitless_passes: u32,
     kept_bytes: u64,
@@ -91,7 +60,8 @@ impl FileCache {
     /// `is_in_cgroup` says that a cgroup has a higher limit, which is to be lowered to this one.
     pub fn new(limit_bytes: u64, is_in_cgroup: bool) -> Self {
         let inherited = if is_in_cgroup { Inherited::Counting(0) } else { Inherited::Known(0) };
-        Self { limit_bytes, walk: Walk::default(), inherited, fruitless_passes: 0, kept_bytes: 0 }
+        let (walk, spared) = Default::default();
+        Self { limit_bytes, walk, spared, inherited, fruitless_passes: 0, kept_bytes: 0 }
     }
 
     pub fn limit_bytes(&self) -> u64 {
@@ -105,7 +75,12 @@ impl FileCache {
 
     /// If less than half the reserve is free, drops cache until the reserve is.
     #[allow(unsafe_code)]
-    pub fn trim(&mut self, root: &Path, usage: impl Fn() -> CgroupUsage + Sync) -> io::Result<()> {
+    pub fn trim(
+        &mut self,
+        root: &Path,
+        page_in_pool: PageInPool,
+        usage: impl Fn() -> CgroupUsage + Sync,
+    ) -> io::Result<()> {
         let (before, deadline) = (usage(), Instant::now() + TIME_SLICE);
         self.kept_bytes = self.kept_bytes.min(before.file_cache_bytes);
         // Closing a file would release the `fcntl` locks that the process has on it.
@@ -117,6 +92,9 @@ impl FileCache {
         if !self.is_over(before, inherited, 2) || before.file_cache_bytes + inherited == 0 {
             self.fruitless_passes = 0;
             return Ok(());
+        }
+        if !self.walk.is_under_way() {
+            self.spared = HotPages::sample(page_in_pool, deadline);
         }
         // SAFETY: as above.
         unsafe { with_own_descriptors(|| self.drop_cache(root, deadline, inherited, &usage)) }
@@ -135,12 +113,12 @@ impl FileCache {
         usage: impl Fn() -> CgroupUsage,
     ) {
         self.walk.begin_unless_under_way(root);
-        while let Some((file, length)) = self.walk.next_file(deadline) {
-            cached += cached_bytes(&file, length);
+        while let Some((file, metadata)) = self.walk.next_file(deadline) {
+            cached += cached_bytes(&file, metadata.len());
         }
-        self.inherited = match self.walk.pending.is_empty() {
-            true => Inherited::Known(cached.saturating_sub(usage().file_cache_bytes)),
-            false => Inherited::Counting(cached),
+        self.inherited = match self.walk.is_under_way() {
+            true => Inherited::Counting(cached),
+            false => Inherited::Known(cached.saturating_sub(usage().file_cache_bytes)),
         };
     }
 
@@ -149,39 +127,24 @@ impl FileCache {
         root: &Path,
         deadline: Instant,
         mut inherited: u64,
-        usage: impl Fn() -> CgroupUsage,
+        usage: &impl Fn() -> CgroupUsage,
     ) {
         self.walk.begin_unless_under_way(root);
-        while let Some((file, length)) = self.walk.next_file(deadline) {
-            let is_large = length > SMALL_FILE_BYTES;
-            let look = || [cached_bytes(&file, length), usage().file_cache_bytes];
-            let before = (is_large && inherited > 0).then(look);
-            // What is inherited shows only when it has gone, and is costly to count.
-            let piece = if inherited > 0 { length } else { length.div_ceil(PIECES) };
-            let piece = piece.max(1).next_multiple_of(LARGEST_FOLIO_BYTES);
-            // In any fixed order, a load on the first pieces would lose all its cache at each lowering.
-            let shuffled: HashSet<u64> = (0..length).step_by(piece as usize).collect();
-            for (dropped, start) in shuffled.into_iter().enumerate() {
-                if dropped > 0 && !self.is_over(usage(), 0, 1) {
-                    break;
-                }
-                let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
-                _ = posix_fadvise(&file, start as i64, piece as i64, advice);
-            }
-            if let Some([[cached, own], [cached_now, own_now]]) =
-                before.map(|before| [before, look()])
-            {
-                let dropped = cached.saturating_sub(cached_now);
-                inherited =
-                    inherited.saturating_sub(dropped.saturating_sub(own.saturating_sub(own_now)));
-                self.inherited = Inherited::Known(inherited);
-            }
-            if is_large && !self.is_over(usage(), inherited, 1) {
-                self.fruitless_passes = 0;
-                return;
+        while let Some((file, metadata)) = self.walk.next_file(deadline) {
+            inherited = self.drop_pieces(&file, &metadata, inherited, usage);
+            self.inherited = Inherited::Known(inherited);
+            if metadata.len() > SMALL_FILE_BYTES && !self.is_over(usage(), inherited, 1) {
+                self.walk = Walk::default();
             }
         }
-        if self.walk.pending.is_empty() {
+        if self.walk.is_under_way() {
+            return;
+        }
+        if !self.is_over(usage(), inherited, 1) {
+            self.fruitless_passes = 0;
+        } else if !std::mem::take(&mut self.spared).is_empty() {
+            self.drop_cache(root, deadline, inherited, usage);
+        } else {
             // Whatever is read from now on is charged to this container.
             self.inherited = Inherited::Known(0);
             let after = usage();
@@ -192,10 +155,42 @@ impl FileCache {
             }
         }
     }
+
+    /// Returns what is left of the inherited cache.
+    fn drop_pieces(
+        &self,
+        file: &File,
+        metadata: &Metadata,
+        inherited: u64,
+        usage: impl Fn() -> CgroupUsage,
+    ) -> u64 {
+        let length = metadata.len();
+        let look = || [cached_bytes(file, length), usage().file_cache_bytes];
+        let before = (length > SMALL_FILE_BYTES && inherited > 0).then(look);
+        // What is inherited shows only when it has gone, and is costly to count.
+        let piece = if inherited > 0 { length } else { length.div_ceil(PIECES) };
+        let piece = piece.max(1).next_multiple_of(LARGEST_FOLIO_BYTES);
+        let is_cold = |&start: &u64| !self.spared.has_any_in(metadata, start..start + piece);
+        // In any fixed order, a load on the first pieces would lose all its cache at each lowering.
+        let shuffled: HashSet<u64> = (0..length).step_by(piece as usize).filter(is_cold).collect();
+        for (dropped, start) in shuffled.into_iter().enumerate() {
+            if dropped > 0 && !self.is_over(usage(), 0, 1) {
+                break;
+            }
+            let advice = PosixFadviseAdvice::POSIX_FADV_DONTNEED;
+            _ = posix_fadvise(file, start as i64, piece as i64, advice);
+        }
+        let Some([cached, own]) = before else { return inherited };
+        let [cached_now, own_now] = look();
+        let dropped = cached.saturating_sub(cached_now);
+        inherited.saturating_sub(dropped.saturating_sub(own.saturating_sub(own_now)))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use nix::fcntl::{FcntlArg, fcntl};
 
     use super::*;
@@ -209,26 +204,40 @@ mod tests {
         let (root, mut cache) = (tempfile::tempdir().unwrap(), FileCache::new(200 << 20, true));
         std::os::unix::fs::symlink(root.path(), root.path().join("loop")).unwrap();
         let mut kept_mb = |total_mb: u64, cache_mb: u64| {
-            cache.trim(root.path(), || usage(total_mb, cache_mb)).unwrap();
+            cache.trim(root.path(), &|| None, || usage(total_mb, cache_mb)).unwrap();
             cache.kept_bytes() >> 20
         };
         assert_eq!([(); 6].map(|()| kept_mb(230, 60)), [0, 0, 0, 0, 0, 60]);
         assert_eq!([kept_mb(170, 60), kept_mb(120, 10), kept_mb(150, 40)], [60, 10, 10]);
     }
 
-    #[test]
-    fn no_more_of_a_file_is_dropped_than_the_limit_needs() {
+    /// Trims a file of 64MB that is all cached, beside other memory, while the pool's pages are from its
+    /// first `hot_mb`. Returns the megabytes that are left of the file, and of its first 20.
+    fn left_after_trimming(other_mb: u64, hot_mb: u64) -> [u64; 2] {
         // A tmpfs would drop nothing.
         let root =
             tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
-        let (path, length) = (root.path().join("data"), 64 << 20);
-        fs::write(&path, vec![1; length as usize]).unwrap();
+        let path = root.path().join("data");
+        fs::write(&path, vec![1; 64 << 20]).unwrap();
         File::open(&path).unwrap().sync_all().unwrap();
-        let cached_mb = || cached_bytes(&File::open(&path).unwrap(), length) >> 20;
-        let mut cache = FileCache::new(200 << 20, false);
-        cache.trim(root.path(), || usage(135 + cached_mb(), cached_mb())).unwrap();
-        assert_eq!(cached_mb(), 44);
-        assert_ne!(cached_bytes(&File::open(&path).unwrap(), 20 << 20), 0, "it went in order");
+        let cached_mb = |of_mb: u64| cached_bytes(&File::open(&path).unwrap(), of_mb << 20) >> 20;
+        let page_in_pool = || (hot_mb > 0).then(|| (path.clone(), fastrand::u64(..hot_mb << 20)));
+        let usage = || usage(other_mb + cached_mb(64), cached_mb(64));
+        FileCache::new(200 << 20, false).trim(root.path(), &page_in_pool, usage).unwrap();
+        [64, 20].map(cached_mb)
+    }
+
+    #[test]
+    fn no_more_of_a_file_is_dropped_than_the_limit_needs() {
+        let [whole, first] = left_after_trimming(135, 0);
+        assert_eq!(whole, 44);
+        assert_ne!(first, 0, "it went in order");
+    }
+
+    #[test]
+    fn the_pieces_that_the_load_is_using_go_last() {
+        assert_eq!(left_after_trimming(155, 20), [24, 20]);
+        assert_eq!(left_after_trimming(165, 20), [14, 14]);
     }
 
     #[test]
@@ -239,7 +248,7 @@ mod tests {
             libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
         fcntl(&holder, FcntlArg::F_SETLK(&whole_file)).unwrap();
         let mut cache = FileCache::new(200 << 20, true);
-        (0..PASSES).for_each(|_| cache.trim(root.path(), || usage(230, 60)).unwrap());
+        (0..PASSES).for_each(|_| cache.trim(root.path(), &|| None, || usage(230, 60)).unwrap());
         assert!(cache.kept_bytes() > 0, "the passes were made");
         assert!(fcntl(&other, FcntlArg::F_OFD_SETLK(&whole_file)).is_err());
     }
