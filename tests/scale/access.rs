@@ -98,6 +98,14 @@ fn a_kubeconfig_that_cannot_be_used_says_why() {
 }
 
 #[test]
+fn a_malformed_kubeconfig_is_not_quoted_in_the_log() {
+    let scene = Scene::new();
+    scene.write(".kube/config", scene.kubeconfig("", "token: hunter2 ]"));
+    let log = String::from_utf8(scene.command(TO_4GI).output().unwrap().stderr).unwrap();
+    assert!(log.contains("line 4") && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
 #[ignore = "needs openssl"]
 fn a_rotated_token_is_taken_up_from_a_file_a_plugin_or_the_kubeconfig() {
     let plugin =

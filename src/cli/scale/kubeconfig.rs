@@ -117,8 +117,10 @@ impl Files {
                 }
                 read => read.map_err(|cause| unreadable(&path, &cause))?,
             };
+            // A snippet would put the file's secrets in the log.
+            let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
             let file: Option<Map<_, _>> =
-                yaml_serde::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+                serde_saphyr::from_str_with_options(&encoding_rs::UTF_8.decode(&bytes).0, options)
                     .map_err(|cause| invalid(format!("{path:?} is not a kubeconfig: {cause}")))?;
             files.push((path, file.unwrap_or_default().into()));
         }
