@@ -30,8 +30,8 @@ impl HotPages {
         self.0.is_empty()
     }
 
-    pub fn has_any_in(&self, file: &Metadata, offsets: Range<u64>) -> bool {
+    pub fn count_in(&self, file: &Metadata, offsets: Range<u64>) -> usize {
         let at = |offset| (file.dev(), file.ino(), offset);
-        self.0.range(at(offsets.start)..at(offsets.end)).next().is_some()
+        self.0.range(at(offsets.start)..at(offsets.end)).count()
     }
 }

@@ -49,8 +49,9 @@ enum Inherited {
 pub struct FileCache {
     limit_bytes: u64,
     walk: Walk,
-    /// What the present pass leaves alone. If that is not enough, the next spares nothing.
-    spared: HotPages,
+    hot_pages: HotPages,
+    /// Whether this pass leaves alone each piece that has any of those. If that is not enough, the next does not.
+    is_sparing: bool,
     inherited: Inherited,
     fruitless_passes: u32,
     kept_bytes: u64,
@@ -60,8 +61,15 @@ impl FileCache {
     /// `is_in_cgroup` says that a cgroup has a higher limit, which is to be lowered to this one.
     pub fn new(limit_bytes: u64, is_in_cgroup: bool) -> Self {
         let inherited = if is_in_cgroup { Inherited::Counting(0) } else { Inherited::Known(0) };
-        let (walk, spared) = Default::default();
-        Self { limit_bytes, walk, spared, inherited, fruitless_passes: 0, kept_bytes: 0 }
+        Self {
+            limit_bytes,
+            walk: Walk::default(),
+            hot_pages: HotPages::default(),
+            is_sparing: false,
+            inherited,
+            fruitless_passes: 0,
+            kept_bytes: 0,
+        }
     }
 
     pub fn limit_bytes(&self) -> u64 {
@@ -94,7 +102,8 @@ impl FileCache {
             return Ok(());
         }
         if !self.walk.is_under_way() {
-            self.spared = HotPages::sample(page_in_pool, deadline);
+            self.hot_pages = HotPages::sample(page_in_pool, deadline);
+            self.is_sparing = !self.hot_pages.is_empty();
         }
         // SAFETY: as above.
         unsafe { with_own_descriptors(|| self.drop_cache(root, deadline, inherited, &usage)) }
@@ -142,7 +151,7 @@ impl FileCache {
         }
         if !self.is_over(usage(), inherited, 1) {
             self.fruitless_passes = 0;
-        } else if !std::mem::take(&mut self.spared).is_empty() {
+        } else if std::mem::take(&mut self.is_sparing) {
             self.drop_cache(root, deadline, inherited, usage);
         } else {
             // Whatever is read from now on is charged to this container.
@@ -170,10 +179,13 @@ impl FileCache {
         // What is inherited shows only when it has gone, and is costly to count.
         let piece = if inherited > 0 { length } else { length.div_ceil(PIECES) };
         let piece = piece.max(1).next_multiple_of(LARGEST_FOLIO_BYTES);
-        let is_cold = |&start: &u64| !self.spared.has_any_in(metadata, start..start + piece);
+        let heat = |&start: &u64| self.hot_pages.count_in(metadata, start..start + piece);
         // In any fixed order, a load on the first pieces would lose all its cache at each lowering.
-        let shuffled: HashSet<u64> = (0..length).step_by(piece as usize).filter(is_cold).collect();
-        for (dropped, start) in shuffled.into_iter().enumerate() {
+        let shuffled: HashSet<u64> = (0..length).step_by(piece as usize).collect();
+        let mut starts = Vec::from_iter(shuffled);
+        starts.retain(|start| !self.is_sparing || heat(start) == 0);
+        starts.sort_by_cached_key(heat);
+        for (dropped, start) in starts.into_iter().enumerate() {
             if dropped > 0 && !self.is_over(usage(), 0, 1) {
                 break;
             }
@@ -211,9 +223,9 @@ mod tests {
         assert_eq!([kept_mb(170, 60), kept_mb(120, 10), kept_mb(150, 40)], [60, 10, 10]);
     }
 
-    /// Trims a file of 64MB that is all cached, beside other memory, while the pool's pages are from its
-    /// first `hot_mb`. Returns the megabytes that are left of the file, and of its first 20.
-    fn left_after_trimming(other_mb: u64, hot_mb: u64) -> [u64; 2] {
+    /// Trims a file of 64MB that is all cached, beside other memory. Each page of the pool is from the first
+    /// so many megabytes, for one of `spans_mb`. Returns the megabytes left of the file, and of its first 20.
+    fn left_after_trimming(other_mb: u64, spans_mb: &[u64]) -> [u64; 2] {
         // A tmpfs would drop nothing.
         let root =
             tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
@@ -221,7 +233,8 @@ mod tests {
         fs::write(&path, vec![1; 64 << 20]).unwrap();
         File::open(&path).unwrap().sync_all().unwrap();
         let cached_mb = |of_mb: u64| cached_bytes(&File::open(&path).unwrap(), of_mb << 20) >> 20;
-        let page_in_pool = || (hot_mb > 0).then(|| (path.clone(), fastrand::u64(..hot_mb << 20)));
+        let page_in_pool =
+            || fastrand::choice(spans_mb).map(|span| (path.clone(), fastrand::u64(..span << 20)));
         let usage = || usage(other_mb + cached_mb(64), cached_mb(64));
         FileCache::new(200 << 20, false).trim(root.path(), &page_in_pool, usage).unwrap();
         [64, 20].map(cached_mb)
@@ -229,15 +242,16 @@ mod tests {
 
     #[test]
     fn no_more_of_a_file_is_dropped_than_the_limit_needs() {
-        let [whole, first] = left_after_trimming(135, 0);
+        let [whole, first] = left_after_trimming(135, &[]);
         assert_eq!(whole, 44);
         assert_ne!(first, 0, "it went in order");
     }
 
     #[test]
     fn the_pieces_that_the_load_is_using_go_last() {
-        assert_eq!(left_after_trimming(155, 20), [24, 20]);
-        assert_eq!(left_after_trimming(165, 20), [14, 14]);
+        assert_eq!(left_after_trimming(155, &[20]), [24, 20]);
+        assert_eq!(left_after_trimming(155, &[20, 64]), [24, 20]);
+        assert_eq!(left_after_trimming(165, &[20]), [14, 14]);
     }
 
     #[test]
