@@ -65,7 +65,9 @@ fn the_pool_follows_the_working_set_up_and_down() {
 
         subject.configure(&["autosize_shrink_delay = 2s"]);
         admin.run("SELECT pg_reload_conf()");
-        assert!(wait_for_size(&subject, 2000, |size| size <= 48).contains("working set"));
+        assert!(
+            wait_for_size(&subject, 2000, |size| size <= 48).contains("would have done as well")
+        );
         wait_for_size(&subject, 0, |size| size == 16);
         assert_eq!(crate::subject::size_mb(&mut admin), 16);
         // The least pool needs 64MB, and a wanted limit stands until a fifth of it is unneeded.
