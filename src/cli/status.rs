@@ -96,6 +96,11 @@ impl ServerStatus {
             }
         }
         let segments = client.query("SELECT * FROM pg_shmem_segments", &[])?;
+        let segments: Vec<_> = segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?;
+        // PostgreSQL's setting is about hugetlb pages alone, and came with version 17.
+        let huge_pages_status = setting(client, "huge_pages_status")?
+            .filter(|status| status != "off")
+            .unwrap_or_else(|| kind_of_huge_pages(&segments, total.as_ref()).to_owned());
         let autosize = AutosizeRow::read(client)?;
         // To ask for it would start the extension's sampler.
         let is_sampling = autosize.as_ref().is_some_and(|row| row.wanted_size_bytes.is_some());
@@ -110,13 +115,13 @@ impl ServerStatus {
             gauges: Gauges::read(client)?,
             max_shared_buffers_bytes: max_pool_size(client)?,
             size_source: SizeSource::read(client, autosize.as_ref().map(|row| &*row.state))?,
-            huge_pages_status: setting(client, "huge_pages_status")?.unwrap_or("unknown".into()),
+            huge_pages_status,
             small_pages_reason: setting(client, "small_pages_reason")?
                 .filter(|reason| !reason.is_empty()),
             autosize,
             resize: records::progress(client)?.map(Printed),
             last_resize: records::last_record(client, None)?.map(Printed),
-            segments: segments.iter().map(SegmentStatus::read).collect::<Result<_>>()?,
+            segments,
             processes,
             total,
             pending_size_bytes: pending_size(client)?,
@@ -186,6 +191,17 @@ impl fmt::Display for ServerStatus {
         )?;
         writeln!(f, "\n{}", self.process_table())?;
         write!(f, "Overhead is Pss_Anon plus VmPTE. The total counts shared memory once.")
+    }
+}
+
+/// In the words of the server's `huge_pages_status`. Unless it is on hugetlb pages, some segment is on small ones.
+fn kind_of_huge_pages(segments: &[SegmentStatus], total: Option<&MemoryUsage>) -> &'static str {
+    if total.is_some_and(|total| total.hugetlb_bytes > 0) {
+        "on"
+    } else if segments.windows(2).any(|pair| pair[0].page_size_bytes != pair[1].page_size_bytes) {
+        "transparent"
+    } else {
+        "off"
     }
 }
 

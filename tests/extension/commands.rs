@@ -5,7 +5,7 @@ use std::process::Command;
 
 use elasticbuf_harness::{Cluster, Sql, elasticbuf_path, on_each_version, stdout_of};
 
-fn command(cluster: &Cluster, words: &str) -> Command {
+pub fn command(cluster: &Cluster, words: &str) -> Command {
     let mut command = cluster.client(elasticbuf_path());
     command.args(words.split(' ')).current_dir(cluster.root());
     command

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use elasticbuf_harness::{Cluster, MB, Pool, Sql, field, on_each_version, wait_until};
+use elasticbuf_harness::{Cluster, MB, Pool, Sql, field, on_each_version, stdout_of, wait_until};
 use postgres::Client;
 
+use crate::commands::command;
 use crate::support::{assert_never_crashed, backend_pid, resize};
 
 const CEILING: &str = "elasticbuf.max_shared_buffers = 2GB\nshared_buffers = 32MB";
@@ -17,6 +18,12 @@ fn mapped_as_huge_pages(client: &mut Client) -> i64 {
     field(&totals, "ShmemPmdMapped:") as i64 * 1024
 }
 
+#[track_caller]
+fn assert_status_has_huge_pages(cluster: &Cluster, kind: &str) {
+    let status = stdout_of(command(cluster, "status").output().unwrap());
+    assert!(status.contains(&format!("huge pages      {kind}\n")), "{status}");
+}
+
 #[test]
 fn by_default_the_pool_is_on_transparent_huge_pages_and_takes_them_as_it_is_used() {
     on_each_version(|bin| {
@@ -25,6 +32,7 @@ fn by_default_the_pool_is_on_transparent_huge_pages_and_takes_them_as_it_is_used
         client.run("CREATE EXTENSION pg_prewarm");
         client.create_pages("pages", 8192);
         wait_until("the pool to be on huge pages", || mapped_as_huge_pages(&mut client) >= 16 * MB);
+        assert_status_has_huge_pages(&cluster, "transparent");
         for grow in [
             &resize("512MB"),
             "SELECT pg_wait_for_resize(pg_start_resize('1GB'))",
@@ -46,6 +54,7 @@ fn by_default_the_pool_is_on_transparent_huge_pages_and_takes_them_as_it_is_used
         let mut client = cluster.connect();
         client.resize("128MB");
         (0..3).for_each(|_| assert_eq!(mapped_as_huge_pages(&mut client), 0));
+        assert_status_has_huge_pages(&cluster, "off");
     });
 }
 
@@ -70,6 +79,7 @@ fn hugetlb_pages_are_taken_for_the_size_in_use_only() {
             client.run("SELECT pg_prewarm('pages'); UPDATE pages SET n = n + 1");
         }
         assert!(client.number("SELECT hugetlb FROM pg_stat_memory WHERE pid IS NULL") >= 41 * MB);
+        assert_status_has_huge_pages(&cluster, "on");
         assert_never_crashed(&cluster);
 
         cluster.crash(cluster.resizer());
