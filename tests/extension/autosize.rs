@@ -125,6 +125,6 @@ fn an_idle_standby_is_ready_to_be_promoted() {
         client.run("SELECT pg_promote()");
         wait_for_size(&mut client, "16MB");
         let reasons = client.rows("SELECT reason FROM pg_resize_history ORDER BY id").concat();
-        assert!(reasons[0].contains("standby") && reasons[1].contains("for 1 s"), "{reasons:?}");
+        assert!(reasons[0].contains("standby") && reasons[1].ends_with(" 1 s"), "{reasons:?}");
     });
 }
