@@ -11,6 +11,8 @@ use postgres::Client;
 use crate::subject::{Host, LIMIT_MB, Subject, measure_in_guest, size_mb};
 use crate::{Options, report};
 
+/// The search begins at this much of the limit, so that a passing copy, which no sample sees, fits too.
+const FIRST_PERCENT: f64 = 30.0;
 /// Each burst in the search is so much larger than the last.
 const STEP: f64 = 1.12;
 /// The largest burst takes this much of the limit. It is spread over longer and longer until it is survived.
@@ -56,10 +58,12 @@ fn search(subject: &mut Subject, burst: Burst) -> ([u64; 2], u64) {
         (aftermath.kills == 0).then(|| (megabytes, percent(&aftermath)))
     };
     let first = share_of(50.0).expect("the smallest burst is survived");
-    let sizes = successors(Some(first.0 * 58.0 / first.1), |size| Some(size * STEP));
+    let sizes = successors(Some(first.0 * FIRST_PERCENT / first.1), |size| Some(size * STEP));
     let survived = Vec::from_iter([first].into_iter().chain(sizes.map_while(share_of)));
     println!("{burst:?}: {survived:.0?}");
-    let [.., lesser, last] = survived[..] else { panic!("58% of the limit is not survived") };
+    let [.., lesser, last] = survived[..] else {
+        panic!("{FIRST_PERCENT}% of the limit is not survived")
+    };
     let per_percent = (last.0 - first.0) / (last.1 - first.1);
     ([lesser.0 as u64, last.0 as u64], (last.0 + (LARGEST_PERCENT - last.1) * per_percent) as u64)
 }
