@@ -125,6 +125,8 @@ fn an_idle_standby_is_ready_to_be_promoted() {
         client.run("SELECT pg_promote()");
         wait_for_size(&mut client, "16MB");
         let reasons = client.rows("SELECT reason FROM pg_resize_history ORDER BY id").concat();
-        assert!(reasons[0].contains("standby") && reasons[1].ends_with(" 1 s"), "{reasons:?}");
+        let names_delay =
+            ["idle for 1 s", "for the last 1 s"].iter().any(|it| reasons[1].ends_with(it));
+        assert!(reasons[0].contains("standby") && names_delay, "{reasons:?}");
     });
 }
